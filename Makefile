@@ -1,0 +1,34 @@
+EXTENSION = kafkastream
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" kafkastream.control)
+
+MODULE_big = kafkastream
+SOURCES = $(sort $(wildcard src/*.c src/*/*.c))
+OBJS = $(SOURCES:.c=.o)
+HEADERS = src/kafkastream.h
+DATA_built = kafkastream--$(EXTVERSION).sql
+REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
+
+PKG_CONFIG ?= pkg-config
+LIBRARIES = rdkafka
+PG_CPPFLAGS = -Isrc $(shell $(PKG_CONFIG) --silence-errors --cflags $(LIBRARIES))
+PG_CFLAGS = -pthread -fvisibility=hidden -MMD -MP
+SHLIB_LINK = -pthread $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
+EXTRA_CLEAN = $(OBJS:.o=.d)
+
+# The JIT has nothing to inline from this library.
+override with_llvm = no
+
+PG_CONFIG ?= pg_config
+
+# These goals install what they need, PostgreSQL included, so they must run without PGXS.
+SELF_CONTAINED = demo test test-all bench lint format
+ifneq ($(filter $(SELF_CONTAINED),$(MAKECMDGOALS)),)
+include test/goals.mk
+else
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+include $(PGXS)
+-include $(OBJS:.o=.d)
+
+kafkastream--$(EXTVERSION).sql: $(sort $(wildcard src/sql/[0-9]*.sql))
+	cat $^ > $@
+endif

@@ -1,0 +1,40 @@
+/*
+ * decoder.h
+ *		A record's key or value, from bytes to a Datum of a given type.
+ *
+ * A decoder lives in the memory context that was current when it was made, and no longer than the
+ * transaction.  One is made for every batch, so making one is cheap.
+ *
+ * Bytes that cannot be read raise an error that names the field and the cause.  Trouble that is not
+ * the record's fault raises ERRCODE_KS_RETRY_FOREVER.
+ */
+#ifndef KAFKASTREAM_DECODER_H
+#define KAFKASTREAM_DECODER_H
+
+#include "nodes/pg_list.h"
+#include "utils/jsonb.h"
+
+#include "record.h"
+
+/* A stream's settings, as the user wrote them. */
+typedef struct FormatSettings
+{
+	const char *format;
+	const char *key_format; /* NULL: the default */
+	const char *envelope;
+	Jsonb *options;
+	List *server_options; /* DefElem: those of the server and of the owner's user mapping */
+} FormatSettings;
+
+typedef struct Decoder Decoder;
+
+/* Raises an error, with a hint, for a setting or a combination that makes no sense. */
+extern void decoder_check_settings(const FormatSettings *settings);
+
+/* `part` is RECORD_KEY or RECORD_VALUE.  Refuses a type that the format cannot fill. */
+extern Decoder *decoder_create(const FormatSettings *settings, RecordField part, Oid type);
+
+/* The result is in the current memory context, or points into the record. */
+extern Datum decoder_run(Decoder *decoder, const Record *record, bool *isnull);
+
+#endif

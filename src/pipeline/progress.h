@@ -1,0 +1,30 @@
+/*
+ * progress.h
+ *		Where a batch stands, so that whoever runs it can tell which record an error is about.
+ */
+#ifndef KAFKASTREAM_PROGRESS_H
+#define KAFKASTREAM_PROGRESS_H
+
+#include "record.h"
+
+typedef struct Progress Progress;
+
+struct Progress
+{
+	/*
+	 * The record that an error raised now would be about.  A stage sets it while it works on one
+	 * record, and clears it for work on several; the worker then finds the culprit by halving.
+	 */
+	const Record *volatile culprit;
+
+	/*
+	 * If set, called before each call of the processor, with the last record that it will get.
+	 * Returning false ends the batch short of that call.
+	 */
+	bool (*before_call)(Progress *progress, const Record *record);
+
+	/* If set, called when the processor has had its last call. */
+	void (*after_calls)(Progress *progress);
+};
+
+#endif

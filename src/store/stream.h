@@ -1,0 +1,106 @@
+/*
+ * stream.h
+ *		Stream definitions, and whether each is meant to run.
+ */
+#ifndef KAFKASTREAM_STREAM_H
+#define KAFKASTREAM_STREAM_H
+
+#include "access/htup.h"
+#include "access/tupdesc.h"
+#include "nodes/pg_list.h"
+#include "utils/jsonb.h"
+
+#include "failure.h"
+
+typedef enum Ordering
+{
+	ORDERING_KEY,
+	ORDERING_PARTITION,
+	ORDERING_NONE
+} Ordering;
+
+typedef enum OnError
+{
+	ON_ERROR_STOP,
+	ON_ERROR_DEAD_LETTER,
+	ON_ERROR_HOLD_KEY
+} OnError;
+
+/* Settings that are not set are NULL or 0.  Durations are in microseconds. */
+typedef struct Stream
+{
+	int32 id;
+	char *name;
+	Oid owner;
+	char *search_path;
+
+	char *server;
+	char *topic;
+	char *start_from;
+
+	char *processor; /* schema-qualified */
+	char *target;	 /* schema-qualified */
+	char *mode;
+
+	int workers;
+	Ordering ordering;
+	char *order_by; /* NULL when it is the record's key */
+	int batch_size;
+	double rate_limit;
+
+	OnError on_error;
+	int max_attempts;
+	int64 retry_delay;
+	int64 timeout;
+
+	char *format;
+	char *key_format;
+	char *envelope;
+	Jsonb *format_options;
+} Stream;
+
+typedef enum StreamIntent
+{
+	STREAM_RUN,
+	STREAM_PAUSE,
+	STREAM_FAILED
+} StreamIntent;
+
+/* A definition as a row of its table, which is how the control calls change it. */
+typedef struct StreamRow
+{
+	TupleDesc desc;
+	Datum *values;
+	bool *nulls;
+} StreamRow;
+
+/* These return NULL when there is no such stream.  `lock` holds off other control calls. */
+extern StreamRow *stream_row_by_name(const char *name, bool lock);
+extern Stream *stream_by_id(int32 id);
+
+/* A row of defaults, with a new id. */
+extern StreamRow *stream_row_defaults(void);
+
+/* The column's index, or -1. */
+extern int stream_row_column(const StreamRow *row, const char *name);
+extern void stream_row_set_text(StreamRow *row, const char *name, const char *value);
+
+/* Raises an error for a setting that is out of its range. */
+extern Stream *stream_from_row(const StreamRow *row);
+
+/* Returns false if the name is taken. */
+extern bool stream_insert(const StreamRow *row);
+extern void stream_update(const StreamRow *row);
+extern void stream_delete(int32 id);
+
+/* Deletes what the stream's processes stored.  Call it under the fence. */
+extern void stream_delete_state(int32 id);
+
+/* The streams that should run here, with only `id` and `owner` set. */
+extern List *stream_list_running(void);
+
+/* `failure`, if not NULL, is filled in for STREAM_FAILED. */
+extern StreamIntent stream_get_intent(int32 id, Failure *failure);
+extern void stream_set_intent(int32 id, StreamIntent intent, const Failure *failure);
+
+#endif
