@@ -46,4 +46,7 @@ extern void failure_set(Failure *failure, int sqlstate, const char *hint, const 
 
 extern void failure_name_record(Failure *failure, const char *topic, int32 partition, int64 offset);
 
+/* `outcome` completes "stream x ...", as in "will retry". */
+extern void failure_log(const Failure *failure, const char *stream, const char *outcome);
+
 #endif

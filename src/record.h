@@ -71,6 +71,9 @@ extern RecordTypes *record_types(void);
 extern bool record_next_header(const Record *record, uint32 *cursor, RecordHeader *header);
 extern void record_append_header(StringInfo packed, const RecordHeader *header);
 
+/* Appends the elements of a kafka_header[]. */
+extern void record_pack_headers(StringInfo packed, Datum headers);
+
 /* The field that a parameter or column such as "kafka_offset" stands for, or RECORD_FIELDS. */
 extern RecordField record_field_by_name(const char *name);
 extern Oid record_field_type(const RecordTypes *types, RecordField field);

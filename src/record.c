@@ -1,0 +1,280 @@
+/*
+ * record.c
+ *		A Kafka record as the decoders and the pipeline see it, and its SQL form.
+ *
+ * Headers are packed one after another, unaligned: the size of the name, the size of the value or
+ * -1, the name, the value.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "mb/pg_wchar.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/timestamp.h"
+#include "utils/typcache.h"
+
+#include "record.h"
+
+static const char *const field_names[RECORD_FIELDS] = {
+	"kafka_topic", "kafka_partition", "kafka_offset",  "kafka_timestamp",
+	"kafka_key",   "kafka_value",	  "kafka_headers",
+};
+
+static Oid
+lookup_type(const char *name)
+{
+	Oid schema = get_namespace_oid("kafkastream", false);
+	Oid type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
+							   ObjectIdGetDatum(schema));
+
+	if (!OidIsValid(type))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("type kafkastream.%s does not exist", name));
+	return type;
+}
+
+RecordTypes *
+record_types(void)
+{
+	RecordTypes *types = palloc(sizeof(RecordTypes));
+
+	types->record = lookup_type("kafka_record");
+	types->record_array = get_array_type(types->record);
+	types->record_desc = lookup_rowtype_tupdesc_copy(types->record, -1);
+	types->header = lookup_type("kafka_header");
+	types->header_array = get_array_type(types->header);
+	types->header_desc = lookup_rowtype_tupdesc_copy(types->header, -1);
+	types->no_headers = PointerGetDatum(construct_empty_array(types->header));
+	return types;
+}
+
+bool
+record_next_header(const Record *record, uint32 *cursor, RecordHeader *header)
+{
+	int32 sizes[2];
+
+	if (*cursor >= record->headers_size)
+		return false;
+
+	memcpy(sizes, record->headers + *cursor, sizeof(sizes));
+	header->name = record->headers + *cursor + sizeof(sizes);
+	header->name_size = sizes[0];
+	header->value = sizes[1] < 0 ? NULL : header->name + sizes[0];
+	header->value_size = Max(sizes[1], 0);
+	*cursor += sizeof(sizes) + header->name_size + header->value_size;
+	return true;
+}
+
+void
+record_append_header(StringInfo packed, const RecordHeader *header)
+{
+	int32 sizes[2] = {header->name_size, header->value ? header->value_size : -1};
+
+	appendBinaryStringInfo(packed, (const char *) sizes, sizeof(sizes));
+	appendBinaryStringInfo(packed, header->name, header->name_size);
+	if (header->value)
+		appendBinaryStringInfo(packed, header->value, header->value_size);
+}
+
+RecordField
+record_field_by_name(const char *name)
+{
+	int field = 0;
+
+	while (field < RECORD_FIELDS && strcmp(name, field_names[field]) != 0)
+		field++;
+	return (RecordField) field;
+}
+
+Oid
+record_field_type(const RecordTypes *types, RecordField field)
+{
+	return TupleDescAttr(types->record_desc, field)->atttypid;
+}
+
+/*
+ * A name that text cannot hold gets a '?' for each byte outside ASCII.  Refusing it would leave no
+ * way even to set the record aside.
+ */
+static text *
+header_name(const RecordHeader *header)
+{
+	text *name = record_bytes_to_text(header->name, header->name_size);
+
+	if (name)
+		return name;
+
+	name = cstring_to_text_with_len(header->name, header->name_size);
+	for (int i = 0; i < header->name_size; i++)
+	{
+		if (header->name[i] == '\0' || IS_HIGHBIT_SET(header->name[i]))
+			VARDATA(name)[i] = '?';
+	}
+	return name;
+}
+
+static Datum
+headers_to_datum(const RecordTypes *types, const Record *record)
+{
+	RecordHeader header;
+	uint32 cursor = 0;
+	int count = 0;
+	Datum *elements;
+
+	while (record_next_header(record, &cursor, &header))
+		count++;
+	if (count == 0)
+		return types->no_headers;
+
+	elements = palloc(count * sizeof(Datum));
+	for (cursor = 0, count = 0; record_next_header(record, &cursor, &header); count++)
+	{
+		Datum values[2] = {PointerGetDatum(header_name(&header)), 0};
+		bool nulls[2] = {false, header.value == NULL};
+
+		if (header.value)
+			values[1] = PointerGetDatum(cstring_to_text_with_len(header.value, header.value_size));
+		elements[count] = PointerGetDatum(heap_form_tuple(types->header_desc, values, nulls)->t_data);
+	}
+	return PointerGetDatum(
+		construct_array(elements, count, types->header, -1, false, TYPALIGN_DOUBLE));
+}
+
+Datum
+record_field(const RecordTypes *types, const Record *record, RecordField field, bool *isnull)
+{
+	*isnull = false;
+	switch (field)
+	{
+		case RECORD_TOPIC:
+			return PointerGetDatum(record->topic);
+		case RECORD_PARTITION:
+			return Int32GetDatum(record->partition);
+		case RECORD_OFFSET:
+			return Int64GetDatum(record->offset);
+		case RECORD_TIMESTAMP:
+			*isnull = !record->has_timestamp;
+			return TimestampTzGetDatum(record->timestamp);
+		case RECORD_KEY:
+			*isnull = record->key == NULL;
+			return PointerGetDatum(record->key);
+		case RECORD_VALUE:
+			*isnull = record->value == NULL;
+			return PointerGetDatum(record->value);
+		case RECORD_HEADERS:
+			return headers_to_datum(types, record);
+		case RECORD_FIELDS:
+			break;
+	}
+	elog(ERROR, "unrecognized record field: %d", field);
+}
+
+Datum
+record_to_datum(const RecordTypes *types, const Record *record)
+{
+	Datum values[RECORD_FIELDS];
+	bool nulls[RECORD_FIELDS];
+
+	for (int field = 0; field < RECORD_FIELDS; field++)
+		values[field] = record_field(types, record, field, &nulls[field]);
+
+	/* Nothing in it is toasted, so the tuple is a valid composite Datum as it stands. */
+	return PointerGetDatum(heap_form_tuple(types->record_desc, values, nulls)->t_data);
+}
+
+void
+record_pack_headers(StringInfo packed, Datum headers)
+{
+	ArrayIterator iterator = array_create_iterator(DatumGetArrayTypeP(headers), 0, NULL);
+	Datum element;
+	bool isnull;
+
+	while (array_iterate(iterator, &element, &isnull))
+	{
+		RecordHeader header = {0};
+		Datum part = 0;
+		bytea *bytes;
+
+		if (!isnull)
+			part = GetAttributeByNum(DatumGetHeapTupleHeader(element), 1, &isnull);
+		if (isnull)
+			ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+					errmsg("a header must have a name"));
+		bytes = record_text_to_bytes(DatumGetTextPP(part));
+		header.name = VARDATA(bytes);
+		header.name_size = (int32) VARSIZE_ANY_EXHDR(bytes);
+
+		part = GetAttributeByNum(DatumGetHeapTupleHeader(element), 2, &isnull);
+		if (!isnull)
+		{
+			bytes = DatumGetByteaPP(part);
+			header.value = VARDATA_ANY(bytes);
+			header.value_size = (int32) VARSIZE_ANY_EXHDR(bytes);
+		}
+		record_append_header(packed, &header);
+	}
+}
+
+void
+record_from_fields(Record *record, const Datum *values, const bool *nulls)
+{
+	memset(record, 0, sizeof(Record));
+	record->topic = nulls[RECORD_TOPIC] ? cstring_to_text("") : DatumGetTextPCopy(values[RECORD_TOPIC]);
+	record->partition = nulls[RECORD_PARTITION] ? 0 : DatumGetInt32(values[RECORD_PARTITION]);
+	record->offset = nulls[RECORD_OFFSET] ? -1 : DatumGetInt64(values[RECORD_OFFSET]);
+	record->has_timestamp = !nulls[RECORD_TIMESTAMP];
+	if (record->has_timestamp)
+		record->timestamp = DatumGetTimestampTz(values[RECORD_TIMESTAMP]);
+	if (!nulls[RECORD_KEY])
+		record->key = DatumGetByteaPCopy(values[RECORD_KEY]);
+	if (!nulls[RECORD_VALUE])
+		record->value = DatumGetByteaPCopy(values[RECORD_VALUE]);
+	if (!nulls[RECORD_HEADERS])
+	{
+		StringInfoData packed;
+
+		initStringInfo(&packed);
+		record_pack_headers(&packed, values[RECORD_HEADERS]);
+		record->headers = packed.data;
+		record->headers_size = packed.len;
+	}
+}
+
+text *
+record_bytes_to_text(const char *bytes, int size)
+{
+	int encoding = GetDatabaseEncoding();
+	Oid conversion;
+	Size capacity = (Size) size * MAX_CONVERSION_GROWTH + 1;
+	char *converted;
+
+	if (pg_encoding_verifymbstr(PG_UTF8, bytes, size) != size)
+		return NULL;
+	if (encoding == PG_UTF8 || encoding == PG_SQL_ASCII)
+		return cstring_to_text_with_len(bytes, size);
+
+	conversion = FindDefaultConversionProc(PG_UTF8, encoding);
+	if (!OidIsValid(conversion) || !AllocSizeIsValid(capacity))
+		return NULL;
+	converted = palloc(capacity);
+	if (pg_do_encoding_conversion_buf(conversion, PG_UTF8, encoding, (unsigned char *) bytes, size,
+									  (unsigned char *) converted, (int) capacity, true) != size)
+		return NULL;
+	return cstring_to_text(converted);
+}
+
+bytea *
+record_text_to_bytes(const text *string)
+{
+	const char *start = VARDATA_ANY(string);
+	int size = (int) VARSIZE_ANY_EXHDR(string);
+	const char *converted = pg_server_to_any(start, size, PG_UTF8);
+
+	return cstring_to_text_with_len(converted, converted == start ? size : (int) strlen(converted));
+}
