@@ -1,0 +1,80 @@
+"""Builds the extension under .build/, apart for each server and librdkafka."""
+
+import contextlib
+import fcntl
+import os
+import sys
+from pathlib import Path
+
+from harness import cache, librdkafka
+from harness.system import ROOT, run
+
+INPUTS = ["Makefile", "*.control", "src/**/*", "sql/*", "expected/*"]
+PRODUCTS = {".o", ".d", ".so", ".bc"}
+
+
+class Build:
+    """A tree of links to the sources, in which the project's own Makefile runs."""
+
+    def __init__(self, choice=None, *, extra_cflags=""):
+        self.librdkafka_choice = choice or librdkafka.chosen()
+        self.pg_config = os.environ["PG_CONFIG"]
+        bindir = self.server_path("bindir")
+        self.conda_server = (bindir.parent / "conda-meta").is_dir()
+        prefix = librdkafka.prefix(self.librdkafka_choice, conda_server=self.conda_server)
+
+        # A conda-forge server names a compiler that lies beside it.
+        self.env = {**os.environ, "PATH": f"{os.environ['PATH']}:{bindir}", "COPT": extra_cflags}
+        if prefix:
+            self.env["PKG_CONFIG_PATH"] = str(prefix / "lib/pkgconfig")
+            self.env["LDFLAGS_SL"] = f"-Wl,-rpath,{prefix}/lib"
+        self.librdkafka_version = self.pkg_config("--modversion", "rdkafka")[0]
+        self.server_version = run(self.pg_config, "--version").split()[1]
+        variant = cache.digest(self.pg_config, prefix, extra_cflags)
+        name = f"pg{self.server_version}-rdkafka{self.librdkafka_version}-{variant}"
+        self.directory = ROOT / ".build" / name
+
+    def __str__(self):
+        return f"PostgreSQL {self.server_version}, librdkafka {self.librdkafka_version}"
+
+    def server_path(self, name):
+        return Path(run(self.pg_config, f"--{name}").strip())
+
+    def pkg_config(self, *arguments):
+        return run("pkg-config", *arguments, env=self.env).split()
+
+    def make_command(self, *arguments):
+        command = ["make", "-s", "-C", self.directory, f"PG_CONFIG={self.pg_config}"]
+        if "LDFLAGS_SL" in self.env:
+            command.append(f"LDFLAGS_SL={self.env['LDFLAGS_SL']}")
+        return [*command, *arguments]
+
+    def make(self, *arguments):
+        """Run make on the current sources. The compiler's warnings are passed on."""
+        with self._locked():
+            self._link_sources()
+            command = self.make_command(f"-j{os.cpu_count()}", *arguments)
+            sys.stderr.write(run("sh", "-c", 'exec "$@" 2>&1', "sh", *command, env=self.env))
+
+    @contextlib.contextmanager
+    def _locked(self):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with (self.directory / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def _link_sources(self):
+        stale = [path for path in self.directory.rglob("*") if not path.exists()]
+        for link in stale:
+            link.unlink()
+        if stale:
+            # make does not notice that one of a target's prerequisites has gone.
+            for product in [*self.directory.glob("*.so"), *self.directory.glob("*.sql")]:
+                product.unlink()
+
+        for source in (path for pattern in INPUTS for path in ROOT.glob(pattern)):
+            link = self.directory / source.relative_to(ROOT)
+            if source.is_file() and source.suffix not in PRODUCTS and not link.is_symlink():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(source)

@@ -1,0 +1,70 @@
+"""A private copy of the PostgreSQL installation, with the extension installed in it."""
+
+import contextlib
+import os
+import shutil
+
+from harness.build import Build
+from harness.system import as_server_user, make_directory, run, scratch_directory
+
+PROGRAMS = ["postgres", "initdb", "psql", "pgbench", "createdb", "dropdb", "vacuumdb", "pg_*"]
+
+
+class Stage:
+    """PostgreSQL finds its files relative to its executable, so a copy of the tree is private.
+
+    The programs are real copies, because the server resolves links to find itself. All else is
+    linked, file by file, so that installing here adds nothing to the original.
+    """
+
+    def __init__(self, build, scratch):
+        self.build = build
+        self.scratch = scratch
+        self.root = scratch / "install"
+        self.bindir = self.path("bindir")
+        self.pg_config = self.bindir / "pg_config"
+
+        original = build.server_path("bindir")
+        self.bindir.mkdir(parents=True)
+        for pattern in PROGRAMS:
+            for program in original.glob(pattern):
+                shutil.copy(program, self.bindir)
+
+        reachable = run(*as_server_user("find", original, "-maxdepth", "0"), check=False, cwd="/")
+        for name in ("pkglibdir", "sharedir", "pkgincludedir", "includedir-server"):
+            if not self.path(name).exists():
+                self._mirror(name, link=bool(reachable))
+        if not self.path("libdir").exists() and not str(original).startswith("/usr/lib/"):
+            self._mirror("libdir", link=bool(reachable))
+        build.make("install", f"DESTDIR={self.root}")
+
+    def path(self, name):
+        """The copy of the directory that pg_config prints for --NAME."""
+        return self.root / self.build.server_path(name).relative_to("/")
+
+    def has_extension(self, name):
+        return (self.path("sharedir") / "extension" / f"{name}.control").exists()
+
+    def install_module(self, source):
+        """Build a copy of a PGXS directory against this installation, and install it here."""
+        directory = make_directory(self.scratch, source.name)
+        shutil.copytree(source, directory, dirs_exist_ok=True)
+        make = ["make", "-C", directory, f"PG_CONFIG={self.pg_config}", "with_llvm=no"]
+        run(*make, "clean", env=self.build.env)
+        run(*make, "install", "COPT=-Werror", env=self.build.env)
+
+    def _mirror(self, name, *, link):
+        shutil.copytree(
+            self.build.server_path(name),
+            self.path(name),
+            copy_function=os.symlink if link else shutil.copy,
+            ignore=shutil.ignore_patterns("kafkastream*", "bitcode"),
+            ignore_dangling_symlinks=True,
+        )
+
+
+@contextlib.contextmanager
+def staged(build=None):
+    """A stage in a scratch directory, which also holds the servers' files."""
+    with scratch_directory() as scratch:
+        yield Stage(build or Build(), scratch)

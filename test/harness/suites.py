@@ -1,0 +1,154 @@
+"""`make test` and `make test-all`: runs each suite and ends with a summary."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+
+from harness import kafka, librdkafka
+from harness.build import Build
+from harness.postgres import Postgres
+from harness.stage import staged
+from harness.system import ROOT, CommandError, run_main
+
+PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
+
+
+def call(command, env):
+    """The exit status of a command, which gets the time to clean up if we are interrupted."""
+    with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True) as p:
+        try:
+            return p.wait()
+        except KeyboardInterrupt:
+            os.killpg(p.pid, signal.SIGINT)
+            p.wait()
+            raise
+
+
+def verdict(status):
+    return PASSED if status == 0 else FAILED
+
+
+def regress(build, arguments):
+    if not any(ROOT.glob("sql/*.sql")):
+        return SKIPPED
+    with staged(build) as stage, Postgres(stage) as server:
+        chosen = [f"REGRESS={' '.join(arguments)}"] if arguments else []
+        status = call(build.make_command("installcheck", *chosen), server.environment())
+        if status != 0:
+            differences = build.directory / "regression.diffs"
+            print(differences.read_text(errors="replace") if differences.exists() else server.log())
+            print(f"The actual output is in {build.directory / 'results'}")
+        return verdict(status or server.crashed())
+
+
+def tap_passed(output):
+    plan = re.search(r"^1\.\.(\d+)$", output, re.MULTILINE)
+    results = re.findall(r"^(ok|not ok) \d+", output, re.MULTILINE)
+    return plan is not None and results != [] and results == ["ok"] * int(plan[1])
+
+
+def run_tap_file(server, path):
+    with server.create_database() as session:
+        session.execute("CREATE EXTENSION pgtap")
+    try:
+        options = ["-XAtq", "-v", "ON_ERROR_STOP=1", "-f", path]
+        output = server.client("psql", *options, dbname=session.dbname)
+        passed = tap_passed(output)
+    except CommandError as error:
+        output, passed = str(error), False
+    count = len(re.findall(r"^ok ", output, re.MULTILINE))
+    print(f"{path.name}: {count} passed{'' if passed else ', then or besides:'}")
+    if not passed:
+        print(re.sub(r"(?m)^ok .*\n", "", output))
+    return passed
+
+
+def pgtap(build, arguments):
+    directory = ROOT / "test/pgtap"
+    paths = [directory / f"{name}.sql" for name in arguments] or sorted(directory.glob("*.sql"))
+    with staged(build) as stage:
+        if not stage.has_extension("pgtap"):
+            print(f"pgTAP is not installed for {build.pg_config}")
+            return SKIPPED
+        with Postgres(stage) as server:
+            failures = [path for path in paths if not run_tap_file(server, path)]
+            return verdict(len(failures) or server.crashed())
+
+
+def make_check(name):
+    def suite(build, arguments):
+        directory = ROOT / "test" / name
+        if not (directory / "Makefile").exists():
+            return SKIPPED
+        return verdict(call(["make", "-s", "-C", directory, "check", *arguments], build.env))
+
+    return suite
+
+
+def integration(build, arguments):
+    kafka.classpath()
+    command = [sys.executable, "-m", "pytest", "-c", "test/pytest.ini", *arguments]
+    if not any(argument.startswith("test/") for argument in arguments):
+        command.append("test/integration")
+    return verdict(call(command, os.environ | {"LIBRDKAFKA": build.librdkafka_choice}))
+
+
+SUITES = {
+    "regress": regress,
+    "pgtap": pgtap,
+    "unit": make_check("unit"),
+    "fuzz": make_check("fuzz"),
+    "integration": integration,
+}
+
+
+def plan(everything):
+    """The runs to make, as (suite, choice of librdkafka, arguments)."""
+    names = os.environ.get("SUITE", "").replace(",", " ").split() or list(SUITES)
+    arguments = shlex.split(os.environ.get("ARGS", ""))
+    if not set(names) <= set(SUITES):
+        sys.exit(f"SUITE takes any of: {', '.join(SUITES)}")
+    if arguments and len(names) > 1:
+        sys.exit("ARGS needs one SUITE")
+
+    selection = {"integration": [] if everything else ["-m", "not slow"]}
+    first = librdkafka.chosen()
+    runs = [(name, first, selection.get(name, []) + arguments) for name in names]
+    if first == "system" or os.environ.get("LIBRDKAFKA"):
+        return runs
+    if everything:
+        again = [name for name in names if name not in ("unit", "fuzz")]
+        return runs + [(name, "system", arguments) for name in again]
+    if "integration" in names and not arguments:
+        runs.append(("integration", "system", ["-m", "every_librdkafka and not slow"]))
+    return runs
+
+
+def main():
+    summary = []
+    for name, choice, arguments in plan(everything="--all" in sys.argv):
+        build = Build(choice)
+        title = f"{name} ({build})"
+        print(f"\n== {title}")
+        build.make()
+        started = time.monotonic()
+        result = SUITES[name](build, arguments)
+        summary.append((result, time.monotonic() - started, title))
+
+    print()
+    for result, seconds, title in summary:
+        print(f"{result:8}{seconds:5.0f} s  {title}")
+    if "conda" not in librdkafka.available():
+        print(
+            f"Without micromamba, nothing ran against librdkafka {librdkafka.CONDA_VERSION}. "
+            "Tests that need a newer library than the system's are listed above as skipped."
+        )
+    return int(any(result == FAILED for result, _, _ in summary))
+
+
+if __name__ == "__main__":
+    run_main(main)
