@@ -69,7 +69,9 @@ def main():
     if "--fix" in sys.argv:
         steps = {
             "clang-format": lambda: tool("clang-format", "-i", files=c_files),
-            "ruff imports": lambda: tool("ruff", "check", "--select=I", "--fix", files=python_files),
+            "ruff imports": lambda: tool(
+                "ruff", "check", "--select=I", "--fix", files=python_files
+            ),
             "ruff format": lambda: tool("ruff", "format", files=python_files),
         }
     else:
