@@ -121,7 +121,7 @@ install_packages() {
 	have pkg-config || need pkg-config
 	need gcc libc6-dev make librdkafka-dev libcurl4-openssl-dev libssl-dev libkrb5-dev python3-venv
 	need_postgresql
-	[[ $purpose == lint ]] || need_java
+	[[ $purpose == lint || ($purpose == demo && -n ${BROKERS:-}) ]] || need_java
 	if [[ $purpose == test ]]; then
 		need openssl
 		need_clang
