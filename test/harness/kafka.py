@@ -18,7 +18,8 @@ from harness.wait import wait_until
 
 ARTIFACTS = ["org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36"]
 
-QUICK_START = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+# Small and quick to start, and leaves no file in /tmp when killed. Later options override these.
+JVM_OPTIONS = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 
 DEFAULT_PROPERTIES = {
     "node.id": 1,
@@ -73,7 +74,7 @@ class Broker:
         self._admin = None
         self._producer = None
         self._configuration = self.directory / "server.properties"
-        self._java = ["java", *QUICK_START, "-XX:-UsePerfData", *jvm_options, "-cp", classpath()]
+        self._java = ["java", *JVM_OPTIONS, *jvm_options, "-cp", classpath()]
 
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.ports = {name: free_port() for name in protocols}

@@ -16,6 +16,7 @@ from harness.system import (
     as_server_user,
     free_port,
     give_to_server_user,
+    is_alive,
     make_directory,
     run,
     start_daemon,
@@ -133,6 +134,15 @@ class Postgres:
         self.wait_for_log(READY_MESSAGE, since=mark)
         self.wait_until_ready()
         self.disconnect()
+
+    def kill(self):
+        """SIGKILL the postmaster, and wait until its children have noticed and left."""
+        with self.connect() as session:
+            children = session.column("SELECT pid FROM pg_stat_activity")
+        self.process.kill()
+        self.process.wait()
+        self.disconnect()
+        wait_until(lambda: not any(map(is_alive, children)), "the postmaster's children to exit")
 
     def standby(self, settings=None):
         """A streaming standby of this server, not yet started."""

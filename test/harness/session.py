@@ -139,6 +139,12 @@ class Session:
             role == "launcher",
         )
 
+    def terminate(self, pid):
+        """End a process as an administrator would, and wait until it has gone."""
+        self.execute("SELECT pg_terminate_backend(%s)", pid)
+        gone = "SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = %s)"
+        wait_until(lambda: self.value(gone, pid), f"process {pid} to exit")
+
     def librdkafka_version(self):
         """Such as (2, 0, 2)."""
         return tuple(int(part) for part in self.call("librdkafka_version").split(".")[:3])

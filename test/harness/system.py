@@ -64,6 +64,29 @@ def start_daemon(command, log_path, *, orphan_signal, unprivileged=False, env=No
         )
 
 
+def process_stat(pid):
+    """The fields of /proc/PID/stat that follow the command's name; the state comes first."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def is_alive(pid):
+    try:
+        return process_stat(pid)[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    """Inside the block the process does nothing, and answers no signal."""
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
 def make_directory(parent, prefix):
     """A new directory that the server's user can enter."""
     path = Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=parent))
