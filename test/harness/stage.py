@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import shutil
+from pathlib import Path
 
 from harness.build import Build
-from harness.system import as_server_user, make_directory, run, scratch_directory
+from harness.system import CommandError, as_server_user, make_directory, run, scratch_directory
 
 PROGRAMS = ["postgres", "initdb", "psql", "pgbench", "createdb", "dropdb", "vacuumdb", "pg_*"]
 
@@ -28,7 +30,12 @@ class Stage:
         self.bindir.mkdir(parents=True)
         for pattern in PROGRAMS:
             for program in original.glob(pattern):
-                shutil.copy(program, self.bindir)
+                copy = Path(shutil.copy(program, self.bindir))
+                if build.conda_server:
+                    self._rewrite_prefix(copy, original.parent)
+        for name in ("pkglibdir", "sharedir"):
+            if run(self.pg_config, f"--{name}").strip() != str(self.path(name)):
+                raise CommandError(f"a copy of {original} still uses the original's {name}")
 
         reachable = run(*as_server_user("find", original, "-maxdepth", "0"), check=False, cwd="/")
         for name in ("pkglibdir", "sharedir", "pkgincludedir", "includedir-server"):
@@ -53,13 +60,26 @@ class Stage:
         run(*make, "clean", env=self.build.env)
         run(*make, "install", "COPT=-Werror", env=self.build.env)
 
+    def _rewrite_prefix(self, program, prefix):
+        """Conda's programs ignore where they lie, but their paths are padded so as to be edited."""
+        root = os.fsencode(self.root)
+        padded_path = rb"(%b/[\w/]+\x00)\x00{%d}" % (re.escape(os.fsencode(prefix)), len(root))
+        program.write_bytes(re.sub(padded_path, lambda path: root + path[1], program.read_bytes()))
+
     def _mirror(self, name, *, link):
+        def unwanted(directory, entries):
+            return [
+                entry
+                for entry in entries
+                if entry.startswith(("kafkastream", "bitcode"))
+                or not Path(directory, entry).exists()
+            ]
+
         shutil.copytree(
             self.build.server_path(name),
             self.path(name),
             copy_function=os.symlink if link else shutil.copy,
-            ignore=shutil.ignore_patterns("kafkastream*", "bitcode"),
-            ignore_dangling_symlinks=True,
+            ignore=unwanted,
         )
 
 
