@@ -9,7 +9,7 @@ DATA_built = kafkastream--$(EXTVERSION).sql
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 
 PKG_CONFIG ?= pkg-config
-LIBRARIES = rdkafka
+LIBRARIES = rdkafka libcurl
 PG_CPPFLAGS = -Isrc $(shell $(PKG_CONFIG) --silence-errors --cflags $(LIBRARIES))
 PG_CFLAGS = -pthread -fvisibility=hidden -MMD -MP
 SHLIB_LINK = -pthread $(shell $(PKG_CONFIG) --libs $(LIBRARIES))

@@ -34,6 +34,10 @@ extern void decoder_check_settings(const FormatSettings *settings);
 /* `part` is RECORD_KEY or RECORD_VALUE.  Refuses a type that the format cannot fill. */
 extern Decoder *decoder_create(const FormatSettings *settings, RecordField part, Oid type);
 
+/* As decoder_create(), for a column. */
+extern Decoder *decoder_create_with_typmod(const FormatSettings *settings, RecordField part,
+										   Oid type, int32 typmod);
+
 /* The result is in the current memory context, or points into the record. */
 extern Datum decoder_run(Decoder *decoder, const Record *record, bool *isnull);
 

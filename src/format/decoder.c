@@ -1,0 +1,174 @@
+/*
+ * decoder.c
+ *		A record's key or value, from bytes to a Datum of a given type.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "format/decoder.h"
+#include "format/pack.h"
+#include "format/reader.h"
+
+struct Decoder
+{
+	Reader *reader;
+	Converter *converter;
+	bool wants_row; /* of a change event, rather than the event */
+};
+
+void
+decoder_check_settings(const FormatSettings *settings)
+{
+	FormatOptions *options = options_parse(settings);
+
+	if (options->format == FORMAT_AVRO || options->key_format == FORMAT_AVRO)
+		registry_check(options);
+}
+
+static bool
+is_json(const Converter *converter)
+{
+	return converter->type == JSONBOID || converter->type == JSONOID;
+}
+
+Decoder *
+decoder_create_with_typmod(const FormatSettings *settings, RecordField part, Oid type, int32 typmod)
+{
+	FormatOptions *options = options_parse(settings);
+	Format format = part == RECORD_KEY ? options->key_format : options->format;
+	Decoder *decoder = palloc0(sizeof(Decoder));
+	Converter *converter;
+
+	if (get_typtype(type) == TYPTYPE_PSEUDO)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("a record cannot be decoded into the pseudo-type %s", format_type_be(type)),
+				errhint("Use bytea, text, jsonb, or a composite or table type."));
+	converter = convert_create(options, type, typmod, options_for_column(options, NULL));
+
+	if (converter->fields && format == FORMAT_TEXT)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("format 'text' has no fields to fill type %s with", format_type_be(type)),
+				errhint("Set %s to 'json', 'csv' or 'avro'.",
+						part == RECORD_KEY ? "key_format" : "format"));
+	if (converter->fields && part == RECORD_VALUE)
+	{
+		converter->fields =
+			fields_create(options, converter->fields->desc, FIELDS_ROW, converter->column);
+		decoder->wants_row = options->envelope == ENVELOPE_DEBEZIUM &&
+							 (fields_find(converter->fields, "op", 2) < 0 ||
+							  (fields_find(converter->fields, "after", 5) < 0 &&
+							   fields_find(converter->fields, "before", 6) < 0));
+	}
+	if (!converter->fields && !is_json(converter) && format != FORMAT_AVRO)
+		format = FORMAT_TEXT;
+
+	decoder->converter = converter;
+	decoder->reader = reader_create(options, part, format, converter->fields);
+	return decoder;
+}
+
+Decoder *
+decoder_create(const FormatSettings *settings, RecordField part, Oid type)
+{
+	return decoder_create_with_typmod(settings, part, type, -1);
+}
+
+/* The row after the change; for a delete none, as for a tombstone. */
+static const Value *
+row_of_event(const Value *value)
+{
+	Event event = envelope_event(value);
+
+	if (event.kind == EVENT_TRUNCATE)
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("a truncate event holds no row"),
+				errhint("Take the value as jsonb, or as a type with \"op\" and \"after\"."));
+	return event.kind == EVENT_DELETE ? NULL : event.after;
+}
+
+static Datum
+decode_composite(Decoder *decoder, const Value *value)
+{
+	Source *source = &decoder->reader->source;
+	Fields *fields = decoder->converter->fields;
+
+	fields_match(fields, source, value);
+	for (int i = 0; decoder->wants_row && i < fields->desc->natts; i++)
+	{
+		source->current = fields->matched[i];
+		if (fields->matched[i] && envelope_is_unavailable(source->options, fields->matched[i]))
+			ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+					errmsg("Debezium did not send the value, which the update left unchanged"),
+					errhint("Set REPLICA IDENTITY FULL on the source table, or take the value as "
+							"jsonb."));
+	}
+	source->current = NULL;
+	return fields_to_composite(fields, source);
+}
+
+/* Without the checks of a domain. */
+static Datum
+decode(Decoder *decoder, const Record *record, bool *isnull)
+{
+	Reader *reader = decoder->reader;
+	Converter *converter = decoder->converter;
+	const Value *value;
+	Datum result;
+
+	*isnull = true;
+	if (!reader_open(reader, record))
+		return 0;
+	if (!(value = reader_next(reader)))
+		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
+				errmsg("the record holds a CSV header line and no data"));
+	if (decoder->wants_row && !(value = row_of_event(value)))
+		return 0;
+	if (value->kind == VALUE_NULL && reader->format == FORMAT_AVRO && !is_json(converter))
+		return 0;
+
+	*isnull = false;
+	if (converter->fields)
+		result = decode_composite(decoder, value);
+	else if (converter->type == JSONOID && reader->json.size > 0 && !reader->source.text_needs_care)
+		result = PointerGetDatum(cstring_to_text_with_len(reader->json.bytes, reader->json.size));
+	else if (converter->type == JSONBOID && reader->format != FORMAT_TEXT)
+		result = PointerGetDatum(pack_jsonb(&reader->source, value));
+	else
+		result = converter->convert(converter, &reader->source, value);
+
+	if (reader->lines && reader_next(reader))
+		ereport(
+			ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
+			errmsg("the record holds more than one CSV line"),
+			errhint("Only a target takes several lines from one record. If the first is a header "
+					"line, set \"header\" in format_options."));
+	return result;
+}
+
+Datum
+decoder_run(Decoder *decoder, const Record *record, bool *isnull)
+{
+	MemoryContext context = CurrentMemoryContext;
+	Converter *converter = decoder->converter;
+	Source *source = &decoder->reader->source;
+	volatile Datum result =
+		PointerGetDatum(source->part == RECORD_KEY ? record->key : record->value);
+
+	*isnull = DatumGetPointer(result) == NULL;
+	if (!*isnull && converter->type != BYTEAOID)
+	{
+		PG_TRY();
+		{
+			result = decode(decoder, record, isnull);
+		}
+		PG_CATCH();
+		{
+			convert_rethrow(source, context);
+		}
+		PG_END_TRY();
+	}
+	convert_check_domain(converter, result, *isnull);
+	return result;
+}

@@ -1,0 +1,48 @@
+/*
+ * envelope.h
+ *		What Kafka Connect's JSON converter and Debezium wrap around a row.
+ */
+#ifndef KAFKASTREAM_ENVELOPE_H
+#define KAFKASTREAM_ENVELOPE_H
+
+#include "format/convert.h"
+
+/* The last Connect schema that was seen.  Start from zeros and `parent`. */
+typedef struct ConnectSchema
+{
+	MemoryContext parent;
+	MemoryContext context;
+	Span prefix; /* a record's text up to its payload; empty if it came in another order */
+	const struct ConnectType *type;
+} ConnectSchema;
+
+typedef enum EventKind
+{
+	EVENT_WRITE,
+	EVENT_DELETE,
+	EVENT_TRUNCATE
+} EventKind;
+
+/* A Debezium change event.  A row that is absent or null is NULL. */
+typedef struct Event
+{
+	EventKind kind;
+	const Value *before;
+	const Value *after;
+} Event;
+
+/* Parses just the payload of text that starts as the last record did.  False: nothing was done. */
+extern bool envelope_parse_known(ConnectSchema *schema, Source *source, Span text);
+
+/*
+ * If the document parsed from `text` is a schema and a payload, leaves only the payload, with the
+ * schema's logical types.  Returns false for any other document.
+ */
+extern bool envelope_unwrap(ConnectSchema *schema, Source *source, Span text);
+
+extern Event envelope_event(const Value *value);
+
+/* Whether Debezium put this in the place of a large value that an update left alone. */
+extern bool envelope_is_unavailable(const FormatOptions *options, const Value *value);
+
+#endif

@@ -1,0 +1,27 @@
+/*
+ * http.h
+ *		GET requests to a schema registry: the only code that uses libcurl.
+ */
+#ifndef KAFKASTREAM_HTTP_H
+#define KAFKASTREAM_HTTP_H
+
+#include "format/options.h"
+
+typedef struct HttpResponse
+{
+	long status;		 /* 0 if there was no answer */
+	const char *failure; /* why not; it holds no address and no secret */
+	bool too_large;
+	char *body;
+	size_t size;
+} HttpResponse;
+
+#define HTTP_MAX_BODY (8 * 1024 * 1024)
+
+/* The server and user mapping options that say whom to ask, and as whom; NULL ends the list. */
+extern const char *const http_option_names[];
+
+/* Answers interrupts while it waits.  The response is in the current memory context. */
+extern HttpResponse http_get(const FormatOptions *options, const char *url);
+
+#endif

@@ -1,0 +1,396 @@
+/*
+ * options.c
+ *		A stream's format settings, checked and in the form that the decoders use.
+ */
+#include "postgres.h"
+
+#include "commands/defrem.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+
+#include "format/convert.h"
+#include "format/json.h"
+#include "format/options.h"
+
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+#define ANY_FORMAT (~0)
+#define ONLY(format) (1 << (format))
+#define TEXTUAL (~ONLY(FORMAT_AVRO))
+
+static const struct
+{
+	const char *name;
+	int formats;
+} known_options[] = {
+	{"binary", ANY_FORMAT},
+	{"columns", ONLY(FORMAT_CSV) | ONLY(FORMAT_TEXT)},
+	{"date_order", ANY_FORMAT},
+	{"decimal_scale", ANY_FORMAT},
+	{"decimal_separator", ANY_FORMAT},
+	{"decimal_strings", ANY_FORMAT},
+	{"delimiter", ONLY(FORMAT_CSV)},
+	{"encoding", TEXTUAL},
+	{"epoch_unit", ANY_FORMAT},
+	{"header", ONLY(FORMAT_CSV)},
+	{"nul", ANY_FORMAT},
+	{"null", ONLY(FORMAT_CSV)},
+	{"paths", ~ONLY(FORMAT_TEXT)},
+	{"quote", ONLY(FORMAT_CSV)},
+	{"single_partition", ANY_FORMAT},
+	{"thousands_separator", ANY_FORMAT},
+	{"timezone", ANY_FORMAT},
+	{"tombstones", ANY_FORMAT},
+	{"trim", ONLY(FORMAT_CSV)},
+	{"unavailable_value", ANY_FORMAT},
+	{"unknown_fields", ANY_FORMAT},
+};
+
+static const char *const format_names[] = {"json", "csv", "avro", "text", NULL};
+
+static _Noreturn void
+refuse(const Value *option, const char *hint)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid value for \"%s\" in format_options",
+				   convert_printable(option->name, option->name_size)),
+			errhint("%s", hint));
+}
+
+static char *
+list_choices(const char *const *choices)
+{
+	StringInfoData hint;
+
+	initStringInfo(&hint);
+	for (int i = 0; choices[i]; i++)
+		appendStringInfo(&hint, "%s\"%s\"", i == 0 ? "Use " : (choices[i + 1] ? ", " : " or "),
+						 choices[i]);
+	appendStringInfoChar(&hint, '.');
+	return hint.data;
+}
+
+static int
+choose_setting(const char *name, const char *value, const char *const *choices)
+{
+	for (int i = 0; choices[i]; i++)
+	{
+		if (strcmp(value, choices[i]) == 0)
+			return i;
+	}
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid value for %s: \"%s\"", name, value),
+			errhint("%s", list_choices(choices)));
+}
+
+static const char *
+string_option(const Value *option, const char *absent)
+{
+	if (!option)
+		return absent;
+	if (option->kind != VALUE_STRING)
+		refuse(option, "Use a JSON string.");
+	return pnstrdup(option->bytes, option->size);
+}
+
+static int
+choice_option(const Value *option, int absent, const char *const *choices)
+{
+	if (!option)
+		return absent;
+	for (int i = 0; choices[i] && option->kind == VALUE_STRING; i++)
+	{
+		if (pg_strcasecmp(string_option(option, NULL), choices[i]) == 0)
+			return i;
+	}
+	refuse(option, list_choices(choices));
+}
+
+static bool
+boolean_option(const Value *option)
+{
+	if (option && option->kind != VALUE_BOOLEAN)
+		refuse(option, "Use true or false.");
+	return option && option->integer;
+}
+
+static char
+character_option(const Value *option, char absent)
+{
+	if (!option)
+		return absent;
+	if (option->kind != VALUE_STRING || option->size != 1 || strchr("\r\n", option->bytes[0]))
+		refuse(option, "Use one ASCII character, such as \";\" or \"\\t\".");
+	return option->bytes[0];
+}
+
+static int
+read_epoch_unit(const Value *option)
+{
+	int choice = choice_option(option, 0, CHOICES("s", "ms", "us", "ns", "days"));
+
+	return choice == 4 ? UNIT_DAYS : choice * 3;
+}
+
+static int
+read_decimal_scale(const Value *option)
+{
+	int16 scale;
+
+	if (!value_to_scale(option, &scale))
+		refuse(option, "Use the number of digits after the decimal point.");
+	return scale;
+}
+
+static int
+read_binary(const Value *option)
+{
+	return choice_option(option, 0, CHOICES("base64", "hex", "text"));
+}
+
+/* An option that is one value for all columns, or an object with one for each. */
+static const Value *
+column_option(const Value *option, int (*read)(const Value *))
+{
+	if (option && option->kind == VALUE_OBJECT)
+	{
+		value_foreach(member, option)
+		{
+			Value named = *member;
+
+			named.name = option->name;
+			named.name_size = option->name_size;
+			read(&named);
+		}
+	}
+	else if (option)
+		read(option);
+	return option;
+}
+
+static int
+for_column(const Value *option, const char *column, int (*read)(const Value *))
+{
+	if (option && option->kind == VALUE_OBJECT)
+		option = column ? value_member(option, column) : NULL;
+	return option ? read(option) : OPTION_UNSET;
+}
+
+ColumnOptions
+options_for_column(const FormatOptions *options, const char *column)
+{
+	return (ColumnOptions){
+		.epoch_unit = for_column(options->epoch_unit, column, read_epoch_unit),
+		.decimal_scale = for_column(options->decimal_scale, column, read_decimal_scale),
+		.binary = for_column(options->binary, column, read_binary),
+	};
+}
+
+static const Value *
+paths_option(const Value *option)
+{
+	const char *hint = "Give each column an array of field names and array positions, as in "
+					   "{\"paths\": {\"at\": [\"context\", \"ts\"]}}.";
+	int64_t position;
+
+	if (!option)
+		return NULL;
+	if (option->kind != VALUE_OBJECT)
+		refuse(option, hint);
+	value_foreach(path, option)
+	{
+		if (path->kind != VALUE_ARRAY)
+			refuse(option, hint);
+		value_foreach(step, path)
+		{
+			if (step->kind != VALUE_STRING && (!value_to_integer(step, &position) || position < 0))
+				refuse(option, hint);
+		}
+	}
+	return option;
+}
+
+static const Value *
+columns_option(const Value *option)
+{
+	const char *hint = "Use an array with a name for each cell, or null for a cell to leave out.";
+
+	if (!option)
+		return NULL;
+	if (option->kind != VALUE_ARRAY || option->size == 0)
+		refuse(option, hint);
+	value_foreach(name, option)
+	{
+		if (name->kind != VALUE_STRING && name->kind != VALUE_NULL)
+			refuse(option, hint);
+	}
+	return option;
+}
+
+static Header
+header_option(const Value *option)
+{
+	if (value_equals(option, "skip"))
+		return HEADER_SKIP;
+	if (option && option->kind != VALUE_BOOLEAN)
+		refuse(option, "Use true if every record starts with a header line, or \"skip\" if only "
+					   "some hold one.");
+	return boolean_option(option) ? HEADER_FIRST_LINE : HEADER_NONE;
+}
+
+static void
+read_locale(FormatOptions *options, const Value *given)
+{
+	static const int orders[] = {DATEORDER_YMD, DATEORDER_DMY, DATEORDER_MDY, OPTION_UNSET};
+	const Value *encoding = value_member(given, "encoding");
+	const Value *timezone = value_member(given, "timezone");
+	const Value *thousands = value_member(given, "thousands_separator");
+
+	options->encoding = pg_char_to_encoding(string_option(encoding, "UTF8"));
+	if (options->encoding < 0 || options->encoding == PG_SQL_ASCII)
+		refuse(encoding, "Use an encoding that PostgreSQL knows, such as \"WIN1252\".");
+
+	/* PostgreSQL reads "+02" and "UTC+2" as POSIX zones, which lie west of Greenwich. */
+	if (timezone)
+	{
+		const char *name = string_option(timezone, NULL);
+
+		options->timezone = pg_tzset(name);
+		if (!options->timezone || (strpbrk(name, "0123456789") && !strchr(name, '/')))
+			refuse(timezone, "Use the name of a time zone, such as \"UTC\" or \"Europe/Paris\".");
+	}
+
+	options->date_order =
+		orders[choice_option(value_member(given, "date_order"), 3, CHOICES("YMD", "DMY", "MDY"))];
+	options->decimal_separator =
+		".,"[choice_option(value_member(given, "decimal_separator"), 0, CHOICES(".", ","))];
+	options->thousands_separator = string_option(thousands, NULL);
+	if (thousands && (thousands->size == 0 || strpbrk(options->thousands_separator, "0123456789") ||
+					  options->thousands_separator[0] == options->decimal_separator))
+		refuse(thousands, "Use a character other than a digit and \"decimal_separator\".");
+}
+
+static void
+read_csv(FormatOptions *options, const Value *given)
+{
+	const Value *delimiter = value_member(given, "delimiter");
+	const Value *quote = value_member(given, "quote");
+
+	options->csv.delimiter = character_option(delimiter, ',');
+	options->csv.quote = character_option(quote, '"');
+	if (options->csv.delimiter == options->csv.quote)
+		refuse(quote ? quote : delimiter, "The delimiter and the quote must differ.");
+	options->csv.trim = boolean_option(value_member(given, "trim"));
+	options->csv.null = string_option(value_member(given, "null"), NULL);
+	options->header = header_option(value_member(given, "header"));
+	options->columns = columns_option(value_member(given, "columns"));
+	if (options->columns && options->header == HEADER_FIRST_LINE)
+		refuse(options->columns, "With \"header\": true the header line names the cells; map them "
+								 "to columns with \"paths\".");
+	if (options->columns && options->format == FORMAT_TEXT && options->columns->size != 1)
+		refuse(options->columns, "Under format 'text' the whole value goes into one column.");
+}
+
+static void
+check_name(const FormatOptions *options, const Value *option)
+{
+	const char *names[lengthof(known_options) + 1] = {0};
+
+	for (size_t i = 0; i < lengthof(known_options); i++)
+	{
+		names[i] = known_options[i].name;
+		if (!value_is_named(option, names[i]))
+			continue;
+		if (known_options[i].formats & ONLY(options->format))
+			return;
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" in format_options does not apply to format '%s'", names[i],
+					   format_names[options->format]),
+				errhint("Remove the option, or change the format."));
+	}
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("unknown option \"%s\" in format_options",
+				   convert_printable(option->name, option->name_size)),
+			errhint("%s", list_choices(names)));
+}
+
+static const Value *
+read_document(Jsonb *jsonb)
+{
+	char *text = JsonbToCString(NULL, &jsonb->root, VARSIZE(jsonb));
+	Document document = {.allocator = convert_allocator()};
+
+	text = pg_server_to_any(text, (int) strlen(text), PG_UTF8);
+	if (!json_parse(&document, text, strlen(text)) || document.values->kind != VALUE_OBJECT)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("format_options must be a JSON object"),
+				errhint("Write it like '{\"epoch_unit\": \"ms\"}'."));
+	return document.values;
+}
+
+static void
+read_formats(FormatOptions *options, const FormatSettings *settings)
+{
+	options->format = choose_setting("format", settings->format, format_names);
+	options->envelope =
+		choose_setting("envelope", settings->envelope, CHOICES("none", "connect", "debezium"));
+	options->key_format_stated = settings->key_format != NULL;
+	if (settings->key_format)
+		options->key_format = choose_setting("key_format", settings->key_format, format_names);
+	else
+		options->key_format =
+			options->envelope == ENVELOPE_DEBEZIUM ? options->format : FORMAT_TEXT;
+
+	if (options->envelope != ENVELOPE_NONE && options->format != FORMAT_JSON &&
+		options->format != FORMAT_AVRO)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("envelope '%s' cannot be used with format '%s'", settings->envelope,
+					   settings->format),
+				errhint("Use format 'json' or 'avro'."));
+}
+
+FormatOptions *
+options_parse(const FormatSettings *settings)
+{
+	FormatOptions *options = palloc0(sizeof(FormatOptions));
+	const Value *given = read_document(settings->options);
+
+	options->server_options = settings->server_options;
+	read_formats(options, settings);
+	value_foreach(option, given) check_name(options, option);
+
+	options->paths = paths_option(value_member(given, "paths"));
+	options->epoch_unit = column_option(value_member(given, "epoch_unit"), read_epoch_unit);
+	options->decimal_scale =
+		column_option(value_member(given, "decimal_scale"), read_decimal_scale);
+	options->binary = column_option(value_member(given, "binary"), read_binary);
+	options->strip_nul = choice_option(value_member(given, "nul"), 0, CHOICES("error", "strip"));
+	options->refuse_unknown_fields =
+		choice_option(value_member(given, "unknown_fields"), 0, CHOICES("ignore", "error"));
+	options->ignore_tombstones =
+		choice_option(value_member(given, "tombstones"), 0, CHOICES("error", "ignore"));
+	options->single_partition = boolean_option(value_member(given, "single_partition"));
+	options->decimal_strings = boolean_option(value_member(given, "decimal_strings"));
+	options->unavailable_value =
+		string_option(value_member(given, "unavailable_value"), "__debezium_unavailable_value");
+	if (options->unavailable_value[0] == '\0')
+		refuse(value_member(given, "unavailable_value"), "Use the connector's placeholder.");
+	read_locale(options, given);
+	read_csv(options, given);
+	return options;
+}
+
+const char *
+options_of_server(const FormatOptions *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, options->server_options)
+	{
+		DefElem *option = lfirst(cell);
+
+		if (strcmp(option->defname, name) == 0)
+			return defGetString(option);
+	}
+	return NULL;
+}

@@ -1,0 +1,330 @@
+/*
+ * registry.c
+ *		Writers' schemas from a Confluent-compatible Schema Registry.
+ *
+ * An id never changes its meaning, so a process keeps what it has fetched.  The cache's key covers
+ * the address and the credentials: a session may act for several owners, and none may see what only
+ * another could fetch.  Errors quote neither those nor what the other end sent.
+ */
+#include "postgres.h"
+
+#include "common/cryptohash.h"
+#include "common/sha2.h"
+#include "miscadmin.h"
+#include "port/pg_bswap.h"
+#include "utils/builtins.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "format/convert.h"
+#include "format/http.h"
+#include "format/json.h"
+#include "format/registry.h"
+
+#define CACHE_BYTES (32 * 1024 * 1024)
+#define MAX_REFERENCES 1000
+
+typedef struct CacheKey
+{
+	uint8 client[PG_SHA256_DIGEST_LENGTH];
+	SchemaId id;
+} CacheKey;
+
+typedef struct CacheEntry
+{
+	CacheKey key;
+	const AvroType *type;
+} CacheEntry;
+
+/* The fetching of one schema and of those it refers to. */
+typedef struct Fetch
+{
+	const FormatOptions *options;
+	const char *id;
+	AvroCompiler compiler;
+	List *visited; /* the references' paths */
+} Fetch;
+
+static MemoryContext cache_context;
+static HTAB *cache;
+
+int
+registry_read_id(const char *bytes, int size, SchemaId *id)
+{
+	int needed = size > 0 && bytes[0] == 1 ? 17 : 5;
+
+	if (size < needed || (uint8) bytes[0] > 1)
+		return 0;
+	memset(id, 0, sizeof(SchemaId));
+	memcpy(id->bytes, bytes, needed);
+	return needed;
+}
+
+char *
+registry_id_text(const SchemaId *id)
+{
+	uint32 number;
+
+	if (id->bytes[0] == 1)
+		return DatumGetCString(DirectFunctionCall1(uuid_out, PointerGetDatum(id->bytes + 1)));
+	memcpy(&number, id->bytes + 1, sizeof(number));
+	return psprintf("%u", pg_ntoh32(number));
+}
+
+static List *
+registry_urls(const FormatOptions *options)
+{
+	const char *at = options_of_server(options, "schema.registry.url");
+	List *urls = NIL;
+	bool valid = true;
+
+	while (at && *(at += strspn(at, ", ")))
+	{
+		size_t size = strcspn(at, ", ");
+		size_t kept = size;
+
+		while (kept > 0 && at[kept - 1] == '/')
+			kept--;
+		valid &= pg_strncasecmp(at, "http://", 7) == 0 || pg_strncasecmp(at, "https://", 8) == 0;
+		urls = lappend(urls, pnstrdup(at, kept));
+		at += size;
+	}
+	if (urls == NIL || !valid)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_PARAMETER),
+				errmsg("format 'avro' needs the http or https address of a schema registry"),
+				errhint("Set the option \"schema.registry.url\" of the foreign server."));
+	return urls;
+}
+
+void
+registry_check(const FormatOptions *options)
+{
+	list_free_deep(registry_urls(options));
+}
+
+static const Value *
+parse(const char *bytes, size_t size)
+{
+	Document document = {.allocator = convert_allocator()};
+
+	return json_parse(&document, bytes, size) ? document.values : NULL;
+}
+
+static _Noreturn void
+refuse_schema(const Fetch *fetch, const char *reason)
+{
+	ereport(ERROR, errcode(ERRCODE_KS_BAD_RECORD),
+			errmsg("cannot use schema %s: %s", fetch->id, reason),
+			errhint("Check that the record was written as Avro, with the registry that "
+					"\"schema.registry.url\" names."));
+}
+
+static _Noreturn void
+report_trouble(const Fetch *fetch, const HttpResponse *response)
+{
+	const char *hint = "Check that the registry is up, and \"schema.registry.url\" and the "
+					   "\"schema.registry.ssl\" options.";
+	const char *reason = response->failure;
+
+	if (response->status == 401 || response->status == 403)
+		hint = "Check \"basic.auth.user.info\" in the user mapping of the stream's owner.";
+	if (response->status == 200)
+		reason = "the answer holds no schema";
+	else if (!reason)
+		reason = psprintf("HTTP status %ld", response->status);
+	ereport(ERROR, errcode(ERRCODE_KS_RETRY_FOREVER),
+			errmsg("could not fetch schema %s from the schema registry: %s", fetch->id, reason),
+			errhint("%s", hint));
+}
+
+/* A wrong address or a proxy answers 404 too, and that must not condemn every record. */
+static bool
+is_registry_verdict(const Fetch *fetch, const char *base, const Value *answer)
+{
+	HttpResponse probe;
+	int64_t code;
+
+	if (value_to_integer(value_member(answer, "error_code"), &code) && code / 100 == 404)
+		return true;
+	probe = http_get(fetch->options, psprintf("%s/schemas/types", base));
+	answer = probe.status == 200 ? parse(probe.body, probe.size) : NULL;
+	return answer && answer->kind == VALUE_ARRAY;
+}
+
+/* Asks each address in turn.  The result has a string "schema". */
+static const Value *
+request(const Fetch *fetch, const char *path)
+{
+	HttpResponse response = {0};
+	bool unknown = false;
+	ListCell *cell;
+
+	foreach (cell, registry_urls(fetch->options))
+	{
+		HttpResponse latest =
+			http_get(fetch->options, psprintf("%s%s", (char *) lfirst(cell), path));
+		const Value *answer = latest.status ? parse(latest.body, latest.size) : NULL;
+		const Value *schema = value_member(answer, "schema");
+
+		if (latest.status == 200 && schema && schema->kind == VALUE_STRING)
+			return answer;
+		if (latest.status == 200 && latest.too_large)
+			refuse_schema(fetch, psprintf("it is larger than %d bytes", HTTP_MAX_BODY));
+		unknown |= latest.status == 404 && is_registry_verdict(fetch, lfirst(cell), answer);
+		response = latest;
+	}
+	if (unknown)
+		refuse_schema(fetch, fetch->visited ? "the schema registry lacks a schema that it refers to"
+											: "the schema registry does not know it");
+	report_trouble(fetch, &response);
+}
+
+static char *
+reference_path(const Fetch *fetch, const Value *reference)
+{
+	const Value *subject = value_member(reference, "subject");
+	StringInfoData path;
+	int64_t version;
+
+	if (!subject || subject->kind != VALUE_STRING ||
+		!value_to_integer(value_member(reference, "version"), &version))
+		refuse_schema(fetch, "a reference has no subject or no version");
+	initStringInfo(&path);
+	appendStringInfoString(&path, "/subjects/");
+	for (uint32 i = 0; i < subject->size; i++)
+	{
+		unsigned char c = subject->bytes[i];
+
+		if (c < 0x80 && (isalnum(c) || c == '-' || c == '_' || (c == '.' && i > 0)))
+			appendStringInfoChar(&path, (char) c);
+		else
+			appendStringInfo(&path, "%%%02X", c);
+	}
+
+	/* Old records outlive the soft deletion of a version that their schema uses. */
+	appendStringInfo(&path, "/versions/%lld?deleted=true", (long long) version);
+	return path.data;
+}
+
+static bool
+first_visit(Fetch *fetch, char *path)
+{
+	ListCell *cell;
+
+	foreach (cell, fetch->visited)
+	{
+		if (strcmp(lfirst(cell), path) == 0)
+			return false;
+	}
+	if (list_length(fetch->visited) == MAX_REFERENCES)
+		refuse_schema(fetch, psprintf("it refers to more than %d schemas", MAX_REFERENCES));
+	fetch->visited = lappend(fetch->visited, path);
+	return true;
+}
+
+static const AvroType *
+load(Fetch *fetch, const char *path)
+{
+	const Value *answer = request(fetch, path);
+	const Value *kind = value_member(answer, "schemaType");
+	const Value *references = value_member(answer, "references");
+	const Value *schema = value_member(answer, "schema");
+	const Value *culprit;
+	const AvroType *type;
+
+	check_stack_depth();
+	if (MemoryContextMemAllocated(CurrentMemoryContext, true) > 16 * HTTP_MAX_BODY)
+		refuse_schema(fetch, "with the schemas that it refers to, it is too large");
+	if (kind && kind->kind == VALUE_STRING && !value_equals(kind, "AVRO"))
+		refuse_schema(fetch, value_equals(kind, "JSON")
+								 ? "it is a JSON Schema, whose records need format 'json'"
+								 : "it is not an Avro schema");
+	if (references)
+	{
+		value_foreach(reference, references)
+		{
+			char *next = reference_path(fetch, reference);
+
+			CHECK_FOR_INTERRUPTS();
+			if (first_visit(fetch, next))
+				load(fetch, next);
+		}
+	}
+
+	if (!(schema = parse(schema->bytes, schema->size)))
+		refuse_schema(fetch, "it is not valid JSON");
+	if ((type = avro_compile(&fetch->compiler, schema)))
+		return type;
+	culprit = fetch->compiler.culprit;
+	refuse_schema(fetch, culprit ? psprintf("%s: \"%s\"", fetch->compiler.error,
+											convert_printable(culprit->bytes, culprit->size))
+								 : fetch->compiler.error);
+}
+
+static void
+identify_client(const FormatOptions *options, uint8 *digest)
+{
+	pg_cryptohash_ctx *hash = pg_cryptohash_create(PG_SHA256);
+	bool failed = pg_cryptohash_init(hash) < 0;
+
+	for (int i = 0; http_option_names[i]; i++)
+	{
+		const char *value = options_of_server(options, http_option_names[i]);
+
+		value = value ? value : "";
+		failed |= pg_cryptohash_update(hash, (const uint8 *) value, strlen(value) + 1) < 0;
+	}
+	if (failed || pg_cryptohash_final(hash, digest, PG_SHA256_DIGEST_LENGTH) < 0)
+		elog(ERROR, "could not compute SHA-256: %s", pg_cryptohash_error(hash));
+	pg_cryptohash_free(hash);
+}
+
+/* A full cache is dropped whole, but not before the transaction's decoders are done with it. */
+static void
+prepare_cache(void)
+{
+	HASHCTL control = {.keysize = sizeof(CacheKey), .entrysize = sizeof(CacheEntry)};
+
+	if (cache && MemoryContextMemAllocated(cache_context, true) < CACHE_BYTES)
+		return;
+	if (cache_context)
+		MemoryContextSetParent(cache_context, TopTransactionContext);
+	cache = NULL;
+	cache_context = NULL;
+	control.hcxt = cache_context =
+		AllocSetContextCreate(TopMemoryContext, "kafkastream schema cache", ALLOCSET_SMALL_SIZES);
+	cache = hash_create("kafkastream schemas", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+}
+
+const AvroType *
+registry_schema(const FormatOptions *options, const SchemaId *id)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	CacheKey key = {.id = *id};
+	Fetch fetch = {.options = options};
+	MemoryContext kept;
+	MemoryContext scratch;
+	const AvroType *type;
+	CacheEntry *entry;
+
+	identify_client(options, key.client);
+	if (cache && (entry = hash_search(cache, &key, HASH_FIND, NULL)))
+		return entry->type;
+
+	/* Both go with the caller's context if this fails. */
+	scratch = AllocSetContextCreate(caller, "kafkastream schema fetch", ALLOCSET_DEFAULT_SIZES);
+	kept = AllocSetContextCreate(scratch, "kafkastream schema", ALLOCSET_SMALL_SIZES);
+	MemoryContextSwitchTo(kept);
+	fetch.compiler.allocator = convert_allocator();
+	MemoryContextSwitchTo(scratch);
+	fetch.id = registry_id_text(id);
+	type = load(&fetch, psprintf("/schemas/%s/%s", id->bytes[0] ? "guids" : "ids", fetch.id));
+	MemoryContextSwitchTo(caller);
+
+	prepare_cache();
+	entry = hash_search(cache, &key, HASH_ENTER, NULL);
+	entry->type = type;
+	MemoryContextSetParent(kept, cache_context);
+	MemoryContextDelete(scratch);
+	return type;
+}

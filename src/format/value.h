@@ -1,0 +1,175 @@
+/*
+ * value.h
+ *		What every parser produces: a document as one array of values, each followed by its members.
+ *
+ * This file and the parsers make no PostgreSQL calls, so that a fuzzer can drive them.
+ */
+#ifndef KAFKASTREAM_VALUE_H
+#define KAFKASTREAM_VALUE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define VALUE_MAX_BYTES (64 * 1024 * 1024)
+#define VALUE_MAX_DEPTH 1000
+#define VALUE_MAX_COUNT 4000000
+#define VALUE_MAX_SCALE 16383 /* that of numeric */
+#define VALUE_MAX_PADDED_BITS 1024
+
+typedef enum ValueKind
+{
+	VALUE_NULL,
+	VALUE_BOOLEAN, /* integer */
+	VALUE_INTEGER, /* integer */
+	VALUE_FLOAT,   /* real, of single precision */
+	VALUE_DOUBLE,  /* real */
+	VALUE_NUMBER,  /* bytes: a JSON number, as it was written */
+	VALUE_STRING,  /* bytes: UTF-8 */
+	VALUE_CELL,	   /* bytes: UTF-8 from a format that has no types */
+	VALUE_BYTES,   /* bytes */
+	VALUE_ARRAY,
+	VALUE_OBJECT
+} ValueKind;
+
+/* What a schema says that a value means. */
+typedef enum Logical
+{
+	LOGICAL_NONE,
+	LOGICAL_TEXT,			 /* STRING: known not to be encoded bytes */
+	LOGICAL_JSON,			 /* STRING */
+	LOGICAL_DECIMAL,		 /* BYTES: big-endian two's complement, times 10^-scale */
+	LOGICAL_UUID,			 /* BYTES: 16 */
+	LOGICAL_BITS,			 /* BYTES: little-endian; scale is the number of bits, or -1 */
+	LOGICAL_INTERVAL,		 /* BYTES: months, days, milliseconds; four bytes each, little-endian */
+	LOGICAL_SCALED,			 /* OBJECT: a decimal as "scale" and "value" */
+	LOGICAL_DATE,			 /* INTEGER: days from 1970 */
+	LOGICAL_TIME,			 /* INTEGER: like the next three, in units of 10^-scale seconds */
+	LOGICAL_TIMESTAMP,		 /* INTEGER: an instant */
+	LOGICAL_LOCAL_TIMESTAMP, /* INTEGER: a wall-clock time */
+	LOGICAL_DURATION		 /* INTEGER */
+} Logical;
+
+typedef struct Value
+{
+	uint8_t kind;
+	uint8_t logical;
+	int16_t scale;
+	uint32_t size; /* of the bytes, or the number of members */
+	uint32_t span; /* this value and all inside it; 0 while a parser is still inside */
+	uint32_t name_size;
+	const char *name; /* UTF-8, not terminated; NULL outside an object */
+	union
+	{
+		const char *bytes;
+		int64_t integer;
+		double real;
+	};
+} Value;
+
+/* Behaves as realloc(), but does not return on failure.  The owner frees everything at once. */
+typedef struct Allocator
+{
+	void *(*resize)(void *owner, void *old, size_t size);
+	void *owner;
+} Allocator;
+
+/* Values point into the input and into `scratch`, and are good until the next parse. */
+typedef struct Document
+{
+	Allocator allocator;
+	Value *values;
+	uint32_t count;
+	uint32_t capacity;
+	char *scratch;
+	size_t scratch_capacity;
+	bool has_nul; /* some name or string holds U+0000 */
+
+	/* After a failure. */
+	const char *error;
+	size_t error_offset;
+	bool over_limit;
+} Document;
+
+#define value_foreach(member, container) \
+	for (Value *member = (Value *) (container) + 1; member < (container) + (container)->span; \
+		 member += member->span)
+
+extern void value_reset(Document *document);
+extern bool value_grow(Document *document);
+extern char *value_scratch(Document *document, size_t size);
+
+/* These record a failure and return false. */
+static inline bool
+value_fail(Document *document, const char *error)
+{
+	document->error = error;
+	return false;
+}
+
+extern bool value_too_deep(Document *document);
+
+/* Appends a null, or fails with NULL.  Earlier values may move. */
+static inline Value *
+value_append(Document *document, const char *name, uint32_t name_size)
+{
+	Value *value;
+
+	if (document->count == document->capacity && !value_grow(document))
+		return NULL;
+	value = &document->values[document->count++];
+	*value = (Value){.span = 1, .name = name, .name_size = name_size};
+	return value;
+}
+
+static inline bool
+value_is_in(const Document *document, const Value *value)
+{
+	return (uintptr_t) value - (uintptr_t) document->values < document->count * sizeof(Value);
+}
+
+static inline bool
+value_is_text(const Value *value)
+{
+	return value->kind == VALUE_STRING || value->kind == VALUE_CELL;
+}
+
+static inline bool
+value_is_container(const Value *value)
+{
+	return value->kind >= VALUE_ARRAY;
+}
+
+static inline bool
+value_is_named(const Value *value, const char *name)
+{
+	return value->name_size == strlen(name) && memcmp(value->name, name, value->name_size) == 0;
+}
+
+/* These four take NULL for a value that is absent. */
+extern Value *value_member(const Value *object, const char *name);
+extern bool value_equals(const Value *value, const char *string);
+extern bool value_to_integer(const Value *value, int64_t *result);
+extern bool value_to_scale(const Value *value, int16_t *scale);
+
+/* Accepts a sign and digits, and nothing else. */
+extern bool value_parse_integer(const char *bytes, size_t size, int64_t *result);
+
+/* The size of the UTF-8 character at `at`, or 0 if there is none. */
+extern int value_character_size(const char *at, const char *end);
+
+/* Checks that the bytes are UTF-8, and notes a NUL. */
+extern bool value_check_text(Document *document, const char *bytes, size_t size);
+
+/* `result` needs `size` bytes.  Returns how many it got, or -1. */
+extern int64_t value_decode_base64(const char *bytes, size_t size, char *result);
+
+/* What a Kafka Connect schema means, and its scale.  Either argument may be NULL. */
+extern Logical value_connect_logical(const Value *name, const Value *parameters, int16_t *scale);
+
+/* Writes a path such as a.b[2], cut to fit: empty for the root and for a value of another document.
+ */
+extern void value_path(const Document *document, const Value *value, char *path, size_t capacity);
+
+#endif

@@ -1,0 +1,21 @@
+/*
+ * table_sql.h
+ *		Changes to any target, through set-based SQL.
+ */
+#ifndef KAFKASTREAM_TABLE_SQL_H
+#define KAFKASTREAM_TABLE_SQL_H
+
+#include "pipeline/table_target.h"
+
+typedef struct SqlWriter SqlWriter;
+
+extern SqlWriter *table_sql_begin(Target *target);
+
+/* The change may wait for others like it. */
+extern void table_sql_add(SqlWriter *writer, Change *change);
+extern void table_sql_flush(SqlWriter *writer);
+
+/* Flushes too. */
+extern void table_sql_end(SqlWriter *writer);
+
+#endif
