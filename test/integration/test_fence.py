@@ -8,10 +8,12 @@ from harness.wait import wait_until
 
 
 def waiting_worker(db, event):
+    """One that is past its deadlock check, in which freezing it would block every session."""
     return wait_until(
         lambda: db.value(
             "SELECT min(pid) FROM pg_stat_activity WHERE datname = current_database()"
-            " AND backend_type = 'kafkastream worker' AND wait_event = %s",
+            " AND backend_type = 'kafkastream worker' AND wait_event = %s"
+            " AND xact_start < clock_timestamp() - interval '300 ms'",
             event,
         ),
         f"a worker to wait for {event}",
@@ -19,16 +21,15 @@ def waiting_worker(db, event):
 
 
 def replace_consumer(db, old_worker):
-    """Return once the successor waits for the old worker, or has wrongly gone on without it."""
+    """Return once the successor is stuck at the fence, or has wrongly started a pool."""
     (old,) = db.pids("consumer")
     db.terminate(old)
     wait_until(
         lambda: db.value(
             """SELECT bool_or(CASE backend_type
-                       WHEN 'kafkastream consumer' THEN %s = ANY (pg_blocking_pids(pid))
+                       WHEN 'kafkastream consumer' THEN xact_start < now() - interval '500 ms'
                        WHEN 'kafkastream worker' THEN pid <> %s END)
                FROM pg_stat_activity WHERE datname = current_database()""",
-            old_worker,
             old_worker,
         ),
         "a new consumer to reach the fence",
