@@ -5,6 +5,7 @@
 #ifndef KAFKASTREAM_FORMAT_COMPAT_H
 #define KAFKASTREAM_FORMAT_COMPAT_H
 
+#include "access/tableam.h"
 #include "executor/executor.h"
 #include "parser/parse_relation.h"
 #include "utils/datetime.h"

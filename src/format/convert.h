@@ -80,7 +80,7 @@ static inline Span
 convert_text(Source *source, const char *bytes, int size)
 {
 	return source->text_needs_care ? convert_careful_text(source, bytes, size)
-								   : (Span){bytes, size};
+								   : (Span) {bytes, size};
 }
 
 /* Blames errors on this value, unless it lies in embedded JSON and so has no path of its own. */

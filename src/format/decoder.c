@@ -131,8 +131,13 @@ decode(Decoder *decoder, const Record *record, bool *isnull)
 	*isnull = false;
 	if (converter->fields)
 		result = decode_composite(decoder, value);
-	else if (converter->type == JSONOID && reader->json.size > 0 && !reader->source.text_needs_care)
-		result = PointerGetDatum(cstring_to_text_with_len(reader->json.bytes, reader->json.size));
+	else if (converter->type == JSONOID && reader->json.size > 0 &&
+			 !reader->source.document.has_nul)
+	{
+		Span text = convert_text(&reader->source, reader->json.bytes, reader->json.size);
+
+		result = PointerGetDatum(cstring_to_text_with_len(text.bytes, text.size));
+	}
 	else if (converter->type == JSONBOID && reader->format != FORMAT_TEXT)
 		result = PointerGetDatum(pack_jsonb(&reader->source, value));
 	else

@@ -281,7 +281,7 @@ settle(const Fields *fields, int index, const Value *object)
 				 spans_equal(fields->columns[match.column].folded, fields->columns[index].folded))
 			loose[loose[0] != NULL] = field;
 	}
-	if (!exact)
+	if (!exact && loose[0] && loose[1])
 		refuse_rivals(fields, index, loose[0], loose[1]);
 	return exact;
 }

@@ -178,15 +178,17 @@ lines_open(Lines *lines, Span text)
 	lines->text = text;
 	if (!csv_parse(document, &dialect, text.bytes, text.size))
 	{
-		char path[32];
+		const Value *cell = &document->values[document->count - 1];
+		const Value *line = cell;
 
 		if (document->over_limit)
 			convert_refuse_limit(document);
-		value_path(document, &document->values[document->count - 1], path, sizeof(path));
+		while (line->kind != VALUE_ARRAY)
+			line--;
 		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
 				errmsg("invalid CSV at byte %zu, in cell %d of row %d: %s",
-					   document->error_offset + 1, atoi(strrchr(path, '[') + 1) + 1,
-					   atoi(path + 1) + 1, document->error),
+					   document->error_offset + 1, (int) (cell - line),
+					   (int) document->values->size + 1, document->error),
 				errhint("%s", delimiter_hint(lines, "Check \"quote\" and \"encoding\" in "
 													"format_options.")));
 	}

@@ -57,8 +57,8 @@ split_digits(Span text, Digits *digits)
 	if (digits->whole_size == 0)
 		return false;
 	digits->fraction = digits->whole + digits->whole_size;
-	if (digits->fraction < end && *digits->fraction++ != '.')
-		return false;
+	if (digits->fraction < end && *digits->fraction == '.')
+		digits->fraction++;
 	digits->fraction_size = count_digits(digits->fraction, end);
 	for (; digits->whole_size > 0 && *digits->whole == '0'; digits->whole_size--)
 		digits->whole++;

@@ -308,7 +308,8 @@ registry_schema(const FormatOptions *options, const SchemaId *id)
 	CacheEntry *entry;
 
 	identify_client(options, key.client);
-	if (cache && (entry = hash_search(cache, &key, HASH_FIND, NULL)))
+	entry = cache ? hash_search(cache, &key, HASH_FIND, NULL) : NULL;
+	if (entry)
 		return entry->type;
 
 	/* Both go with the caller's context if this fails. */

@@ -56,7 +56,8 @@ render_bytes(const Value *value)
 			return span_of(moment_render(value));
 		default:
 			text = palloc(2 + (Size) value->size * 2);
-			memcpy(text, "\\x", 2);
+			text[0] = '\\';
+			text[1] = 'x';
 			return (Span){text, 2 + (int) hex_encode(value->bytes, value->size, text + 2)};
 	}
 }

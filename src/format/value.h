@@ -93,8 +93,8 @@ typedef struct Document
 } Document;
 
 #define value_foreach(member, container) \
-	for (Value *member = (Value *) (container) + 1; member < (container) + (container)->span; \
-		 member += member->span)
+	for (Value * (member) = (Value *) (container) + 1; (member) < (container) + (container)->span; \
+		 (member) += (member)->span)
 
 extern void value_reset(Document *document);
 extern bool value_grow(Document *document);
@@ -119,7 +119,7 @@ value_append(Document *document, const char *name, uint32_t name_size)
 	if (document->count == document->capacity && !value_grow(document))
 		return NULL;
 	value = &document->values[document->count++];
-	*value = (Value){.span = 1, .name = name, .name_size = name_size};
+	*value = (Value) {.span = 1, .name = name, .name_size = name_size};
 	return value;
 }
 

@@ -294,13 +294,19 @@ insert_row(DirectWriter *writer, Change *change)
 		table_direct_flush(writer);
 }
 
+/* A scan allocates some of its state as it goes, and that must outlive the row. */
 static bool
 scan_for_key(DirectWriter *writer, IndexScanDesc scan, const Change *change)
 {
+	MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
+	bool found;
+
 	for (int i = 0; i < writer->target->key_count; i++)
 		writer->scan_keys[i].sk_argument = change->values[writer->target->keys[i].column];
 	index_rescan(scan, writer->scan_keys, writer->target->key_count, NULL, 0);
-	return index_getnext_slot(scan, ForwardScanDirection, writer->found);
+	found = index_getnext_slot(scan, ForwardScanDirection, writer->found);
+	MemoryContextSwitchTo(caller);
+	return found;
 }
 
 /* Waits for any transaction that is changing the row.  A miss is made good by the unique index. */

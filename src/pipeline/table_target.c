@@ -125,7 +125,9 @@ table_target_open(const Stream *stream, const FormatOptions *options, LOCKMODE l
 	target->upsert = is_upsert(stream, options);
 	target->relation =
 		relation_openrv(makeRangeVarFromNameList(compat_parse_name(stream->target)), lock);
-	target->desc = RelationGetDescr(target->relation);
+
+	/* Our lock admits some forms of ALTER TABLE, which replace the relation's own descriptor. */
+	target->desc = CreateTupleDescCopyConstr(RelationGetDescr(target->relation));
 	target->is_key = palloc0(target->desc->natts * sizeof(bool));
 	check_kind(target);
 	if (target->upsert)

@@ -81,9 +81,9 @@ table_writer_check(const Stream *stream, const FormatSettings *format)
 	table_change_create(target, format, options, NULL, NULL);
 
 	if (target->upsert && stream->ordering == ORDERING_NONE)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("an upsert cannot be used with ordering 'none'"),
-				errdetail("An older record could overwrite a newer one."),
+		ereport(options->envelope == ENVELOPE_DEBEZIUM ? ERROR : WARNING,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("with ordering 'none', an older record can overwrite a newer one"),
 				errhint("Use ordering 'key' or 'partition'."));
 	if (options->single_partition && stream->ordering != ORDERING_PARTITION)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

@@ -1,0 +1,38 @@
+# libFuzzer on each parser, under AddressSanitizer and UndefinedBehaviorSanitizer.
+#
+#   make check               a short run with a fixed seed
+#   make long SECONDS=3600   as long as you like for each parser, building on earlier long runs
+#
+# An input that fails is saved in $(BUILD); pass its name to the program there to run it again.
+
+CLANG ?= clang
+SECONDS ?= 600
+PARSERS = json csv avro
+FORMAT = ../../src/format
+BUILD = ../../.build/fuzz
+
+FLAGS = -g -O1 -Wall -I../../src -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+LIMITS = -max_len=4096 -timeout=10 -artifact_prefix=$(BUILD)/
+
+.PHONY: check long
+check: $(PARSERS:%=check-%)
+long: $(PARSERS:%=long-%)
+
+$(BUILD)/json: $(FORMAT)/json.c
+$(BUILD)/csv: $(FORMAT)/csv.c
+$(BUILD)/avro: $(FORMAT)/avro.c $(FORMAT)/avro_schema.c $(FORMAT)/json.c
+
+$(PARSERS:%=$(BUILD)/%): $(BUILD)/%: fuzz_%.c checks.c $(FORMAT)/value.c checks.h $(wildcard $(FORMAT)/*.h)
+	mkdir -p $(BUILD)
+	$(CLANG) $(FLAGS) -o $@ $(filter %.c,$^)
+
+# New inputs go into the first directory, so the seeds stay as they are.
+check-%: $(BUILD)/%
+	rm -rf $<.check && mkdir $<.check
+	$< $(LIMITS) -seed=1 -runs=200000 -max_total_time=8 $<.check seeds/$* 2>$<.log || \
+		{ tail -n 60 $<.log; exit 1; }
+	echo "$*: $$(tail -n 1 $<.log)"
+
+long-%: $(BUILD)/%
+	mkdir -p $<.corpus
+	$< $(LIMITS) -max_total_time=$(SECONDS) $<.corpus seeds/$*
