@@ -1,0 +1,247 @@
+/*
+ * governor.c
+ *		Decides how large a batch is and how many run at once.
+ *
+ * A batch is sized by time and by a fair share of what waits, never by lingering for more.  It
+ * starts at one record and grows as the processor proves fast, and it shrinks after a failure.
+ *
+ * Batches that touch shared rows wait for each other or deadlock, and more workers then make a
+ * stream slower.  The answer depends on the processor.  For a fast one the lock is most of the
+ * work, so we run fewer batches.  A slow one does most of its work outside the lock, but a batch
+ * holds the lock from its first record to its commit, so we cut the batch to one record.  Then we
+ * probe upward, and each probe that fails doubles the time until the next.
+ */
+#include "schedule/governor.h"
+
+/* Splitting less work than this among workers costs more in commits than it gains. */
+#define SMALLEST_SHARE_TIME 1000
+
+/* From this cost a record, a commit for each record is cheap. */
+#define SLOW_RECORD_TIME 1000
+
+#define WINDOW_TIME 100000
+#define PROBE_TIME 300000
+#define FIRST_PROBE_INTERVAL 1000000
+#define LAST_PROBE_INTERVAL 60000000
+
+/* Under a rate limit: the time's worth of records that is worth a batch, and that can be saved. */
+#define RATE_STEP_SECONDS 0.01
+#define RATE_BURST_SECONDS 0.1
+
+static double
+larger(double a, double b)
+{
+	return a > b ? a : b;
+}
+
+static double
+smaller(double a, double b)
+{
+	return a < b ? a : b;
+}
+
+static void
+open_window(Governor *governor, int64_t now)
+{
+	governor->window_start = now;
+	governor->busy_samples = 0;
+	governor->waiting_samples = 0;
+	governor->batches = 0;
+	governor->collisions = 0;
+}
+
+void
+governor_init(Governor *governor, int workers, int batch_size, double rate_limit, int64_t now)
+{
+	*governor = (Governor){
+		.active = workers,
+		.max_workers = workers,
+		.max_batch = batch_size,
+		.rate_limit = rate_limit,
+		.ramp = 1,
+		.batch_cap = batch_size,
+		.tokens = 1,
+		.tokens_at = now,
+		.probe_interval = FIRST_PROBE_INTERVAL,
+	};
+	open_window(governor, now);
+}
+
+static double
+rate_step(const Governor *governor)
+{
+	return larger(1, governor->rate_limit * RATE_STEP_SECONDS);
+}
+
+/* The size that time allows, whatever contention does. */
+static double
+timed_size(const Governor *governor)
+{
+	double size = governor->ramp;
+
+	if (governor->record_time > 0)
+		size = smaller(size, GOVERNOR_BATCH_TIME / governor->record_time);
+	return larger(1, size);
+}
+
+int
+governor_batch_size(Governor *governor, int64_t waiting, int64_t now)
+{
+	int64_t even_share = (waiting + governor->active - 1) / governor->active;
+	double share = (double) even_share;
+	double size = smaller(timed_size(governor), governor->batch_cap);
+
+	if (governor->record_time > 0)
+		share = larger(share, SMALLEST_SHARE_TIME / governor->record_time);
+	size = larger(1, smaller(size, share));
+
+	if (governor->rate_limit > 0)
+	{
+		double burst = 1 + governor->rate_limit * RATE_BURST_SECONDS;
+		double earned = larger(0, (double) (now - governor->tokens_at)) * governor->rate_limit / 1e6;
+
+		governor->tokens = smaller(burst, governor->tokens + earned);
+		governor->tokens_at = now;
+		if (governor->tokens < smaller(size, rate_step(governor)))
+			return 0;
+		size = smaller(size, governor->tokens);
+	}
+	return (int) size;
+}
+
+int64_t
+governor_next_batch_at(const Governor *governor)
+{
+	double needed = smaller(smaller(timed_size(governor), governor->batch_cap), rate_step(governor));
+
+	if (governor->rate_limit <= 0 || governor->tokens >= needed)
+		return governor->tokens_at;
+	return governor->tokens_at + 1 +
+		   (int64_t) ((needed - governor->tokens) * 1e6 / governor->rate_limit);
+}
+
+void
+governor_batch_started(Governor *governor, int records)
+{
+	governor->tokens -= records;
+}
+
+static bool
+is_slow(const Governor *governor)
+{
+	return governor->unloaded_time >= SLOW_RECORD_TIME;
+}
+
+static void
+cut(Governor *governor, bool collided, int busy, int64_t now)
+{
+	if (governor->probing)
+	{
+		governor->active = governor->active_before;
+		governor->batch_cap = governor->batch_cap_before;
+		governor->probe_interval =
+			(int64_t) smaller(2 * (double) governor->probe_interval, LAST_PROBE_INTERVAL);
+	}
+	else if (is_slow(governor) && governor->batch_cap > 1)
+		governor->batch_cap = 1;
+	else if (!is_slow(governor) || collided)
+		governor->active = (int) larger(1, smaller(governor->active, busy + 1) / 2);
+
+	/* Otherwise single records queue for a lock, which is as fast as they can go. */
+
+	governor->probing = false;
+	governor->probe_at = now + governor->probe_interval;
+	governor->cut_backlog = busy;
+	open_window(governor, now);
+}
+
+static void
+probe(Governor *governor, int64_t now)
+{
+	/* A probe that lasted has succeeded, and the next follows at once. */
+	if (governor->probing)
+		governor->probe_interval = FIRST_PROBE_INTERVAL;
+	governor->probing = governor_is_throttling(governor);
+	governor->active_before = governor->active;
+	governor->batch_cap_before = governor->batch_cap;
+
+	if (governor->active < governor->max_workers)
+		governor->active = (int) smaller(2 * governor->active, governor->max_workers);
+	else
+		governor->batch_cap = (int) smaller(4.0 * governor->batch_cap, governor->max_batch);
+
+	governor->probe_at = now + (int64_t) larger(PROBE_TIME, 10 * governor->record_time);
+	open_window(governor, now);
+}
+
+static void
+measure(Governor *governor, const BatchReport *report)
+{
+	double time = larger(0.01, (double) report->time / report->records);
+	double fastest = larger(0.01, (double) report->fastest_call);
+
+	if (governor->record_time == 0)
+		governor->record_time = time;
+	else
+		governor->record_time += (time - governor->record_time) / 2;
+
+	if (governor->unloaded_time == 0 || fastest < governor->unloaded_time)
+		governor->unloaded_time = fastest;
+	else if (report->records > 1)
+		governor->unloaded_time += (fastest - governor->unloaded_time) / 8;
+}
+
+void
+governor_batch_ended(Governor *governor, const BatchReport *report, int busy, int64_t now)
+{
+	if (report->records > 0)
+		measure(governor, report);
+
+	if (report->failed)
+		governor->ramp = (int) larger(governor->ramp / 2.0, larger(1, report->records));
+	else if (!report->collided)
+		governor->ramp =
+			(int) smaller(larger(governor->ramp, 4.0 * report->records), governor->max_batch);
+
+	if (governor->cut_backlog > 0)
+	{
+		governor->cut_backlog--;
+		return;
+	}
+
+	/* One collision among many batches is cheaper than running fewer of them. */
+	governor->batches++;
+	governor->collisions += report->collided;
+	if (report->collided && 16 * governor->collisions >= governor->batches)
+		cut(governor, true, busy, now);
+}
+
+void
+governor_sample(Governor *governor, int busy, int waiting, int64_t now)
+{
+	/* A batch that is stuck for good must not keep the governor from ever judging again. */
+	if (governor->cut_backlog > 0 && now < governor->probe_at)
+	{
+		open_window(governor, now);
+		return;
+	}
+	governor->cut_backlog = 0;
+
+	governor->busy_samples += busy;
+	governor->waiting_samples += waiting;
+	if (now - governor->window_start < WINDOW_TIME)
+		return;
+
+	if (governor->waiting_samples > 1 && 3 * governor->waiting_samples >= governor->busy_samples)
+		cut(governor, false, busy, now);
+	else if ((governor->probing || governor_is_throttling(governor)) && now >= governor->probe_at)
+		probe(governor, now);
+	else
+		open_window(governor, now);
+}
+
+bool
+governor_is_throttling(const Governor *governor)
+{
+	return governor->active < governor->max_workers || governor->batch_cap < governor->max_batch;
+}

@@ -1,0 +1,581 @@
+/*
+ * scheduler.c
+ *		Forms batches so that no key is in two at once, and each key's records go in order.
+ *
+ * A record waits first on its partition's ready queue.  Partitions take turns, so that a deep one
+ * does not shut out the rest.  A record whose key is in another batch, or has records waiting, is
+ * parked on that key's queue.  When a batch ends, its keys with parked records are released, and
+ * released keys go first, each as a run.  That is constant work a record, and it batches a hot key.
+ *
+ * A key has a KeyQueue only while it is in a batch, has parked records, or is on hold.  One with
+ * parked records is in exactly one place: in a batch, on the released list, or in the delay heap.
+ * An unordered record that has to wait gets a queue of its own, outside the hash table.
+ */
+#include "schedule/scheduler.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "schedule/memory.h"
+
+/* Every so many batches start with the ready queues, or busy keys could starve them. */
+#define READY_FIRST_EVERY 8
+
+typedef struct RecordList
+{
+	QueuedRecord *head;
+	QueuedRecord *tail;
+} RecordList;
+
+typedef struct KeyQueue
+{
+	uint64_t key;
+	struct KeyQueue *next_in_bucket;
+	struct KeyQueue *next; /* on the released list or the free list */
+	const Batch *batch;
+	RecordList parked;
+	int64_t retry_at;
+	int in_batch; /* how many of its records the batch has */
+	bool held;
+} KeyQueue;
+
+typedef struct PartitionQueue
+{
+	RecordList ready;
+	QueuedRecord *oldest;
+	QueuedRecord *newest;
+	size_t bytes;
+	int32_t next_turn;
+} PartitionQueue;
+
+struct Scheduler
+{
+	PartitionQueue *partitions;
+	int32_t partition_count;
+	int32_t first_turn; /* of the partitions that have ready records, or -1 */
+	int32_t last_turn;
+
+	KeyQueue **buckets;
+	size_t bucket_count; /* a power of two */
+	size_t key_count;
+	KeyQueue *spare;
+
+	KeyQueue *first_released;
+	KeyQueue *last_released;
+
+	KeyQueue **delays; /* a binary heap on retry_at, of load.delayed entries */
+	int64_t delay_capacity;
+
+	unsigned batches;
+	SchedulerLoad load;
+};
+
+static void
+list_append(RecordList *list, QueuedRecord *record)
+{
+	record->next = NULL;
+	if (list->head)
+		list->tail->next = record;
+	else
+		list->head = record;
+	list->tail = record;
+}
+
+static void
+list_prepend(RecordList *list, QueuedRecord *record)
+{
+	if (!list->head)
+		list->tail = record;
+	record->next = list->head;
+	list->head = record;
+}
+
+static QueuedRecord *
+list_pop(RecordList *list)
+{
+	QueuedRecord *record = list->head;
+
+	list->head = record->next;
+	return record;
+}
+
+static KeyQueue **
+bucket_of(const Scheduler *scheduler, uint64_t key)
+{
+	/* Keys need not be well mixed: under partition ordering they are small numbers. */
+	return &scheduler->buckets[(key * 0x9E3779B97F4A7C15U >> 32) & (scheduler->bucket_count - 1)];
+}
+
+static void
+resize_buckets(Scheduler *scheduler, size_t count)
+{
+	KeyQueue **old = scheduler->buckets;
+	size_t old_count = scheduler->bucket_count;
+
+	scheduler->buckets = memory_resize(NULL, count * sizeof(KeyQueue *));
+	memset(scheduler->buckets, 0, count * sizeof(KeyQueue *));
+	scheduler->bucket_count = count;
+
+	for (size_t i = 0; i < old_count; i++)
+	{
+		while (old[i])
+		{
+			KeyQueue *queue = old[i];
+			KeyQueue **bucket = bucket_of(scheduler, queue->key);
+
+			old[i] = queue->next_in_bucket;
+			queue->next_in_bucket = *bucket;
+			*bucket = queue;
+		}
+	}
+	free(old);
+}
+
+static KeyQueue *
+find_queue(const Scheduler *scheduler, uint64_t key)
+{
+	KeyQueue *queue = key == SCHEDULER_UNORDERED ? NULL : *bucket_of(scheduler, key);
+
+	while (queue && queue->key != key)
+		queue = queue->next_in_bucket;
+	return queue;
+}
+
+static KeyQueue *
+create_queue(Scheduler *scheduler, uint64_t key)
+{
+	KeyQueue *queue = scheduler->spare;
+
+	if (queue)
+		scheduler->spare = queue->next;
+	else
+		queue = memory_resize(NULL, sizeof(KeyQueue));
+	*queue = (KeyQueue){.key = key};
+	scheduler->load.bytes += sizeof(KeyQueue);
+
+	if (key != SCHEDULER_UNORDERED)
+	{
+		KeyQueue **bucket;
+
+		if (++scheduler->key_count > scheduler->bucket_count / 2)
+			resize_buckets(scheduler, 2 * scheduler->bucket_count);
+		bucket = bucket_of(scheduler, key);
+		queue->next_in_bucket = *bucket;
+		*bucket = queue;
+	}
+	return queue;
+}
+
+static void
+drop_queue(Scheduler *scheduler, KeyQueue *queue)
+{
+	if (queue->key != SCHEDULER_UNORDERED)
+	{
+		KeyQueue **link = bucket_of(scheduler, queue->key);
+
+		while (*link != queue)
+			link = &(*link)->next_in_bucket;
+		*link = queue->next_in_bucket;
+		scheduler->key_count--;
+	}
+	queue->next = scheduler->spare;
+	scheduler->spare = queue;
+	scheduler->load.bytes -= sizeof(KeyQueue);
+}
+
+static void
+release_last(Scheduler *scheduler, KeyQueue *queue)
+{
+	queue->next = NULL;
+	if (scheduler->first_released)
+		scheduler->last_released->next = queue;
+	else
+		scheduler->first_released = queue;
+	scheduler->last_released = queue;
+}
+
+static void
+release_first(Scheduler *scheduler, KeyQueue *queue)
+{
+	if (!scheduler->first_released)
+		scheduler->last_released = queue;
+	queue->next = scheduler->first_released;
+	scheduler->first_released = queue;
+}
+
+static void
+delay(Scheduler *scheduler, KeyQueue *queue)
+{
+	int64_t at = scheduler->load.delayed++;
+
+	if (at == scheduler->delay_capacity)
+	{
+		scheduler->delay_capacity = 2 * at + 16;
+		scheduler->delays =
+			memory_resize(scheduler->delays, scheduler->delay_capacity * sizeof(KeyQueue *));
+	}
+	for (; at > 0 && scheduler->delays[(at - 1) / 2]->retry_at > queue->retry_at; at = (at - 1) / 2)
+		scheduler->delays[at] = scheduler->delays[(at - 1) / 2];
+	scheduler->delays[at] = queue;
+}
+
+static void
+release_due(Scheduler *scheduler, int64_t now)
+{
+	KeyQueue **heap = scheduler->delays;
+
+	while (scheduler->load.delayed > 0 && heap[0]->retry_at <= now)
+	{
+		int64_t count = --scheduler->load.delayed;
+		KeyQueue *moved = heap[count];
+		int64_t at = 0;
+
+		heap[0]->retry_at = 0;
+		release_first(scheduler, heap[0]);
+
+		for (int64_t child = 1; child < count; at = child, child = 2 * at + 1)
+		{
+			if (child + 1 < count && heap[child + 1]->retry_at < heap[child]->retry_at)
+				child++;
+			if (moved->retry_at <= heap[child]->retry_at)
+				break;
+			heap[at] = heap[child];
+		}
+		heap[at] = moved;
+	}
+}
+
+static void
+join_turns(Scheduler *scheduler, int32_t partition)
+{
+	scheduler->partitions[partition].next_turn = -1;
+	if (scheduler->first_turn >= 0)
+		scheduler->partitions[scheduler->last_turn].next_turn = partition;
+	else
+		scheduler->first_turn = partition;
+	scheduler->last_turn = partition;
+}
+
+static QueuedRecord *
+pop_ready(Scheduler *scheduler)
+{
+	PartitionQueue *partition = &scheduler->partitions[scheduler->first_turn];
+	QueuedRecord *record = list_pop(&partition->ready);
+
+	if (!partition->ready.head)
+		scheduler->first_turn = partition->next_turn;
+	scheduler->load.ready--;
+	return record;
+}
+
+/* Parks ready records up to the first that could join `batch`, and returns that one, unpopped. */
+static QueuedRecord *
+next_ready(Scheduler *scheduler, const Batch *batch)
+{
+	while (scheduler->first_turn >= 0)
+	{
+		QueuedRecord *record = scheduler->partitions[scheduler->first_turn].ready.head;
+		KeyQueue *queue = find_queue(scheduler, record->key);
+		bool busy = queue && (queue->parked.head || (queue->batch && queue->batch != batch));
+
+		record->queue = queue;
+		if (!busy && !record->alone)
+			return record;
+
+		pop_ready(scheduler);
+		if (!queue)
+			record->queue = queue = create_queue(scheduler, record->key);
+		if (!queue->parked.head && !queue->batch)
+			release_last(scheduler, queue);
+		list_append(&queue->parked, record);
+		scheduler->load.parked++;
+	}
+	return NULL;
+}
+
+typedef struct BatchLimit
+{
+	int records;
+	size_t bytes;
+} BatchLimit;
+
+static bool
+fits(const Batch *batch, const QueuedRecord *record, BatchLimit limit)
+{
+	return batch->count == 0 || (batch->count < limit.records && !record->alone &&
+								 !batch->first->alone && batch->bytes + record->size <= limit.bytes);
+}
+
+static void
+add_to_batch(Batch *batch, QueuedRecord *record)
+{
+	KeyQueue *queue = record->queue;
+
+	if (queue)
+	{
+		queue->batch = batch;
+		queue->in_batch++;
+	}
+	record->held = queue && queue->held;
+	record->next = NULL;
+	if (batch->count++ == 0)
+		batch->first = record;
+	else
+		batch->last->next = record;
+	batch->last = record;
+	batch->bytes += record->size;
+}
+
+static void
+take_released(Scheduler *scheduler, Batch *batch, BatchLimit limit)
+{
+	KeyQueue *queue;
+
+	while ((queue = scheduler->first_released) && fits(batch, queue->parked.head, limit))
+	{
+		scheduler->first_released = queue->next;
+		do
+		{
+			add_to_batch(batch, list_pop(&queue->parked));
+			scheduler->load.parked--;
+		} while (queue->parked.head && fits(batch, queue->parked.head, limit));
+	}
+}
+
+static void
+take_ready(Scheduler *scheduler, Batch *batch, BatchLimit limit)
+{
+	int32_t turn = -1;
+	QueuedRecord *record;
+
+	while (batch->count < limit.records && (record = next_ready(scheduler, batch)) &&
+		   fits(batch, record, limit))
+	{
+		pop_ready(scheduler);
+		if (!record->queue && record->key != SCHEDULER_UNORDERED)
+			record->queue = create_queue(scheduler, record->key);
+		add_to_batch(batch, record);
+		turn = record->partition;
+	}
+
+	if (turn >= 0 && turn == scheduler->first_turn)
+	{
+		scheduler->first_turn = scheduler->partitions[turn].next_turn;
+		join_turns(scheduler, turn);
+	}
+}
+
+static void
+forget(Scheduler *scheduler, QueuedRecord *record)
+{
+	PartitionQueue *partition = &scheduler->partitions[record->partition];
+
+	*(record->older ? &record->older->newer : &partition->oldest) = record->newer;
+	*(record->newer ? &record->newer->older : &partition->newest) = record->older;
+	partition->bytes -= record->size;
+	scheduler->load.bytes -= record->size;
+	free(record->note);
+	free(record);
+}
+
+Scheduler *
+scheduler_create(void)
+{
+	Scheduler *scheduler = memory_resize(NULL, sizeof(Scheduler));
+
+	*scheduler = (Scheduler){.first_turn = -1};
+	resize_buckets(scheduler, 256);
+	return scheduler;
+}
+
+void
+scheduler_destroy(Scheduler *scheduler)
+{
+	for (int32_t i = 0; i < scheduler->partition_count; i++)
+	{
+		QueuedRecord *newer;
+
+		for (QueuedRecord *record = scheduler->partitions[i].oldest; record; record = newer)
+		{
+			newer = record->newer;
+			if (record->queue && record->key == SCHEDULER_UNORDERED)
+				drop_queue(scheduler, record->queue);
+			forget(scheduler, record);
+		}
+	}
+	for (size_t i = 0; i < scheduler->bucket_count; i++)
+	{
+		while (scheduler->buckets[i])
+			drop_queue(scheduler, scheduler->buckets[i]);
+	}
+	while (scheduler->spare)
+	{
+		KeyQueue *queue = scheduler->spare;
+
+		scheduler->spare = queue->next;
+		free(queue);
+	}
+	free(scheduler->partitions);
+	free(scheduler->buckets);
+	free(scheduler->delays);
+	free(scheduler);
+}
+
+void
+scheduler_track(Scheduler *scheduler, QueuedRecord *record)
+{
+	PartitionQueue *partition;
+
+	if (record->partition >= scheduler->partition_count)
+	{
+		int32_t count = 2 * record->partition + 1;
+
+		scheduler->partitions = memory_resize(scheduler->partitions, count * sizeof(PartitionQueue));
+		while (scheduler->partition_count < count)
+			scheduler->partitions[scheduler->partition_count++] = (PartitionQueue){0};
+	}
+
+	partition = &scheduler->partitions[record->partition];
+	record->queue = NULL;
+	record->newer = NULL;
+	record->older = partition->newest;
+	*(partition->newest ? &partition->newest->newer : &partition->oldest) = record;
+	partition->newest = record;
+	partition->bytes += record->size;
+	scheduler->load.bytes += record->size;
+}
+
+void
+scheduler_submit(Scheduler *scheduler, QueuedRecord *record)
+{
+	RecordList *ready = &scheduler->partitions[record->partition].ready;
+
+	if (!ready->head)
+		join_turns(scheduler, record->partition);
+	list_append(ready, record);
+	scheduler->load.ready++;
+}
+
+bool
+scheduler_has_work(Scheduler *scheduler, int64_t now)
+{
+	release_due(scheduler, now);
+
+	/* Looking through the ready records can release a key. */
+	return scheduler->first_released || next_ready(scheduler, NULL) || scheduler->first_released;
+}
+
+bool
+scheduler_take(Scheduler *scheduler, int64_t now, int max_records, size_t max_bytes, Batch *batch)
+{
+	BatchLimit limit = {max_records, max_bytes};
+
+	*batch = (Batch){0};
+	if (!scheduler_has_work(scheduler, now))
+		return false;
+
+	if (++scheduler->batches % READY_FIRST_EVERY != 0)
+		take_released(scheduler, batch, limit);
+	take_ready(scheduler, batch, limit);
+	take_released(scheduler, batch, limit);
+	return true;
+}
+
+void
+scheduler_finish(Scheduler *scheduler, Batch *batch, int done, int64_t retry_at)
+{
+	QueuedRecord *record = batch->first;
+	QueuedRecord *returned = NULL; /* last first */
+
+	for (int i = 0; record; i++)
+	{
+		QueuedRecord *next = record->next;
+		KeyQueue *queue = record->queue;
+
+		if (i >= done)
+		{
+			record->next = returned;
+			returned = record;
+		}
+		else
+		{
+			forget(scheduler, record);
+			if (queue && --queue->in_batch == 0)
+			{
+				queue->batch = NULL;
+				if (queue->parked.head)
+					release_last(scheduler, queue);
+				else if (!queue->held)
+					drop_queue(scheduler, queue);
+			}
+		}
+		record = next;
+	}
+
+	while ((record = returned))
+	{
+		KeyQueue *queue = record->queue;
+
+		returned = record->next;
+		if (queue)
+			queue->in_batch--;
+		else
+			record->queue = queue = create_queue(scheduler, SCHEDULER_UNORDERED);
+		list_prepend(&queue->parked, record);
+		scheduler->load.parked++;
+
+		if (queue->in_batch > 0)
+			continue;
+		queue->batch = NULL;
+		if (!returned && retry_at != 0)
+		{
+			queue->retry_at = retry_at;
+			delay(scheduler, queue);
+		}
+		else
+			release_first(scheduler, queue);
+	}
+	*batch = (Batch){0};
+}
+
+void
+scheduler_hold_key(Scheduler *scheduler, uint64_t key)
+{
+	KeyQueue *queue = find_queue(scheduler, key);
+
+	if (key == SCHEDULER_UNORDERED)
+		return;
+	if (!queue)
+		queue = create_queue(scheduler, key);
+	scheduler->load.held_keys += !queue->held;
+	queue->held = true;
+}
+
+int64_t
+scheduler_next_retry(const Scheduler *scheduler)
+{
+	return scheduler->load.delayed > 0 ? scheduler->delays[0]->retry_at : INT64_MAX;
+}
+
+int64_t
+scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetched, OffsetSet *done)
+{
+	const QueuedRecord *oldest =
+		partition < scheduler->partition_count ? scheduler->partitions[partition].oldest : NULL;
+
+	for (const QueuedRecord *record = oldest; done && record; record = record->newer)
+		offsets_add(done, record->offset + 1, record->newer ? record->newer->offset : fetched);
+	return oldest ? oldest->offset : fetched;
+}
+
+size_t
+scheduler_partition_bytes(const Scheduler *scheduler, int32_t partition)
+{
+	return partition < scheduler->partition_count ? scheduler->partitions[partition].bytes : 0;
+}
+
+const SchedulerLoad *
+scheduler_load(const Scheduler *scheduler)
+{
+	return &scheduler->load;
+}

@@ -1,0 +1,100 @@
+/*
+ * scheduler.h
+ *		Forms batches so that no key is in two at once, and each key's records go in order.
+ *
+ * Times are microseconds on any one clock.  Partitions are small numbers of the caller's choosing.
+ */
+#ifndef KAFKASTREAM_SCHEDULER_H
+#define KAFKASTREAM_SCHEDULER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "schedule/offsets.h"
+
+/* The key of a record that need not wait for any other. */
+#define SCHEDULER_UNORDERED 0
+
+typedef struct Scheduler Scheduler;
+
+/*
+ * The head of a block from memory_resize(), with the caller's payload behind it.  The scheduler
+ * frees the block, and `note`, once the record is finished.
+ */
+typedef struct QueuedRecord
+{
+	/* Set by the caller. */
+	uint64_t key; /* a hash: a collision costs parallelism, never order */
+	int64_t offset;
+	int32_t partition;
+	uint32_t size; /* of the whole block */
+	void *note;
+	bool alone; /* it gets a batch to itself */
+
+	/* Set by the scheduler: its key was on hold when it went into a batch. */
+	bool held;
+
+	struct QueuedRecord *next; /* in a queue or a batch; the caller's until it is submitted */
+	struct QueuedRecord *older; /* among its partition's unfinished records */
+	struct QueuedRecord *newer;
+	struct KeyQueue *queue;
+} QueuedRecord;
+
+typedef struct Batch
+{
+	QueuedRecord *first;
+	QueuedRecord *last;
+	int count;
+	size_t bytes;
+} Batch;
+
+typedef struct SchedulerLoad
+{
+	size_t bytes;	  /* of every unfinished record, and of the keys */
+	int64_t ready;	  /* submitted and not looked at yet */
+	int64_t parked;	  /* waiting on a key's queue */
+	int64_t delayed;  /* keys that wait to be tried again */
+	int64_t held_keys;
+} SchedulerLoad;
+
+extern Scheduler *scheduler_create(void);
+extern void scheduler_destroy(Scheduler *scheduler);
+
+/*
+ * A record comes in two steps, each in offset order within its partition: it counts as unfinished
+ * from the first, and can run from the second, by when its key must be set.
+ */
+extern void scheduler_track(Scheduler *scheduler, QueuedRecord *record);
+extern void scheduler_submit(Scheduler *scheduler, QueuedRecord *record);
+
+/* Whether scheduler_take() would give a batch. */
+extern bool scheduler_has_work(Scheduler *scheduler, int64_t now);
+
+/* Fills `batch`, which must stay where it is until it is finished.  One record always fits. */
+extern bool scheduler_take(Scheduler *scheduler, int64_t now, int max_records, size_t max_bytes,
+						   Batch *batch);
+
+/*
+ * The first `done` records are finished, and the rest return to the heads of their keys' queues.
+ * Unless `retry_at` is 0, the first of the rest, and so its key, waits until then.
+ */
+extern void scheduler_finish(Scheduler *scheduler, Batch *batch, int done, int64_t retry_at);
+
+/* From now on the key's records come out marked `held`. */
+extern void scheduler_hold_key(Scheduler *scheduler, uint64_t key);
+
+/* When the first delayed key is due, or INT64_MAX. */
+extern int64_t scheduler_next_retry(const Scheduler *scheduler);
+
+/*
+ * The partition's lowest unfinished offset, given that all below `fetched` have been tracked or
+ * need no work.  Unless `done` is NULL, what is finished above that offset is added to it.
+ */
+extern int64_t scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetched,
+								  OffsetSet *done);
+
+extern size_t scheduler_partition_bytes(const Scheduler *scheduler, int32_t partition);
+extern const SchedulerLoad *scheduler_load(const Scheduler *scheduler);
+
+#endif

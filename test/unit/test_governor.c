@@ -1,0 +1,135 @@
+/*
+ * test_governor.c
+ *		The governor, on a simulated clock.
+ */
+#include "schedule/governor.h"
+#include "support.h"
+
+#define SECOND INT64_C(1000000)
+#define BACKLOG 1000000
+
+typedef enum Sharing
+{
+	SHARES_NOTHING,
+	DEADLOCKS_IN_PARALLEL,
+	QUEUES_IN_BATCHES
+} Sharing;
+
+static Governor governor;
+static int64_t now;
+
+static void
+begin(int workers, double rate_limit)
+{
+	now = 1;
+	governor_init(&governor, workers, 1000, rate_limit, now);
+}
+
+/* Runs a backlog for a time, and returns the percentage of it that had no contention. */
+static int
+run(int64_t duration, int64_t record_time, Sharing sharing)
+{
+	int64_t steps = duration / GOVERNOR_SAMPLE_INTERVAL;
+	int64_t calm = 0;
+
+	for (int64_t step = 0; step < steps; step++, now += GOVERNOR_SAMPLE_INTERVAL)
+	{
+		int size = governor_batch_size(&governor, BACKLOG, now);
+		int busy = governor.active;
+		bool deadlock = sharing == DEADLOCKS_IN_PARALLEL && busy > 1;
+		bool queue = sharing == QUEUES_IN_BATCHES && size > 1;
+		BatchReport report = {.records = deadlock ? 0 : size,
+							  .time = size * record_time,
+							  .fastest_call = record_time,
+							  .collided = deadlock};
+
+		governor_sample(&governor, busy, deadlock || queue ? busy - 1 : 0, now);
+		governor_batch_ended(&governor, &report, busy - 1, now);
+		calm += !deadlock && !queue;
+	}
+	return (int) (100 * calm / steps);
+}
+
+static void
+a_batch_starts_at_one_record_and_is_sized_by_time(void)
+{
+	begin(4, 0);
+	CHECK(governor_batch_size(&governor, BACKLOG, now) == 1);
+	run(SECOND, 4000, SHARES_NOTHING);
+	CHECK(governor_batch_size(&governor, BACKLOG, now) == 25);
+	run(SECOND, 10, SHARES_NOTHING);
+	CHECK(governor_batch_size(&governor, BACKLOG, now) == 1000);
+	CHECK(!governor_is_throttling(&governor));
+}
+
+static void
+slow_work_is_shared_out_and_fast_work_is_not(void)
+{
+	begin(4, 0);
+	run(SECOND, 4000, SHARES_NOTHING);
+	CHECK(governor_batch_size(&governor, 8, now) == 2);
+	run(SECOND, 10, SHARES_NOTHING);
+	CHECK(governor_batch_size(&governor, 8, now) >= 8);
+}
+
+static void
+fast_batches_that_deadlock_run_one_at_a_time_until_they_stop(void)
+{
+	begin(16, 0);
+	run(2 * SECOND, 10, DEADLOCKS_IN_PARALLEL);
+	CHECK(run(120 * SECOND, 10, DEADLOCKS_IN_PARALLEL) >= 99);
+	CHECK(governor_batch_size(&governor, BACKLOG, now) == 1000);
+	run(65 * SECOND, 10, SHARES_NOTHING);
+	CHECK(governor.active == 16);
+}
+
+static void
+slow_batches_that_queue_shrink_and_keep_their_workers(void)
+{
+	begin(16, 0);
+	run(2 * SECOND, 10000, QUEUES_IN_BATCHES);
+	CHECK(run(120 * SECOND, 10000, QUEUES_IN_BATCHES) >= 98);
+	CHECK(governor.active == 16);
+	run(65 * SECOND, 10000, SHARES_NOTHING);
+	CHECK(governor_batch_size(&governor, BACKLOG, now) == 10);
+}
+
+static void
+the_rate_limit_holds_for_small_and_large_rates(void)
+{
+	static const int64_t rates[] = {2, 50, 20000};
+
+	for (int i = 0; i < 3; i++)
+	{
+		int64_t records = 0;
+
+		begin(4, (double) rates[i]);
+		while (now < 10 * SECOND)
+		{
+			int size = governor_batch_size(&governor, BACKLOG, now);
+			BatchReport report = {.records = size, .time = size, .fastest_call = 1};
+
+			if (size == 0)
+			{
+				CHECK(governor_next_batch_at(&governor) > now);
+				now = governor_next_batch_at(&governor);
+				continue;
+			}
+			governor_batch_started(&governor, size);
+			governor_batch_ended(&governor, &report, 0, now);
+			records += size;
+		}
+		CHECK(records <= 10 * rates[i] + 1 && records >= 10 * rates[i] * 99 / 100);
+	}
+}
+
+int
+main(void)
+{
+	RUN(a_batch_starts_at_one_record_and_is_sized_by_time);
+	RUN(slow_work_is_shared_out_and_fast_work_is_not);
+	RUN(fast_batches_that_deadlock_run_one_at_a_time_until_they_stop);
+	RUN(slow_batches_that_queue_shrink_and_keep_their_workers);
+	RUN(the_rate_limit_holds_for_small_and_large_rates);
+	return 0;
+}
