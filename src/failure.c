@@ -137,6 +137,37 @@ failure_name_record(Failure *failure, const char *topic, int32 partition, int64 
 	failure->record.offset = offset;
 }
 
+/* Cuts the part with that label off the end of the message. */
+static char *
+split_part(char *message, const char *label)
+{
+	char *part = strstr(message, label);
+
+	if (!part)
+		return NULL;
+	*part = '\0';
+	return part + strlen(label);
+}
+
+void
+failure_raise(const Failure *failure, const char *prefix)
+{
+	const RecordAddress *record = &failure->record;
+	char *message = pstrdup(failure->message);
+	char *context = split_part(message, "\nCONTEXT: ");
+	char *hint = split_part(message, "\nHINT: ");
+	char *detail = split_part(message, "\nDETAIL: ");
+
+	ereport(ERROR, errcode(failure->sqlstate),
+			errmsg_internal("%s%s", prefix ? prefix : "", message),
+			detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0,
+			context ? errcontext("%s", context) : 0,
+			failure->has_record
+				? errcontext("record in topic \"%s\", partition %d, at offset %lld", record->topic,
+							 record->partition, (long long) record->offset)
+				: 0);
+}
+
 void
 failure_log(const Failure *failure, const char *stream, const char *outcome)
 {

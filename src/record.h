@@ -65,6 +65,11 @@ typedef struct RecordTypes
 	Datum no_headers;
 } RecordTypes;
 
+/* Kafka counts milliseconds from 1970. */
+#define RECORD_EPOCH_SHIFT ((POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY)
+#define record_time_from_kafka(milliseconds) ((milliseconds) * 1000 - RECORD_EPOCH_SHIFT)
+#define record_time_to_kafka(timestamp) ((timestamp) / 1000 + RECORD_EPOCH_SHIFT / 1000)
+
 extern RecordTypes *record_types(void);
 
 /* Start with *cursor at 0.  Returns false after the last header. */

@@ -63,7 +63,8 @@ typedef enum StreamIntent
 {
 	STREAM_RUN,
 	STREAM_PAUSE,
-	STREAM_FAILED
+	STREAM_FAILED,
+	STREAM_COPIED /* paused, and its other tables may still be being restored */
 } StreamIntent;
 
 /* A definition as a row of its table, which is how the control calls change it. */
@@ -78,29 +79,33 @@ typedef struct StreamRow
 extern StreamRow *stream_row_by_name(const char *name, bool lock);
 extern Stream *stream_by_id(int32 id);
 
-/* A row of defaults, with a new id. */
+/* A row of defaults, with no id yet. */
 extern StreamRow *stream_row_defaults(void);
 
 /* The column's index, or -1. */
 extern int stream_row_column(const StreamRow *row, const char *name);
 extern void stream_row_set_text(StreamRow *row, const char *name, const char *value);
+extern void stream_row_reset(StreamRow *row, int column);
 
 /* Raises an error for a setting that is out of its range. */
 extern Stream *stream_from_row(const StreamRow *row);
 
-/* Returns false if the name is taken. */
-extern bool stream_insert(const StreamRow *row);
+/* Returns the new id, or 0 if the name is taken. */
+extern int32 stream_insert(StreamRow *row);
 extern void stream_update(const StreamRow *row);
 extern void stream_delete(int32 id);
 
 /* Deletes what the stream's processes stored.  Call it under the fence. */
 extern void stream_delete_state(int32 id);
 
-/* The streams that should run here, with only `id` and `owner` set. */
-extern List *stream_list_running(void);
+/* The streams that are not fresh from a dump or a template, with only `id` and `owner` set. */
+extern List *stream_list_native(void);
 
 /* `failure`, if not NULL, is filled in for STREAM_FAILED. */
 extern StreamIntent stream_get_intent(int32 id, Failure *failure);
 extern void stream_set_intent(int32 id, StreamIntent intent, const Failure *failure);
+
+/* An interval in microseconds, with months of 30 days; it saturates. */
+extern int64 stream_duration(const Interval *interval);
 
 #endif

@@ -1,0 +1,422 @@
+/*
+ * client.c
+ *		A librdkafka handle that is safe to have inside a PostgreSQL process.
+ *
+ * librdkafka runs threads, and several of its calls can block for as long as a broker stays silent.
+ * So the process's own thread makes none of those calls: they run on short-lived threads that it
+ * can walk away from, and that touch nothing of PostgreSQL's.  Whichever thread lets go of a client
+ * last has it destroyed, again off the process's own thread.
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include <librdkafka/rdkafka.h>
+
+#include "commands/defrem.h"
+#include "miscadmin.h"
+#include "storage/fd.h"
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "utils/wait_event.h"
+
+#include "kafka/client.h"
+#include "kafka/options.h"
+
+/* fd.c cannot count librdkafka's sockets and pipes, so it is told of this many for each client. */
+#define DESCRIPTORS_PER_CLIENT 32
+
+#define MAX_SECRETS 8
+
+struct Client
+{
+	rd_kafka_t *handle;
+	char *secrets[MAX_SECRETS];
+	bool uses_scram;
+
+	pthread_mutex_t mutex; /* guards the rest */
+	int users;
+	char trouble[CLIENT_MESSAGE_SIZE];
+};
+
+typedef struct ThreadJob
+{
+	Client *client;
+	void (*work)(void *argument);
+	void *argument;
+} ThreadJob;
+
+static const ClientSetting common_settings[] = {
+	{"client.id", "kafkastream"},
+	{"allow.auto.create.topics", "false"},
+	{"enable.random.seed", "false"},
+	{"log.connection.close", "false"},
+	{"log.thread.name", "false"},
+	{"reconnect.backoff.max.ms", "2000"},
+	{"socket.keepalive.enable", "true"},
+	{"socket.nagle.disable", "true"},
+	{NULL, NULL},
+};
+
+/* Options that some supported librdkafka lacks, and the version that brought each. */
+static const ClientSetting newer_options[] = {
+	{"client.dns.lookup", "2.2.0"},
+	{"https.ca.location", "2.11.0"},
+	{"https.ca.pem", "2.11.0"},
+	{NULL, NULL},
+};
+
+static int wakeup_pipe[2] = {-1, -1};
+static int exit_code;
+
+const char *
+client_library_version(void)
+{
+	return rd_kafka_version_str();
+}
+
+bool
+client_library_is_at_least(int major, int minor, int patch)
+{
+	return rd_kafka_version() >= (major << 24 | minor << 16 | patch << 8);
+}
+
+void
+client_check_option(const char *name, const char *value, bool secret)
+{
+	rd_kafka_conf_t *conf = rd_kafka_conf_new();
+	char reason[CLIENT_MESSAGE_SIZE];
+	rd_kafka_conf_res_t result = rd_kafka_conf_set(conf, name, value, reason, sizeof(reason));
+
+	rd_kafka_conf_destroy(conf);
+	if (result == RD_KAFKA_CONF_OK)
+		return;
+
+	for (const ClientSetting *newer = newer_options; newer->name; newer++)
+	{
+		if (result == RD_KAFKA_CONF_UNKNOWN && strcmp(newer->name, name) == 0)
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errhidestmt(true),
+					errmsg("option \"%s\" needs librdkafka %s or later", name, newer->value),
+					errdetail("This server has librdkafka %s.", client_library_version()));
+	}
+	ereport(ERROR, errcode(ERRCODE_FDW_INVALID_ATTRIBUTE_VALUE), errhidestmt(true),
+			errmsg("invalid value for option \"%s\"", name),
+			secret ? 0 : errdetail_internal("%s.", reason));
+}
+
+static void
+exit_at_once(void)
+{
+	(void) fflush(NULL);
+	_exit(exit_code);
+}
+
+/*
+ * exit() would tear down OpenSSL and other libraries under threads that still use them, and a crash
+ * there restarts the whole server.  The handler that is registered last runs first, which is after
+ * all of PostgreSQL's own clean-up.
+ */
+static void
+skip_library_teardown(int code, Datum unused)
+{
+	exit_code = code;
+	(void) atexit(exit_at_once);
+}
+
+int
+client_wakeup_socket(void)
+{
+	if (wakeup_pipe[0] >= 0)
+		return wakeup_pipe[0];
+
+	if (pipe(wakeup_pipe) < 0)
+		ereport(ERROR, errcode_for_file_access(), errmsg("could not create a pipe: %m"));
+	for (int end = 0; end < 2; end++)
+	{
+		(void) fcntl(wakeup_pipe[end], F_SETFL, O_NONBLOCK);
+		(void) fcntl(wakeup_pipe[end], F_SETFD, FD_CLOEXEC);
+		ReserveExternalFD();
+	}
+	on_proc_exit(skip_library_teardown, 0);
+	return wakeup_pipe[0];
+}
+
+void
+client_clear_wakeups(void)
+{
+	char bytes[256];
+
+	while (read(client_wakeup_socket(), bytes, sizeof(bytes)) == sizeof(bytes))
+		;
+}
+
+void
+client_watch_queue(rd_kafka_queue_t *queue)
+{
+	rd_kafka_queue_io_event_enable(queue, wakeup_pipe[1], "q", 1);
+}
+
+void
+client_wait(long milliseconds)
+{
+	(void) WaitLatchOrSocket(MyLatch,
+							 WL_LATCH_SET | WL_SOCKET_READABLE | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+							 client_wakeup_socket(), milliseconds, PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	client_clear_wakeups();
+	CHECK_FOR_INTERRUPTS();
+}
+
+/* Runs on librdkafka's threads. */
+static void
+remember_trouble(const rd_kafka_t *handle, int level, const char *facility, const char *message)
+{
+	Client *client = rd_kafka_opaque(handle);
+	bool is_summary = strcmp(facility, "ERROR") == 0;
+
+	if (level > LOG_ERR && strcmp(facility, "FAIL") != 0)
+		return;
+
+	/* "All brokers are down" follows the line that says why. */
+	pthread_mutex_lock(&client->mutex);
+	if (!is_summary || client->trouble[0] == '\0')
+		strlcpy(client->trouble, message, sizeof(client->trouble));
+	pthread_mutex_unlock(&client->mutex);
+}
+
+char *
+client_scrub(const Client *client, const char *text)
+{
+	char *copy = pstrdup(text);
+
+	for (int i = 0; i < MAX_SECRETS && client->secrets[i]; i++)
+	{
+		size_t length = strlen(client->secrets[i]);
+
+		for (const char *at = text; (at = strstr(at, client->secrets[i])); at += length)
+			memset(copy + (at - text), '*', length);
+	}
+	return copy;
+}
+
+static void
+free_client(Client *client)
+{
+	for (int i = 0; i < MAX_SECRETS; i++)
+		free(client->secrets[i]);
+	pthread_mutex_destroy(&client->mutex);
+	free(client);
+}
+
+static bool
+apply_settings(rd_kafka_conf_t *conf, const ClientSetting *setting, char *reason)
+{
+	for (; setting->name; setting++)
+	{
+		if (setting->value && rd_kafka_conf_set(conf, setting->name, setting->value, reason,
+												CLIENT_MESSAGE_SIZE) != RD_KAFKA_CONF_OK)
+			return false;
+	}
+	return true;
+}
+
+static void
+check_mechanism(List *options)
+{
+	const char *protocol = options_value(options, "security.protocol");
+
+	/* librdkafka would pick GSSAPI, which runs kinit through a shell. */
+	if (protocol && strcasestr(protocol, "sasl") && !options_mechanism(options))
+		ereport(ERROR, errcode(ERRCODE_FDW_OPTION_NAME_NOT_FOUND),
+				errmsg("security.protocol \"%s\" needs option \"sasl.mechanism\"", protocol),
+				errhint("Set it to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER."));
+}
+
+Client *
+client_create(int kind, List *options, const ClientSetting *settings)
+{
+	ClientSetting *chosen = palloc0((list_length(options) + 1) * sizeof(ClientSetting));
+	const char *mechanism = options_mechanism(options);
+	char reason[CLIENT_MESSAGE_SIZE];
+	rd_kafka_conf_t *conf;
+	Client *client;
+	ListCell *cell;
+	int count = 0;
+	int secrets = 0;
+
+	check_mechanism(options);
+	(void) client_wakeup_socket();
+
+	client = calloc(1, sizeof(Client));
+	if (!client)
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+	pthread_mutex_init(&client->mutex, NULL);
+	client->users = 1;
+	client->uses_scram = mechanism && pg_strncasecmp(mechanism, "SCRAM", 5) == 0;
+
+	foreach (cell, options)
+	{
+		DefElem *option = lfirst_node(DefElem, cell);
+		int flags = options_flags(option->defname);
+		const char *value = defGetString(option);
+
+		if (flags & kind)
+			chosen[count++] = (ClientSetting){option->defname, value};
+		if ((flags & kind) && (flags & OPTION_SECRET) && value[0] && secrets < MAX_SECRETS)
+			client->secrets[secrets++] = strdup(value);
+	}
+
+	conf = rd_kafka_conf_new();
+	rd_kafka_conf_set_opaque(conf, client);
+	rd_kafka_conf_set_log_cb(conf, remember_trouble);
+	if (apply_settings(conf, common_settings, reason) && apply_settings(conf, settings, reason) &&
+		apply_settings(conf, chosen, reason))
+		client->handle = rd_kafka_new(kind == OPTION_PRODUCER ? RD_KAFKA_PRODUCER : RD_KAFKA_CONSUMER,
+									  conf, reason, sizeof(reason));
+	if (!client->handle)
+	{
+		char *message = client_scrub(client, reason);
+
+		rd_kafka_conf_destroy(conf);
+		free_client(client);
+		ereport(ERROR, errcode(ERRCODE_FDW_UNABLE_TO_ESTABLISH_CONNECTION),
+				errmsg("could not set up a Kafka client: %s", message),
+				errhint("Check the options of the server and the user mapping."));
+	}
+
+	for (int i = 0; i < DESCRIPTORS_PER_CLIENT; i++)
+		ReserveExternalFD();
+	pfree(chosen);
+	return client;
+}
+
+rd_kafka_t *
+client_handle(const Client *client)
+{
+	return client->handle;
+}
+
+static int
+add_users(Client *client, int change)
+{
+	int users;
+
+	pthread_mutex_lock(&client->mutex);
+	users = client->users += change;
+	pthread_mutex_unlock(&client->mutex);
+	return users;
+}
+
+static void *
+thread_main(void *argument)
+{
+	ThreadJob job = *(ThreadJob *) argument;
+
+	free(argument);
+	if (job.work)
+	{
+		job.work(job.argument);
+
+		/* A full pipe is readable already. */
+		(void) !write(wakeup_pipe[1], "t", 1);
+	}
+	if (add_users(job.client, -1) == 0)
+	{
+		rd_kafka_destroy_flags(job.client->handle, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+		free_client(job.client);
+	}
+	return NULL;
+}
+
+/* Hands one use of the client to a new thread.  Returns 0 or an errno. */
+static int
+start_thread(ThreadJob job)
+{
+	ThreadJob *copy = malloc(sizeof(ThreadJob));
+	pthread_t thread;
+	sigset_t all;
+	sigset_t before;
+	int error;
+
+	if (!copy)
+		return ENOMEM;
+	*copy = job;
+
+	/* PostgreSQL's signal handlers must run on its own thread. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	error = pthread_create(&thread, NULL, thread_main, copy);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+	if (error == 0)
+		pthread_detach(thread);
+	else
+		free(copy);
+	return error;
+}
+
+void
+client_run_in_thread(Client *client, void (*work)(void *argument), void *argument)
+{
+	add_users(client, 1);
+	errno = start_thread((ThreadJob){client, work, argument});
+	if (errno != 0)
+	{
+		add_users(client, -1);
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_RESOURCES),
+				errmsg("could not start a thread: %m"));
+	}
+}
+
+void
+client_close(Client *client)
+{
+	/* Without a thread the client stays until the process ends, which is better than waiting. */
+	(void) start_thread((ThreadJob){client, NULL, NULL});
+	for (int i = 0; i < DESCRIPTORS_PER_CLIENT; i++)
+		ReleaseExternalFD();
+}
+
+static char *
+hint_for(const Client *client, const char *trouble)
+{
+	bool is_login = strcasestr(trouble, "authentication") || strstr(trouble, "token");
+
+	if (is_login && client->uses_scram && !client_library_is_at_least(2, 6, 1))
+		return psprintf("Check the user mapping. SCRAM against Kafka 4 needs librdkafka 2.6.1 or "
+						"later, and this server has %s.",
+						client_library_version());
+	if (strstr(trouble, "SSL") || strstr(trouble, "certificate"))
+		return pstrdup("Check the server's \"security.protocol\" and \"ssl.*\" options, and the "
+					   "user mapping's credentials.");
+	if (is_login)
+		return pstrdup("Check the credentials in the user mapping, and \"sasl.mechanism\".");
+	return pstrdup("Check the server's \"bootstrap.servers\" and \"security.protocol\" options, and "
+				   "that the brokers are up and advertise addresses that this host can reach.");
+}
+
+bool
+client_trouble(Client *client, char **message, char **hint)
+{
+	char trouble[CLIENT_MESSAGE_SIZE];
+
+	pthread_mutex_lock(&client->mutex);
+	strlcpy(trouble, client->trouble, sizeof(trouble));
+	pthread_mutex_unlock(&client->mutex);
+
+	*message = client_scrub(client, trouble);
+	*hint = hint_for(client, trouble);
+	return trouble[0] != '\0';
+}
+
+void
+client_forget_trouble(Client *client)
+{
+	pthread_mutex_lock(&client->mutex);
+	client->trouble[0] = '\0';
+	pthread_mutex_unlock(&client->mutex);
+}

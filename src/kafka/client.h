@@ -1,0 +1,63 @@
+/*
+ * client.h
+ *		A librdkafka handle that is safe to have inside a PostgreSQL process.
+ *
+ * Only src/kafka sees the handle itself.
+ */
+#ifndef KAFKASTREAM_CLIENT_H
+#define KAFKASTREAM_CLIENT_H
+
+#include "nodes/pg_list.h"
+
+#define CLIENT_MESSAGE_SIZE 512
+
+typedef struct Client Client;
+
+typedef struct ClientSetting
+{
+	const char *name; /* NULL ends a list */
+	const char *value;
+} ClientSetting;
+
+extern const char *client_library_version(void);
+extern bool client_library_is_at_least(int major, int minor, int patch);
+
+/* Raises an error unless this librdkafka takes the value. */
+extern void client_check_option(const char *name, const char *value, bool secret);
+
+/* `kind` is OPTION_CONSUMER or OPTION_PRODUCER.  The user's `options` override `settings`. */
+extern Client *client_create(int kind, List *options, const ClientSetting *settings);
+
+extern struct rd_kafka_s *client_handle(const Client *client);
+
+/*
+ * Runs work(argument) on a thread of its own, which must not call into PostgreSQL, and then makes
+ * client_wakeup_socket() readable.  The client stays alive until it has finished.
+ */
+extern void client_run_in_thread(Client *client, void (*work)(void *argument), void *argument);
+
+/* Never waits, and raises no error. */
+extern void client_close(Client *client);
+
+/*
+ * The last trouble that librdkafka reported, with a hint for it, or false if there was none since
+ * client_forget_trouble().  Both are allocated in the current memory context.
+ */
+extern bool client_trouble(Client *client, char **message, char **hint);
+extern void client_forget_trouble(Client *client);
+
+/* A copy of the text with the client's secrets blanked out. */
+extern char *client_scrub(const Client *client, const char *text);
+
+/* Readable when any client of this process has news. */
+extern int client_wakeup_socket(void);
+extern void client_clear_wakeups(void);
+
+/* Has librdkafka signal that socket when the queue stops being empty. */
+struct rd_kafka_queue_s;
+extern void client_watch_queue(struct rd_kafka_queue_s *queue);
+
+/* Waits for that socket, the latch or the timeout, and serves interrupts. */
+extern void client_wait(long milliseconds);
+
+#endif

@@ -1,0 +1,34 @@
+/*
+ * options.h
+ *		The options that a foreign server and a user mapping may carry.
+ */
+#ifndef KAFKASTREAM_OPTIONS_H
+#define KAFKASTREAM_OPTIONS_H
+
+#include "nodes/parsenodes.h"
+
+/* Which clients are given an option. */
+#define OPTION_CONSUMER 0x01
+#define OPTION_PRODUCER 0x02
+#define OPTION_REGISTRY 0x04
+
+/* Where it may stand. */
+#define OPTION_ON_SERVER 0x10
+#define OPTION_ON_MAPPING 0x20
+
+#define OPTION_SECRET 0x40
+#define OPTION_SUPERUSER 0x80 /* it reads the server's files or runs a command */
+
+/* The OPTION_ flags of that name; 0 if it is not allowed. */
+extern int options_flags(const char *name);
+
+/* The value in a list of DefElem, or NULL. */
+extern const char *options_value(List *options, const char *name);
+
+/* The SASL mechanism, under either of its names, or NULL. */
+extern const char *options_mechanism(List *options);
+
+/* Raises an error unless the current user may set these at `place`, one of the OPTION_ON_ flags. */
+extern void options_validate(List *options, int place);
+
+#endif

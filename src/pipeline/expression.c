@@ -1,0 +1,237 @@
+/*
+ * expression.c
+ *		A user's SQL expression over a record, as `order_by` takes one.
+ *
+ * The text is parsed as an expression on its own, never pasted into a statement.  The names that it
+ * may use become parameters, and only those that it does use are filled in for each record.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_collation.h"
+#include "catalog/pg_type.h"
+#include "common/hashfn.h"
+#include "executor/executor.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_expr.h"
+#include "parser/parser.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/typcache.h"
+
+#include "pipeline/expression.h"
+
+typedef enum Variable
+{
+	VARIABLE_TOPIC,
+	VARIABLE_PARTITION,
+	VARIABLE_KEY,
+	VARIABLE_KEY_TEXT,
+	VARIABLE_VALUE,
+	VARIABLE_RAW_VALUE,
+	VARIABLE_HEADERS,
+	VARIABLES
+} Variable;
+
+static const struct
+{
+	const char *name;
+	RecordField field;
+	Oid decoded_type; /* InvalidOid: the field as it is */
+} variables[VARIABLES] = {
+	{"topic", RECORD_TOPIC, InvalidOid},	 {"partition", RECORD_PARTITION, InvalidOid},
+	{"key", RECORD_KEY, InvalidOid},		 {"key_text", RECORD_KEY, TEXTOID},
+	{"value", RECORD_VALUE, JSONBOID},		 {"raw_value", RECORD_VALUE, InvalidOid},
+	{"headers", RECORD_HEADERS, InvalidOid},
+};
+
+struct Expression
+{
+	const char *setting;
+	const char *source;
+	const RecordTypes *types;
+	bool uses[VARIABLES];
+	Decoder *decoders[VARIABLES];
+	ExprState *state;
+	ExprContext *context;
+	Oid type;
+	Oid collation;
+	FmgrInfo *hash;
+};
+
+static void
+name_setting(void *argument)
+{
+	const Expression *expression = argument;
+	int position = geterrposition();
+
+	/* A position is in the expression, not in the statement that the client sent. */
+	if (position > 0)
+	{
+		errposition(0);
+		internalerrposition(position);
+		internalerrquery(expression->source);
+	}
+	errcontext("setting \"%s\"", expression->setting);
+}
+
+static Node *
+resolve_variable(ParseState *state, ColumnRef *reference)
+{
+	Expression *expression = state->p_ref_hook_state;
+	Node *first = linitial(reference->fields);
+
+	for (int i = 0; i < VARIABLES && list_length(reference->fields) == 1 && IsA(first, String); i++)
+	{
+		Param *parameter;
+
+		if (strcmp(strVal(first), variables[i].name) != 0)
+			continue;
+
+		expression->uses[i] = true;
+		parameter = makeNode(Param);
+		parameter->paramkind = PARAM_EXTERN;
+		parameter->paramid = i + 1;
+		parameter->paramtype = OidIsValid(variables[i].decoded_type)
+								   ? variables[i].decoded_type
+								   : record_field_type(expression->types, variables[i].field);
+		parameter->paramtypmod = -1;
+		parameter->paramcollid = get_typcollation(parameter->paramtype);
+		parameter->location = reference->location;
+		return (Node *) parameter;
+	}
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("a record has no \"%s\"", NameListToString(reference->fields)),
+			errhint("Use topic, partition, key, key_text, value, raw_value or headers, as in "
+					"value->>'id'."),
+			parser_errposition(state, reference->location));
+}
+
+static Node *
+parse(const Expression *expression)
+{
+	RawStmt *statement = linitial(raw_parser(expression->source, RAW_PARSE_PLPGSQL_EXPR));
+	SelectStmt *select = castNode(SelectStmt, statement->stmt);
+	SelectStmt *bare = makeNode(SelectStmt);
+
+	bare->targetList = select->targetList;
+	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
+		linitial_node(ResTarget, select->targetList)->name)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("\"%s\" must be a single expression", expression->setting),
+				errhint("To combine fields, use an array, as in ARRAY[value->>'a', value->>'b']."));
+	return linitial_node(ResTarget, select->targetList)->val;
+}
+
+static Expr *
+analyze(Expression *expression)
+{
+	ParseState *state = make_parsestate(NULL);
+	Node *node;
+	Expr *planned;
+
+	state->p_sourcetext = expression->source;
+	state->p_pre_columnref_hook = resolve_variable;
+	state->p_ref_hook_state = expression;
+	node = transformExpr(state, parse(expression), EXPR_KIND_INDEX_EXPRESSION);
+	if (exprType(node) == UNKNOWNOID)
+		node = coerce_to_specific_type(state, node, TEXTOID, expression->setting);
+	assign_expr_collations(state, node);
+	free_parsestate(state);
+
+	planned = expression_planner((Expr *) node);
+	if (contain_mutable_functions((Node *) planned))
+		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("\"%s\" must be immutable", expression->setting),
+				errdetail("A record must give the same result whenever it is read."),
+				errhint("Use only functions and casts that are marked IMMUTABLE, as in an index."));
+	return planned;
+}
+
+Expression *
+expression_compile(const char *setting, const char *source, const FormatSettings *format)
+{
+	Expression *expression = palloc0(sizeof(Expression));
+	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
+	ParamListInfo parameters = makeParamList(VARIABLES);
+	TypeCacheEntry *type;
+	Expr *planned;
+
+	expression->setting = setting;
+	expression->source = source;
+	expression->types = record_types();
+
+	error_context_stack = &callback;
+	planned = analyze(expression);
+	expression->state = ExecInitExpr(planned, NULL);
+	expression->type = exprType((Node *) planned);
+	expression->collation = exprCollation((Node *) planned);
+
+	type = lookup_type_cache(expression->type, TYPECACHE_HASH_EXTENDED_PROC_FINFO);
+	if (!OidIsValid(type->hash_extended_proc))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("\"%s\" cannot be of type %s", setting, format_type_be(expression->type)),
+				errhint("Make it text, or an array, as in ARRAY[value->>'a', value->>'b']."));
+	expression->hash = &type->hash_extended_proc_finfo;
+
+	for (int i = 0; i < VARIABLES; i++)
+	{
+		Oid decoded_type = variables[i].decoded_type;
+
+		parameters->params[i] = (ParamExternData){
+			.isnull = true,
+			.ptype = OidIsValid(decoded_type) ? decoded_type
+											  : record_field_type(expression->types, variables[i].field)};
+		if (expression->uses[i] && OidIsValid(decoded_type))
+			expression->decoders[i] = decoder_create(format, variables[i].field, decoded_type);
+	}
+	error_context_stack = callback.previous;
+
+	expression->context = CreateStandaloneExprContext();
+	expression->context->ecxt_param_list_info = parameters;
+	return expression;
+}
+
+/* The result is in the current memory context. */
+static Datum
+evaluate(Expression *expression, const Record *record, bool *isnull)
+{
+	ParamExternData *parameters = expression->context->ecxt_param_list_info->params;
+	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
+	Datum result;
+
+	error_context_stack = &callback;
+	for (int i = 0; i < VARIABLES; i++)
+	{
+		if (expression->decoders[i])
+			parameters[i].value = decoder_run(expression->decoders[i], record, &parameters[i].isnull);
+		else if (expression->uses[i])
+			parameters[i].value =
+				record_field(expression->types, record, variables[i].field, &parameters[i].isnull);
+	}
+	result = ExecEvalExpr(expression->state, expression->context, isnull);
+	error_context_stack = callback.previous;
+	return result;
+}
+
+uint64
+expression_hash(Expression *expression, const Record *record)
+{
+	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
+	bool isnull;
+	Datum result = evaluate(expression, record, &isnull);
+	uint64 hash = 0;
+
+	if (!isnull)
+	{
+		hash = DatumGetUInt64(
+			FunctionCall2Coll(expression->hash, expression->collation, result, UInt64GetDatum(0)));
+		hash = Max(hash, 1);
+	}
+	MemoryContextSwitchTo(before);
+	ResetExprContext(expression->context);
+	return hash;
+}

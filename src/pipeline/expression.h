@@ -1,0 +1,21 @@
+/*
+ * expression.h
+ *		A user's SQL expression over a record, as `order_by` takes one.
+ *
+ * An Expression lives in the current memory context, and no longer than the transaction.
+ */
+#ifndef KAFKASTREAM_EXPRESSION_H
+#define KAFKASTREAM_EXPRESSION_H
+
+#include "format/decoder.h"
+
+typedef struct Expression Expression;
+
+/* `setting` is its name, for messages. */
+extern Expression *expression_compile(const char *setting, const char *source,
+									  const FormatSettings *format);
+
+/* Equal results give equal hashes.  Only NULL gives 0. */
+extern uint64 expression_hash(Expression *expression, const Record *record);
+
+#endif

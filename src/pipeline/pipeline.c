@@ -1,0 +1,139 @@
+/*
+ * pipeline.c
+ *		Runs records through a stream's stages, in the current transaction.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "pipeline/expression.h"
+#include "pipeline/pipeline.h"
+#include "pipeline/processor.h"
+#include "pipeline/table_writer.h"
+#include "store/server.h"
+
+static int depth = 0;
+
+char *
+pipeline_search_path(const Stream *stream)
+{
+	/* Left unnamed, a session's temporary tables would come first. */
+	return psprintf("%s%spg_temp", stream->search_path, stream->search_path[0] ? ", " : "");
+}
+
+PipelineSession
+pipeline_enter(const Stream *stream)
+{
+	PipelineSession session;
+
+	GetUserIdAndSecContext(&session.user, &session.security);
+	SetUserIdAndSecContext(stream->owner,
+						   session.security | SECURITY_LOCAL_USERID_CHANGE |
+							   (session.user != stream->owner ? SECURITY_RESTRICTED_OPERATION : 0));
+	session.guc_level = NewGUCNestLevel();
+	(void) set_config_option("search_path", pipeline_search_path(stream), PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	return session;
+}
+
+void
+pipeline_leave(const PipelineSession *session)
+{
+	AtEOXact_GUC(false, session->guc_level);
+	SetUserIdAndSecContext(session->user, session->security);
+}
+
+FormatSettings *
+pipeline_format(const Stream *stream)
+{
+	FormatSettings *format = palloc0(sizeof(FormatSettings));
+
+	format->format = stream->format;
+	format->key_format = stream->key_format;
+	format->envelope = stream->envelope;
+	format->options = stream->format_options;
+	format->server_options = server_options(stream->server, stream->owner);
+	return format;
+}
+
+static Processor *
+open_processor(const Stream *stream, const FormatSettings *format)
+{
+	Processor *processor = processor_open(stream->processor, format);
+
+	if (stream->target && !processor_returns_void(processor))
+		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
+				errmsg("processor %s must return void when there is a \"target\"", stream->processor),
+				errdetail("Its result is ignored: the target gets the original record."),
+				errhint("To store something else, have the processor write it."));
+	return processor;
+}
+
+void
+pipeline_check(const Stream *stream)
+{
+	FormatSettings *format = pipeline_format(stream);
+
+	decoder_check_settings(format);
+	if (stream->order_by)
+		(void) expression_compile("order_by", stream->order_by, format);
+	if (stream->processor)
+		(void) open_processor(stream, format);
+	if (stream->target)
+		table_writer_check(stream, format);
+}
+
+static PipelineResult
+run_stages(const Stream *stream, const Record *const *records, int count, Progress *progress)
+{
+	PipelineResult result = {.done = count};
+	FormatSettings *format = pipeline_format(stream);
+
+	if (stream->processor)
+		result.done = processor_run(open_processor(stream, format), records, count, progress);
+
+	if (stream->target)
+	{
+		PushCopiedSnapshot(GetTransactionSnapshot());
+		UpdateActiveSnapshotCommandId();
+		table_writer_run(stream, format, records, result.done, progress);
+		PopActiveSnapshot();
+		CommandCounterIncrement();
+	}
+	progress->culprit = NULL;
+	return result;
+}
+
+PipelineResult
+pipeline_run(const Stream *stream, const Record *const *records, int count, Progress *progress)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream batch", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext before = MemoryContextSwitchTo(context);
+	PipelineResult result;
+
+	depth++;
+	PG_TRY();
+	{
+		result = run_stages(stream, records, count, progress);
+	}
+	PG_FINALLY();
+	{
+		depth--;
+	}
+	PG_END_TRY();
+
+	MemoryContextSwitchTo(before);
+	MemoryContextDelete(context);
+	return result;
+}
+
+bool
+pipeline_is_running(void)
+{
+	return depth > 0;
+}

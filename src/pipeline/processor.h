@@ -1,0 +1,27 @@
+/*
+ * processor.h
+ *		The `processor` stage: calls the user's function, a record at a time or with a batch.
+ *
+ * A Processor lives in the current memory context, and no longer than the transaction.
+ */
+#ifndef KAFKASTREAM_PROCESSOR_H
+#define KAFKASTREAM_PROCESSOR_H
+
+#include "format/decoder.h"
+#include "pipeline/progress.h"
+
+typedef struct Processor Processor;
+
+/* The name with its schema, and with its parameter types if they were given. */
+extern char *processor_qualify(const char *name);
+
+/* Raises an error, with a hint, unless the current user can call it as a processor. */
+extern Processor *processor_open(const char *name, const FormatSettings *format);
+
+extern bool processor_returns_void(const Processor *processor);
+
+/* Returns how many records it got through, which is all unless `progress` cut it short. */
+extern int processor_run(Processor *processor, const Record *const *records, int count,
+						 Progress *progress);
+
+#endif

@@ -1,0 +1,127 @@
+
+-- Storage.  Every table has a primary key, so that a publication of all tables does not break it.
+
+-- A column here that a parameter of create_stream() is named after is a setting, and its default
+-- is the setting's.
+CREATE TABLE kafkastream_internal.stream (
+    id serial PRIMARY KEY,
+    name text COLLATE "C" NOT NULL UNIQUE,
+    owner regrole NOT NULL,
+    search_path text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT pg_catalog.now(),
+    server text NOT NULL,
+    topic text NOT NULL,
+    start_from text NOT NULL DEFAULT 'earliest',
+    processor text,
+    target text,
+    mode text,
+    workers integer NOT NULL DEFAULT 4,
+    ordering text NOT NULL DEFAULT 'key',
+    order_by text NOT NULL DEFAULT 'key',
+    batch_size integer NOT NULL DEFAULT 1000,
+    rate_limit double precision,
+    on_error text NOT NULL DEFAULT 'stop',
+    max_attempts integer NOT NULL DEFAULT 3,
+    retry_delay interval NOT NULL DEFAULT '100 ms',
+    timeout interval NOT NULL DEFAULT '5 min',
+    format text NOT NULL DEFAULT 'json',
+    key_format text,
+    format_options jsonb NOT NULL DEFAULT '{}',
+    envelope text NOT NULL DEFAULT 'none'
+);
+
+-- Whether a stream is meant to run.  Dumps leave this table out, and a row counts only in the
+-- database that wrote it, so that a restored or copied stream comes up paused.
+CREATE TABLE kafkastream_internal.intent (
+    stream_id integer PRIMARY KEY,
+    database oid NOT NULL,
+    state text NOT NULL CHECK (state IN ('running', 'paused', 'failed')),
+    since timestamptz NOT NULL,
+    error text,
+    error_sqlstate text,
+    error_topic text,
+    error_partition integer,
+    error_offset bigint,
+    attempts integer
+);
+
+-- A row for each transaction of a worker, until the consumer folds it into the next two tables.
+-- `offsets` is in the form that src/schedule/offsets.h describes.
+CREATE TABLE kafkastream_internal.ledger (
+    stream_id integer,
+    part integer,
+    batch bigint,
+    committed_at timestamptz NOT NULL,
+    processed integer NOT NULL,
+    duplicates integer NOT NULL,
+    offsets bytea NOT NULL,
+    PRIMARY KEY (stream_id, batch, part)
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE kafkastream_internal.ledger ALTER offsets SET STORAGE EXTERNAL;
+
+CREATE TABLE kafkastream_internal.position (
+    stream_id integer,
+    ordinal integer, -- the ledger's name for the partition
+    topic text COLLATE "C" NOT NULL,
+    partition integer NOT NULL,
+    next_offset bigint NOT NULL,
+    done bytea NOT NULL, -- what is finished above next_offset
+    end_offset bigint NOT NULL,
+    cluster_id text NOT NULL,
+    topic_id text NOT NULL,
+    subscribed boolean NOT NULL,
+    crashes integer NOT NULL, -- of the server, in the processor, at crash_offset or before
+    crash_offset bigint NOT NULL,
+    PRIMARY KEY (stream_id, ordinal)
+) WITH (fillfactor = 40);
+
+CREATE TABLE kafkastream_internal.progress (
+    stream_id integer PRIMARY KEY,
+    started boolean NOT NULL, -- start_from has been resolved
+    processed bigint NOT NULL,
+    duplicates bigint NOT NULL,
+    retries bigint NOT NULL,
+    skipped bigint NOT NULL,
+    last_commit_at timestamptz
+) WITH (fillfactor = 40);
+
+-- Seeks and skips, for the next consumer to carry out.
+CREATE TABLE kafkastream_internal.request (
+    id bigserial PRIMARY KEY,
+    stream_id integer NOT NULL,
+    kind text NOT NULL CHECK (kind IN ('seek', 'skip')),
+    start_from text, -- for a seek of the whole stream
+    error text,
+    error_sqlstate text,
+    topic text,
+    partition integer,
+    "offset" bigint,
+    attempts integer
+);
+
+CREATE TABLE kafkastream_internal.dead_letter (
+    id bigserial,
+    stream_id integer,
+    topic text COLLATE "C" NOT NULL,
+    partition integer NOT NULL,
+    "offset" bigint NOT NULL,
+    "timestamp" timestamptz,
+    key bytea,
+    value bytea,
+    headers kafkastream.kafka_header[] NOT NULL,
+    held boolean NOT NULL,
+    holds_key bigint, -- the hash of the ordering key that this row keeps on hold
+    error text NOT NULL,
+    error_sqlstate text,
+    attempts integer NOT NULL,
+    failed_at timestamptz NOT NULL DEFAULT pg_catalog.clock_timestamp(),
+    replayable boolean NOT NULL DEFAULT true, -- false once its topic has been replaced
+    PRIMARY KEY (stream_id, id)
+);
+CREATE INDEX dead_letter_holds_key ON kafkastream_internal.dead_letter (stream_id, holds_key)
+    WHERE holds_key IS NOT NULL;
+
+SELECT pg_catalog.pg_extension_config_dump(('kafkastream_internal.' || name)::regclass, '')
+FROM pg_catalog.unnest(ARRAY[
+    'stream', 'stream_id_seq', 'ledger', 'position', 'progress', 'request', 'request_id_seq',
+    'dead_letter', 'dead_letter_id_seq']) AS name;

@@ -1,0 +1,128 @@
+
+-- Views
+
+-- What the stream's processes say of it, or NULLs if they have said nothing.  With `refresh`, a
+-- stream that is not running is asked to look up its end offsets again.
+CREATE FUNCTION kafkastream_internal.live_status(
+    stream_id integer,
+    refresh boolean,
+    OUT state text,
+    OUT state_since timestamptz,
+    OUT workers integer,
+    OUT busy_workers integer,
+    OUT queued bigint,
+    OUT records_per_second double precision,
+    OUT avg_process_ms double precision,
+    OUT limited_by text,
+    OUT error text,
+    OUT error_at timestamptz,
+    OUT error_sqlstate text,
+    OUT error_topic text,
+    OUT error_partition integer,
+    OUT error_offset bigint
+) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'ks_live_status';
+
+CREATE FUNCTION kafkastream_internal.live_workers()
+    RETURNS TABLE (stream_id integer, pid integer, state text, batch_records integer,
+                   busy_since timestamptz, topic text, partition integer, "offset" bigint)
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'ks_live_workers';
+
+CREATE FUNCTION kafkastream_internal.node_name() RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'ks_node_name';
+
+CREATE VIEW kafkastream_internal.visible_stream WITH (security_barrier) AS
+SELECT s.*,
+       coalesce(i.state, 'paused') AS intent,
+       i.stream_id IS NOT NULL AS is_native, -- not fresh from a dump or a template
+       i.since, i.error, i.error_sqlstate, i.error_topic, i.error_partition, i.error_offset
+FROM kafkastream_internal.stream s
+LEFT JOIN kafkastream_internal.intent i
+       ON i.stream_id = s.id
+      AND i.database = (SELECT d.oid FROM pg_catalog.pg_database d
+                        WHERE d.datname = pg_catalog.current_database())
+WHERE kafkastream_internal.may_see(s.owner);
+
+CREATE VIEW kafkastream.streams WITH (security_barrier) AS
+SELECT name, owner::text, server, topic, processor, target, start_from,
+       intent = 'paused' AS paused,
+       workers, ordering, order_by, batch_size, on_error, max_attempts, retry_delay, timeout,
+       rate_limit, format,
+       coalesce(key_format, CASE envelope WHEN 'debezium' THEN format ELSE 'text' END) AS key_format,
+       format_options, envelope,
+       coalesce(mode, CASE envelope WHEN 'debezium' THEN 'upsert' ELSE 'insert' END) AS mode,
+       search_path,
+       'kafkastream.' || pg_catalog.current_database() || '.' || name AS consumer_group,
+       created_at
+FROM kafkastream_internal.visible_stream;
+
+CREATE VIEW kafkastream.partitions WITH (security_barrier) AS
+SELECT s.name AS stream, p.topic, p.partition, p.next_offset, p.end_offset,
+       greatest(p.end_offset - p.next_offset, 0) AS lag,
+       kafkastream_internal.node_name() AS node
+FROM kafkastream_internal.visible_stream s
+CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native)
+JOIN kafkastream_internal.position p ON p.stream_id = s.id AND p.subscribed;
+
+CREATE VIEW kafkastream.status WITH (security_barrier) AS
+SELECT s.name AS stream,
+       CASE s.intent WHEN 'running' THEN coalesce(l.state, 'starting') ELSE s.intent END AS state,
+       CASE s.intent WHEN 'running' THEN greatest(l.state_since, s.since) ELSE s.since END
+           AS state_since,
+       (SELECT pg_catalog.sum(greatest(p.end_offset - p.next_offset, 0))::bigint
+        FROM kafkastream_internal.position p WHERE p.stream_id = s.id AND p.subscribed) AS lag,
+       coalesce(g.processed, 0) + coalesce(u.processed, 0) AS processed,
+       coalesce(g.duplicates, 0) + coalesce(u.duplicates, 0) AS duplicates,
+       (SELECT pg_catalog.count(*) FROM kafkastream_internal.dead_letter d
+        WHERE d.stream_id = s.id) AS dead_letters,
+       coalesce(g.retries, 0) AS retries,
+       coalesce(g.skipped, 0) AS skipped,
+       coalesce(l.workers, 0) AS workers,
+       coalesce(l.busy_workers, 0) AS busy_workers,
+       coalesce(l.queued, 0) AS queued,
+       coalesce(l.records_per_second, 0) AS records_per_second,
+       l.avg_process_ms,
+       CASE s.intent WHEN 'running' THEN l.limited_by END AS limited_by,
+       greatest(g.last_commit_at, u.last_commit_at) AS last_commit_at,
+       -- An error about a record can quote it.
+       CASE WHEN e.error_offset IS NULL OR kafkastream_internal.operates(s.owner) THEN e.error
+            ELSE 'a record failed; only the stream''s owner can read the message' END AS last_error,
+       e.error_at AS last_error_at,
+       e.error_sqlstate, e.error_topic, e.error_partition, e.error_offset
+FROM kafkastream_internal.visible_stream s
+CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native) l
+LEFT JOIN kafkastream_internal.progress g ON g.stream_id = s.id
+CROSS JOIN LATERAL (
+    SELECT pg_catalog.sum(r.processed) AS processed, pg_catalog.sum(r.duplicates) AS duplicates,
+           pg_catalog.max(r.committed_at) AS last_commit_at
+    FROM kafkastream_internal.ledger r WHERE r.stream_id = s.id
+) u
+CROSS JOIN LATERAL (
+    SELECT s.error, s.since, s.error_sqlstate, s.error_topic, s.error_partition, s.error_offset
+    WHERE s.intent = 'failed'
+    UNION ALL
+    SELECT l.error, l.error_at, l.error_sqlstate, l.error_topic, l.error_partition, l.error_offset
+    WHERE s.intent <> 'failed'
+) e (error, error_at, error_sqlstate, error_topic, error_partition, error_offset);
+
+CREATE VIEW kafkastream.workers WITH (security_barrier) AS
+SELECT s.name AS stream, w.pid, w.state, w.batch_records, w.busy_since, w.topic, w.partition,
+       w."offset"
+FROM kafkastream_internal.live_workers() w
+JOIN kafkastream_internal.visible_stream s ON s.id = w.stream_id;
+
+CREATE VIEW kafkastream.dead_letters WITH (security_barrier) AS
+SELECT d.id, s.name AS stream, d.topic, d.partition, d."offset", d."timestamp",
+       CASE WHEN s.mine THEN d.key END AS key,
+       CASE WHEN s.mine THEN d.value END AS value,
+       CASE WHEN s.mine THEN d.headers END AS headers,
+       CASE WHEN s.mine THEN kafkastream_internal.as_text(d.key) END AS key_text,
+       CASE WHEN s.mine THEN kafkastream_internal.as_text(d.value) END AS value_text,
+       d.held,
+       CASE WHEN s.mine THEN d.error END AS error,
+       d.error_sqlstate, d.attempts, d.failed_at
+FROM (SELECT id, name, kafkastream_internal.operates(owner) AS mine
+      FROM kafkastream_internal.visible_stream) s
+JOIN kafkastream_internal.dead_letter d ON d.stream_id = s.id;
+
+GRANT SELECT ON kafkastream.streams, kafkastream.status, kafkastream.partitions,
+    kafkastream.workers, kafkastream.dead_letters TO PUBLIC;

@@ -1,0 +1,57 @@
+
+-- Prometheus
+
+CREATE FUNCTION kafkastream_internal.label(name text, value text) RETURNS text
+    LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+    RETURN name || '="' || pg_catalog.replace(pg_catalog.replace(pg_catalog.replace(
+        value, E'\\', E'\\\\'), '"', E'\\"'), E'\n', E'\\n') || '"';
+
+CREATE FUNCTION kafkastream.metrics() RETURNS text
+    LANGUAGE sql
+BEGIN ATOMIC
+    WITH sample (name, help, labels, value) AS (
+        SELECT m.name, m.help, kafkastream_internal.label('stream', s.stream) || m.labels, m.value
+        FROM kafkastream.status s
+        CROSS JOIN LATERAL (
+            VALUES
+                ('lag_records', 'Offsets between the position and the end.', '', s.lag::numeric),
+                ('processed_total', 'Records processed.', '', s.processed),
+                ('duplicates_total', 'Records dropped as duplicates.', '', s.duplicates),
+                ('retries_total', 'Failures that were followed by another try.', '', s.retries),
+                ('skipped_total', 'Offsets that seeks passed over.', '', s.skipped),
+                ('dead_letters', 'Records that are set aside.', '', s.dead_letters),
+                ('workers', 'Workers in the pool.', '', s.workers),
+                ('busy_workers', 'Workers that have a batch.', '', s.busy_workers),
+                ('queued_records', 'Records fetched and waiting for a worker.', '', s.queued),
+                ('process_seconds', 'Recent mean time for one record.', '',
+                 s.avg_process_ms::numeric * 0.001),
+                ('last_commit_timestamp_seconds', 'When a batch last committed.', '',
+                 extract(epoch FROM s.last_commit_at))
+            UNION ALL
+            SELECT 'state', '1 for the state that the stream is in.',
+                   ',' || kafkastream_internal.label('state', state), (state = s.state)::integer
+            FROM pg_catalog.unnest(ARRAY['starting', 'running', 'retrying', 'paused', 'failed'])
+                AS state
+        ) m (name, help, labels, value)
+        UNION ALL
+        SELECT 'partition_lag_records', 'Offsets between the position and the end of a partition.',
+               kafkastream_internal.label('stream', p.stream) || ','
+                   || kafkastream_internal.label('topic', p.topic) || ','
+                   || kafkastream_internal.label('partition', p.partition::text),
+               p.lag
+        FROM kafkastream.partitions p
+    ), family (name, lines) AS (
+        SELECT name,
+               pg_catalog.format(E'# HELP kafkastream_%1$s %2$s\n# TYPE kafkastream_%1$s %3$s\n',
+                   name, help, CASE WHEN name ~ '_total$' THEN 'counter' ELSE 'gauge' END)
+               || pg_catalog.string_agg(
+                   pg_catalog.format(E'kafkastream_%s{%s,%s} %s\n', name,
+                       kafkastream_internal.label('database', pg_catalog.current_database()),
+                       labels, value),
+                   '' ORDER BY labels)
+        FROM sample
+        WHERE value IS NOT NULL
+        GROUP BY name, help
+    )
+    SELECT coalesce(pg_catalog.string_agg(lines, '' ORDER BY name), '') FROM family;
+END;

@@ -1,0 +1,65 @@
+/*
+ * internal.h
+ *		Queries on the extension's own tables, which no user has rights on.
+ */
+#ifndef KAFKASTREAM_INTERNAL_H
+#define KAFKASTREAM_INTERNAL_H
+
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+
+#include "compat.h"
+#include "failure.h"
+
+#define QUERY_MAX_ARGUMENTS 14
+
+/* Declare it static, and its plan is kept.  The first InvalidOid ends the argument types. */
+typedef struct Query
+{
+	const char *sql;
+	Oid types[QUERY_MAX_ARGUMENTS];
+	bool once; /* keep no plan */
+	SPIPlanPtr plan;
+} Query;
+
+/* `count` is of the rows returned or, with none, of those changed. */
+typedef struct Rows
+{
+	uint64 count;
+	TupleDesc desc;
+	HeapTuple *tuples;
+} Rows;
+
+#define ARG_NULL ((NullableDatum){0, true})
+#define ARG(datum) ((NullableDatum){(datum), false})
+#define ARG_INT(value) ARG(Int32GetDatum(value))
+#define ARG_BIGINT(value) ARG(Int64GetDatum(value))
+#define ARG_BOOL(value) ARG(BoolGetDatum(value))
+#define ARG_POINTER(value) ((NullableDatum){PointerGetDatum(value), (value) == NULL})
+#define ARG_TEXT(value) internal_text(value)
+
+/*
+ * Runs it as the extension's owner, with search_path pinned to pg_catalog, and with a fresh
+ * snapshot at any isolation level.  The rows are in the current memory context.
+ */
+#define internal_run(query, ...) internal_run_array(query, (const NullableDatum[]){__VA_ARGS__})
+extern Rows internal_run_array(Query *query, const NullableDatum *arguments);
+
+extern NullableDatum internal_text(const char *string);
+extern NullableDatum internal_bigints(const int64 *values, int count);
+
+/* Columns count from 0.  A null gives 0 or NULL. */
+extern Datum internal_value(const Rows *rows, uint64 row, int column);
+extern bool internal_is_null(const Rows *rows, uint64 row, int column);
+extern char *internal_string(const Rows *rows, uint64 row, int column);
+
+/* A Failure is stored in six columns: message, SQLSTATE, topic, partition, offset, attempts. */
+#define FAILURE_COLUMN_TYPES TEXTOID, TEXTOID, TEXTOID, INT4OID, INT8OID, INT4OID
+#define FAILURE_COLUMNS 6
+extern void internal_write_failure(const Failure *failure, NullableDatum *columns);
+extern void internal_read_failure(const Rows *rows, uint64 row, int first_column, Failure *failure);
+
+/* InvalidOid if the extension is not installed in this database. */
+extern Oid internal_table(const char *name);
+
+#endif

@@ -1,0 +1,184 @@
+/*
+ * ledger.c
+ *		Which offsets of a stream are done.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/indexing.h"
+#include "utils/builtins.h"
+#include "utils/rel.h"
+#include "utils/timestamp.h"
+
+#include "store/internal.h"
+#include "store/ledger.h"
+
+void
+ledger_append(Oid table, int32 stream, const LedgerEntry *entry)
+{
+	Relation ledger = try_table_open(table, RowExclusiveLock);
+	Datum values[] = {Int32GetDatum(stream),
+					  Int32GetDatum(entry->part),
+					  Int64GetDatum(entry->batch),
+					  TimestampTzGetDatum(GetCurrentTimestamp()),
+					  Int32GetDatum(entry->processed),
+					  Int32GetDatum(entry->duplicates),
+					  PointerGetDatum(entry->offsets)};
+	bool nulls[lengthof(values)] = {false};
+
+	if (!ledger || RelationGetDescr(ledger)->natts != lengthof(values))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("extension \"kafkastream\" was dropped or changed"));
+
+	/* This is on every batch's path, and needs neither a plan nor a change of user. */
+	CatalogTupleInsert(ledger, heap_form_tuple(RelationGetDescr(ledger), values, nulls));
+	table_close(ledger, NoLock);
+}
+
+/* Adds the stored ranges to the positions, counting ordinals from `first`. */
+static void
+read_offsets(Datum stored, List *positions, int first)
+{
+	bytea *bytes = DatumGetByteaPP(stored);
+	OffsetCodec codec = {.cursor = (uint8 *) VARDATA_ANY(bytes)};
+	OffsetRange range;
+	int32 ordinal = 0;
+
+	codec.limit = codec.cursor + VARSIZE_ANY_EXHDR(bytes);
+	while (offsets_read(&codec, &ordinal, &range) && ordinal < list_length(positions) - first)
+	{
+		Position *position = list_nth(positions, first + ordinal);
+
+		offsets_add(&position->done, range.start, range.end);
+	}
+	if (codec.cursor != codec.limit || ordinal >= list_length(positions) - first)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("the ledger does not match the stream's positions"),
+				errhint("If this database was restored, restore all of schema kafkastream_internal."));
+}
+
+static Position *
+read_position(const Rows *rows, uint64 row)
+{
+	Position *position = palloc0(sizeof(Position));
+
+	position->ordinal = DatumGetInt32(internal_value(rows, row, 0));
+	position->topic = internal_string(rows, row, 1);
+	position->partition = DatumGetInt32(internal_value(rows, row, 2));
+	position->next_offset = DatumGetInt64(internal_value(rows, row, 3));
+	position->end_offset = DatumGetInt64(internal_value(rows, row, 5));
+	strlcpy(position->cluster_id, internal_string(rows, row, 6), POSITION_ID_SIZE);
+	strlcpy(position->topic_id, internal_string(rows, row, 7), POSITION_ID_SIZE);
+	position->subscribed = DatumGetBool(internal_value(rows, row, 8));
+	position->crashes = DatumGetInt32(internal_value(rows, row, 9));
+	position->crash_offset = DatumGetInt64(internal_value(rows, row, 10));
+
+	if ((uint64) position->ordinal != row)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("a position of the stream is missing"));
+	return position;
+}
+
+List *
+ledger_load(int32 stream, bool *started, bool *has_unfolded)
+{
+	static Query select_positions = {
+		"SELECT ordinal, topic, partition, next_offset, done, end_offset, cluster_id, topic_id, "
+		"subscribed, crashes, crash_offset FROM kafkastream_internal.position "
+		"WHERE stream_id = $1 ORDER BY ordinal",
+		{INT4OID}};
+	static Query select_ledger = {
+		"SELECT offsets FROM kafkastream_internal.ledger WHERE stream_id = $1", {INT4OID}};
+	static Query select_started = {
+		"SELECT FROM kafkastream_internal.progress WHERE stream_id = $1 AND started", {INT4OID}};
+	Rows rows = internal_run(&select_positions, ARG_INT(stream));
+	List *positions = NIL;
+	ListCell *cell;
+
+	/* The caller holds the fence alone, so these snapshots cannot differ. */
+	for (uint64 i = 0; i < rows.count; i++)
+	{
+		positions = lappend(positions, read_position(&rows, i));
+		read_offsets(internal_value(&rows, i, 4), positions, (int) i);
+	}
+
+	rows = internal_run(&select_ledger, ARG_INT(stream));
+	for (uint64 i = 0; i < rows.count; i++)
+		read_offsets(internal_value(&rows, i, 0), positions, 0);
+	*has_unfolded = rows.count > 0;
+
+	foreach (cell, positions)
+	{
+		Position *position = lfirst(cell);
+
+		offsets_normalize(&position->done, position->next_offset);
+		position->next_offset = offsets_next_missing(&position->done, position->next_offset);
+		offsets_normalize(&position->done, position->next_offset);
+	}
+
+	*started = internal_run(&select_started, ARG_INT(stream)).count > 0;
+	return positions;
+}
+
+void
+ledger_save_position(int32 stream, const Position *position)
+{
+	static Query query = {
+		"INSERT INTO kafkastream_internal.position "
+		"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) "
+		"ON CONFLICT (stream_id, ordinal) DO UPDATE SET (next_offset, done, end_offset, cluster_id, "
+		"topic_id, subscribed, crashes, crash_offset) = ($5, $6, $7, $8, $9, $10, $11, $12)",
+		{INT4OID, INT4OID, TEXTOID, INT4OID, INT8OID, BYTEAOID, INT8OID, TEXTOID, TEXTOID, BOOLOID,
+		 INT4OID, INT8OID}};
+	bytea *done = palloc(VARHDRSZ + position->done.count * OFFSETS_MAX_RANGE_BYTES);
+	OffsetCodec codec = {.cursor = (uint8 *) VARDATA(done)};
+
+	for (size_t i = 0; i < position->done.count; i++)
+		offsets_write(&codec, 0, position->done.ranges[i]);
+	SET_VARSIZE(done, (char *) codec.cursor - (char *) done);
+
+	(void) internal_run(&query, ARG_INT(stream), ARG_INT(position->ordinal),
+						ARG_TEXT(position->topic), ARG_INT(position->partition),
+						ARG_BIGINT(position->next_offset), ARG_POINTER(done),
+						ARG_BIGINT(position->end_offset), ARG_TEXT(position->cluster_id),
+						ARG_TEXT(position->topic_id), ARG_BOOL(position->subscribed),
+						ARG_INT(position->crashes), ARG_BIGINT(position->crash_offset));
+	pfree(done);
+}
+
+#define FOLD_SQL(condition) \
+	"WITH folded AS (DELETE FROM kafkastream_internal.ledger WHERE stream_id = $1 " condition \
+	" RETURNING processed, duplicates, committed_at) " \
+	"INSERT INTO kafkastream_internal.progress AS p " \
+	"SELECT $1, $2, coalesce(sum(processed), 0), coalesce(sum(duplicates), 0), $3, $4, " \
+	"max(committed_at) FROM folded " \
+	"ON CONFLICT (stream_id) DO UPDATE SET started = $2, " \
+	"processed = p.processed + excluded.processed, " \
+	"duplicates = p.duplicates + excluded.duplicates, retries = p.retries + $3, " \
+	"skipped = p.skipped + $4, last_commit_at = greatest(p.last_commit_at, excluded.last_commit_at)"
+
+void
+ledger_fold(int32 stream, const Fold *fold)
+{
+	/* Naming the batches steps over the dead rows that an old snapshot elsewhere keeps. */
+	static Query some = {FOLD_SQL("AND batch = ANY ($5)"),
+						 {INT4OID, BOOLOID, INT8OID, INT8OID, INT8ARRAYOID}};
+	static Query all = {FOLD_SQL(""), {INT4OID, BOOLOID, INT8OID, INT8OID}};
+
+	(void) internal_run(fold->batches ? &some : &all, ARG_INT(stream), ARG_BOOL(fold->started),
+						ARG_BIGINT(fold->retries), ARG_BIGINT(fold->skipped),
+						internal_bigints(fold->batches, fold->batches ? fold->batch_count : 0));
+}
+
+bool
+ledger_has_partition(int32 stream, const char *topic, int32 partition, bool *any)
+{
+	static Query query = {"SELECT bool_or(partition = $3) FROM kafkastream_internal.position "
+						  "WHERE stream_id = $1 AND topic = $2",
+						  {INT4OID, TEXTOID, INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(stream), ARG_TEXT(topic), ARG_INT(partition));
+
+	*any = !internal_is_null(&rows, 0, 0);
+	return DatumGetBool(internal_value(&rows, 0, 0));
+}

@@ -1,0 +1,13 @@
+/*
+ * server.h
+ *		A cluster's options, from its foreign server and a role's user mapping.
+ */
+#ifndef KAFKASTREAM_SERVER_H
+#define KAFKASTREAM_SERVER_H
+
+#include "nodes/pg_list.h"
+
+/* A list of DefElem, the mapping's last.  Raises an error unless the role may use the server. */
+extern List *server_options(const char *name, Oid role);
+
+#endif

@@ -1,0 +1,385 @@
+/*
+ * stream.c
+ *		Stream definitions, and whether each is meant to run.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/heaptoast.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "commands/sequence.h"
+#include "executor/executor.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "optimizer/optimizer.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/timestamp.h"
+
+#include "store/internal.h"
+#include "store/stream.h"
+
+#define MAX_WORKERS 1024
+#define MAX_BATCH_SIZE 1000000
+#define MAX_ATTEMPTS 1000000
+
+/* In the order of their enums. */
+static const char *const orderings[] = {"key", "partition", "none", NULL};
+static const char *const policies[] = {"stop", "dead_letter", "hold_key", NULL};
+static const char *const intents[] = {"running", "paused", "failed", NULL};
+
+static StreamRow *
+new_row(TupleDesc desc)
+{
+	StreamRow *row = palloc(sizeof(StreamRow));
+
+	row->desc = CreateTupleDescCopyConstr(desc);
+	row->values = palloc0(desc->natts * sizeof(Datum));
+	row->nulls = palloc0(desc->natts * sizeof(bool));
+	return row;
+}
+
+/* The rows have one column, of the table's row type. */
+static StreamRow *
+first_row(const Rows *rows)
+{
+	HeapTupleData tuple = {0};
+	Relation table;
+	StreamRow *row;
+
+	if (rows->count == 0)
+		return NULL;
+
+	table = table_open(internal_table("stream"), AccessShareLock);
+	row = new_row(RelationGetDescr(table));
+	tuple.t_data = DatumGetHeapTupleHeader(internal_value(rows, 0, 0));
+	tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
+	heap_deform_tuple(&tuple, RelationGetDescr(table), row->values, row->nulls);
+	table_close(table, AccessShareLock);
+	return row;
+}
+
+StreamRow *
+stream_row_by_name(const char *name, bool lock)
+{
+	static Query plain = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1", {TEXTOID}};
+	static Query locking = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1 FOR UPDATE",
+							{TEXTOID}};
+	Rows rows = internal_run(lock ? &locking : &plain, ARG_TEXT(name));
+
+	return first_row(&rows);
+}
+
+Stream *
+stream_by_id(int32 id)
+{
+	static Query query = {"SELECT s FROM kafkastream_internal.stream s WHERE id = $1", {INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(id));
+
+	return rows.count > 0 ? stream_from_row(first_row(&rows)) : NULL;
+}
+
+void
+stream_row_reset(StreamRow *row, int column)
+{
+	Relation table = table_open(internal_table("stream"), AccessShareLock);
+	Expr *expression = (Expr *) build_column_default(table, column + 1);
+
+	row->nulls[column] = true;
+	if (expression)
+		row->values[column] =
+			ExecEvalExpr(ExecInitExpr(expression_planner(expression), NULL),
+						 CreateStandaloneExprContext(), &row->nulls[column]);
+	table_close(table, AccessShareLock);
+}
+
+StreamRow *
+stream_row_defaults(void)
+{
+	Relation table = table_open(internal_table("stream"), AccessShareLock);
+	StreamRow *row = new_row(RelationGetDescr(table));
+
+	for (int column = 0; column < row->desc->natts; column++)
+	{
+		if (TupleDescAttr(row->desc, column)->attisdropped)
+			row->nulls[column] = true;
+		else if (column != stream_row_column(row, "id"))
+			stream_row_reset(row, column);
+	}
+	table_close(table, AccessShareLock);
+	return row;
+}
+
+int
+stream_row_column(const StreamRow *row, const char *name)
+{
+	int number = SPI_fnumber(row->desc, name);
+
+	return number > 0 ? number - 1 : -1;
+}
+
+static int
+column_of(const StreamRow *row, const char *name)
+{
+	int column = stream_row_column(row, name);
+
+	if (column < 0)
+		elog(ERROR, "the stream table has no column \"%s\"", name);
+	return column;
+}
+
+void
+stream_row_set_text(StreamRow *row, const char *name, const char *value)
+{
+	int column = column_of(row, name);
+
+	row->values[column] = value ? CStringGetTextDatum(value) : 0;
+	row->nulls[column] = value == NULL;
+}
+
+/* A null gives 0. */
+static Datum
+get(const StreamRow *row, const char *name)
+{
+	int column = column_of(row, name);
+
+	if (row->nulls[column] && TupleDescAttr(row->desc, column)->attnotnull)
+		elog(ERROR, "setting \"%s\" is null", name);
+	return row->nulls[column] ? 0 : row->values[column];
+}
+
+static char *
+get_text(const StreamRow *row, const char *name)
+{
+	Datum value = get(row, name);
+
+	return value ? TextDatumGetCString(value) : NULL;
+}
+
+static int
+get_count(const StreamRow *row, const char *name, int most)
+{
+	int value = DatumGetInt32(get(row, name));
+
+	if (value < 1 || value > most)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value for \"%s\": %d", name, value),
+				errhint("Choose a number from 1 to %d.", most));
+	return value;
+}
+
+static int
+find_choice(const char *const *choices, const char *name, const char *value)
+{
+	StringInfoData all;
+
+	initStringInfo(&all);
+	for (int i = 0; choices[i]; i++)
+	{
+		if (strcmp(choices[i], value) == 0)
+			return i;
+		appendStringInfo(&all, "%s'%s'", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+	}
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid value for \"%s\": \"%s\"", name, value), errhint("Choose %s.", all.data));
+}
+
+int64
+stream_duration(const Interval *interval)
+{
+	/* Far beyond any use, and small enough to add to a timestamp. */
+	const double longest = 1000.0 * DAYS_PER_YEAR * USECS_PER_DAY;
+	double days = (double) interval->month * DAYS_PER_MONTH + interval->day;
+	double microseconds = days * USECS_PER_DAY + (double) interval->time;
+
+	return (int64) fmax(fmin(microseconds, longest), -longest);
+}
+
+static int64
+get_duration(const StreamRow *row, const char *name, bool may_be_zero)
+{
+	int64 duration = stream_duration(DatumGetIntervalP(get(row, name)));
+
+	if (duration < 0 || (duration == 0 && !may_be_zero))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" must be %s", name, may_be_zero ? "zero or more" : "more than zero"),
+				errhint("Give an interval such as '30 s'."));
+	return duration;
+}
+
+static double
+get_rate(const StreamRow *row, const char *name)
+{
+	double rate;
+
+	if (row->nulls[column_of(row, name)])
+		return 0;
+	rate = DatumGetFloat8(get(row, name));
+	if (!(rate >= 0.001 && rate <= 1e9))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" must be from 0.001 to 1000000000 records a second", name),
+				errhint("To remove the limit, use alter_stream(..., reset => '{%s}').", name));
+	return rate;
+}
+
+Stream *
+stream_from_row(const StreamRow *row)
+{
+	Stream *stream = palloc0(sizeof(Stream));
+
+	stream->id = DatumGetInt32(get(row, "id"));
+	stream->name = get_text(row, "name");
+	stream->owner = DatumGetObjectId(get(row, "owner"));
+	stream->search_path = get_text(row, "search_path");
+
+	stream->server = get_text(row, "server");
+	stream->topic = get_text(row, "topic");
+	stream->start_from = get_text(row, "start_from");
+
+	stream->processor = get_text(row, "processor");
+	stream->target = get_text(row, "target");
+	stream->mode = get_text(row, "mode");
+
+	stream->workers = get_count(row, "workers", MAX_WORKERS);
+	stream->ordering = find_choice(orderings, "ordering", get_text(row, "ordering"));
+	stream->order_by = get_text(row, "order_by");
+	if (strcmp(stream->order_by, "key") == 0)
+		stream->order_by = NULL;
+	stream->batch_size = get_count(row, "batch_size", MAX_BATCH_SIZE);
+	stream->rate_limit = get_rate(row, "rate_limit");
+
+	stream->on_error = find_choice(policies, "on_error", get_text(row, "on_error"));
+	stream->max_attempts = get_count(row, "max_attempts", MAX_ATTEMPTS);
+	stream->retry_delay = get_duration(row, "retry_delay", true);
+	stream->timeout = get_duration(row, "timeout", false);
+
+	stream->format = get_text(row, "format");
+	stream->key_format = get_text(row, "key_format");
+	stream->envelope = get_text(row, "envelope");
+	stream->format_options = DatumGetJsonbPCopy(get(row, "format_options"));
+	return stream;
+}
+
+static Rows
+run_with_row(const char *sql, const StreamRow *row)
+{
+	Query query = {sql, {row->desc->tdtypeid}, .once = true};
+
+	return internal_run(&query,
+						ARG(HeapTupleGetDatum(heap_form_tuple(row->desc, row->values, row->nulls))));
+}
+
+int32
+stream_insert(StreamRow *row)
+{
+	int32 id = (int32) nextval_internal(internal_table("stream_id_seq"), false);
+	Rows rows;
+
+	row->values[column_of(row, "id")] = Int32GetDatum(id);
+	rows = run_with_row("INSERT INTO kafkastream_internal.stream SELECT ($1).* "
+						"ON CONFLICT (name) DO NOTHING",
+						row);
+	return rows.count > 0 ? id : 0;
+}
+
+void
+stream_update(const StreamRow *row)
+{
+	StringInfoData columns;
+
+	initStringInfo(&columns);
+	for (int column = 0; column < row->desc->natts; column++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(row->desc, column);
+
+		if (!attribute->attisdropped)
+			appendStringInfo(&columns, "%s%s", columns.len > 0 ? ", " : "",
+							 quote_identifier(NameStr(attribute->attname)));
+	}
+	(void) run_with_row(
+		psprintf("UPDATE kafkastream_internal.stream SET (%s) = (SELECT ($1).*) WHERE id = ($1).id",
+				 columns.data),
+		row);
+}
+
+void
+stream_delete(int32 id)
+{
+	static Query query = {"DELETE FROM kafkastream_internal.stream WHERE id = $1", {INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(id));
+}
+
+void
+stream_delete_state(int32 id)
+{
+	static const char *const tables[] = {"intent",	 "ledger",	"position",
+										 "progress", "request", "dead_letter"};
+
+	for (size_t i = 0; i < lengthof(tables); i++)
+	{
+		Query query = {psprintf("DELETE FROM kafkastream_internal.%s WHERE stream_id = $1", tables[i]),
+					   {INT4OID},
+					   .once = true};
+
+		(void) internal_run(&query, ARG_INT(id));
+	}
+}
+
+List *
+stream_list_native(void)
+{
+	static Query query = {"SELECT s.id, s.owner FROM kafkastream_internal.stream s "
+						  "JOIN kafkastream_internal.intent i ON i.stream_id = s.id "
+						  "WHERE i.database = $1 ORDER BY s.id",
+						  {OIDOID}};
+	Rows rows = internal_run(&query, ARG(ObjectIdGetDatum(MyDatabaseId)));
+	List *streams = NIL;
+
+	for (uint64 i = 0; i < rows.count; i++)
+	{
+		Stream *stream = palloc0(sizeof(Stream));
+
+		stream->id = DatumGetInt32(internal_value(&rows, i, 0));
+		stream->owner = DatumGetObjectId(internal_value(&rows, i, 1));
+		streams = lappend(streams, stream);
+	}
+	return streams;
+}
+
+StreamIntent
+stream_get_intent(int32 id, Failure *failure)
+{
+	static Query query = {"SELECT state, error, error_sqlstate, error_topic, error_partition, "
+						  "error_offset, attempts FROM kafkastream_internal.intent "
+						  "WHERE stream_id = $1 AND database = $2",
+						  {INT4OID, OIDOID}};
+	Rows rows = internal_run(&query, ARG_INT(id), ARG(ObjectIdGetDatum(MyDatabaseId)));
+
+	if (rows.count == 0)
+		return STREAM_COPIED;
+	if (failure)
+		internal_read_failure(&rows, 0, 1, failure);
+	return find_choice(intents, "state", internal_string(&rows, 0, 0));
+}
+
+void
+stream_set_intent(int32 id, StreamIntent intent, const Failure *failure)
+{
+	static Query query = {
+		"INSERT INTO kafkastream_internal.intent "
+		"VALUES ($1, $2, $3, clock_timestamp(), $4, $5, $6, $7, $8, $9) "
+		"ON CONFLICT (stream_id) DO UPDATE SET (database, state, since, error, error_sqlstate, "
+		"error_topic, error_partition, error_offset, attempts) = "
+		"($2, $3, excluded.since, $4, $5, $6, $7, $8, $9)",
+		{INT4OID, OIDOID, TEXTOID, FAILURE_COLUMN_TYPES}};
+	NullableDatum arguments[3 + FAILURE_COLUMNS] = {ARG_INT(id), ARG(ObjectIdGetDatum(MyDatabaseId)),
+													ARG_TEXT(intents[intent])};
+
+	internal_write_failure(failure, &arguments[3]);
+	(void) internal_run_array(&query, arguments);
+}
