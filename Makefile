@@ -2,7 +2,7 @@ EXTENSION = kafkastream
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" kafkastream.control)
 
 MODULE_big = kafkastream
-SOURCES = $(sort $(wildcard src/*.c src/*/*.c))
+SOURCES = $(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c))
 OBJS = $(SOURCES:.c=.o)
 HEADERS = src/kafkastream.h
 DATA_built = kafkastream--$(EXTVERSION).sql

@@ -37,9 +37,11 @@
 #endif
 
 #if PG_VERSION_NUM >= 170000
+#define compat_create_wait_set(events) CreateWaitEventSet(NULL, events)
 #define COMPAT_OWNER_NEEDS_LOGIN false
 #define COMPAT_CONNECT_FLAGS BGWORKER_BYPASS_ROLELOGINCHECK
 #else
+#define compat_create_wait_set(events) CreateWaitEventSet(TopMemoryContext, events)
 #define COMPAT_OWNER_NEEDS_LOGIN true
 #define COMPAT_CONNECT_FLAGS 0
 #endif

@@ -15,6 +15,9 @@
 #define ERRCODE_KS_RETRY_FOREVER MAKE_SQLSTATE('K', 'S', '0', '0', '1')
 #define ERRCODE_KS_BAD_RECORD MAKE_SQLSTATE('K', 'S', '0', '0', '2')
 
+/* Kafka no longer has what a stream's position stands for. */
+#define ERRCODE_KS_POSITION_LOST MAKE_SQLSTATE('K', 'S', '0', '0', '3')
+
 /*
  * The varlenas are plain, with four-byte headers, and read-only: in a worker they point into the
  * batch's shared memory.  Nothing follows their last byte that a reader may rely on.

@@ -1,6 +1,6 @@
 /*
  * reader.c
- *		Fetches committed records from given offsets.  No call here waits for a broker.
+ *		Fetches committed records from given offsets.
  */
 #include "postgres.h"
 
@@ -20,6 +20,9 @@
 #define PREFETCH_RECORDS 20000
 #define PREFETCH_KILOBYTES 4096
 #define FETCH_BYTES 2097152
+
+#define MIRROR_WAITS 40
+#define MIRROR_WAIT_MS 50
 
 typedef struct PartitionName
 {
@@ -288,10 +291,27 @@ reader_end_offset(Reader *reader, const char *topic, int32 partition)
 }
 
 void
-reader_mirror(Reader *reader, const ReaderPartition *partitions, int count)
+reader_mirror(Reader *reader, const ReaderPartition *partitions, int count, bool linger)
 {
 	rd_kafka_topic_partition_list_t *list = make_list(partitions, count);
+	rd_kafka_event_t *event = NULL;
 
-	(void) rd_kafka_commit(reader->handle, list, true);
+	if (linger)
+		(void) rd_kafka_commit_queue(reader->handle, list, reader->queue, NULL, NULL);
+	else
+		(void) rd_kafka_commit(reader->handle, list, true);
 	rd_kafka_topic_partition_list_destroy(list);
+
+	for (int waits = 0; linger && waits < MIRROR_WAITS;)
+	{
+		event = rd_kafka_queue_poll(reader->queue, 0);
+		linger = !event || rd_kafka_event_type(event) != RD_KAFKA_EVENT_OFFSET_COMMIT;
+		if (event)
+			rd_kafka_event_destroy(event);
+		else
+		{
+			client_wait(MIRROR_WAIT_MS);
+			waits++;
+		}
+	}
 }

@@ -1,6 +1,6 @@
 /*
  * reader.h
- *		Fetches committed records from given offsets.  No call here waits for a broker.
+ *		Fetches committed records from given offsets.
  */
 #ifndef KAFKASTREAM_READER_H
 #define KAFKASTREAM_READER_H
@@ -66,7 +66,10 @@ extern void reader_pause(Reader *reader, const char *topic, int32 partition, boo
 /* The end offset as of the last fetch, or -1. */
 extern int64 reader_end_offset(Reader *reader, const char *topic, int32 partition);
 
-/* Commits the offsets to the group, without caring whether that works. */
-extern void reader_mirror(Reader *reader, const ReaderPartition *partitions, int count);
+/*
+ * Commits the offsets to the group, without caring whether that works.  `linger` is for a process
+ * that is about to end: it waits, briefly, for the commit to get there.
+ */
+extern void reader_mirror(Reader *reader, const ReaderPartition *partitions, int count, bool linger);
 
 #endif

@@ -91,10 +91,16 @@ static PipelineResult
 run_stages(const Stream *stream, const Record *const *records, int count, Progress *progress)
 {
 	PipelineResult result = {.done = count};
-	FormatSettings *format = pipeline_format(stream);
+	FormatSettings *format;
+	Processor *processor;
 
-	if (stream->processor)
-		result.done = processor_run(open_processor(stream, format), records, count, progress);
+	progress->preparing = true;
+	format = pipeline_format(stream);
+	processor = stream->processor ? open_processor(stream, format) : NULL;
+	progress->preparing = false;
+
+	if (processor)
+		result.done = processor_run(processor, records, count, progress);
 
 	if (stream->target)
 	{

@@ -17,6 +17,9 @@ struct Progress
 	 */
 	const Record *volatile culprit;
 
+	/* Set while a stage gets ready, when an error would be the same for any record. */
+	volatile bool preparing;
+
 	/*
 	 * If set, called before each call of the processor, with the last record that it will get.
 	 * Returning false ends the batch short of that call.

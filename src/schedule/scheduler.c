@@ -44,7 +44,8 @@ typedef struct PartitionQueue
 	RecordList ready;
 	QueuedRecord *oldest;
 	QueuedRecord *newest;
-	size_t bytes;
+	PartitionLoad load;
+	int64_t finished_end; /* above every finished record */
 	int32_t next_turn;
 } PartitionQueue;
 
@@ -372,7 +373,10 @@ forget(Scheduler *scheduler, QueuedRecord *record)
 
 	*(record->older ? &record->older->newer : &partition->oldest) = record->newer;
 	*(record->newer ? &record->newer->older : &partition->newest) = record->older;
-	partition->bytes -= record->size;
+	partition->load.bytes -= record->size;
+	partition->load.finished++;
+	if (record->offset >= partition->finished_end)
+		partition->finished_end = record->offset + 1;
 	scheduler->load.bytes -= record->size;
 	free(record->note);
 	free(record);
@@ -441,7 +445,7 @@ scheduler_track(Scheduler *scheduler, QueuedRecord *record)
 	record->older = partition->newest;
 	*(partition->newest ? &partition->newest->newer : &partition->oldest) = record;
 	partition->newest = record;
-	partition->bytes += record->size;
+	partition->load.bytes += record->size;
 	scheduler->load.bytes += record->size;
 }
 
@@ -560,18 +564,23 @@ scheduler_next_retry(const Scheduler *scheduler)
 int64_t
 scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetched, OffsetSet *done)
 {
-	const QueuedRecord *oldest =
-		partition < scheduler->partition_count ? scheduler->partitions[partition].oldest : NULL;
+	const PartitionQueue *queue;
 
-	for (const QueuedRecord *record = oldest; done && record; record = record->newer)
+	if (partition >= scheduler->partition_count || !scheduler->partitions[partition].oldest)
+		return fetched;
+
+	queue = &scheduler->partitions[partition];
+	for (const QueuedRecord *record = queue->oldest;
+		 done && record && record->offset < queue->finished_end; record = record->newer)
 		offsets_add(done, record->offset + 1, record->newer ? record->newer->offset : fetched);
-	return oldest ? oldest->offset : fetched;
+	return queue->oldest->offset;
 }
 
-size_t
-scheduler_partition_bytes(const Scheduler *scheduler, int32_t partition)
+PartitionLoad
+scheduler_partition_load(const Scheduler *scheduler, int32_t partition)
 {
-	return partition < scheduler->partition_count ? scheduler->partitions[partition].bytes : 0;
+	return partition < scheduler->partition_count ? scheduler->partitions[partition].load
+												  : (PartitionLoad){0};
 }
 
 const SchedulerLoad *

@@ -58,6 +58,12 @@ typedef struct SchedulerLoad
 	int64_t held_keys;
 } SchedulerLoad;
 
+typedef struct PartitionLoad
+{
+	size_t bytes;	  /* of its unfinished records */
+	int64_t finished; /* how many records so far */
+} PartitionLoad;
+
 extern Scheduler *scheduler_create(void);
 extern void scheduler_destroy(Scheduler *scheduler);
 
@@ -94,7 +100,7 @@ extern int64_t scheduler_next_retry(const Scheduler *scheduler);
 extern int64_t scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetched,
 								  OffsetSet *done);
 
-extern size_t scheduler_partition_bytes(const Scheduler *scheduler, int32_t partition);
+extern PartitionLoad scheduler_partition_load(const Scheduler *scheduler, int32_t partition);
 extern const SchedulerLoad *scheduler_load(const Scheduler *scheduler);
 
 #endif

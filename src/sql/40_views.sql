@@ -84,7 +84,8 @@ SELECT s.name AS stream,
        CASE s.intent WHEN 'running' THEN l.limited_by END AS limited_by,
        greatest(g.last_commit_at, u.last_commit_at) AS last_commit_at,
        -- An error about a record can quote it.
-       CASE WHEN e.error_offset IS NULL OR kafkastream_internal.operates(s.owner) THEN e.error
+       CASE WHEN e.error_offset IS NULL OR e.error_sqlstate = 'KS003'
+                 OR kafkastream_internal.operates(s.owner) THEN e.error
             ELSE 'a record failed; only the stream''s owner can read the message' END AS last_error,
        e.error_at AS last_error_at,
        e.error_sqlstate, e.error_topic, e.error_partition, e.error_offset

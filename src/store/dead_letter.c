@@ -13,7 +13,7 @@
 void
 dead_letter_insert(int32 stream, const Record *record, const Failure *failure, uint64 holds_key)
 {
-	static Query query = {
+	static Statement query = {
 		"INSERT INTO kafkastream_internal.dead_letter (stream_id, topic, partition, \"offset\", "
 		"\"timestamp\", key, value, headers, held, holds_key, error, error_sqlstate, attempts) "
 		"VALUES ($1, ($2).topic, ($2).partition, ($2).offset, ($2).timestamp, ($2).key, "
@@ -35,7 +35,7 @@ dead_letter_insert(int32 stream, const Record *record, const Failure *failure, u
 int
 dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
 {
-	static Query query = {"SELECT id, holds_key, coalesce(octet_length(value), 0) "
+	static Statement query = {"SELECT id, holds_key, coalesce(octet_length(value), 0) "
 						  "FROM kafkastream_internal.dead_letter "
 						  "WHERE stream_id = $1 AND id > $2 ORDER BY id LIMIT $3",
 						  {INT4OID, INT8OID, INT4OID}};
@@ -54,7 +54,7 @@ dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
 Record *
 dead_letter_read(int32 stream, const int64 *ids, int count)
 {
-	static Query query = {"SELECT topic, partition, \"offset\", \"timestamp\", key, value, headers "
+	static Statement query = {"SELECT topic, partition, \"offset\", \"timestamp\", key, value, headers "
 						  "FROM kafkastream_internal.dead_letter "
 						  "WHERE stream_id = $1 AND id = ANY ($2) ORDER BY id",
 						  {INT4OID, INT8ARRAYOID}};
@@ -77,9 +77,9 @@ dead_letter_read(int32 stream, const int64 *ids, int count)
 int64
 dead_letter_delete(int32 stream, const int64 *ids, int count)
 {
-	static Query all = {"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1",
+	static Statement all = {"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1",
 						{INT4OID}};
-	static Query some = {
+	static Statement some = {
 		"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 AND id = ANY ($2)",
 		{INT4OID, INT8ARRAYOID}};
 
@@ -91,7 +91,7 @@ dead_letter_delete(int32 stream, const int64 *ids, int count)
 void
 dead_letter_failed_again(int32 stream, int64 id, const Failure *failure)
 {
-	static Query query = {"UPDATE kafkastream_internal.dead_letter SET error = $3, "
+	static Statement query = {"UPDATE kafkastream_internal.dead_letter SET error = $3, "
 						  "error_sqlstate = $4, attempts = attempts + 1, held = false, "
 						  "failed_at = clock_timestamp() WHERE stream_id = $1 AND id = $2",
 						  {INT4OID, INT8OID, TEXTOID, TEXTOID}};
@@ -103,7 +103,7 @@ dead_letter_failed_again(int32 stream, int64 id, const Failure *failure)
 void
 dead_letter_rewind(int32 stream, const char *topic, int32 partition, int64 offset)
 {
-	static Query query = {"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 "
+	static Statement query = {"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 "
 						  "AND topic = $2 AND partition = $3 AND \"offset\" >= $4 AND replayable",
 						  {INT4OID, TEXTOID, INT4OID, INT8OID}};
 
@@ -114,7 +114,7 @@ dead_letter_rewind(int32 stream, const char *topic, int32 partition, int64 offse
 void
 dead_letter_orphan(int32 stream, const char *topic, int32 partition)
 {
-	static Query query = {"UPDATE kafkastream_internal.dead_letter SET replayable = false "
+	static Statement query = {"UPDATE kafkastream_internal.dead_letter SET replayable = false "
 						  "WHERE stream_id = $1 AND topic = $2 AND partition = $3 AND replayable",
 						  {INT4OID, TEXTOID, INT4OID}};
 
@@ -124,7 +124,7 @@ dead_letter_orphan(int32 stream, const char *topic, int32 partition)
 int
 dead_letter_held_keys(int32 stream, int limit, uint64 **keys)
 {
-	static Query query = {"SELECT DISTINCT holds_key FROM kafkastream_internal.dead_letter "
+	static Statement query = {"SELECT DISTINCT holds_key FROM kafkastream_internal.dead_letter "
 						  "WHERE stream_id = $1 AND holds_key IS NOT NULL LIMIT $2",
 						  {INT4OID, INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(stream), ARG_INT(limit));

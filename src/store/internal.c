@@ -42,16 +42,16 @@ pin_setting(const char *name, const char *value)
 }
 
 static Rows
-execute(Query *query, const NullableDatum *arguments, MemoryContext result_context)
+execute(Statement *query, const NullableDatum *arguments, MemoryContext result_context)
 {
-	Datum values[QUERY_MAX_ARGUMENTS];
-	char nulls[QUERY_MAX_ARGUMENTS];
+	Datum values[STATEMENT_MAX_ARGUMENTS];
+	char nulls[STATEMENT_MAX_ARGUMENTS];
 	SPIPlanPtr plan = query->plan;
 	Rows rows = {0};
 	int count = 0;
 	int result;
 
-	for (; count < QUERY_MAX_ARGUMENTS && OidIsValid(query->types[count]); count++)
+	for (; count < STATEMENT_MAX_ARGUMENTS && OidIsValid(query->types[count]); count++)
 	{
 		values[count] = arguments[count].value;
 		nulls[count] = arguments[count].isnull ? 'n' : ' ';
@@ -86,7 +86,7 @@ execute(Query *query, const NullableDatum *arguments, MemoryContext result_conte
 }
 
 Rows
-internal_run_array(Query *query, const NullableDatum *arguments)
+internal_run_array(Statement *query, const NullableDatum *arguments)
 {
 	MemoryContext caller_context = CurrentMemoryContext;
 	Oid user;

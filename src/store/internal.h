@@ -11,16 +11,16 @@
 #include "compat.h"
 #include "failure.h"
 
-#define QUERY_MAX_ARGUMENTS 14
+#define STATEMENT_MAX_ARGUMENTS 14
 
 /* Declare it static, and its plan is kept.  The first InvalidOid ends the argument types. */
-typedef struct Query
+typedef struct Statement
 {
 	const char *sql;
-	Oid types[QUERY_MAX_ARGUMENTS];
+	Oid types[STATEMENT_MAX_ARGUMENTS];
 	bool once; /* keep no plan */
 	SPIPlanPtr plan;
-} Query;
+} Statement;
 
 /* `count` is of the rows returned or, with none, of those changed. */
 typedef struct Rows
@@ -43,7 +43,7 @@ typedef struct Rows
  * snapshot at any isolation level.  The rows are in the current memory context.
  */
 #define internal_run(query, ...) internal_run_array(query, (const NullableDatum[]){__VA_ARGS__})
-extern Rows internal_run_array(Query *query, const NullableDatum *arguments);
+extern Rows internal_run_array(Statement *query, const NullableDatum *arguments);
 
 extern NullableDatum internal_text(const char *string);
 extern NullableDatum internal_bigints(const int64 *values, int count);

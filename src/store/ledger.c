@@ -83,14 +83,14 @@ read_position(const Rows *rows, uint64 row)
 List *
 ledger_load(int32 stream, bool *started, bool *has_unfolded)
 {
-	static Query select_positions = {
+	static Statement select_positions = {
 		"SELECT ordinal, topic, partition, next_offset, done, end_offset, cluster_id, topic_id, "
 		"subscribed, crashes, crash_offset FROM kafkastream_internal.position "
 		"WHERE stream_id = $1 ORDER BY ordinal",
 		{INT4OID}};
-	static Query select_ledger = {
+	static Statement select_ledger = {
 		"SELECT offsets FROM kafkastream_internal.ledger WHERE stream_id = $1", {INT4OID}};
-	static Query select_started = {
+	static Statement select_started = {
 		"SELECT FROM kafkastream_internal.progress WHERE stream_id = $1 AND started", {INT4OID}};
 	Rows rows = internal_run(&select_positions, ARG_INT(stream));
 	List *positions = NIL;
@@ -124,7 +124,7 @@ ledger_load(int32 stream, bool *started, bool *has_unfolded)
 void
 ledger_save_position(int32 stream, const Position *position)
 {
-	static Query query = {
+	static Statement query = {
 		"INSERT INTO kafkastream_internal.position "
 		"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) "
 		"ON CONFLICT (stream_id, ordinal) DO UPDATE SET (next_offset, done, end_offset, cluster_id, "
@@ -162,9 +162,9 @@ void
 ledger_fold(int32 stream, const Fold *fold)
 {
 	/* Naming the batches steps over the dead rows that an old snapshot elsewhere keeps. */
-	static Query some = {FOLD_SQL("AND batch = ANY ($5)"),
+	static Statement some = {FOLD_SQL("AND batch = ANY ($5)"),
 						 {INT4OID, BOOLOID, INT8OID, INT8OID, INT8ARRAYOID}};
-	static Query all = {FOLD_SQL(""), {INT4OID, BOOLOID, INT8OID, INT8OID}};
+	static Statement all = {FOLD_SQL(""), {INT4OID, BOOLOID, INT8OID, INT8OID}};
 
 	(void) internal_run(fold->batches ? &some : &all, ARG_INT(stream), ARG_BOOL(fold->started),
 						ARG_BIGINT(fold->retries), ARG_BIGINT(fold->skipped),
@@ -174,7 +174,7 @@ ledger_fold(int32 stream, const Fold *fold)
 bool
 ledger_has_partition(int32 stream, const char *topic, int32 partition, bool *any)
 {
-	static Query query = {"SELECT bool_or(partition = $3) FROM kafkastream_internal.position "
+	static Statement query = {"SELECT bool_or(partition = $3) FROM kafkastream_internal.position "
 						  "WHERE stream_id = $1 AND topic = $2",
 						  {INT4OID, TEXTOID, INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(stream), ARG_TEXT(topic), ARG_INT(partition));

@@ -10,7 +10,7 @@
 static void
 insert(int32 stream, const char *kind, const char *start_from, const Failure *subject)
 {
-	static Query query = {"INSERT INTO kafkastream_internal.request "
+	static Statement query = {"INSERT INTO kafkastream_internal.request "
 						  "VALUES (DEFAULT, $1, $2, $3, $4, $5, $6, $7, $8, $9)",
 						  {INT4OID, TEXTOID, TEXTOID, FAILURE_COLUMN_TYPES}};
 	NullableDatum arguments[3 + FAILURE_COLUMNS] = {ARG_INT(stream), ARG_TEXT(kind),
@@ -44,7 +44,7 @@ request_skip(int32 stream, const Failure *failure)
 List *
 request_list(int32 stream)
 {
-	static Query query = {"SELECT id, kind = 'skip', start_from, error, error_sqlstate, topic, "
+	static Statement query = {"SELECT id, kind = 'skip', start_from, error, error_sqlstate, topic, "
 						  "partition, \"offset\", attempts FROM kafkastream_internal.request "
 						  "WHERE stream_id = $1 ORDER BY id",
 						  {INT4OID}};
@@ -67,7 +67,7 @@ request_list(int32 stream)
 void
 request_delete(int64 id)
 {
-	static Query query = {"DELETE FROM kafkastream_internal.request WHERE id = $1", {INT8OID}};
+	static Statement query = {"DELETE FROM kafkastream_internal.request WHERE id = $1", {INT8OID}};
 
 	(void) internal_run(&query, ARG_BIGINT(id));
 }

@@ -66,8 +66,8 @@ first_row(const Rows *rows)
 StreamRow *
 stream_row_by_name(const char *name, bool lock)
 {
-	static Query plain = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1", {TEXTOID}};
-	static Query locking = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1 FOR UPDATE",
+	static Statement plain = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1", {TEXTOID}};
+	static Statement locking = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1 FOR UPDATE",
 							{TEXTOID}};
 	Rows rows = internal_run(lock ? &locking : &plain, ARG_TEXT(name));
 
@@ -77,7 +77,7 @@ stream_row_by_name(const char *name, bool lock)
 Stream *
 stream_by_id(int32 id)
 {
-	static Query query = {"SELECT s FROM kafkastream_internal.stream s WHERE id = $1", {INT4OID}};
+	static Statement query = {"SELECT s FROM kafkastream_internal.stream s WHERE id = $1", {INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(id));
 
 	return rows.count > 0 ? stream_from_row(first_row(&rows)) : NULL;
@@ -267,7 +267,7 @@ stream_from_row(const StreamRow *row)
 static Rows
 run_with_row(const char *sql, const StreamRow *row)
 {
-	Query query = {sql, {row->desc->tdtypeid}, .once = true};
+	Statement query = {sql, {row->desc->tdtypeid}, .once = true};
 
 	return internal_run(&query,
 						ARG(HeapTupleGetDatum(heap_form_tuple(row->desc, row->values, row->nulls))));
@@ -309,7 +309,7 @@ stream_update(const StreamRow *row)
 void
 stream_delete(int32 id)
 {
-	static Query query = {"DELETE FROM kafkastream_internal.stream WHERE id = $1", {INT4OID}};
+	static Statement query = {"DELETE FROM kafkastream_internal.stream WHERE id = $1", {INT4OID}};
 
 	(void) internal_run(&query, ARG_INT(id));
 }
@@ -322,7 +322,7 @@ stream_delete_state(int32 id)
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{
-		Query query = {psprintf("DELETE FROM kafkastream_internal.%s WHERE stream_id = $1", tables[i]),
+		Statement query = {psprintf("DELETE FROM kafkastream_internal.%s WHERE stream_id = $1", tables[i]),
 					   {INT4OID},
 					   .once = true};
 
@@ -333,7 +333,7 @@ stream_delete_state(int32 id)
 List *
 stream_list_native(void)
 {
-	static Query query = {"SELECT s.id, s.owner FROM kafkastream_internal.stream s "
+	static Statement query = {"SELECT s.id, s.owner FROM kafkastream_internal.stream s "
 						  "JOIN kafkastream_internal.intent i ON i.stream_id = s.id "
 						  "WHERE i.database = $1 ORDER BY s.id",
 						  {OIDOID}};
@@ -354,7 +354,7 @@ stream_list_native(void)
 StreamIntent
 stream_get_intent(int32 id, Failure *failure)
 {
-	static Query query = {"SELECT state, error, error_sqlstate, error_topic, error_partition, "
+	static Statement query = {"SELECT state, error, error_sqlstate, error_topic, error_partition, "
 						  "error_offset, attempts FROM kafkastream_internal.intent "
 						  "WHERE stream_id = $1 AND database = $2",
 						  {INT4OID, OIDOID}};
@@ -370,7 +370,7 @@ stream_get_intent(int32 id, Failure *failure)
 void
 stream_set_intent(int32 id, StreamIntent intent, const Failure *failure)
 {
-	static Query query = {
+	static Statement query = {
 		"INSERT INTO kafkastream_internal.intent "
 		"VALUES ($1, $2, $3, clock_timestamp(), $4, $5, $6, $7, $8, $9) "
 		"ON CONFLICT (stream_id) DO UPDATE SET (database, state, since, error, error_sqlstate, "

@@ -1,0 +1,166 @@
+/*
+ * catch_up.c
+ *		catch_up(): waits until a stream has committed all that its topics held at the call.
+ *
+ * The caller takes a ticket.  The consumer surveys the topics after it has seen that ticket, and
+ * calls the ticket when its positions have reached the ends that it found.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "api/access.h"
+#include "compat.h"
+#include "process/fence.h"
+#include "settings.h"
+
+KS_FUNCTION(ks_catch_up);
+
+#define POLL_MS 5
+#define INTENT_INTERVAL MILLISECONDS(100)
+#define PROGRESS_INTERVAL SECONDS(2)
+
+typedef struct Wait
+{
+	const Stream *stream;
+	bool may_commit;
+	Instant task_created_at; /* a ticket is good only for the task that gave it */
+	uint64 ticket;
+	int64 left;
+	TaskStatus status;
+} Wait;
+
+static bool
+is_called(Wait *wait)
+{
+	Task *task;
+	bool called = false;
+
+	task_lock(LW_EXCLUSIVE);
+	task = task_find(task_stream_key(wait->stream->id));
+	if (task && task->created_at != wait->task_created_at)
+	{
+		wait->task_created_at = task->created_at;
+		if (task->catch_up_asked == task->catch_up_done)
+			task->catch_up_left = -1;
+		wait->ticket = ++task->catch_up_asked;
+		if (task->process)
+			SetLatch(&task->process->procLatch);
+	}
+	if (task)
+	{
+		called = task->catch_up_done >= wait->ticket;
+		wait->left = task->catch_up_left;
+		wait->status = task->status;
+	}
+	task_unlock();
+	return called;
+}
+
+static void
+check_intent(const Wait *wait)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream catch_up", ALLOCSET_SMALL_SIZES);
+	MemoryContext before = MemoryContextSwitchTo(scratch);
+	const char *name = wait->stream->name;
+	Failure failure;
+	StreamIntent intent = stream_get_intent(wait->stream->id, &failure);
+
+	if (intent == STREAM_FAILED)
+		failure_raise(&failure, psprintf("stream \"%s\" has failed: ", name));
+	if (intent != STREAM_RUN && !stream_by_id(wait->stream->id))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("stream \"%s\" was dropped", name));
+	if (intent != STREAM_RUN)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("stream \"%s\" is paused", name),
+				errhint("Start it with kafkastream.resume_stream()."));
+
+	MemoryContextSwitchTo(before);
+	MemoryContextDelete(scratch);
+
+	/* A snapshot held for the whole wait would keep the stream's dead rows from being pruned. */
+	if (wait->may_commit)
+		SPI_commit();
+}
+
+static void
+time_out(const Wait *wait)
+{
+	const TaskStatus *status = &wait->status;
+	bool is_stuck = status->state != TASK_RUNNING && status->failure.kind != FAILURE_NONE;
+	const char *detail = "It has not reached its topics yet.";
+
+	if (is_stuck)
+		detail = psprintf("Its last error was: %s", status->failure.message);
+	else if (!settings_enabled)
+		detail = "kafkastream.enabled is off.";
+	else if (wait->left > 0)
+		detail = psprintf("%lld offsets are left.", (long long) wait->left);
+
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("timed out waiting for stream \"%s\" to catch up", wait->stream->name),
+			errdetail_internal("%s", detail),
+			is_stuck ? 0
+					 : errhint("Pass a longer timeout, and see limited_by in kafkastream.status. An "
+							   "open Kafka transaction also holds a stream back."));
+}
+
+Datum
+ks_catch_up(PG_FUNCTION_ARGS)
+{
+	Wait wait = {.stream = access_stream(access_required_text(fcinfo, 0, "name")), .left = -1};
+	Instant now = clock_now();
+	Instant deadline = PG_ARGISNULL(1) ? NEVER : now + stream_duration(PG_GETARG_INTERVAL_P(1));
+	Instant intent_at = now;
+	Instant progress_at = now + PROGRESS_INTERVAL;
+
+	access_refuse_in_processor();
+	(void) task_check_preload(ERROR);
+	if (RecoveryInProgress())
+		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
+				errmsg("streams do not run on a standby"), errhint("Call catch_up() on the primary."));
+	if (fence_is_pending(wait.stream->id))
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("this transaction has changed stream \"%s\"", wait.stream->name),
+				errhint("Commit first: the change takes effect only then."));
+
+	wait.may_commit = fcinfo->context && IsA(fcinfo->context, CallContext) &&
+					  !castNode(CallContext, fcinfo->context)->atomic && !IsSubTransaction() &&
+					  !TransactionIdIsValid(GetTopTransactionIdIfAny());
+	SPI_connect_ext(wait.may_commit ? SPI_OPT_NONATOMIC : 0);
+
+	for (; !is_called(&wait); now = clock_now())
+	{
+		if (now >= intent_at || now >= deadline)
+		{
+			check_intent(&wait);
+			intent_at = now + INTENT_INTERVAL;
+		}
+		if (now >= deadline)
+			time_out(&wait);
+		if (now >= progress_at)
+		{
+			if (wait.left > 0)
+				ereport(NOTICE, errmsg("stream \"%s\" has %lld offsets to go, at %.0f records a second",
+									   wait.stream->name, (long long) wait.left,
+									   wait.status.activity.records_per_second));
+			else
+				ereport(NOTICE, errmsg("stream \"%s\" has not reached its topics yet", wait.stream->name));
+			progress_at = now + PROGRESS_INTERVAL;
+		}
+
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
+						 PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+	SPI_finish();
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,293 @@
+/*
+ * cluster.c
+ *		The calls that are about a cluster and no stream: its options, topics() and peek().
+ *
+ * They talk to Kafka from the caller's session.  Their clients belong to a memory context, so an
+ * error or a cancel closes them too.
+ */
+#include "postgres.h"
+
+#include "access/reloptions.h"
+#include "catalog/pg_foreign_server.h"
+#include "catalog/pg_user_mapping.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "api/access.h"
+#include "kafka/client.h"
+#include "kafka/options.h"
+#include "kafka/reader.h"
+#include "kafka/survey.h"
+#include "kafka/topics.h"
+#include "process/clock.h"
+#include "start_from.h"
+#include "store/server.h"
+
+KS_FUNCTION(ks_validate_options);
+KS_FUNCTION(ks_librdkafka_version);
+KS_FUNCTION(ks_topics);
+KS_FUNCTION(ks_peek);
+
+/* A topic that was just created has no leaders for a moment. */
+#define LEADER_PATIENCE SECONDS(3)
+#define LEADER_WAIT_MS 100
+
+#define FETCH_PATIENCE SECONDS(15)
+
+typedef struct Peek
+{
+	ReturnSetInfo *result;
+	const RecordTypes *types;
+	text *topic;
+	int left;
+} Peek;
+
+typedef struct PeekedPartition
+{
+	int32 number;
+	int64 end;
+	bool finished;
+} PeekedPartition;
+
+Datum
+ks_validate_options(PG_FUNCTION_ARGS)
+{
+	List *options = untransformRelOptions(PG_GETARG_DATUM(0));
+	Oid catalog = PG_GETARG_OID(1);
+
+	if (catalog == ForeignServerRelationId)
+		options_validate(options, OPTION_ON_SERVER);
+	else if (catalog == UserMappingRelationId)
+		options_validate(options, OPTION_ON_MAPPING);
+	else if (options != NIL)
+		ereport(ERROR, errcode(ERRCODE_FDW_INVALID_OPTION_NAME), errhidestmt(true),
+				errmsg("kafkastream takes options only on a server or a user mapping"),
+				errhint("It has no foreign tables. To look at a topic, use kafkastream.peek()."));
+	PG_RETURN_VOID();
+}
+
+Datum
+ks_librdkafka_version(PG_FUNCTION_ARGS)
+{
+	return CStringGetTextDatum(client_library_version());
+}
+
+static bool
+has_all_offsets(const Survey *survey)
+{
+	for (int i = 0; i < survey->topic_count; i++)
+	{
+		for (int number = 0; number < survey->topics[i].partition_count; number++)
+		{
+			if (!survey->topics[i].partitions[number].known)
+				return false;
+		}
+	}
+	return true;
+}
+
+static const Survey *
+survey_patiently(Surveyor *surveyor, const SurveyRequest *request)
+{
+	Instant until = clock_now() + LEADER_PATIENCE;
+	const Survey *survey = survey_run(surveyor, request);
+
+	while (!has_all_offsets(survey) && clock_now() < until)
+	{
+		client_wait(LEADER_WAIT_MS);
+		survey = survey_run(surveyor, request);
+	}
+	return survey;
+}
+
+static MemoryContext
+enter_client_context(void)
+{
+	return MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream client", ALLOCSET_DEFAULT_SIZES));
+}
+
+Datum
+ks_topics(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	MemoryContext before = enter_client_context();
+	char *server = access_required_text(fcinfo, 0, "server");
+	Surveyor *surveyor = survey_open(server, server_options(server, GetUserId()));
+	const Survey *survey = survey_patiently(surveyor, &(SurveyRequest){.time = SURVEY_NO_TIME});
+
+	InitMaterializedSRF(fcinfo, 0);
+	for (int i = 0; i < survey->topic_count; i++)
+	{
+		const SurveyedTopic *topic = &survey->topics[i];
+
+		for (int number = 0; number < topic->partition_count; number++)
+		{
+			const SurveyedPartition *partition = &topic->partitions[number];
+			Datum values[] = {CStringGetTextDatum(topic->name), Int32GetDatum(number),
+							  Int64GetDatum(partition->first), Int64GetDatum(partition->end)};
+			bool nulls[] = {false, false, !partition->known, !partition->known};
+
+			tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+		}
+	}
+	MemoryContextDelete(MemoryContextSwitchTo(before));
+	return 0;
+}
+
+static bytea *
+copy_bytes(const char *bytes, size_t size)
+{
+	return bytes ? cstring_to_text_with_len(bytes, (int) size) : NULL;
+}
+
+static void
+put_record(Peek *peek, int32 partition, const Fetched *fetched)
+{
+	MemoryContext before = enter_client_context();
+	Record record = {.topic = peek->topic,
+					 .partition = partition,
+					 .offset = fetched->offset,
+					 .has_timestamp = fetched->has_timestamp,
+					 .timestamp = fetched->timestamp,
+					 .key = copy_bytes(fetched->key, fetched->key_size),
+					 .value = copy_bytes(fetched->value, fetched->value_size),
+					 .headers = fetched->headers,
+					 .headers_size = fetched->headers_size};
+	Datum values[RECORD_FIELDS + 2] = {0};
+	bool nulls[RECORD_FIELDS + 2];
+
+	for (int field = 0; field < RECORD_FIELDS; field++)
+		values[field] = record_field(peek->types, &record, field, &nulls[field]);
+	if (fetched->key)
+		values[RECORD_FIELDS] = PointerGetDatum(record_bytes_to_text(fetched->key, (int) fetched->key_size));
+	if (fetched->value)
+		values[RECORD_FIELDS + 1] =
+			PointerGetDatum(record_bytes_to_text(fetched->value, (int) fetched->value_size));
+	nulls[RECORD_FIELDS] = values[RECORD_FIELDS] == 0;
+	nulls[RECORD_FIELDS + 1] = values[RECORD_FIELDS + 1] == 0;
+
+	tuplestore_putvalues(peek->result->setResult, peek->result->setDesc, values, nulls);
+	peek->left--;
+	MemoryContextDelete(MemoryContextSwitchTo(before));
+}
+
+static void
+read_records(Peek *peek, Reader *reader, int unfinished)
+{
+	Instant give_up_at = clock_now() + FETCH_PATIENCE;
+
+	while (peek->left > 0 && unfinished > 0)
+	{
+		Fetched fetched;
+		FetchedKind kind = reader_next(reader, &fetched);
+		PeekedPartition *partition;
+		Failure failure;
+
+		CHECK_FOR_INTERRUPTS();
+		if (kind == FETCHED_BREAK)
+		{
+			reader_explain(reader, &failure);
+			failure_raise(&failure, NULL);
+		}
+		if (kind == FETCHED_NOTHING)
+		{
+			if (clock_now() > give_up_at)
+				ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+						errmsg("timed out fetching from topic \"%s\"", text_to_cstring(peek->topic)),
+						errhint("Check that the leaders of its partitions are up."));
+			client_wait(100);
+			continue;
+		}
+
+		give_up_at = clock_now() + FETCH_PATIENCE;
+		partition = fetched.tag;
+		if (partition->finished)
+			continue;
+		if (kind == FETCHED_RECORD && fetched.offset < partition->end)
+			put_record(peek, partition->number, &fetched);
+		partition->finished = kind == FETCHED_END || fetched.offset + 1 >= partition->end;
+		unfinished -= partition->finished;
+	}
+}
+
+static int64
+peek_start(FunctionCallInfo fcinfo, StartKind kind, const SurveyedPartition *surveyed)
+{
+	if (!PG_ARGISNULL(5))
+		return Max(PG_GETARG_INT64(5), surveyed->first);
+
+	/* Nothing is after the end, so 'latest' shows what is just before it. */
+	if (kind == START_AT_LATEST)
+		return Max(surveyed->end - PG_GETARG_INT32(3), surveyed->first);
+	return kind == START_AT_EARLIEST ? surveyed->first : surveyed->at_time;
+}
+
+static void
+peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom start)
+{
+	List *options = server_options(server, GetUserId());
+	Surveyor *surveyor = survey_open(server, options);
+	SurveyRequest request = {list_make1(name), false, start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME};
+	const Survey *survey = survey_patiently(surveyor, &request);
+	const SurveyedTopic *topic = survey->topics;
+	ReaderPartition *wanted = palloc((topic->partition_count + 1) * sizeof(ReaderPartition));
+	Peek peek = {(ReturnSetInfo *) fcinfo->resultinfo, record_types(), cstring_to_text(name),
+				 PG_GETARG_INT32(3)};
+	Failure failure;
+	Reader *reader;
+	int count = 0;
+
+	if (topic->problem || !has_all_offsets(survey))
+	{
+		survey_explain(surveyor, topic, &failure);
+		failure_raise(&failure, NULL);
+	}
+	if (!PG_ARGISNULL(4) && (PG_GETARG_INT32(4) < 0 || PG_GETARG_INT32(4) >= topic->partition_count))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("topic \"%s\" has no partition %d", name, PG_GETARG_INT32(4)),
+				errhint("Its partitions are 0 to %d.", topic->partition_count - 1));
+
+	for (int number = 0; number < topic->partition_count; number++)
+	{
+		PeekedPartition *partition = palloc(sizeof(PeekedPartition));
+
+		*partition = (PeekedPartition){number, topic->partitions[number].end};
+		wanted[count] = (ReaderPartition){
+			name, number, peek_start(fcinfo, start.kind, &topic->partitions[number]), partition};
+		if (wanted[count].offset < partition->end && (PG_ARGISNULL(4) || PG_GETARG_INT32(4) == number))
+			count++;
+	}
+	if (count == 0 || peek.left == 0)
+		return;
+
+	reader = reader_open(options, "kafkastream.peek");
+	reader_assign(reader, wanted, count);
+	read_records(&peek, reader, count);
+}
+
+Datum
+ks_peek(PG_FUNCTION_ARGS)
+{
+	char *server = access_required_text(fcinfo, 0, "server");
+	char *topic = access_required_text(fcinfo, 1, "topic");
+	StartFrom start = start_from_parse(access_required_text(fcinfo, 2, "start_from"));
+	MemoryContext before;
+
+	topics_check_name(topic);
+	if (PG_ARGISNULL(3) || PG_GETARG_INT32(3) < 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"max_records\" must be zero or more"));
+	if (!PG_ARGISNULL(5) && start.kind != START_AT_EARLIEST)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"start_from\" and \"from_offset\" both say where to start"),
+				errhint("Leave one of them out."));
+
+	InitMaterializedSRF(fcinfo, 0);
+	before = enter_client_context();
+	peek_topic(fcinfo, server, topic, start);
+	MemoryContextDelete(MemoryContextSwitchTo(before));
+	return 0;
+}

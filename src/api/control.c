@@ -1,0 +1,159 @@
+/*
+ * control.c
+ *		Pausing, resuming, dropping and moving a stream, and skipping the record that it is stuck on.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "api/access.h"
+#include "kafka/topics.h"
+#include "process/fence.h"
+#include "record.h"
+#include "start_from.h"
+#include "store/ledger.h"
+#include "store/request.h"
+
+KS_FUNCTION(ks_pause_stream);
+KS_FUNCTION(ks_resume_stream);
+KS_FUNCTION(ks_drop_stream);
+KS_FUNCTION(ks_seek_stream);
+KS_FUNCTION(ks_seek_partition);
+KS_FUNCTION(ks_skip_record);
+
+static void
+change_intent(const Stream *stream, StreamIntent intent)
+{
+	if (intent == STREAM_RUN)
+		(void) task_check_preload(ERROR);
+	if (stream_get_intent(stream->id, NULL) != STREAM_PAUSE || intent != STREAM_PAUSE)
+		stream_set_intent(stream->id, intent, NULL);
+	fence_at_commit(stream->id);
+}
+
+Datum
+ks_pause_stream(PG_FUNCTION_ARGS)
+{
+	change_intent(access_lock_stream(fcinfo), STREAM_PAUSE);
+	PG_RETURN_VOID();
+}
+
+Datum
+ks_resume_stream(PG_FUNCTION_ARGS)
+{
+	change_intent(access_lock_stream(fcinfo), STREAM_RUN);
+	PG_RETURN_VOID();
+}
+
+Datum
+ks_drop_stream(PG_FUNCTION_ARGS)
+{
+	char *name = access_required_text(fcinfo, 0, "name");
+	StreamRow *row = access_lock_row(name, !PG_ARGISNULL(1) && PG_GETARG_BOOL(1));
+
+	if (!row)
+		ereport(NOTICE, errmsg("stream \"%s\" does not exist, skipping", name));
+	else
+	{
+		int32 id = stream_from_row(row)->id;
+
+		stream_delete(id);
+		fence_at_commit(id);
+	}
+	PG_RETURN_VOID();
+}
+
+/* A seek is the answer to a failure, but does not undo a pause. */
+static void
+restart_for_seek(const Stream *stream)
+{
+	StreamIntent intent = stream_get_intent(stream->id, NULL);
+
+	change_intent(stream, intent == STREAM_RUN || intent == STREAM_FAILED ? STREAM_RUN : STREAM_PAUSE);
+}
+
+Datum
+ks_seek_stream(PG_FUNCTION_ARGS)
+{
+	Stream *stream = access_lock_stream(fcinfo);
+
+	if (get_fn_expr_argtype(fcinfo->flinfo, 1) == TIMESTAMPTZOID && !PG_ARGISNULL(1))
+		request_seek(stream->id, start_from_time(PG_GETARG_TIMESTAMPTZ(1)));
+	else
+		request_seek(stream->id, start_from_normalize(access_required_text(fcinfo, 1, "start_from")));
+	restart_for_seek(stream);
+	PG_RETURN_VOID();
+}
+
+Datum
+ks_seek_partition(PG_FUNCTION_ARGS)
+{
+	Stream *stream = access_lock_stream(fcinfo);
+	char *topic = access_required_text(fcinfo, 1, "topic");
+	bool knows_topic;
+
+	if (PG_ARGISNULL(2) || PG_ARGISNULL(3) || PG_GETARG_INT32(2) < 0 || PG_GETARG_INT64(3) < 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"partition\" and \"next_offset\" must be zero or more"),
+				errhint("kafkastream.topics() shows the offsets that each partition holds."));
+
+	topics_check_name(topic);
+	if (!topics_match(stream->topic, topic))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("stream \"%s\" does not read topic \"%s\"", stream->name, topic),
+				errhint("kafkastream.partitions shows what it reads."));
+	if (!ledger_has_partition(stream->id, topic, PG_GETARG_INT32(2), &knows_topic) && knows_topic)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("stream \"%s\" knows no partition %d of topic \"%s\"", stream->name,
+					   PG_GETARG_INT32(2), topic),
+				errhint("kafkastream.partitions shows what it reads."));
+
+	request_seek_partition(stream->id, topic, PG_GETARG_INT32(2), PG_GETARG_INT64(3));
+	restart_for_seek(stream);
+	PG_RETURN_VOID();
+}
+
+/* Returns false unless the stream is failed or retrying. */
+static bool
+current_failure(const Stream *stream, Failure *failure)
+{
+	StreamIntent intent = stream_get_intent(stream->id, failure);
+	const Task *task;
+	bool retrying;
+
+	if (intent != STREAM_RUN || !task_registry)
+		return intent == STREAM_FAILED;
+
+	task_lock(LW_SHARED);
+	task = task_find(task_stream_key(stream->id));
+	retrying = task && task->status.state == TASK_RETRYING;
+	if (retrying)
+		*failure = task->status.failure;
+	task_unlock();
+	return retrying;
+}
+
+Datum
+ks_skip_record(PG_FUNCTION_ARGS)
+{
+	Stream *stream = access_lock_stream(fcinfo);
+	Failure failure;
+
+	if (!current_failure(stream, &failure))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("stream \"%s\" is not stuck on a record", stream->name),
+				errhint("A record can be skipped in state failed or retrying."));
+	if (!failure.has_record || failure.sqlstate == ERRCODE_KS_POSITION_LOST)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("stream \"%s\" is not stuck on a record", stream->name),
+				errhint("See last_error in kafkastream.status."));
+
+	request_skip(stream->id, &failure);
+	change_intent(stream, STREAM_RUN);
+	ereport(NOTICE, errmsg("setting aside the record in topic \"%s\", partition %d, at offset %lld",
+						   failure.record.topic, failure.record.partition,
+						   (long long) failure.record.offset));
+	PG_RETURN_VOID();
+}

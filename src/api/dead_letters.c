@@ -1,0 +1,241 @@
+/*
+ * dead_letters.c
+ *		retry_dead_letters() and discard_dead_letters().
+ *
+ * Both hold the fence from the start, so that no batch runs a key at the same time or adds to one
+ * that is on hold.  The next consumer reads the held keys again.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "utils/snapmgr.h"
+
+#include "api/access.h"
+#include "pipeline/pipeline.h"
+#include "process/fence.h"
+#include "store/dead_letter.h"
+
+KS_FUNCTION(ks_retry_dead_letters);
+KS_FUNCTION(ks_discard_dead_letters);
+
+/* The most that run in one subtransaction. */
+#define GROUP_RECORDS 1000
+#define GROUP_BYTES ((int64) 4 * 1024 * 1024)
+
+/* `ids` is NULL for all. */
+typedef struct Selection
+{
+	int64 *ids;
+	int count;
+} Selection;
+
+typedef struct Retry
+{
+	const Stream *stream;
+	Selection selection;
+	HTAB *blocked_keys; /* an earlier row of theirs stays, so the later ones must too */
+	int group_size;
+	int64 removed;
+} Retry;
+
+static int
+compare_ids(const void *a, const void *b)
+{
+	return (*(const int64 *) a > *(const int64 *) b) - (*(const int64 *) a < *(const int64 *) b);
+}
+
+static Selection
+read_selection(FunctionCallInfo fcinfo)
+{
+	Selection selection = {0};
+	Datum *values = NULL;
+	bool *nulls = NULL;
+	int count = 0;
+
+	if (PG_NARGS() < 2)
+		return selection;
+	if (!PG_ARGISNULL(1))
+		deconstruct_array(PG_GETARG_ARRAYTYPE_P(1), ARR_ELEMTYPE(PG_GETARG_ARRAYTYPE_P(1)),
+						  sizeof(int64), FLOAT8PASSBYVAL, 'd', &values, &nulls, &count);
+
+	selection.ids = palloc((count + 1) * sizeof(int64));
+	for (int i = 0; i < count; i++)
+	{
+		if (!nulls[i])
+			selection.ids[selection.count++] = DatumGetInt64(values[i]);
+	}
+	qsort(selection.ids, selection.count, sizeof(int64), compare_ids);
+	return selection;
+}
+
+Datum
+ks_discard_dead_letters(PG_FUNCTION_ARGS)
+{
+	Stream *stream = access_lock_stream(fcinfo);
+	Selection selection = read_selection(fcinfo);
+
+	if (selection.ids && selection.count == 0)
+		PG_RETURN_INT64(0);
+	fence_now(stream->id, stream->owner);
+	PG_RETURN_INT64(dead_letter_delete(stream->id, selection.ids, selection.count));
+}
+
+/* Deferred constraints would otherwise fail the caller's commit.  They are left to fire again then. */
+static void
+try_deferred_constraints(void)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+
+	BeginInternalSubTransaction(NULL);
+	AfterTriggerSetState(makeNode(ConstraintsSetStmt));
+	RollbackAndReleaseCurrentSubTransaction();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+}
+
+static void
+run_group(const Stream *stream, const int64 *ids, int count)
+{
+	Record *records = dead_letter_read(stream->id, ids, count);
+	const Record **pointers = palloc(count * sizeof(Record *));
+	Progress progress = {0};
+	PipelineSession session = pipeline_enter(stream);
+
+	for (int i = 0; i < count; i++)
+		pointers[i] = &records[i];
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	(void) pipeline_run(stream, pointers, count, &progress);
+	if (!InSecurityRestrictedOperation())
+		try_deferred_constraints();
+	PopActiveSnapshot();
+	pipeline_leave(&session);
+	(void) dead_letter_delete(stream->id, ids, count);
+}
+
+static bool
+try_group(const Stream *stream, const int64 *ids, int count, Failure *failure)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	int level = GetCurrentTransactionNestLevel();
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		run_group(stream, ids, count);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		while (GetCurrentTransactionNestLevel() > level)
+			RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+
+	if (!error)
+		return true;
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	failure_from_error(failure, error);
+	return false;
+}
+
+static void
+block_key(Retry *retry, const DeadLetter *letter)
+{
+	if (letter->holds_key != 0)
+		(void) hash_search(retry->blocked_keys, &letter->holds_key, HASH_ENTER, NULL);
+}
+
+static bool
+is_selected(const Retry *retry, const DeadLetter *letter)
+{
+	const Selection *selection = &retry->selection;
+
+	return !selection->ids ||
+		   bsearch(&letter->id, selection->ids, selection->count, sizeof(int64), compare_ids);
+}
+
+/* Retries a group from the start of the letters, and returns how many of them it is done with. */
+static int
+retry_some(Retry *retry, const DeadLetter *letters, int count)
+{
+	int64 ids[GROUP_RECORDS];
+	int64 bytes = 0;
+	int taken = 0;
+	Failure failure;
+
+	while (taken < Min(count, retry->group_size) && bytes < GROUP_BYTES &&
+		   is_selected(retry, &letters[taken]) &&
+		   !hash_search(retry->blocked_keys, &letters[taken].holds_key, HASH_FIND, NULL))
+	{
+		ids[taken] = letters[taken].id;
+		bytes += letters[taken++].size;
+	}
+
+	if (taken > 0 && try_group(retry->stream, ids, taken, &failure))
+	{
+		retry->removed += taken;
+		retry->group_size = Min(2 * retry->group_size, GROUP_RECORDS);
+		return taken;
+	}
+	if (taken > 0)
+		retry->group_size = 1;
+	if (taken > 1)
+		return 0;
+
+	if (taken == 1)
+		dead_letter_failed_again(retry->stream->id, ids[0], &failure);
+	block_key(retry, letters);
+	return 1;
+}
+
+Datum
+ks_retry_dead_letters(PG_FUNCTION_ARGS)
+{
+	HASHCTL table = {.keysize = sizeof(uint64), .entrysize = sizeof(uint64), .hcxt = CurrentMemoryContext};
+	Retry retry = {.stream = access_lock_stream(fcinfo), .selection = read_selection(fcinfo), .group_size = 1};
+	DeadLetter *letters = palloc(GROUP_RECORDS * sizeof(DeadLetter));
+	MemoryContext scratch;
+	MemoryContext before;
+	int64 after = 0;
+	int count;
+
+	if (retry.selection.ids && retry.selection.count == 0)
+		PG_RETURN_INT64(0);
+	fence_now(retry.stream->id, retry.stream->owner);
+
+	retry.blocked_keys =
+		hash_create("kafkastream blocked keys", 64, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	scratch = AllocSetContextCreate(CurrentMemoryContext, "kafkastream retry", ALLOCSET_DEFAULT_SIZES);
+	before = MemoryContextSwitchTo(scratch);
+
+	while ((count = dead_letter_list(retry.stream->id, after, GROUP_RECORDS, letters)) > 0)
+	{
+		for (int i = 0; i < count; MemoryContextReset(scratch))
+		{
+			CHECK_FOR_INTERRUPTS();
+			i += retry_some(&retry, letters + i, count - i);
+		}
+		after = letters[count - 1].id;
+	}
+
+	MemoryContextSwitchTo(before);
+	MemoryContextDelete(scratch);
+	PG_RETURN_INT64(retry.removed);
+}

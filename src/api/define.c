@@ -1,0 +1,404 @@
+/*
+ * define.c
+ *		create_stream() and alter_stream().
+ *
+ * An argument that has the name of a column of the stream table is a setting, so that a new setting
+ * needs no code here.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/syscache.h"
+
+#include "api/access.h"
+#include "kafka/topics.h"
+#include "pipeline/pipeline.h"
+#include "pipeline/processor.h"
+#include "process/capacity.h"
+#include "process/fence.h"
+#include "start_from.h"
+#include "store/dead_letter.h"
+
+KS_FUNCTION(ks_create_stream);
+KS_FUNCTION(ks_alter_stream);
+
+typedef struct Call
+{
+	FunctionCallInfo fcinfo;
+	char **names;
+} Call;
+
+/* What resolves names at run time, and so brings the caller's search_path with it. */
+static const char *const code_settings[] = {"processor", "target", "order_by"};
+
+static Call
+describe_call(FunctionCallInfo fcinfo)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(fcinfo->flinfo->fn_oid));
+	Call call = {fcinfo};
+	Oid *types;
+	char *modes;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", fcinfo->flinfo->fn_oid);
+	(void) get_func_arg_info(tuple, &types, &call.names, &modes);
+	return call;
+}
+
+/* NULL if the call has no such parameter, or it is null. */
+static const NullableDatum *
+argument(const Call *call, const char *name)
+{
+	for (int i = 0; i < call->fcinfo->nargs; i++)
+	{
+		if (strcmp(call->names[i], name) == 0 && !call->fcinfo->args[i].isnull)
+			return &call->fcinfo->args[i];
+	}
+	return NULL;
+}
+
+static char *
+text_argument(const Call *call, const char *name)
+{
+	return argument(call, name) ? TextDatumGetCString(argument(call, name)->value) : NULL;
+}
+
+static bool
+is_true(const Call *call, const char *name)
+{
+	return argument(call, name) && DatumGetBool(argument(call, name)->value);
+}
+
+static char *
+current_search_path(void)
+{
+	StringInfoData path;
+	ListCell *cell;
+
+	initStringInfo(&path);
+	foreach (cell, fetch_search_path(false))
+	{
+		if (!isAnyTempNamespace(lfirst_oid(cell)))
+			appendStringInfo(&path, "%s%s", path.len > 0 ? ", " : "",
+							 quote_identifier(get_namespace_name(lfirst_oid(cell))));
+	}
+	return path.data;
+}
+
+static char *
+qualify_table(const char *name)
+{
+	Oid table = RangeVarGetRelid(makeRangeVarFromNameList(compat_parse_name(name)), NoLock, true);
+
+	if (!OidIsValid(table))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("table %s does not exist", name),
+				errhint("Create the table, or name it with its schema."));
+	if (isAnyTempNamespace(get_rel_namespace(table)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("target %s is temporary", name),
+				errhint("Workers cannot see it. Create it in an ordinary schema."));
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(table)),
+									  get_rel_name(table));
+}
+
+static void
+set_owner(StreamRow *row, Oid owner)
+{
+	int column = stream_row_column(row, "owner");
+
+	row->values[column] = ObjectIdGetDatum(owner);
+	row->nulls[column] = false;
+}
+
+static void
+apply_arguments(const Call *call, StreamRow *row)
+{
+	for (int i = 0; i < call->fcinfo->nargs; i++)
+	{
+		int column = stream_row_column(row, call->names[i]);
+
+		if (column >= 0 && !call->fcinfo->args[i].isnull && strcmp(call->names[i], "owner") != 0)
+		{
+			row->values[column] = call->fcinfo->args[i].value;
+			row->nulls[column] = false;
+		}
+	}
+
+	if (argument(call, "owner"))
+		set_owner(row, get_role_oid(text_argument(call, "owner"), false));
+	if (argument(call, "processor"))
+		stream_row_set_text(row, "processor", processor_qualify(text_argument(call, "processor")));
+	if (argument(call, "target"))
+		stream_row_set_text(row, "target", qualify_table(text_argument(call, "target")));
+	if (argument(call, "start_from"))
+		stream_row_set_text(row, "start_from", start_from_normalize(text_argument(call, "start_from")));
+	for (size_t i = 0; i < lengthof(code_settings); i++)
+	{
+		if (argument(call, code_settings[i]))
+			stream_row_set_text(row, "search_path", current_search_path());
+	}
+}
+
+static void
+reset_setting(const Call *call, StreamRow *row, const char *name)
+{
+	bool is_setting = false;
+
+	for (int i = 0; i < call->fcinfo->nargs; i++)
+		is_setting |= strcmp(call->names[i], name) == 0 && stream_row_column(row, name) >= 0;
+
+	if (!is_setting)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("cannot reset \"%s\", which is not a setting", name),
+				errhint("The settings have the names of the parameters of create_stream()."));
+	if (argument(call, name) && strcmp(name, "name") != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" cannot be both set and reset", name), errhint("Leave one of them out."));
+
+	if (strcmp(name, "owner") == 0)
+		set_owner(row, GetUserId());
+	else
+		stream_row_reset(row, stream_row_column(row, name));
+
+	if (row->nulls[stream_row_column(row, name)] &&
+		TupleDescAttr(row->desc, stream_row_column(row, name))->attnotnull)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("cannot reset \"%s\", which has no default", name),
+				errhint("Give it a new value instead."));
+}
+
+static void
+apply_resets(const Call *call, StreamRow *row)
+{
+	ArrayIterator names;
+	Datum name;
+	bool isnull;
+
+	if (!argument(call, "reset"))
+		return;
+	names = array_create_iterator(DatumGetArrayTypeP(argument(call, "reset")->value), 0, NULL);
+	while (array_iterate(names, &name, &isnull))
+	{
+		if (!isnull)
+			reset_setting(call, row, TextDatumGetCString(name));
+	}
+}
+
+static void
+check_owner(Oid owner)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(AUTHOID, ObjectIdGetDatum(owner));
+	const char *name;
+
+	if (!HeapTupleIsValid(tuple))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("the stream's owner was dropped"),
+				errhint("Give it another with alter_stream(..., owner => ...)."));
+	name = quote_identifier(NameStr(((Form_pg_authid) GETSTRUCT(tuple))->rolname));
+
+	/* Whoever chooses a stream's code can do anything that its owner can. */
+	if (!compat_can_set_role(GetUserId(), owner))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("must be able to SET ROLE %s to define a stream that it owns", name));
+	if (COMPAT_OWNER_NEEDS_LOGIN && !((Form_pg_authid) GETSTRUCT(tuple))->rolcanlogin)
+		ereport(ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
+				errmsg("role %s cannot own a stream, because it cannot log in", name),
+				errdetail("Before PostgreSQL 17, workers connect as the owner only if it has LOGIN."),
+				errhint("Run ALTER ROLE %s LOGIN. It needs no password.", name));
+}
+
+static void
+refuse_if(bool contradictory, const char *message, const char *hint)
+{
+	if (contradictory)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s", message),
+				errhint("%s", hint));
+}
+
+static void
+check_definition(const Stream *stream)
+{
+	PipelineSession session;
+
+	check_owner(stream->owner);
+	(void) topics_parse(stream->topic);
+
+	refuse_if(!stream->processor && !stream->target, "the stream has nothing to do with its records",
+			  "Give it a \"processor\" or a \"target\".");
+	refuse_if(stream->mode && !stream->target, "\"mode\" needs a \"target\"",
+			  "Name the table, or leave \"mode\" out.");
+	refuse_if(stream->order_by && stream->ordering != ORDERING_KEY,
+			  "\"order_by\" needs ordering => 'key'",
+			  "Leave \"order_by\" out, or in alter_stream() add reset => '{order_by}'.");
+	refuse_if(stream->on_error == ON_ERROR_HOLD_KEY && stream->ordering == ORDERING_NONE,
+			  "on_error => 'hold_key' has no key to hold under ordering => 'none'",
+			  "Use on_error => 'dead_letter', or another \"ordering\".");
+
+	session = pipeline_enter(stream);
+	pipeline_check(stream);
+	pipeline_leave(&session);
+}
+
+static bool
+differ(const char *a, const char *b)
+{
+	return a && b ? strcmp(a, b) != 0 : a != b;
+}
+
+/* A held key is known by its hash, which means nothing once keys are computed in another way. */
+static void
+check_held_keys(const Stream *before, const Stream *after)
+{
+	bool decodes_otherwise = differ(before->format, after->format) ||
+							 differ(before->key_format, after->key_format) ||
+							 differ(before->envelope, after->envelope);
+	uint64 *keys;
+
+	if (before->ordering == after->ordering && !differ(before->order_by, after->order_by) &&
+		!(after->order_by && decodes_otherwise))
+		return;
+
+	/* Otherwise a key could be put on hold between this check and our commit. */
+	if (before->on_error == ON_ERROR_HOLD_KEY)
+		fence_now(before->id, before->owner);
+	if (dead_letter_held_keys(before->id, 1, &keys) > 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot change how stream \"%s\" orders records while it has keys on hold",
+					   before->name),
+				errhint("Call retry_dead_letters() or discard_dead_letters() first."));
+}
+
+static void
+warn_about_slots(const Stream *stream)
+{
+	int capacity;
+	int most;
+
+	if (!task_registry)
+		return;
+	capacity = capacity_measure();
+	task_lock(LW_SHARED);
+	most = capacity_most_workers(task_find(task_stream_key(stream->id)), capacity);
+	task_unlock();
+
+	if (stream->workers > most)
+		ereport(WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("stream \"%s\" asks for %d workers, but the server has slots for %d",
+					   stream->name, stream->workers, most),
+				errhint("Raise max_worker_processes, which needs a restart, and check "
+						"kafkastream.max_workers."));
+}
+
+static void
+set_running(const Stream *stream, bool running)
+{
+	if (running)
+		(void) task_check_preload(ERROR);
+	stream_set_intent(stream->id, running ? STREAM_RUN : STREAM_PAUSE, NULL);
+}
+
+static void
+redefine(const Stream *before, const StreamRow *row, bool warn)
+{
+	Stream *after = stream_from_row(row);
+
+	check_definition(after);
+	check_held_keys(before, after);
+	stream_update(row);
+	fence_at_commit(after->id);
+	if (warn)
+		warn_about_slots(after);
+}
+
+/* Returns false if the name is taken. */
+static bool
+create(const Call *call, StreamRow *row)
+{
+	Stream *stream = stream_from_row(row);
+
+	check_definition(stream);
+	stream->id = stream_insert(row);
+	if (stream->id == 0)
+		return false;
+
+	set_running(stream, !is_true(call, "paused"));
+	fence_at_commit(stream->id);
+	if (!is_true(call, "paused") || argument(call, "workers"))
+		warn_about_slots(stream);
+	return true;
+}
+
+static void
+check_name(const char *name)
+{
+	refuse_if(name[0] == '\0' || strlen(name) >= NAMEDATALEN,
+			  psprintf("invalid stream name \"%s\"", name),
+			  psprintf("A name has 1 to %d bytes.", NAMEDATALEN - 1));
+}
+
+Datum
+ks_create_stream(PG_FUNCTION_ARGS)
+{
+	char *name = access_required_text(fcinfo, 0, "name");
+	Call call = describe_call(fcinfo);
+	StreamRow *row;
+	StreamRow *existing;
+
+	access_refuse_in_processor();
+	check_name(name);
+	refuse_if(!argument(&call, "server"), "\"server\" is required",
+			  "Name a foreign server of the wrapper kafkastream.");
+	refuse_if(!argument(&call, "topic"), "\"topic\" is required",
+			  "Give a name, a comma-separated list, or a regular expression that starts with ^.");
+
+	row = stream_row_defaults();
+	set_owner(row, GetUserId());
+	stream_row_set_text(row, "search_path", current_search_path());
+	apply_arguments(&call, row);
+
+	existing = is_true(&call, "or_replace") ? access_lock_row(name, true) : NULL;
+	if (!existing && create(&call, row))
+		PG_RETURN_VOID();
+	if (!is_true(&call, "or_replace"))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("stream \"%s\" already exists", name),
+				errhint("Use alter_stream(), or add or_replace => true."));
+	if (!existing)
+		existing = access_lock_row(name, false);
+
+	/* As with CREATE OR REPLACE, a migration that is run by a superuser does not take it over. */
+	for (int column = 0; column < row->desc->natts; column++)
+	{
+		if (column == stream_row_column(row, "id") || column == stream_row_column(row, "created_at") ||
+			(column == stream_row_column(row, "owner") && !argument(&call, "owner")))
+			row->values[column] = existing->values[column];
+	}
+	redefine(stream_from_row(existing), row, argument(&call, "workers") != NULL);
+	PG_RETURN_VOID();
+}
+
+Datum
+ks_alter_stream(PG_FUNCTION_ARGS)
+{
+	StreamRow *row = access_lock_row(access_required_text(fcinfo, 0, "name"), false);
+	Stream *before = stream_from_row(row);
+	Call call = describe_call(fcinfo);
+
+	apply_resets(&call, row);
+	apply_arguments(&call, row);
+	refuse_if(differ(before->start_from, stream_from_row(row)->start_from),
+			  "\"start_from\" only says where a new stream begins",
+			  "To move an existing stream, use seek_stream().");
+
+	redefine(before, row, argument(&call, "workers") != NULL);
+	if (argument(&call, "paused"))
+		set_running(before, !is_true(&call, "paused"));
+	PG_RETURN_VOID();
+}

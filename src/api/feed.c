@@ -1,0 +1,79 @@
+/*
+ * feed.c
+ *		feed(): runs one record through a stream, in the caller's transaction and with no broker.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+
+#include "api/access.h"
+#include "api/values.h"
+#include "kafka/topics.h"
+#include "pipeline/expression.h"
+#include "pipeline/pipeline.h"
+
+KS_FUNCTION(ks_feed);
+KS_FUNCTION(ks_feed_record);
+
+static Datum
+feed(const Stream *stream, const Record *record)
+{
+	PipelineSession session = pipeline_enter(stream);
+	Progress progress = {0};
+	PipelineResult result;
+
+	check_stack_depth();
+
+	/* The key is of no use here, but a record that has none would block its partition. */
+	if (stream->order_by)
+		(void) expression_hash(expression_compile("order_by", stream->order_by, pipeline_format(stream)),
+							   record);
+	result = pipeline_run(stream, &record, 1, &progress);
+	pipeline_leave(&session);
+	return CStringGetTextDatum(result.duplicates > 0 ? "duplicate" : "processed");
+}
+
+Datum
+ks_feed(PG_FUNCTION_ARGS)
+{
+	Stream *stream = access_stream(access_required_text(fcinfo, 0, "name"));
+	List *topics = topics_parse(stream->topic);
+	Record record = {.topic = cstring_to_text(topics != NIL ? linitial(topics) : stream->topic),
+					 .offset = -1,
+					 .has_timestamp = true,
+					 .timestamp = GetCurrentStatementStartTimestamp(),
+					 .value = values_argument(fcinfo, 1),
+					 .key = values_argument(fcinfo, 2)};
+
+	if (!PG_ARGISNULL(3))
+	{
+		StringInfoData headers;
+
+		initStringInfo(&headers);
+		record_pack_headers(&headers, PG_GETARG_DATUM(3));
+		record.headers = headers.data;
+		record.headers_size = headers.len;
+	}
+	return feed(stream, &record);
+}
+
+Datum
+ks_feed_record(PG_FUNCTION_ARGS)
+{
+	Stream *stream = access_stream(access_required_text(fcinfo, 0, "name"));
+	Datum values[RECORD_FIELDS];
+	bool nulls[RECORD_FIELDS];
+	Record record;
+
+	if (PG_ARGISNULL(1))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("\"record\" must not be null"),
+				errhint("For a tombstone, pass a null text or bytea as the value."));
+	for (int field = 0; field < RECORD_FIELDS; field++)
+		values[field] =
+			GetAttributeByNum(PG_GETARG_HEAPTUPLEHEADER(1), (AttrNumber) (field + 1), &nulls[field]);
+	record_from_fields(&record, values, nulls);
+	return feed(stream, &record);
+}

@@ -1,0 +1,188 @@
+/*
+ * status.c
+ *		What the views read from shared memory.  The views decide who sees which rows.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xlog.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "compat.h"
+#include "process/slot.h"
+#include "settings.h"
+
+KS_FUNCTION(ks_live_status);
+KS_FUNCTION(ks_live_workers);
+KS_FUNCTION(ks_node_name);
+KS_FUNCTION(ks_warn_unless_preloaded);
+
+/* Reading the status of a stopped stream has its lag looked up again, at most this often. */
+#define REFRESH_INTERVAL SECONDS(1)
+
+#define MAX_COLUMNS 16
+
+static const char *const states[] = {
+	[TASK_STARTING] = "starting", [TASK_RUNNING] = "running", [TASK_RETRYING] = "retrying"};
+
+static const char *const bottlenecks[BOTTLENECKS] = {
+	[BOTTLENECK_INPUT] = "input",
+	[BOTTLENECK_WORKERS] = "workers",
+	[BOTTLENECK_SLOTS] = "worker slots",
+	[BOTTLENECK_HOT_KEY] = "one hot key",
+	[BOTTLENECK_PARTITION_ORDER] = "partition order",
+	[BOTTLENECK_CONTENTION] = "lock contention",
+	[BOTTLENECK_RATE_LIMIT] = "rate limit",
+	[BOTTLENECK_RETRIES] = "retries",
+};
+
+typedef struct Row
+{
+	int count;
+	Datum values[MAX_COLUMNS];
+	bool nulls[MAX_COLUMNS];
+} Row;
+
+static void
+add(Row *row, bool present, Datum value)
+{
+	row->values[row->count] = value;
+	row->nulls[row->count++] = !present;
+}
+
+static void
+add_text(Row *row, const char *value)
+{
+	add(row, value != NULL, value ? CStringGetTextDatum(value) : 0);
+}
+
+static void
+add_address(Row *row, bool present, const RecordAddress *record)
+{
+	add_text(row, present ? record->topic : NULL);
+	add(row, present, Int32GetDatum(record->partition));
+	add(row, present, Int64GetDatum(record->offset));
+}
+
+/* Why nothing runs on this server, or NULL. */
+static const char *
+reason_for_rest(void)
+{
+	if (!task_registry)
+		return "not preloaded";
+	if (RecoveryInProgress())
+		return "standby";
+	return settings_enabled ? NULL : "kafkastream.enabled";
+}
+
+static bool
+read_status(int32 stream, bool refresh, TaskStatus *status)
+{
+	Task *task;
+
+	task_lock(LW_EXCLUSIVE);
+	task = task_find(task_stream_key(stream));
+	if (task)
+		*status = task->status;
+	if (task && refresh && task->duty == DUTY_WATCH && !task->process && task->failures == 0 &&
+		task->start_at > task->ended_at + SECONDS(30))
+	{
+		task->start_at = task->ended_at + REFRESH_INTERVAL;
+		task_wake_launcher();
+	}
+	task_unlock();
+	return task != NULL;
+}
+
+Datum
+ks_live_status(PG_FUNCTION_ARGS)
+{
+	const char *rest = reason_for_rest();
+	TaskStatus status = {0};
+	bool known = !rest && read_status(PG_GETARG_INT32(0), PG_GETARG_BOOL(1), &status);
+	const TaskActivity *activity = &status.activity;
+	const Failure *failure = &status.failure;
+	bool failed;
+	TupleDesc desc;
+	Row row = {0};
+
+	if (!task_registry)
+		failure_set(&status.failure, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, TASK_PRELOAD_HINT,
+					TASK_PRELOAD_MESSAGE);
+	failed = failure->kind != FAILURE_NONE;
+
+	add_text(&row, rest ? "paused" : known ? states[status.state] : NULL);
+	add(&row, known, TimestampTzGetDatum(status.state_since));
+	add(&row, known, Int32GetDatum(activity->workers));
+	add(&row, known, Int32GetDatum(activity->busy_workers));
+	add(&row, known, Int64GetDatum(activity->queued));
+	add(&row, known, Float8GetDatum(activity->records_per_second));
+	add(&row, activity->record_milliseconds > 0, Float8GetDatum(activity->record_milliseconds));
+	add_text(&row, rest ? rest : bottlenecks[activity->bottleneck]);
+	add_text(&row, failed ? failure->message : NULL);
+	add(&row, failed, TimestampTzGetDatum(failure->at));
+	add_text(&row, failed ? unpack_sql_state(failure->sqlstate) : NULL);
+	add_address(&row, failure->has_record, &failure->record);
+
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE || desc->natts != row.count)
+		elog(ERROR, "unexpected result type");
+	return HeapTupleGetDatum(heap_form_tuple(desc, row.values, row.nulls));
+}
+
+static void
+describe_worker(Slot *slot, Row *row)
+{
+	MailboxPhase phase = mailbox_phase(&slot->mailbox);
+	RecordAddress record = slot_record(slot);
+	bool busy = phase == MAILBOX_FULL;
+
+	add(row, true, Int32GetDatum(slot->task.id));
+	add(row, true, Int32GetDatum(slot->process->pid));
+	add_text(row, busy ? "busy" : phase == MAILBOX_STARTING ? "starting" : "idle");
+	add(row, busy, Int32GetDatum(slot->mailbox.count));
+	add(row, busy, TimestampTzGetDatum(slot->mailbox.sent_at));
+	add_address(row, busy && slot->on_record, &record);
+}
+
+Datum
+ks_live_workers(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	Row *rows = palloc0(slot_count() * sizeof(Row));
+	int count = 0;
+
+	InitMaterializedSRF(fcinfo, 0);
+	if (!task_registry)
+		return 0;
+
+	task_lock(LW_SHARED);
+	for (int i = 0; i < slot_count(); i++)
+	{
+		Slot *slot = slot_at(i);
+
+		if (slot->process && slot->is_worker && slot->task.database == MyDatabaseId)
+			describe_worker(slot, &rows[count++]);
+	}
+	task_unlock();
+
+	for (int i = 0; i < count; i++)
+		tuplestore_putvalues(result->setResult, result->setDesc, rows[i].values, rows[i].nulls);
+	return 0;
+}
+
+Datum
+ks_node_name(PG_FUNCTION_ARGS)
+{
+	return CStringGetTextDatum(settings_node_name());
+}
+
+Datum
+ks_warn_unless_preloaded(PG_FUNCTION_ARGS)
+{
+	if (!IsBinaryUpgrade)
+		(void) task_check_preload(WARNING);
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,55 @@
+/*
+ * values.c
+ *		Keys, values and headers, between bytes and SQL.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
+
+#include "api/values.h"
+#include "kafkastream.h"
+#include "record.h"
+
+KS_FUNCTION(ks_as_text);
+KS_FUNCTION(ks_header_value);
+
+bytea *
+values_argument(FunctionCallInfo fcinfo, int index)
+{
+	Oid type = get_fn_expr_argtype(fcinfo->flinfo, index);
+	Jsonb *jsonb;
+
+	if (PG_ARGISNULL(index))
+		return NULL;
+	if (type == BYTEAOID)
+		return PG_GETARG_BYTEA_P(index);
+	if (type != JSONBOID)
+		return record_text_to_bytes(PG_GETARG_TEXT_PP(index));
+
+	jsonb = PG_GETARG_JSONB_P(index);
+	return record_text_to_bytes(
+		cstring_to_text(JsonbToCString(NULL, &jsonb->root, (int) VARSIZE(jsonb))));
+}
+
+Datum
+ks_as_text(PG_FUNCTION_ARGS)
+{
+	bytea *bytes = PG_GETARG_BYTEA_PP(0);
+	text *result = record_bytes_to_text(VARDATA_ANY(bytes), (int) VARSIZE_ANY_EXHDR(bytes));
+
+	fcinfo->isnull = result == NULL;
+	return PointerGetDatum(result);
+}
+
+Datum
+ks_header_value(PG_FUNCTION_ARGS)
+{
+	KafkaRecord record = {.headers = PG_GETARG_ARRAYTYPE_P(0)};
+	KafkaBytes value = kafkastream_header(&record, text_to_cstring(PG_GETARG_TEXT_PP(1)));
+
+	if (!value.data)
+		PG_RETURN_NULL();
+	PG_RETURN_BYTEA_P(cstring_to_text_with_len(value.data, value.size));
+}

@@ -1,0 +1,13 @@
+/*
+ * values.h
+ *		Keys and values that callers give as text, json, jsonb or bytea.
+ */
+#ifndef KAFKASTREAM_VALUES_H
+#define KAFKASTREAM_VALUES_H
+
+#include "fmgr.h"
+
+/* The argument as the bytes that Kafka would carry, in a plain varlena; NULL for a null. */
+extern bytea *values_argument(FunctionCallInfo fcinfo, int index);
+
+#endif

@@ -1,0 +1,76 @@
+/*
+ * init.c
+ *		What happens when the library is loaded.
+ *
+ * Without the preload there is no shared memory and no launcher, but a dump can still be restored,
+ * and feed() still works.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/ipc.h"
+
+#include "compat.h"
+#include "process/crash.h"
+#include "process/ddl.h"
+#include "process/launcher.h"
+#include "process/slot.h"
+#include "process/task.h"
+#include "schedule/memory.h"
+#include "settings.h"
+
+extern KS_EXPORT const Pg_magic_struct *PG_MAGIC_FUNCTION_NAME(void);
+extern KS_EXPORT void _PG_init(void);
+
+PG_MODULE_MAGIC;
+
+static shmem_request_hook_type next_request_hook;
+static shmem_startup_hook_type next_startup_hook;
+
+static void
+request_shared_memory(void)
+{
+	if (next_request_hook)
+		next_request_hook();
+	task_request_memory();
+	slot_request_memory();
+}
+
+static void
+attach_shared_memory(void)
+{
+	if (next_startup_hook)
+		next_startup_hook();
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	task_attach_memory();
+	slot_attach_memory();
+	LWLockRelease(AddinShmemInitLock);
+	crash_watch();
+}
+
+void
+_PG_init(void)
+{
+	settings_define();
+	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
+		return;
+
+	next_request_hook = shmem_request_hook;
+	shmem_request_hook = request_shared_memory;
+	next_startup_hook = shmem_startup_hook;
+	shmem_startup_hook = attach_shared_memory;
+	ddl_install_hook();
+	launcher_register();
+}
+
+/* Records outlive transactions and end in any order, which suits no memory context. */
+void *
+memory_resize(void *memory, size_t size)
+{
+	void *resized = realloc(memory, size);
+
+	if (!resized)
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"),
+				errdetail("Failed on a request of %zu bytes.", size));
+	return resized;
+}

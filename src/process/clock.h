@@ -1,0 +1,43 @@
+/*
+ * clock.h
+ *		Microseconds on a clock that never jumps, and is the same in every process.
+ */
+#ifndef KAFKASTREAM_CLOCK_H
+#define KAFKASTREAM_CLOCK_H
+
+#include <time.h>
+
+typedef int64 Instant;
+
+#define MILLISECONDS(n) (INT64CONST(1000) * (n))
+#define SECONDS(n) (INT64CONST(1000000) * (n))
+#define NEVER PG_INT64_MAX
+
+static inline Instant
+clock_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return SECONDS(now.tv_sec) + now.tv_nsec / 1000;
+}
+
+/* For WaitLatch(): rounded up, and a minute at most. */
+static inline long
+clock_timeout(Instant until, Instant now)
+{
+	return until <= now ? 0 : (long) ((Min(until - now, SECONDS(60)) + 999) / 1000);
+}
+
+/* `first`, doubled for each failure after the first, up to `most` unless it starts above that. */
+static inline int64
+clock_backoff(int64 first, int failures, int64 most)
+{
+	int64 delay = first;
+
+	while (--failures > 0 && delay > 0 && delay < most)
+		delay = Min(2 * delay, most);
+	return delay;
+}
+
+#endif

@@ -1,0 +1,450 @@
+/*
+ * intake.c
+ *		Takes fetched records, gives each its ordering key, and hands it to the scheduler.
+ *
+ * All partitions arrive on one queue, and when we have enough we simply stop taking from it.  That
+ * is fair as long as records move.  When they do not, because one partition is stuck or deep and the
+ * processor is slow, the others would wait behind it.  So only the first half of the buffer goes to
+ * whoever comes.  If that stays full and little moves, we take records again, up to an equal share
+ * of the second half for each partition, and pause those that have theirs.  Pausing throws away
+ * what was prefetched, which costs nothing at that pace.
+ */
+#include "postgres.h"
+
+#include "commands/dbcommands.h"
+#include "common/hashfn.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "kafka/reader.h"
+#include "pipeline/expression.h"
+#include "pipeline/pipeline.h"
+#include "process/consumer/intake.h"
+#include "process/consumer/outcome.h"
+#include "process/consumer/reconcile.h"
+#include "process/consumer/report.h"
+#include "process/guard.h"
+#include "process/parcel.h"
+
+/* Then the workers get their turn. */
+#define RECORDS_A_ROUND 1000
+#define KEYING_TIME MILLISECONDS(20)
+
+/* Less than this in that time, while more waits, is little moving. */
+#define SLOW_BYTES ((size_t) 4 * 1024 * 1024)
+#define SLOW_TIME MILLISECONDS(300)
+
+#define END_OFFSET_INTERVAL MILLISECONDS(250)
+#define MIRROR_INTERVAL SECONDS(1)
+
+/* Kafka forgets the offsets of a group that is silent for days. */
+#define MIRROR_REFRESH_INTERVAL SECONDS(600)
+
+static Reader *reader;
+static int assigned_count;
+static List *paused = NIL;
+static List *unkeyed = NIL; /* the partitions that have records with no key yet */
+
+static bool rationing;
+static Instant window_start;
+static size_t window_bytes;
+
+static void
+open_reader(void)
+{
+	char *group;
+
+	if (reader)
+		return;
+	consumer_begin();
+	MemoryContextSwitchTo(TopMemoryContext);
+	group = psprintf("kafkastream.%s.%s", get_database_name(MyDatabaseId), consumer.stream->name);
+	reader = reader_open(consumer.server_options, pg_server_to_any(group, (int) strlen(group), PG_UTF8));
+	consumer_commit();
+}
+
+static ReaderPartition
+describe(Partition *partition, int64 offset)
+{
+	return (ReaderPartition){partition->position.topic, partition->position.partition, offset,
+							 partition};
+}
+
+static List *
+remember(List *list, Partition *partition)
+{
+	MemoryContext before = MemoryContextSwitchTo(TopMemoryContext);
+
+	list = lappend(list, partition);
+	MemoryContextSwitchTo(before);
+	return list;
+}
+
+void
+intake_assign(List *partitions)
+{
+	ReaderPartition *described = palloc(list_length(partitions) * sizeof(ReaderPartition));
+	ListCell *cell;
+
+	open_reader();
+	foreach (cell, partitions)
+	{
+		Partition *partition = lfirst(cell);
+
+		partition->assigned = true;
+		partition->fetched = partitions_next_offset(partition);
+		described[foreach_current_index(cell)] = describe(partition, partition->fetched);
+	}
+	reader_assign(reader, described, list_length(partitions));
+	assigned_count += list_length(partitions);
+	consumer_wake_by(consumer.now);
+}
+
+static void
+set_paused(Partition *partition, bool pause)
+{
+	partition->paused = pause;
+	reader_pause(reader, partition->position.topic, partition->position.partition, pause);
+}
+
+void
+intake_break(Partition *partition)
+{
+	if (partition->broken_at)
+		return;
+	partition->broken_at = consumer.now;
+	paused = list_delete_ptr(paused, partition);
+	set_paused(partition, true);
+}
+
+static size_t
+bytes_of(const Partition *partition)
+{
+	return scheduler_partition_load(consumer.scheduler, partition->position.ordinal).bytes;
+}
+
+static size_t
+share(void)
+{
+	return consumer_queue_bytes() / 2 / assigned_count;
+}
+
+static bool
+has_enough(void)
+{
+	const SchedulerLoad *load = scheduler_load(consumer.scheduler);
+
+	/* Records that are fetched long before they run have left the processor's caches by then. */
+	return load->bytes >= consumer_queue_bytes() / 2 ||
+		   load->ready >= RECORDS_A_ROUND + (int64) consumer.stream->workers * consumer.stream->batch_size;
+}
+
+static bool
+may_take(void)
+{
+	return !has_enough() ||
+		   (rationing && scheduler_load(consumer.scheduler)->bytes < consumer_queue_bytes());
+}
+
+static void
+ration(void)
+{
+	bool is_roomy = !has_enough() && scheduler_load(consumer.scheduler)->bytes < consumer_queue_bytes() / 4;
+	ListCell *cell;
+
+	if (is_roomy || assigned_count == 1 || window_bytes >= SLOW_BYTES)
+	{
+		rationing &= !is_roomy;
+		window_start = consumer.now;
+		window_bytes = 0;
+	}
+	else if (!rationing && consumer_is_due(window_start + SLOW_TIME))
+		rationing = true;
+
+	foreach (cell, paused)
+	{
+		Partition *partition = lfirst(cell);
+
+		if (is_roomy || bytes_of(partition) <= share() / 2)
+		{
+			set_paused(partition, false);
+			paused = foreach_delete_current(paused, cell);
+		}
+	}
+}
+
+static uint64
+plain_key(const Partition *partition, const Fetched *fetched)
+{
+	uint64 hash;
+
+	if (consumer.stream->ordering == ORDERING_PARTITION)
+		return partition->position.ordinal + 1;
+	if (consumer.stream->ordering == ORDERING_NONE || !fetched->key)
+		return SCHEDULER_UNORDERED;
+	hash = hash_bytes_extended((const unsigned char *) fetched->key, (int) fetched->key_size, 0);
+	return hash == SCHEDULER_UNORDERED ? 1 : hash;
+}
+
+static void
+take_record(Partition *partition, const Fetched *fetched)
+{
+	QueuedRecord *record;
+
+	/* Before librdkafka 2.4, resuming can bring records again. */
+	if (fetched->offset < partition->fetched)
+		return;
+	partition->fetched = fetched->offset + 1;
+	if (partitions_is_done(partition, fetched->offset))
+		return;
+
+	record = parcel_wrap(fetched, partition->position.ordinal, partition->position.partition);
+	scheduler_track(consumer.scheduler, record);
+	outcome_apply_skip(record);
+	window_bytes += record->size;
+
+	if (!consumer.stream->order_by)
+	{
+		record->key = plain_key(partition, fetched);
+		scheduler_submit(consumer.scheduler, record);
+	}
+	else
+	{
+		if (partition->first_unkeyed)
+			partition->last_unkeyed->next = record;
+		else
+		{
+			partition->first_unkeyed = record;
+			unkeyed = remember(unkeyed, partition);
+		}
+		partition->last_unkeyed = record;
+	}
+
+	if (rationing && !partition->paused && has_enough() && bytes_of(partition) > share())
+	{
+		set_paused(partition, true);
+		paused = remember(paused, partition);
+	}
+}
+
+static void
+take_fetched(void)
+{
+	for (int taken = 0; may_take(); taken++)
+	{
+		Fetched fetched;
+		FetchedKind kind;
+		Partition *partition;
+		Failure failure;
+
+		if (taken == RECORDS_A_ROUND)
+		{
+			consumer_wake_by(consumer.now);
+			return;
+		}
+		kind = reader_next(reader, &fetched);
+		if (kind == FETCHED_NOTHING)
+			return;
+
+		partition = fetched.tag;
+		if (partition->broken_at)
+			continue;
+		if (kind == FETCHED_RECORD)
+			take_record(partition, &fetched);
+		else if (kind == FETCHED_END)
+			partition->fetched = Max(partition->fetched, fetched.offset);
+		else
+		{
+			reader_explain(reader, &failure);
+			report_failure(&failure, "is waiting for Kafka");
+			intake_break(partition);
+			reconcile_soon();
+		}
+	}
+}
+
+static void
+submit_first(Partition *partition, uint64 key)
+{
+	QueuedRecord *record = partition->first_unkeyed;
+
+	partition->first_unkeyed = record->next;
+	record->key = key;
+	scheduler_submit(consumer.scheduler, record);
+}
+
+/* Leaves in *current the partition whose first record an error is about. */
+static void
+evaluate_keys(Partition *volatile *current, volatile bool *prepared)
+{
+	Expression *expression;
+	ListCell *cell;
+
+	consumer_begin();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	expression =
+		expression_compile("order_by", consumer.stream->order_by, pipeline_format(consumer.stream));
+	*prepared = true;
+
+	foreach (cell, unkeyed)
+	{
+		Partition *partition = lfirst(cell);
+		Instant now = consumer.now;
+
+		*current = partition;
+		while (partition->first_unkeyed && partition->key_at <= consumer.now &&
+			   now - consumer.now < KEYING_TIME)
+		{
+			Record record;
+
+			parcel_peek(partition->first_unkeyed, partitions_topics()[partition->position.ordinal],
+						&record);
+			now = clock_now();
+			guard_point_at(&record);
+			guard_start_timer(now);
+			submit_first(partition, expression_hash(expression, &record));
+		}
+	}
+	*prepared = false;
+	guard_stop_timer();
+	guard_stop();
+	PopActiveSnapshot();
+	consumer_commit();
+}
+
+/* A record whose key cannot be had blocks its partition, since any later one might share it. */
+static void
+key_records(Partition *first_due)
+{
+	Partition *volatile current = first_due;
+	volatile bool prepared = false;
+	volatile bool failed = false;
+	MemoryContext context = CurrentMemoryContext;
+	static Failure failure;
+
+	PG_TRY();
+	{
+		evaluate_keys(&current, &prepared);
+	}
+	PG_CATCH();
+	{
+		guard_recover(&failure, "order_by");
+		failed = true;
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+
+	if (failed && current->first_unkeyed)
+	{
+		if (!prepared)
+			failure.kind = FAILURE_ENVIRONMENT;
+		current->key_at = outcome_of_failure(current->first_unkeyed, &failure, false);
+	}
+}
+
+static void
+key_what_is_due(void)
+{
+	Partition *first_due = NULL;
+	ListCell *cell;
+
+	foreach (cell, unkeyed)
+	{
+		Partition *partition = lfirst(cell);
+
+		/* One that is set aside needs no key, and may have none. */
+		while (partition->first_unkeyed && outcome_set_aside_for(partition->first_unkeyed))
+			submit_first(partition, SCHEDULER_UNORDERED);
+		if (!partition->first_unkeyed)
+			unkeyed = foreach_delete_current(unkeyed, cell);
+		else if (consumer_is_due(partition->key_at) && !first_due)
+			first_due = partition;
+	}
+	if (!first_due)
+		return;
+
+	key_records(first_due);
+	foreach (cell, unkeyed)
+	{
+		Partition *partition = lfirst(cell);
+
+		if (!partition->first_unkeyed)
+			unkeyed = foreach_delete_current(unkeyed, cell);
+		else
+			consumer_wake_by(partition->key_at);
+	}
+}
+
+static void
+note_end_offsets(void)
+{
+	static Instant note_at = 0;
+
+	if (consumer.now < note_at)
+		return;
+	note_at = consumer.now + END_OFFSET_INTERVAL;
+
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		Partition *partition = partitions_at(i);
+		Position *position = &partition->position;
+		int64 end;
+
+		if (!partition->assigned || partition->fetched == position->next_offset)
+			continue;
+		end = reader_end_offset(reader, position->topic, position->partition);
+		partition->changed |= end > position->end_offset;
+		position->end_offset = Max(position->end_offset, end);
+	}
+}
+
+void
+intake_mirror(bool linger)
+{
+	static Instant mirrored_at = 0;
+	static uint64 mirrored_fold = 0;
+	ReaderPartition *described;
+	uint64 fold;
+	int count = 0;
+
+	if (!linger && consumer.now - mirrored_at < MIRROR_INTERVAL)
+		return;
+	fold = partitions_flush();
+	if (fold == mirrored_fold && consumer.now - mirrored_at < MIRROR_REFRESH_INTERVAL)
+		return;
+	mirrored_at = consumer.now;
+	mirrored_fold = fold;
+
+	described = palloc((partitions_count() + 1) * sizeof(ReaderPartition));
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		if (partitions_at(i)->position.subscribed)
+			described[count++] = describe(partitions_at(i), partitions_at(i)->position.next_offset);
+	}
+	if (count == 0 || reconcile_has_trouble())
+	{
+		mirrored_fold = 0;
+		return;
+	}
+	open_reader();
+	reader_mirror(reader, described, count, linger);
+}
+
+void
+intake_run(void)
+{
+	if (assigned_count == 0 || outcome_is_stopping())
+		return;
+	if (reconcile_trusts_cluster())
+	{
+		ration();
+		take_fetched();
+		note_end_offsets();
+		intake_mirror(false);
+	}
+	key_what_is_due();
+}

@@ -1,0 +1,37 @@
+/*
+ * outcome.h
+ *		Decides what becomes of a record that failed, and when the stream must stop.
+ */
+#ifndef KAFKASTREAM_OUTCOME_H
+#define KAFKASTREAM_OUTCOME_H
+
+#include "process/consumer/consumer.h"
+
+/* Under the fence, after partitions_load(): held keys, skips, and a crash of the last run. */
+extern void outcome_load(void);
+
+/* Marks the record to be set aside, if skip_record() asked for that. */
+extern void outcome_apply_skip(QueuedRecord *record);
+
+/* Why the record is to be set aside instead of run, or NULL. */
+extern const Failure *outcome_set_aside_for(const QueuedRecord *record);
+
+/* Returns when to try it again, or 0 for at once.  `has_key` is false if its order_by failed. */
+extern Instant outcome_of_failure(QueuedRecord *record, Failure *failure, bool has_key);
+
+/* For a batch that committed anything, with its first record. */
+extern void outcome_of_commit(const QueuedRecord *first);
+
+/* The most records that a batch may have now; 0 if none may start. */
+extern int outcome_batch_limit(void);
+extern void outcome_batch_started(void);
+
+/* Whether anything waits to be tried again. */
+extern bool outcome_has_trouble(void);
+
+/* Starts no more batches, gives the running ones a moment, and then fails the stream. */
+extern void outcome_stop(const Failure *failure);
+extern bool outcome_is_stopping(void);
+extern void outcome_stop_if_due(void);
+
+#endif

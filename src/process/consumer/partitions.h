@@ -1,0 +1,65 @@
+/*
+ * partitions.h
+ *		The consumer's view of each partition, and the folding of finished work into its position.
+ */
+#ifndef KAFKASTREAM_PARTITIONS_H
+#define KAFKASTREAM_PARTITIONS_H
+
+#include "process/consumer/consumer.h"
+#include "store/ledger.h"
+
+/* The next_offset of a partition that is to start at its beginning whenever it appears. */
+#define UNPLACED (-1)
+
+typedef struct Partition
+{
+	Position position; /* as of the last fold, unless `changed` */
+	bool changed;
+	int64 finished; /* the scheduler's count at that fold */
+	int64 fetched;	/* everything below it is in the scheduler or needs no work */
+
+	/* For reconcile.c */
+	bool assigned;
+	int64 fetched_at_survey;
+	int64 target; /* for catch_up() */
+
+	/* For intake.c */
+	bool paused;
+	Instant broken_at; /* 0, or since when nothing more is taken from it */
+	QueuedRecord *first_unkeyed;
+	QueuedRecord *last_unkeyed;
+	Instant key_at; /* when the first of those may be tried */
+} Partition;
+
+/* Under the exclusive fence.  Folds whatever its predecessors left in the ledger. */
+extern void partitions_load(void);
+
+extern int partitions_count(void);
+extern Partition *partitions_at(int ordinal);
+extern Partition *partitions_find(const char *topic, int32 number);
+extern Partition *partitions_add(const char *topic, int32 number);
+
+/* Indexed by ordinal, as parcel_pack() wants them. */
+extern const text *const *partitions_topics(void);
+
+extern int64 partitions_next_offset(const Partition *partition);
+extern bool partitions_is_done(const Partition *partition, int64 offset);
+
+/* Whether start_from has been resolved. */
+extern bool partitions_started(void);
+extern void partitions_set_started(void);
+
+/* These go into the next fold. */
+extern void partitions_note_batch(int64 batch);
+extern void partitions_note_counts(int64 retries, int64 skipped);
+
+/* Folds in a transaction of its own if anything has changed, and it is time or `now` is set. */
+extern void partitions_fold(bool now);
+
+/* Folds in the current transaction, which will be flushed when it commits. */
+extern void partitions_save_durably(void);
+
+/* Flushes the last fold, and returns a number that changes with every fold. */
+extern uint64 partitions_flush(void);
+
+#endif

@@ -1,0 +1,397 @@
+/*
+ * placement.c
+ *		Where each partition is to be read from, and whether Kafka still has that place.
+ *
+ * An offset means something only in one topic of one cluster, so a position keeps the ids of both.
+ * When they differ, or the offset is outside what the partition holds, reading on would lose or
+ * repeat records in silence.  The stream stops instead, until a seek says where to go.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "kafka/topics.h"
+#include "process/consumer/placement.h"
+#include "process/consumer/report.h"
+#include "start_from.h"
+#include "store/dead_letter.h"
+#include "store/request.h"
+
+#define HINT_SIZE 900
+
+static List *seeks = NIL;
+
+void
+placement_load(void)
+{
+	ListCell *cell;
+
+	foreach (cell, request_list(consumer.stream->id))
+	{
+		if (!((Request *) lfirst(cell))->is_skip)
+			seeks = lappend(seeks, lfirst(cell));
+	}
+
+	/* A topic that was taken off the stream keeps its position, in case it is put back. */
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		Partition *partition = partitions_at(i);
+
+		if (partition->position.subscribed &&
+			!topics_match(consumer.stream->topic, partition->position.topic))
+		{
+			partition->position.subscribed = false;
+			partition->changed = true;
+		}
+	}
+}
+
+/* The start_from that is to be resolved next, or NULL. */
+static const char *
+next_start(void)
+{
+	if (!partitions_started())
+		return consumer.stream->start_from;
+	return seeks != NIL ? ((Request *) linitial(seeks))->start_from : NULL;
+}
+
+int64
+placement_time(void)
+{
+	StartFrom start = start_from_parse(next_start() ? next_start() : "earliest");
+
+	return start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME;
+}
+
+const SurveyedPartition *
+placement_find(const Survey *survey, const Partition *partition)
+{
+	const SurveyedTopic *topic = survey_find(survey, partition->position.topic);
+	int32 number = partition->position.partition;
+
+	return topic && number < topic->partition_count && topic->partitions[number].known
+			   ? &topic->partitions[number]
+			   : NULL;
+}
+
+static int64
+offset_for(const char *start_from, const SurveyedPartition *surveyed)
+{
+	/* A survey with no time gives the end for it. */
+	return start_from_parse(start_from).kind == START_AT_EARLIEST ? surveyed->first
+																  : surveyed->at_time;
+}
+
+static bool
+ids_differ(const char *stored, const char *surveyed)
+{
+	return stored[0] && surveyed[0] && strcmp(stored, surveyed) != 0;
+}
+
+static bool
+is_on_other_cluster(const Survey *survey, const Partition *partition)
+{
+	return ids_differ(partition->position.cluster_id, survey->cluster_id);
+}
+
+/* Without ids, a topic that has shrunk is the only sign of a new one. */
+static bool
+is_replaced(const Survey *survey, const Partition *partition)
+{
+	const Position *position = &partition->position;
+	const SurveyedTopic *topic = survey_find(survey, position->topic);
+	const SurveyedPartition *surveyed = placement_find(survey, partition);
+
+	if (position->next_offset == UNPLACED)
+		return false;
+	if (is_on_other_cluster(survey, partition))
+		return true;
+	if (!topic || topic->problem)
+		return false;
+	if (ids_differ(position->topic_id, topic->id))
+		return true;
+
+	/* A broker can be slow to hear of added partitions. */
+	if (position->partition >= topic->partition_count)
+		return !partition->assigned || partition->broken_at;
+	return surveyed && partition->fetched_at_survey > surveyed->end;
+}
+
+static void
+move(Partition *partition, int64 offset)
+{
+	partition->position.next_offset = offset;
+	partition->fetched = partition->fetched_at_survey = offset;
+	partition->changed = true;
+	offsets_normalize(&partition->position.done, offset);
+}
+
+static void
+note_surveyed(const Survey *survey, Partition *partition, const SurveyedPartition *surveyed)
+{
+	Position *position = &partition->position;
+	const char *topic_id = survey_find(survey, position->topic)->id;
+	int64 end = partition->assigned ? Max(surveyed->end, position->end_offset) : surveyed->end;
+
+	partition->changed |= !position->subscribed || position->end_offset != end ||
+						  (!position->cluster_id[0] && survey->cluster_id[0]) ||
+						  (!position->topic_id[0] && topic_id[0]);
+	position->subscribed = true;
+	position->end_offset = end;
+	if (!position->cluster_id[0])
+		strlcpy(position->cluster_id, survey->cluster_id, POSITION_ID_SIZE);
+	if (!position->topic_id[0])
+		strlcpy(position->topic_id, topic_id, POSITION_ID_SIZE);
+}
+
+/* Returns whether it placed any. */
+static bool
+place_new_partitions(const Survey *survey, const char *start_from)
+{
+	bool placed = false;
+
+	for (const SurveyedTopic *topic = survey->topics; topic < survey->topics + survey->topic_count;
+		 topic++)
+	{
+		for (int number = 0; number < topic->partition_count; number++)
+		{
+			const SurveyedPartition *surveyed = &topic->partitions[number];
+			Partition *partition = partitions_find(topic->name, number);
+
+			if (!surveyed->known)
+				continue;
+			if (!partition)
+				partition = partitions_add(topic->name, number);
+			if (partition->position.next_offset == UNPLACED)
+			{
+				move(partition, offset_for(start_from, surveyed));
+				placed = true;
+			}
+			if (!is_replaced(survey, partition))
+				note_surveyed(survey, partition, surveyed);
+			else if (!partition->position.subscribed)
+				partition->changed = partition->position.subscribed = true;
+		}
+	}
+	return placed;
+}
+
+static void
+forget_place(Partition *partition)
+{
+	Position *position = &partition->position;
+
+	dead_letter_orphan(consumer.stream->id, position->topic, position->partition);
+	offsets_clear(&position->done);
+	position->cluster_id[0] = position->topic_id[0] = '\0';
+	position->subscribed = false;
+	position->crashes = 0;
+	position->end_offset = 0;
+	move(partition, UNPLACED);
+}
+
+static int64
+count_unfinished(const Position *position, int64 end)
+{
+	int64 count = end - position->next_offset;
+
+	for (size_t i = 0; i < position->done.count && position->done.ranges[i].start < end; i++)
+		count -= Min(position->done.ranges[i].end, end) - position->done.ranges[i].start;
+	return Max(count, 0);
+}
+
+static void
+seek(const Survey *survey, Partition *partition, const SurveyedPartition *surveyed, int64 offset)
+{
+	Position *position = &partition->position;
+
+	if (is_replaced(survey, partition))
+		forget_place(partition);
+	else if (offset < position->next_offset)
+	{
+		offsets_clear(&position->done);
+		dead_letter_rewind(consumer.stream->id, position->topic, position->partition,
+						   Max(offset, surveyed->first));
+	}
+	else
+	{
+		/* What is done beyond the new position stays done. */
+		partitions_note_counts(0, count_unfinished(position, Min(offset, surveyed->end)));
+	}
+	move(partition, offset);
+	note_surveyed(survey, partition, surveyed);
+}
+
+static void
+carry_out(const Survey *survey, const Request *request)
+{
+	const RecordAddress *address = &request->subject.record;
+	const Partition *only =
+		request->start_from ? NULL : partitions_find(address->topic, address->partition);
+	bool moved = request->start_from != NULL;
+
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		Partition *partition = partitions_at(i);
+		const SurveyedPartition *surveyed = placement_find(survey, partition);
+
+		if (!request->start_from && partition != only)
+			continue;
+		if (surveyed)
+			seek(survey, partition, surveyed,
+				 only ? address->offset : offset_for(request->start_from, surveyed));
+		else if (partition->position.subscribed && is_replaced(survey, partition))
+			forget_place(partition);
+		else
+			continue;
+		moved = true;
+	}
+
+	if (!moved)
+	{
+		Failure failure;
+
+		failure_set(&failure, ERRCODE_UNDEFINED_OBJECT, "Check it against kafkastream.topics().",
+					"could not seek in partition %d of topic \"%s\", which does not exist",
+					address->partition, address->topic);
+		report_failure(&failure, "dropped a seek");
+	}
+	request_delete(request->id);
+}
+
+bool
+placement_apply(const Survey *survey, bool complete)
+{
+	if (partitions_started() && seeks == NIL)
+	{
+		/* The ledger's rows can name a partition only once it is stored. */
+		if (place_new_partitions(survey, "earliest"))
+			partitions_fold(true);
+		return true;
+	}
+	if (!complete)
+		return false;
+
+	/* If this were lost, 'latest' would be resolved again, to somewhere else. */
+	consumer_begin();
+	if (!partitions_started())
+	{
+		(void) place_new_partitions(survey, consumer.stream->start_from);
+		partitions_set_started();
+	}
+	else
+	{
+		(void) place_new_partitions(survey, "earliest");
+		do
+		{
+			carry_out(survey, linitial(seeks));
+			seeks = list_delete_first(seeks);
+		} while (seeks != NIL && !next_start());
+	}
+	partitions_save_durably();
+	consumer_commit();
+	return seeks == NIL;
+}
+
+static void
+explain_replacement(const Survey *survey, const Partition *partition, Failure *failure)
+{
+	const Position *position = &partition->position;
+	const SurveyedTopic *topic = survey_find(survey, position->topic);
+	const SurveyedPartition *surveyed = placement_find(survey, partition);
+	const char *name = quote_literal_cstr(consumer.stream->name);
+	char *whole = psprintf("SELECT kafkastream.seek_stream(%s, 'earliest')", name);
+	char *hint;
+
+	if (is_on_other_cluster(survey, partition))
+	{
+		failure_set(failure, ERRCODE_KS_POSITION_LOST,
+					psprintf("Point the server back at that cluster and resume the stream. To read "
+							 "the new one from its start, run %s.",
+							 whole),
+					"server \"%s\" is now a different Kafka cluster, %s; the positions are in %s",
+					consumer.stream->server, survey->cluster_id, position->cluster_id);
+		return;
+	}
+
+	hint = psprintf("To read the topic as it is now from its start, run %s.",
+					strcmp(consumer.stream->topic, position->topic) == 0
+						? whole
+						: psprintf("SELECT kafkastream.seek_stream(stream, topic, partition, 0) FROM "
+								   "kafkastream.partitions WHERE stream = %s AND topic = '%s'",
+								   name, position->topic));
+	if (surveyed && !ids_differ(position->topic_id, topic->id))
+		failure_set(failure, ERRCODE_KS_POSITION_LOST, hint,
+					"topic \"%s\" was recreated or truncated, or a seek went past its end: partition "
+					"%d ends at offset %lld, before the position, %lld",
+					position->topic, position->partition, (long long) surveyed->end,
+					(long long) partition->fetched);
+	else
+		failure_set(failure, ERRCODE_KS_POSITION_LOST, hint,
+					"topic \"%s\" was deleted and recreated; whatever the old one held from offset "
+					"%lld of partition %d is lost",
+					position->topic, (long long) partitions_next_offset(partition),
+					position->partition);
+}
+
+/* While records flow, the reader may hold what the broker has deleted. */
+static bool
+is_overtaken(const Survey *survey, const Partition *partition)
+{
+	const SurveyedPartition *surveyed = placement_find(survey, partition);
+
+	return surveyed && (!partition->assigned || partition->broken_at) &&
+		   scheduler_partition_load(consumer.scheduler, partition->position.ordinal).bytes == 0 &&
+		   partitions_next_offset(partition) < surveyed->first;
+}
+
+static void
+explain_retention(const Survey *survey, const Partition *first, Failure *failure)
+{
+	StringInfoData hint;
+	int count = 0;
+
+	initStringInfo(&hint);
+	appendStringInfoString(&hint, "To accept the loss, run");
+	for (int i = first->position.ordinal; i < partitions_count(); i++)
+	{
+		const Partition *partition = partitions_at(i);
+
+		if (!is_overtaken(survey, partition))
+			continue;
+		if (count++ == 0 || hint.len < HINT_SIZE)
+			appendStringInfo(&hint, " SELECT kafkastream.seek_stream(%s, '%s', %d, %lld);",
+							 quote_literal_cstr(consumer.stream->name), partition->position.topic,
+							 partition->position.partition,
+							 (long long) placement_find(survey, partition)->first);
+	}
+	failure_set(failure, ERRCODE_KS_POSITION_LOST, hint.data,
+				"offsets %lld to %lld of partition %d of topic \"%s\" were deleted by retention "
+				"before they were read%s",
+				(long long) partitions_next_offset(first),
+				(long long) placement_find(survey, first)->first - 1, first->position.partition,
+				first->position.topic,
+				count > 1 ? psprintf(", as were offsets of %d more partition(s)", count - 1) : "");
+}
+
+bool
+placement_is_lost(const Survey *survey, Failure *failure)
+{
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		const Partition *partition = partitions_at(i);
+
+		if (!partition->position.subscribed)
+			continue;
+		if (is_replaced(survey, partition))
+			explain_replacement(survey, partition, failure);
+		else if (is_overtaken(survey, partition))
+			explain_retention(survey, partition, failure);
+		else
+			continue;
+		failure_name_record(failure, partition->position.topic, partition->position.partition,
+							partitions_next_offset(partition));
+		return true;
+	}
+	return false;
+}

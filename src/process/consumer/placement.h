@@ -1,0 +1,29 @@
+/*
+ * placement.h
+ *		Where each partition is to be read from, and whether Kafka still has that place.
+ */
+#ifndef KAFKASTREAM_PLACEMENT_H
+#define KAFKASTREAM_PLACEMENT_H
+
+#include "kafka/survey.h"
+#include "process/consumer/partitions.h"
+
+/* Under the fence, after partitions_load(). */
+extern void placement_load(void);
+
+/* The time that the next survey must find offsets for. */
+extern int64 placement_time(void);
+
+/*
+ * Places new partitions and carries out start_from and the seeks, which wait for a survey that is
+ * `complete`.  Returns false if that takes another survey.
+ */
+extern bool placement_apply(const Survey *survey, bool complete);
+
+/* If a position no longer means what it did, says what is missing and how to accept that. */
+extern bool placement_is_lost(const Survey *survey, Failure *failure);
+
+/* NULL unless the survey has offsets for it. */
+extern const SurveyedPartition *placement_find(const Survey *survey, const Partition *partition);
+
+#endif

@@ -1,0 +1,436 @@
+/*
+ * pool.c
+ *		The consumer's workers: sends them batches, collects their answers, starts and retires them.
+ *
+ * Any key can go to any worker, so the pool resizes freely.  It doubles while there is work that no
+ * worker is free for.  Batches go to the oldest idle worker, so that those not needed stay idle and
+ * can be let go.  One is kept, so that a quiet stream answers quickly.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "process/background.h"
+#include "process/capacity.h"
+#include "process/consumer/lock_waits.h"
+#include "process/consumer/outcome.h"
+#include "process/consumer/partitions.h"
+#include "process/consumer/pool.h"
+#include "process/consumer/report.h"
+#include "process/parcel.h"
+#include "process/worker.h"
+
+/* Starting a worker takes about this long, so a shorter wait is not worth one. */
+#define GROWTH_DELAY MILLISECONDS(3)
+#define IDLE_TIME SECONDS(10)
+#define CHECK_INTERVAL MILLISECONDS(100)
+
+/* The claim to more slots outlasts the backlog by this, so that shares do not flutter. */
+#define DEMAND_TIME SECONDS(1)
+
+#define SMALLEST_SEGMENT ((size_t) 16 * 1024)
+#define LARGEST_BATCH ((size_t) 4 * 1024 * 1024)
+
+typedef struct Member
+{
+	Slot *slot;
+	BackgroundWorkerHandle *handle;
+	PGPROC *process; /* NULL until it is ready */
+	dsm_segment *segment;
+	Batch batch; /* empty while it is idle */
+	Instant idle_since;
+} Member;
+
+static List *members = NIL;
+static int starting;
+static int busy;
+static int allowed = 1;
+static int64 last_batch;
+static int64 committed;
+
+static Instant backlog_since; /* work has waited for a worker since then, or 0 */
+static Instant backlog_seen_at;
+static Instant start_at;
+static int failed_starts;
+static bool short_of_slots;
+static bool rate_limited;
+static bool waits_for_locks;
+
+static void
+remove_member(Member *member)
+{
+	task_lock(LW_EXCLUSIVE);
+	member->slot->consumer = NULL;
+	task_unlock();
+
+	starting -= member->process == NULL;
+	if (member->segment)
+		dsm_detach(member->segment);
+	pfree(member->handle);
+	pfree(member);
+}
+
+static void
+finish_batch(Member *member)
+{
+	Mailbox *mailbox = &member->slot->mailbox;
+	const BatchReport *report = &mailbox->report;
+	Instant retry_at = 0;
+
+	if (report->records > 0)
+	{
+		outcome_of_commit(member->batch.first);
+		partitions_note_batch(mailbox->batch);
+		committed += report->records;
+	}
+	if (report->failed || report->collided)
+	{
+		QueuedRecord *record = member->batch.first;
+
+		for (int i = 0; i < report->records; i++)
+			record = record->next;
+		retry_at = outcome_of_failure(record, &mailbox->failure, true);
+	}
+
+	scheduler_finish(consumer.scheduler, &member->batch, report->records, retry_at);
+	busy--;
+
+	/* Writing a dead letter says nothing of how fast the processor is. */
+	if (!mailbox->set_aside)
+		governor_batch_ended(&consumer.governor, report, busy, consumer.now);
+	member->idle_since = consumer.now;
+	mailbox_hand_over(mailbox, MAILBOX_EMPTY, NULL);
+}
+
+static void
+mourn(Member *member)
+{
+	Failure *failure = &member->slot->mailbox.failure;
+	bool has_reason = member->slot->exited && failure->kind != FAILURE_NONE;
+
+	/* Only the ledger knows what became of its batch. */
+	if (member->batch.count > 0)
+		background_retry(has_reason ? failure : NULL);
+
+	if (!member->process)
+	{
+		start_at = consumer.now + clock_backoff(CHECK_INTERVAL, ++failed_starts, SECONDS(5));
+		if (has_reason)
+			report_failure(failure, "could not start a worker");
+	}
+}
+
+void
+pool_collect(void)
+{
+	ListCell *cell;
+
+	foreach (cell, members)
+	{
+		Member *member = lfirst(cell);
+		bool exited = member->slot->exited;
+		MailboxPhase phase;
+		pid_t pid;
+
+		pg_read_barrier();
+		phase = mailbox_phase(&member->slot->mailbox);
+		if (phase == MAILBOX_ANSWERED)
+			finish_batch(member);
+		else if (phase == MAILBOX_STARTING)
+			exited |= GetBackgroundWorkerPid(member->handle, &pid) == BGWH_STOPPED;
+		else if (!member->process && (member->process = member->slot->process))
+		{
+			starting--;
+			failed_starts = 0;
+			member->idle_since = consumer.now;
+		}
+
+		if (exited)
+		{
+			mourn(member);
+			remove_member(member);
+			members = foreach_delete_current(members, cell);
+		}
+	}
+}
+
+static size_t
+batch_bytes(void)
+{
+	return Max(Min(consumer_transit_bytes() / consumer.stream->workers, LARGEST_BATCH),
+			   SMALLEST_SEGMENT);
+}
+
+/* A segment grows as batches do, and shrinks again after a record that was larger than a batch. */
+static void
+fit_segment(Member *member, size_t needed)
+{
+	size_t size = member->segment ? dsm_segment_map_length(member->segment) : 0;
+
+	if (needed <= size && (size <= batch_bytes() || needed > size / 2))
+		return;
+	if (member->segment)
+		dsm_detach(member->segment);
+	member->segment = dsm_create(Max(Max(needed, Min(2 * needed, batch_bytes())), SMALLEST_SEGMENT), 0);
+	dsm_pin_mapping(member->segment);
+}
+
+static void
+send_batch(Member *member)
+{
+	Mailbox *mailbox = &member->slot->mailbox;
+	const Failure *reason = outcome_set_aside_for(member->batch.first);
+
+	fit_segment(member, parcel_pack(&member->batch, partitions_topics(), NULL));
+	(void) parcel_pack(&member->batch, partitions_topics(), dsm_segment_address(member->segment));
+
+	/* Starting from the time keeps clear of the index entries of folded rows. */
+	mailbox->sent_at = GetCurrentTimestamp();
+	mailbox->batch = last_batch = Max(last_batch + 1, mailbox->sent_at);
+	mailbox->segment = dsm_segment_handle(member->segment);
+	mailbox->count = member->batch.count;
+	mailbox->set_aside = reason != NULL;
+	if (reason)
+		mailbox->failure = *reason;
+	mailbox_hand_over(mailbox, MAILBOX_FULL, member->process);
+
+	busy++;
+	governor_batch_started(&consumer.governor, member->batch.count);
+	outcome_batch_started();
+}
+
+static bool
+is_idle(const Member *member)
+{
+	return member->process && member->batch.count == 0;
+}
+
+/* 0 if no batch may start now. */
+static int
+next_batch_size(void)
+{
+	const SchedulerLoad *load = scheduler_load(consumer.scheduler);
+	int limit = outcome_batch_limit();
+	int size;
+
+	/* With one worker this never parks a record, so that they run in the order that they came. */
+	if (limit == 0 || busy >= consumer.governor.active)
+		return 0;
+	if (!scheduler_has_work(consumer.scheduler, consumer.now))
+	{
+		consumer_wake_by(scheduler_next_retry(consumer.scheduler));
+		return 0;
+	}
+
+	size = governor_batch_size(&consumer.governor, load->ready + load->parked, consumer.now);
+	rate_limited = size == 0;
+	if (rate_limited)
+		consumer_wake_by(governor_next_batch_at(&consumer.governor));
+	return Min(size, limit);
+}
+
+void
+pool_dispatch(void)
+{
+	ListCell *cell;
+
+	/* Those beyond the allowance are left idle, for pool_tend() to retire. */
+	foreach (cell, members)
+	{
+		Member *member = lfirst(cell);
+		int size;
+
+		if (!is_idle(member))
+			continue;
+		if (busy >= Max(allowed, 1) || (size = next_batch_size()) == 0)
+			return;
+		(void) scheduler_take(consumer.scheduler, consumer.now, size, batch_bytes(), &member->batch);
+		send_batch(member);
+	}
+}
+
+static bool
+start_worker(void)
+{
+	MemoryContext before = MemoryContextSwitchTo(TopMemoryContext);
+	WorkerArgument argument = {.owner = consumer.stream->owner};
+	BackgroundWorkerHandle *handle = NULL;
+	Slot *slot;
+
+	task_lock(LW_EXCLUSIVE);
+	slot = slot_reserve(consumer.task->key);
+	if (slot)
+	{
+		slot->is_worker = true;
+		slot->generation = consumer.generation;
+		slot->ledger = consumer.ledger;
+		argument.slot = slot_index(slot);
+		argument.ticket = slot->ticket;
+		handle = background_start("worker", &argument, sizeof(argument));
+		slot->consumer = handle ? MyProc : NULL;
+	}
+	task_unlock();
+
+	if (handle)
+	{
+		Member *member = palloc0(sizeof(Member));
+
+		member->slot = slot;
+		member->handle = handle;
+		members = lappend(members, member);
+		starting++;
+	}
+	MemoryContextSwitchTo(before);
+	return handle != NULL;
+}
+
+static void
+ask_for_slots(void)
+{
+	int count = list_length(members);
+	bool has_demand = backlog_seen_at != 0 && consumer.now - backlog_seen_at < DEMAND_TIME;
+	int wanted = has_demand ? Max(count, Min(2 * count, consumer.governor.active)) : count;
+
+	task_lock(LW_EXCLUSIVE);
+	consumer.task->wanted_workers = wanted;
+	allowed = capacity_allowance(consumer.task);
+	task_unlock();
+	short_of_slots = allowed < wanted;
+}
+
+static void
+grow(void)
+{
+	const SchedulerLoad *load = scheduler_load(consumer.scheduler);
+	int64 most = Max(list_length(members) + load->ready + load->parked, 1);
+
+	if (starting > 0 || !consumer_is_due(start_at))
+		return;
+
+	ask_for_slots();
+	if (list_length(members) >= allowed)
+		start_at = consumer.now + CHECK_INTERVAL;
+	while (list_length(members) < Min(allowed, most))
+	{
+		if (!start_worker())
+		{
+			short_of_slots = true;
+			start_at = consumer.now + CHECK_INTERVAL;
+			break;
+		}
+	}
+	consumer_wake_by(Max(start_at, consumer.now + CHECK_INTERVAL));
+}
+
+static void
+shrink(void)
+{
+	for (int i = list_length(members) - 1; i >= 0 && list_length(members) > 1; i--)
+	{
+		Member *member = list_nth(members, i);
+
+		if (is_idle(member) &&
+			(list_length(members) > allowed || consumer.now - member->idle_since > IDLE_TIME))
+		{
+			mailbox_hand_over(&member->slot->mailbox, MAILBOX_CLOSED, member->process);
+			remove_member(member);
+			members = list_delete_nth_cell(members, i);
+		}
+	}
+}
+
+static void
+sample_locks(void)
+{
+	static Instant sample_at = 0;
+	Slot **slots;
+	LockWaits waits;
+	ListCell *cell;
+	int count = 0;
+
+	if (busy == 0 || !consumer_is_due(sample_at))
+		return;
+	sample_at = consumer.now + GOVERNOR_SAMPLE_INTERVAL;
+	consumer_wake_by(sample_at);
+
+	slots = palloc(busy * sizeof(Slot *));
+	foreach (cell, members)
+	{
+		if (((Member *) lfirst(cell))->batch.count > 0)
+			slots[count++] = ((Member *) lfirst(cell))->slot;
+	}
+	waits = lock_waits_sample(slots, count);
+	waits_for_locks = 2 * waits.waiting >= count;
+	governor_sample(&consumer.governor, count, waits.on_each_other ? waits.waiting : 0, consumer.now);
+}
+
+void
+pool_tend(void)
+{
+	static Instant check_at = 0;
+
+	if (outcome_is_stopping())
+		return;
+
+	if (busy < list_length(members) - starting || next_batch_size() == 0)
+		backlog_since = 0;
+	else
+	{
+		backlog_seen_at = consumer.now;
+		if (backlog_since == 0)
+			backlog_since = consumer.now;
+	}
+
+	if (members == NIL || (backlog_since != 0 && consumer_is_due(backlog_since + GROWTH_DELAY)))
+		grow();
+	else if (consumer.now >= check_at && starting == 0)
+	{
+		int before = allowed;
+
+		check_at = consumer.now + CHECK_INTERVAL;
+		ask_for_slots();
+		if (allowed > before)
+			consumer_wake_by(consumer.now);
+	}
+	if (list_length(members) > allowed || consumer.now + CHECK_INTERVAL == check_at)
+		shrink();
+	sample_locks();
+}
+
+int
+pool_busy(void)
+{
+	return busy;
+}
+
+static Bottleneck
+find_bottleneck(void)
+{
+	const SchedulerLoad *load = scheduler_load(consumer.scheduler);
+
+	if (busy > 0 && waits_for_locks)
+		return BOTTLENECK_CONTENTION;
+	if (load->ready + load->parked == 0)
+		return outcome_has_trouble() ? BOTTLENECK_RETRIES : BOTTLENECK_INPUT;
+	if (outcome_has_trouble() && busy == 0)
+		return BOTTLENECK_RETRIES;
+	if (rate_limited)
+		return BOTTLENECK_RATE_LIMIT;
+	if (governor_is_throttling(&consumer.governor))
+		return BOTTLENECK_CONTENTION;
+	if (busy >= consumer.stream->workers || backlog_since != 0)
+		return short_of_slots ? BOTTLENECK_SLOTS : BOTTLENECK_WORKERS;
+	return consumer.stream->ordering == ORDERING_PARTITION ? BOTTLENECK_PARTITION_ORDER
+														   : BOTTLENECK_HOT_KEY;
+}
+
+PoolState
+pool_state(void)
+{
+	return (PoolState){.workers = list_length(members) - starting,
+					   .busy = busy,
+					   .committed = committed,
+					   .bottleneck = find_bottleneck(),
+					   .cannot_start = list_length(members) == starting && failed_starts > 0};
+}

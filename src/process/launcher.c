@@ -1,0 +1,246 @@
+/*
+ * launcher.c
+ *		The one process that starts all the others but workers.
+ *
+ * It connects to no database.  All that it knows is in the task registry, so that a new launcher
+ * carries on where a dead one stopped, and the other processes never notice.
+ *
+ * It gives each open database a scout, which registers the database's streams and leaves.  After
+ * that, control calls register and recheck their streams themselves.  The launcher only ever starts
+ * a task's process; that process reads the truth from the database and sets the task's duty:
+ *
+ *		CHECK  start one now.  Any control call on the task leads back here.
+ *		RUN    it stays.  If it ends, start another after a back-off.
+ *		WAIT   start one when there are worker slots for the stream.
+ *		WATCH  start one now and then, to keep the lag of a stopped stream fresh.
+ *		REST   start none.
+ *		GONE   remove the task.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/ipc.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "compat.h"
+#include "process/background.h"
+#include "process/capacity.h"
+#include "process/fence.h"
+#include "process/launcher.h"
+#include "settings.h"
+
+#define LOOK_AROUND_INTERVAL SECONDS(1)
+
+/* A process that has not claimed its task by then is taken to have failed to start. */
+#define START_TIMEOUT SECONDS(5)
+
+#define SLOT_RETRY_DELAY MILLISECONDS(100)
+#define SLOT_PATIENCE SECONDS(1)
+
+/* Scouts go one at a time, unless one is stuck for this long. */
+#define SCOUT_PATIENCE SECONDS(1)
+
+typedef struct Database
+{
+	Oid oid;
+	bool open;
+} Database;
+
+static const char *const roles[] = {[TASK_SCOUT] = "scout", [TASK_STREAM] = "consumer"};
+
+static HTAB *databases;
+static Instant listed_at;
+static bool must_list = true;
+static TaskKey last_scout;
+static Instant last_scout_at;
+
+extern KS_EXPORT void kafkastream_launcher_main(Datum unused);
+
+void
+launcher_register(void)
+{
+	BackgroundWorker worker = background_describe("launcher");
+
+	worker.bgw_restart_time = 1;
+	RegisterBackgroundWorker(&worker);
+}
+
+static void
+list_databases(void)
+{
+	HASHCTL table = {.keysize = sizeof(Oid), .entrysize = sizeof(Database)};
+	MemoryContext before = CurrentMemoryContext;
+	Relation catalog;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	hash_destroy(databases);
+	databases = hash_create("kafkastream databases", 16, &table, HASH_ELEM | HASH_BLOBS);
+	listed_at = clock_now();
+	must_list = false;
+
+	StartTransactionCommand();
+	catalog = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(catalog, 0, NULL);
+	while ((tuple = heap_getnext(scan, ForwardScanDirection)))
+	{
+		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+		Database *database = hash_search(databases, &form->oid, HASH_ENTER, NULL);
+
+		/* A limit below -1 marks a database whose DROP was interrupted. */
+		database->open = form->datallowconn && !form->datistemplate && form->datconnlimit >= -1;
+	}
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(before);
+}
+
+static void
+look_around(void)
+{
+	int capacity = capacity_measure();
+	HASH_SEQ_STATUS scan;
+	Database *database;
+
+	list_databases();
+
+	task_lock(LW_EXCLUSIVE);
+	task_registry->capacity = capacity;
+	hash_seq_init(&scan, databases);
+	while ((database = hash_seq_search(&scan)))
+	{
+		if (database->open)
+			(void) task_find_or_add((TaskKey){TASK_SCOUT, database->oid, 0}, InvalidOid);
+	}
+	task_unlock();
+}
+
+static bool
+scout_is_out(Instant now)
+{
+	const Task *scout = task_find(last_scout);
+
+	return scout && scout->ended_at < last_scout_at && now - last_scout_at < SCOUT_PATIENCE;
+}
+
+static bool
+wants_process(const Task *task, Instant now)
+{
+	if (task->process || task->holds > 0 || task->duty == DUTY_REST || task->duty == DUTY_GONE)
+		return false;
+	if (task->duty == DUTY_WAIT)
+		return capacity_admits(task);
+	return task->key.kind != TASK_SCOUT || !scout_is_out(now);
+}
+
+static void
+start(Task *task, Instant now)
+{
+	if (background_start(roles[task->key.kind], &task->key, sizeof(TaskKey)))
+	{
+		task->start_at = now + START_TIMEOUT;
+		task->refused_since = 0;
+		if (task->key.kind == TASK_SCOUT)
+		{
+			last_scout = task->key;
+			last_scout_at = now;
+		}
+		return;
+	}
+
+	/* Its predecessor's slots take a moment to come free. */
+	task->start_at = now + SLOT_RETRY_DELAY;
+	if (task->refused_since == 0)
+		task->refused_since = now;
+	if (now - task->refused_since > SLOT_PATIENCE && task->duty != DUTY_WATCH)
+		capacity_complain(task);
+}
+
+/* Returns when the task next needs looking at. */
+static Instant
+tend(Task *task, Instant now)
+{
+	const Database *database = hash_search(databases, &task->key.database, HASH_FIND, NULL);
+
+	if (!database && task->created_at >= listed_at)
+	{
+		must_list = true;
+		return now;
+	}
+	if (!database || task->duty == DUTY_GONE)
+	{
+		if (task->pins == 0)
+			task_remove(task);
+		return NEVER;
+	}
+	if (!database->open || !settings_enabled)
+	{
+		if (task->process)
+			(void) fence_evict(task, false);
+		task->admitted = false;
+		task_set_state(task, TASK_STARTING);
+		return NEVER;
+	}
+
+	if (!wants_process(task, now))
+		return NEVER;
+	if (task->start_at <= now)
+		start(task, now);
+	return task->start_at;
+}
+
+static void
+resign(int code, Datum unused)
+{
+	task_registry->launcher = NULL;
+}
+
+void
+kafkastream_launcher_main(Datum unused)
+{
+	MemoryContext round =
+		AllocSetContextCreate(TopMemoryContext, "kafkastream launcher", ALLOCSET_DEFAULT_SIZES);
+
+	background_handle_signals();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	pgstat_report_appname("kafkastream");
+	before_shmem_exit(resign, 0);
+	task_registry->launcher = MyProc;
+
+	for (;;)
+	{
+		Instant now = clock_now();
+		Instant wake_at;
+		Task *next;
+
+		MemoryContextSwitchTo(round);
+		background_attend();
+		if (must_list || now - listed_at >= LOOK_AROUND_INTERVAL)
+			look_around();
+		wake_at = listed_at + LOOK_AROUND_INTERVAL;
+
+		task_lock(LW_EXCLUSIVE);
+		for (Task *task = task_next(NULL); task; task = next)
+		{
+			Instant due;
+
+			next = task_next(task);
+			due = tend(task, now);
+			wake_at = Min(wake_at, due);
+		}
+		task_unlock();
+		MemoryContextReset(round);
+
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 clock_timeout(wake_at, clock_now()), PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+	}
+}

@@ -1,0 +1,169 @@
+/*
+ * parcel.c
+ *		How records are laid out on their way from the consumer to a worker.
+ *
+ * A batch is a run of items.  Each is a label, the topic's name if it differs from the item before,
+ * and a packed record, all of them MAXALIGNed.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "process/parcel.h"
+#include "schedule/memory.h"
+
+/* What malloc() spends on a block besides the block. */
+#define MALLOC_OVERHEAD 16
+
+/* The key, the value and the headers follow.  The places count from its start, and 0 is a null. */
+typedef struct Packed
+{
+	int64 offset;
+	TimestampTz timestamp;
+	int32 partition;
+	uint32 size;
+	uint32 key_at;
+	uint32 value_at;
+	uint32 headers_size; /* they end where the record does */
+	bool has_timestamp;
+} Packed;
+
+typedef struct Label
+{
+	uint64 holds_key;
+	int32 ordinal;
+	bool has_topic;
+} Label;
+
+static const Packed *
+packed_of(const QueuedRecord *queued)
+{
+	return (const Packed *) (queued + 1);
+}
+
+static size_t
+bytes_size(const char *data, size_t size)
+{
+	return data ? INTALIGN(VARHDRSZ + size) : 0;
+}
+
+static uint32
+put_bytes(Packed *packed, const char *data, size_t size)
+{
+	uint32 at = packed->size;
+
+	if (!data)
+		return 0;
+	SET_VARSIZE((char *) packed + at, VARHDRSZ + size);
+	memcpy((char *) packed + at + VARHDRSZ, data, size);
+	packed->size += bytes_size(data, size);
+	return at;
+}
+
+QueuedRecord *
+parcel_wrap(const Fetched *fetched, int32 ordinal, int32 partition)
+{
+	size_t size = sizeof(QueuedRecord) + sizeof(Packed) + bytes_size(fetched->key, fetched->key_size) +
+				  bytes_size(fetched->value, fetched->value_size) + fetched->headers_size;
+	QueuedRecord *queued;
+	Packed *packed;
+
+	if (!AllocSizeIsValid(size))
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("the record at offset %lld of partition %d is larger than 1 GB",
+					   (long long) fetched->offset, partition),
+				errhint("Move past it with kafkastream.seek_stream()."));
+
+	queued = memory_resize(NULL, size);
+	*queued = (QueuedRecord){
+		.offset = fetched->offset, .partition = ordinal, .size = size + MALLOC_OVERHEAD};
+	packed = (Packed *) (queued + 1);
+	*packed = (Packed){.offset = fetched->offset,
+					   .timestamp = fetched->timestamp,
+					   .partition = partition,
+					   .size = sizeof(Packed),
+					   .headers_size = fetched->headers_size,
+					   .has_timestamp = fetched->has_timestamp};
+	packed->key_at = put_bytes(packed, fetched->key, fetched->key_size);
+	packed->value_at = put_bytes(packed, fetched->value, fetched->value_size);
+	if (fetched->headers_size > 0)
+		memcpy((char *) packed + packed->size, fetched->headers, fetched->headers_size);
+	packed->size += fetched->headers_size;
+	return queued;
+}
+
+static void
+read_packed(const Packed *packed, const text *topic, Record *record)
+{
+	const char *base = (const char *) packed;
+
+	*record = (Record){
+		.topic = topic,
+		.partition = packed->partition,
+		.has_timestamp = packed->has_timestamp,
+		.offset = packed->offset,
+		.timestamp = packed->timestamp,
+		.key = packed->key_at ? (const bytea *) (base + packed->key_at) : NULL,
+		.value = packed->value_at ? (const bytea *) (base + packed->value_at) : NULL,
+		.headers = base + packed->size - packed->headers_size,
+		.headers_size = packed->headers_size,
+	};
+}
+
+void
+parcel_peek(const QueuedRecord *queued, const text *topic, Record *record)
+{
+	read_packed(packed_of(queued), topic, record);
+}
+
+static size_t
+put(char *base, size_t at, const void *data, size_t size)
+{
+	if (base)
+		memcpy(base + at, data, size);
+	return at + MAXALIGN(size);
+}
+
+size_t
+parcel_pack(const Batch *batch, const text *const *topics, char *base)
+{
+	const text *last_topic = NULL;
+	size_t at = 0;
+
+	for (const QueuedRecord *queued = batch->first; queued; queued = queued->next)
+	{
+		const text *topic = topics[queued->partition];
+		Label label = {queued->held ? queued->key : 0, queued->partition, topic != last_topic};
+
+		at = put(base, at, &label, sizeof(label));
+		if (label.has_topic)
+			at = put(base, at, topic, VARSIZE(topic));
+		at = put(base, at, packed_of(queued), packed_of(queued)->size);
+		last_topic = topic;
+	}
+	return at;
+}
+
+ParcelRecord *
+parcel_unpack(const char *base, int count)
+{
+	ParcelRecord *records = palloc(count * sizeof(ParcelRecord));
+	const text *topic = NULL;
+
+	for (int i = 0; i < count; i++)
+	{
+		const Label *label = (const Label *) base;
+
+		base += MAXALIGN(sizeof(Label));
+		if (label->has_topic)
+		{
+			topic = (const text *) base;
+			base += MAXALIGN(VARSIZE(topic));
+		}
+		read_packed((const Packed *) base, topic, &records[i].record);
+		records[i].ordinal = label->ordinal;
+		records[i].holds_key = label->holds_key;
+		base += MAXALIGN(((const Packed *) base)->size);
+	}
+	return records;
+}

@@ -1,0 +1,36 @@
+/*
+ * parcel.h
+ *		How records are laid out on their way from the consumer to a worker.
+ *
+ * The consumer copies a record once when it is fetched, already in the form that a worker reads,
+ * and once into the segment that it shares with that worker.  The worker uses it where it lies.
+ */
+#ifndef KAFKASTREAM_PARCEL_H
+#define KAFKASTREAM_PARCEL_H
+
+#include "kafka/reader.h"
+#include "record.h"
+#include "schedule/scheduler.h"
+
+typedef struct ParcelRecord
+{
+	Record record;
+	int32 ordinal;	  /* of its partition */
+	uint64 holds_key; /* not 0 if its key is on hold */
+} ParcelRecord;
+
+/* A new block for the scheduler, with everything but the key set. */
+extern QueuedRecord *parcel_wrap(const Fetched *fetched, int32 ordinal, int32 partition);
+
+/* Points `record` into the block. */
+extern void parcel_peek(const QueuedRecord *queued, const text *topic, Record *record);
+
+/*
+ * Lays the batch out at `base`, and returns its size.  With a NULL `base` it only measures.
+ * `topics` is indexed by ordinal, and has one pointer for each name.
+ */
+extern size_t parcel_pack(const Batch *batch, const text *const *topics, char *base);
+
+extern ParcelRecord *parcel_unpack(const char *base, int count);
+
+#endif

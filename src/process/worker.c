@@ -1,0 +1,418 @@
+/*
+ * worker.c
+ *		A member of a stream's pool, which runs batches.
+ *
+ * A batch runs as one transaction, behind the fence, which also appends its offsets to the ledger.
+ * There is no subtransaction for each record.  After an error the worker commits the records before
+ * the culprit, which it knows or finds by halving, and runs on from there.  It reports a failure
+ * only for a record that failed with nothing before it in its transaction, since only then is the
+ * failure surely that record's.  So what it has committed is always a prefix of the batch, and the
+ * consumer takes back the rest.
+ *
+ * A worker serves one generation of one stream, and leaves when that is over.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/ipc.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "pipeline/pipeline.h"
+#include "process/background.h"
+#include "process/crash.h"
+#include "process/fence.h"
+#include "process/guard.h"
+#include "process/parcel.h"
+#include "process/worker.h"
+#include "store/dead_letter.h"
+#include "store/ledger.h"
+
+/* A batch that was sized for a faster processor commits what it has after this long. */
+#define OVERTIME (3 * (int64) GOVERNOR_BATCH_TIME)
+
+/* So that in a deadlock it is mostly a batch that is aborted, and soon. */
+#define DEADLOCK_TIMEOUT "10ms"
+
+#define STATISTICS_DELAY_MS 1000
+
+/* One transaction's part of a batch. */
+typedef struct Attempt
+{
+	Progress progress; /* must be first */
+	ParcelRecord *records;
+	int part; /* the index of the first, in the batch */
+	int count;
+	int done;
+	Instant started_at;
+	Instant call_started_at;
+	int calls;
+	int64 fastest_call;
+	int64 time;
+} Attempt;
+
+static Task *task;
+static Slot *slot;
+static Stream *stream;
+static dsm_segment *segment;
+static MemoryContext batch_context;
+static Failure last_words;
+
+extern KS_EXPORT void kafkastream_worker_main(Datum unused);
+
+static void
+leave_slot(int code, Datum unused)
+{
+	LWLockReleaseAll();
+	task_lock(LW_EXCLUSIVE);
+	if (mailbox_phase(&slot->mailbox) != MAILBOX_ANSWERED)
+	{
+		RecordAddress record = slot_record(slot);
+
+		if (slot->on_record && last_words.kind != FAILURE_NONE)
+			failure_name_record(&last_words, record.topic, record.partition, record.offset);
+		slot->mailbox.failure = last_words;
+	}
+	slot->on_record = false;
+	pg_write_barrier();
+	slot->exited = true;
+	slot->process = NULL;
+	if (slot->consumer)
+		SetLatch(&slot->consumer->procLatch);
+	task->pins--;
+	task_unlock();
+}
+
+static void
+take_slot(const WorkerArgument *argument)
+{
+	slot = slot_at(argument->slot);
+
+	task_lock(LW_EXCLUSIVE);
+	if (slot->ticket != argument->ticket || !slot->consumer || !(task = task_find(slot->task)) ||
+		!fence_is_current(task, slot->generation))
+	{
+		task_unlock();
+		proc_exit(0);
+	}
+	slot->process = MyProc;
+	task->pins++;
+	before_shmem_exit(leave_slot, 0);
+	task_unlock();
+
+	crash_disown_quit(slot);
+	background_keep_last_words(&last_words);
+}
+
+static void
+leave_if_evicted(void)
+{
+	if (!fence_is_current(task, slot->generation))
+		proc_exit(0);
+}
+
+static void
+begin_transaction(void)
+{
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	if (!fence_enter(task, slot->generation))
+		proc_exit(0);
+}
+
+static void
+load_stream(void)
+{
+	begin_transaction();
+	MemoryContextSwitchTo(TopMemoryContext);
+	stream = stream_by_id(task->key.id);
+	if (!stream)
+		proc_exit(0);
+	CommitTransactionCommand();
+
+	background_adopt(stream);
+	background_set("deadlock_timeout", DEADLOCK_TIMEOUT);
+	background_set("log_lock_waits", "off");
+	guard_init(slot, stream->timeout);
+}
+
+static void
+time_last_call(Attempt *attempt, Instant now)
+{
+	if (attempt->calls > 0)
+		attempt->fastest_call = Min(attempt->fastest_call, now - attempt->call_started_at);
+	attempt->call_started_at = now;
+}
+
+static bool
+before_call(Progress *progress, const Record *record)
+{
+	Attempt *attempt = (Attempt *) progress;
+	Instant now = clock_now();
+
+	if (attempt->calls > 0 && now - attempt->started_at > OVERTIME)
+		return false;
+	time_last_call(attempt, now);
+	attempt->calls++;
+	guard_point_at(record);
+	guard_start_timer(now);
+	return true;
+}
+
+static void
+after_calls(Progress *progress)
+{
+	time_last_call((Attempt *) progress, clock_now());
+	guard_stop_timer();
+}
+
+static bytea *
+encode_offsets(const ParcelRecord *records, int count)
+{
+	bytea *bytes = palloc(VARHDRSZ + (size_t) count * OFFSETS_MAX_RANGE_BYTES);
+	OffsetCodec codec = {.cursor = (uint8 *) VARDATA(bytes)};
+
+	for (int i = 0; i < count;)
+	{
+		int32 ordinal = records[i].ordinal;
+		OffsetRange range = {records[i].record.offset, records[i].record.offset};
+
+		for (; i < count && records[i].ordinal == ordinal && records[i].record.offset == range.end; i++)
+			range.end++;
+		offsets_write(&codec, ordinal, range);
+	}
+	SET_VARSIZE(bytes, (char *) codec.cursor - (char *) bytes);
+	return bytes;
+}
+
+static bool
+is_set_aside(const ParcelRecord *record)
+{
+	return slot->mailbox.set_aside || record->holds_key != 0;
+}
+
+static void
+apply(Attempt *attempt)
+{
+	const Record **runnable = palloc(attempt->count * sizeof(Record *));
+	LedgerEntry entry = {.batch = slot->mailbox.batch, .part = attempt->part};
+	PipelineResult result = {0};
+	int count = 0;
+
+	for (int i = 0; i < attempt->count; i++)
+	{
+		if (!is_set_aside(&attempt->records[i]))
+			runnable[count++] = &attempt->records[i].record;
+	}
+	if (count > 0)
+		result = pipeline_run(stream, runnable, count, &attempt->progress);
+	attempt->done = result.done < count
+						? (int) ((const ParcelRecord *) runnable[result.done] - attempt->records)
+						: attempt->count;
+
+	for (int i = 0; count < attempt->count && i < attempt->done; i++)
+	{
+		const ParcelRecord *record = &attempt->records[i];
+
+		if (is_set_aside(record))
+			dead_letter_insert(stream->id, &record->record,
+							   slot->mailbox.set_aside ? &slot->mailbox.failure : NULL,
+							   record->holds_key);
+	}
+
+	entry.processed = result.done - result.duplicates;
+	entry.duplicates = result.duplicates;
+	entry.offsets = encode_offsets(attempt->records, attempt->done);
+	ledger_append(slot->ledger, stream->id, &entry);
+}
+
+/* Returns whether it committed.  The commit is inside, since deferred constraints fail there. */
+static bool
+run_attempt(Attempt *attempt, Failure *failure)
+{
+	volatile bool committed = false;
+
+	PG_TRY();
+	{
+		begin_transaction();
+		PushActiveSnapshot(GetTransactionSnapshot());
+		attempt->started_at = clock_now();
+		guard_point_at(&attempt->records[attempt->count - 1].record);
+		apply(attempt);
+		attempt->time = clock_now() - attempt->started_at;
+		PopActiveSnapshot();
+		leave_if_evicted();
+		CommitTransactionCommand();
+		committed = true;
+		guard_stop();
+	}
+	PG_CATCH();
+	{
+		guard_recover(failure, "the processor");
+	}
+	PG_END_TRY();
+
+	MemoryContextSwitchTo(batch_context);
+	leave_if_evicted();
+	return committed;
+}
+
+static void
+add_to_report(BatchReport *report, const Attempt *attempt)
+{
+	/* With one call or none, the batch's mean is all that we know of a record. */
+	int64 fastest = attempt->calls > 1 ? attempt->fastest_call : attempt->time / attempt->done;
+
+	if (report->records == 0 || fastest < report->fastest_call)
+		report->fastest_call = fastest;
+	report->records += attempt->done;
+	report->time += attempt->time;
+}
+
+static void
+run_batch(Mailbox *mailbox, ParcelRecord *records)
+{
+	BatchReport report = {0};
+	Failure failure;
+	int suspects_end = 0; /* a record below this has failed, but not yet with nothing before it */
+	int count = mailbox->count;
+
+	while (report.records < mailbox->count)
+	{
+		Attempt attempt = {.progress = {.before_call = before_call, .after_calls = after_calls},
+						   .records = records + report.records,
+						   .part = report.records,
+						   .count = count,
+						   .fastest_call = PG_INT64_MAX};
+		const ParcelRecord *culprit;
+
+		if (run_attempt(&attempt, &failure))
+		{
+			add_to_report(&report, &attempt);
+			if (attempt.done < attempt.count)
+				break;
+			count = suspects_end > report.records ? (suspects_end - report.records + 1) / 2
+												  : mailbox->count - report.records;
+			continue;
+		}
+
+		culprit = (const ParcelRecord *) attempt.progress.culprit;
+		if (attempt.progress.preparing && failure.kind != FAILURE_CONTENTION)
+		{
+			failure.kind = FAILURE_ENVIRONMENT;
+			culprit = attempt.records;
+		}
+		if (failure.kind == FAILURE_CONTENTION || attempt.count == 1 || culprit == attempt.records)
+		{
+			if (!culprit)
+				culprit = attempt.records;
+			failure_name_record(&failure, text_to_cstring(culprit->record.topic),
+								culprit->record.partition, culprit->record.offset);
+			report.collided = failure.kind == FAILURE_CONTENTION;
+			report.failed = !report.collided;
+			mailbox->failure = failure;
+			break;
+		}
+		count = culprit ? (int) (culprit - attempt.records) : attempt.count / 2;
+		suspects_end = report.records + (culprit ? count + 1 : attempt.count);
+	}
+	mailbox->report = report;
+}
+
+static const char *
+attach_records(dsm_handle handle)
+{
+	if (segment && dsm_segment_handle(segment) != handle)
+	{
+		dsm_detach(segment);
+		segment = NULL;
+	}
+	if (!segment)
+	{
+		/* It is gone only if the consumer is. */
+		segment = dsm_attach(handle);
+		if (!segment)
+			proc_exit(0);
+		dsm_pin_mapping(segment);
+	}
+	return dsm_segment_address(segment);
+}
+
+static void
+hand_back(MailboxPhase phase)
+{
+	mailbox_hand_over(&slot->mailbox, phase, *(PGPROC *volatile *) &slot->consumer);
+}
+
+static void
+serve(Mailbox *mailbox)
+{
+	ParcelRecord *records = parcel_unpack(attach_records(mailbox->segment), mailbox->count);
+
+	SetCurrentStatementStartTimestamp();
+	pgstat_report_activity(STATE_RUNNING,
+						   psprintf("stream %s: %d record(s) from topic %s, partition %d, offset %lld",
+									stream->name, mailbox->count,
+									text_to_cstring(records->record.topic), records->record.partition,
+									(long long) records->record.offset));
+	run_batch(mailbox, records);
+	hand_back(MAILBOX_ANSWERED);
+
+	/* Autovacuum sees the writes only once they are reported. */
+	pgstat_report_stat(false);
+	pgstat_report_activity(STATE_IDLE, NULL);
+	MemoryContextReset(batch_context);
+}
+
+void
+kafkastream_worker_main(Datum unused)
+{
+	WorkerArgument argument;
+	bool has_statistics = false;
+
+	background_handle_signals();
+	memcpy(&argument, MyBgworkerEntry->bgw_extra, sizeof(argument));
+	take_slot(&argument);
+
+	/* An eviction cancels us, and there would be nobody to catch that yet. */
+	HOLD_CANCEL_INTERRUPTS();
+	BackgroundWorkerInitializeConnectionByOid(task->key.database, argument.owner,
+											  COMPAT_CONNECT_FLAGS);
+	load_stream();
+	RESUME_CANCEL_INTERRUPTS();
+
+	batch_context =
+		AllocSetContextCreate(TopMemoryContext, "kafkastream worker", ALLOCSET_DEFAULT_SIZES);
+	MemoryContextSwitchTo(batch_context);
+	pgstat_report_activity(STATE_IDLE, NULL);
+	hand_back(MAILBOX_EMPTY);
+
+	for (;;)
+	{
+		MailboxPhase phase;
+
+		ResetLatch(MyLatch);
+		background_attend();
+		leave_if_evicted();
+
+		phase = mailbox_phase(&slot->mailbox);
+		if (phase == MAILBOX_CLOSED)
+			proc_exit(0);
+		if (phase == MAILBOX_FULL)
+		{
+			serve(&slot->mailbox);
+			has_statistics = true;
+		}
+		else if (WaitLatch(MyLatch,
+						   WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | (has_statistics ? WL_TIMEOUT : 0),
+						   STATISTICS_DELAY_MS, PG_WAIT_EXTENSION) &
+				 WL_TIMEOUT)
+		{
+			pgstat_report_stat(true);
+			has_statistics = false;
+		}
+	}
+}
