@@ -40,7 +40,7 @@ void
 access_refuse_in_processor(void)
 {
 	if (background_is_ours() || pipeline_is_running())
-		ereport(ERROR, errcode(ERRCODE_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
+		ereport(ERROR, errcode(ERRCODE_E_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
 				errmsg("streams cannot be controlled from inside a processor"),
 				errhint("To stop the stream, raise an error under on_error => 'stop'."));
 }
