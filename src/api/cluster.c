@@ -18,7 +18,7 @@
 #include "api/access.h"
 #include "kafka/client.h"
 #include "kafka/options.h"
-#include "kafka/reader.h"
+#include "kafka/fetcher.h"
 #include "kafka/survey.h"
 #include "kafka/topics.h"
 #include "process/clock.h"
@@ -175,21 +175,21 @@ put_record(Peek *peek, int32 partition, const Fetched *fetched)
 }
 
 static void
-read_records(Peek *peek, Reader *reader, int unfinished)
+read_records(Peek *peek, Fetcher *fetcher, int unfinished)
 {
 	Instant give_up_at = clock_now() + FETCH_PATIENCE;
 
 	while (peek->left > 0 && unfinished > 0)
 	{
 		Fetched fetched;
-		FetchedKind kind = reader_next(reader, &fetched);
+		FetchedKind kind = fetcher_next(fetcher, &fetched);
 		PeekedPartition *partition;
 		Failure failure;
 
 		CHECK_FOR_INTERRUPTS();
 		if (kind == FETCHED_BREAK)
 		{
-			reader_explain(reader, &failure);
+			fetcher_explain(fetcher, &failure);
 			failure_raise(&failure, NULL);
 		}
 		if (kind == FETCHED_NOTHING)
@@ -233,11 +233,11 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 	SurveyRequest request = {list_make1(name), false, start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME};
 	const Survey *survey = survey_patiently(surveyor, &request);
 	const SurveyedTopic *topic = survey->topics;
-	ReaderPartition *wanted = palloc((topic->partition_count + 1) * sizeof(ReaderPartition));
+	FetcherPartition *wanted = palloc((topic->partition_count + 1) * sizeof(FetcherPartition));
 	Peek peek = {(ReturnSetInfo *) fcinfo->resultinfo, record_types(), cstring_to_text(name),
 				 PG_GETARG_INT32(3)};
 	Failure failure;
-	Reader *reader;
+	Fetcher *fetcher;
 	int count = 0;
 
 	if (topic->problem || !has_all_offsets(survey))
@@ -255,7 +255,7 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 		PeekedPartition *partition = palloc(sizeof(PeekedPartition));
 
 		*partition = (PeekedPartition){number, topic->partitions[number].end};
-		wanted[count] = (ReaderPartition){
+		wanted[count] = (FetcherPartition){
 			name, number, peek_start(fcinfo, start.kind, &topic->partitions[number]), partition};
 		if (wanted[count].offset < partition->end && (PG_ARGISNULL(4) || PG_GETARG_INT32(4) == number))
 			count++;
@@ -263,9 +263,9 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 	if (count == 0 || peek.left == 0)
 		return;
 
-	reader = reader_open(options, "kafkastream.peek");
-	reader_assign(reader, wanted, count);
-	read_records(&peek, reader, count);
+	fetcher = fetcher_open(options, "kafkastream.peek");
+	fetcher_assign(fetcher, wanted, count);
+	read_records(&peek, fetcher, count);
 }
 
 Datum

@@ -8,7 +8,7 @@
 #ifndef KAFKASTREAM_PARCEL_H
 #define KAFKASTREAM_PARCEL_H
 
-#include "kafka/reader.h"
+#include "kafka/fetcher.h"
 #include "record.h"
 #include "schedule/scheduler.h"
 

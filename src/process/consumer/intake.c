@@ -20,7 +20,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "kafka/reader.h"
+#include "kafka/fetcher.h"
 #include "pipeline/expression.h"
 #include "pipeline/pipeline.h"
 #include "process/consumer/intake.h"
@@ -44,7 +44,7 @@
 /* Kafka forgets the offsets of a group that is silent for days. */
 #define MIRROR_REFRESH_INTERVAL SECONDS(600)
 
-static Reader *reader;
+static Fetcher *fetcher;
 static int assigned_count;
 static List *paused = NIL;
 static List *unkeyed = NIL; /* the partitions that have records with no key yet */
@@ -54,23 +54,23 @@ static Instant window_start;
 static size_t window_bytes;
 
 static void
-open_reader(void)
+open_fetcher(void)
 {
 	char *group;
 
-	if (reader)
+	if (fetcher)
 		return;
 	consumer_begin();
 	MemoryContextSwitchTo(TopMemoryContext);
 	group = psprintf("kafkastream.%s.%s", get_database_name(MyDatabaseId), consumer.stream->name);
-	reader = reader_open(consumer.server_options, pg_server_to_any(group, (int) strlen(group), PG_UTF8));
+	fetcher = fetcher_open(consumer.server_options, pg_server_to_any(group, (int) strlen(group), PG_UTF8));
 	consumer_commit();
 }
 
-static ReaderPartition
+static FetcherPartition
 describe(Partition *partition, int64 offset)
 {
-	return (ReaderPartition){partition->position.topic, partition->position.partition, offset,
+	return (FetcherPartition){partition->position.topic, partition->position.partition, offset,
 							 partition};
 }
 
@@ -87,10 +87,10 @@ remember(List *list, Partition *partition)
 void
 intake_assign(List *partitions)
 {
-	ReaderPartition *described = palloc(list_length(partitions) * sizeof(ReaderPartition));
+	FetcherPartition *described = palloc(list_length(partitions) * sizeof(FetcherPartition));
 	ListCell *cell;
 
-	open_reader();
+	open_fetcher();
 	foreach (cell, partitions)
 	{
 		Partition *partition = lfirst(cell);
@@ -99,7 +99,7 @@ intake_assign(List *partitions)
 		partition->fetched = partitions_next_offset(partition);
 		described[foreach_current_index(cell)] = describe(partition, partition->fetched);
 	}
-	reader_assign(reader, described, list_length(partitions));
+	fetcher_assign(fetcher, described, list_length(partitions));
 	assigned_count += list_length(partitions);
 	consumer_wake_by(consumer.now);
 }
@@ -108,7 +108,7 @@ static void
 set_paused(Partition *partition, bool pause)
 {
 	partition->paused = pause;
-	reader_pause(reader, partition->position.topic, partition->position.partition, pause);
+	fetcher_pause(fetcher, partition->position.topic, partition->position.partition, pause);
 }
 
 void
@@ -246,7 +246,7 @@ take_fetched(void)
 			consumer_wake_by(consumer.now);
 			return;
 		}
-		kind = reader_next(reader, &fetched);
+		kind = fetcher_next(fetcher, &fetched);
 		if (kind == FETCHED_NOTHING)
 			return;
 
@@ -259,7 +259,7 @@ take_fetched(void)
 			partition->fetched = Max(partition->fetched, fetched.offset);
 		else
 		{
-			reader_explain(reader, &failure);
+			fetcher_explain(fetcher, &failure);
 			report_failure(&failure, "is waiting for Kafka");
 			intake_break(partition);
 			reconcile_soon();
@@ -396,7 +396,7 @@ note_end_offsets(void)
 
 		if (!partition->assigned || partition->fetched == position->next_offset)
 			continue;
-		end = reader_end_offset(reader, position->topic, position->partition);
+		end = fetcher_end_offset(fetcher, position->topic, position->partition);
 		partition->changed |= end > position->end_offset;
 		position->end_offset = Max(position->end_offset, end);
 	}
@@ -407,7 +407,7 @@ intake_mirror(bool linger)
 {
 	static Instant mirrored_at = 0;
 	static uint64 mirrored_fold = 0;
-	ReaderPartition *described;
+	FetcherPartition *described;
 	uint64 fold;
 	int count = 0;
 
@@ -419,7 +419,7 @@ intake_mirror(bool linger)
 	mirrored_at = consumer.now;
 	mirrored_fold = fold;
 
-	described = palloc((partitions_count() + 1) * sizeof(ReaderPartition));
+	described = palloc((partitions_count() + 1) * sizeof(FetcherPartition));
 	for (int i = 0; i < partitions_count(); i++)
 	{
 		if (partitions_at(i)->position.subscribed)
@@ -430,8 +430,8 @@ intake_mirror(bool linger)
 		mirrored_fold = 0;
 		return;
 	}
-	open_reader();
-	reader_mirror(reader, described, count, linger);
+	open_fetcher();
+	fetcher_mirror(fetcher, described, count, linger);
 }
 
 void

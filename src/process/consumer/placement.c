@@ -334,7 +334,7 @@ explain_replacement(const Survey *survey, const Partition *partition, Failure *f
 					position->partition);
 }
 
-/* While records flow, the reader may hold what the broker has deleted. */
+/* While records flow, the fetcher may hold what the broker has deleted. */
 static bool
 is_overtaken(const Survey *survey, const Partition *partition)
 {

@@ -1,24 +1,24 @@
 /*
- * reader.h
+ * fetcher.h
  *		Fetches committed records from given offsets.
  */
-#ifndef KAFKASTREAM_READER_H
-#define KAFKASTREAM_READER_H
+#ifndef KAFKASTREAM_FETCHER_H
+#define KAFKASTREAM_FETCHER_H
 
 #include "nodes/pg_list.h"
 
 #include "failure.h"
 #include "record.h"
 
-typedef struct Reader Reader;
+typedef struct Fetcher Fetcher;
 
-typedef struct ReaderPartition
+typedef struct FetcherPartition
 {
 	const char *topic;
 	int32 partition;
 	int64 offset;
 	void *tag; /* comes back with whatever is fetched from it */
-} ReaderPartition;
+} FetcherPartition;
 
 typedef enum FetchedKind
 {
@@ -30,7 +30,7 @@ typedef enum FetchedKind
 	FETCHED_BREAK
 } FetchedKind;
 
-/* Good until the next reader_next(). */
+/* Good until the next fetcher_next(). */
 typedef struct Fetched
 {
 	void *tag;
@@ -46,30 +46,30 @@ typedef struct Fetched
 } Fetched;
 
 /* It is closed when the current memory context is reset.  It never joins `group`. */
-extern Reader *reader_open(List *options, const char *group);
+extern Fetcher *fetcher_open(List *options, const char *group);
 
 /* Adds to what is fetched. */
-extern void reader_assign(Reader *reader, const ReaderPartition *partitions, int count);
+extern void fetcher_assign(Fetcher *fetcher, const FetcherPartition *partitions, int count);
 
 /* client_wakeup_socket() signals more once this has returned FETCHED_NOTHING. */
-extern FetchedKind reader_next(Reader *reader, Fetched *fetched);
+extern FetchedKind fetcher_next(Fetcher *fetcher, Fetched *fetched);
 
 /* Describes the last FETCHED_BREAK. */
-extern void reader_explain(const Reader *reader, Failure *failure);
+extern void fetcher_explain(const Fetcher *fetcher, Failure *failure);
 
 /*
  * Pausing drops the partition's prefetched records.  Resuming goes on after the last record that
  * was returned, or before it, and is only reliable if there was one.
  */
-extern void reader_pause(Reader *reader, const char *topic, int32 partition, bool pause);
+extern void fetcher_pause(Fetcher *fetcher, const char *topic, int32 partition, bool pause);
 
 /* The end offset as of the last fetch, or -1. */
-extern int64 reader_end_offset(Reader *reader, const char *topic, int32 partition);
+extern int64 fetcher_end_offset(Fetcher *fetcher, const char *topic, int32 partition);
 
 /*
  * Commits the offsets to the group, without caring whether that works.  `linger` is for a process
  * that is about to end: it waits, briefly, for the commit to get there.
  */
-extern void reader_mirror(Reader *reader, const ReaderPartition *partitions, int count, bool linger);
+extern void fetcher_mirror(Fetcher *fetcher, const FetcherPartition *partitions, int count, bool linger);
 
 #endif

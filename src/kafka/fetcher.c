@@ -1,5 +1,5 @@
 /*
- * reader.c
+ * fetcher.c
  *		Fetches committed records from given offsets.
  */
 #include "postgres.h"
@@ -11,7 +11,7 @@
 
 #include "kafka/client.h"
 #include "kafka/options.h"
-#include "kafka/reader.h"
+#include "kafka/fetcher.h"
 
 /*
  * librdkafka stops fetching when it holds this much, so it holds at most this and one more answer
@@ -36,7 +36,7 @@ typedef struct Assigned
 	void *tag;
 } Assigned;
 
-struct Reader
+struct Fetcher
 {
 	MemoryContextCallback on_reset;
 	Client *client;
@@ -58,18 +58,18 @@ struct Reader
 };
 
 static void
-close_reader(void *argument)
+close_fetcher(void *argument)
 {
-	Reader *reader = argument;
+	Fetcher *fetcher = argument;
 
-	if (reader->message)
-		rd_kafka_message_destroy(reader->message);
-	rd_kafka_queue_destroy(reader->queue);
-	client_close(reader->client);
+	if (fetcher->message)
+		rd_kafka_message_destroy(fetcher->message);
+	rd_kafka_queue_destroy(fetcher->queue);
+	client_close(fetcher->client);
 }
 
-Reader *
-reader_open(List *options, const char *group)
+Fetcher *
+fetcher_open(List *options, const char *group)
 {
 	bool has_backoff = client_library_is_at_least(2, 2, 0);
 	const ClientSetting settings[] = {
@@ -91,57 +91,57 @@ reader_open(List *options, const char *group)
 	HASHCTL table = {.keysize = sizeof(PartitionName),
 					 .entrysize = sizeof(Assigned),
 					 .hcxt = CurrentMemoryContext};
-	Reader *reader = palloc0(sizeof(Reader));
+	Fetcher *fetcher = palloc0(sizeof(Fetcher));
 
-	initStringInfo(&reader->headers);
-	reader->assigned =
+	initStringInfo(&fetcher->headers);
+	fetcher->assigned =
 		hash_create("kafkastream partitions", 16, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	reader->must_wake = !has_backoff;
-	reader->username = options_value(options, "sasl.username");
-	reader->password = options_value(options, "sasl.password");
+	fetcher->must_wake = !has_backoff;
+	fetcher->username = options_value(options, "sasl.username");
+	fetcher->password = options_value(options, "sasl.password");
 
-	reader->client = client_create(OPTION_CONSUMER, options, settings);
-	reader->handle = client_handle(reader->client);
-	(void) rd_kafka_poll_set_consumer(reader->handle);
-	reader->queue = rd_kafka_queue_get_consumer(reader->handle);
-	client_watch_queue(reader->queue);
+	fetcher->client = client_create(OPTION_CONSUMER, options, settings);
+	fetcher->handle = client_handle(fetcher->client);
+	(void) rd_kafka_poll_set_consumer(fetcher->handle);
+	fetcher->queue = rd_kafka_queue_get_consumer(fetcher->handle);
+	client_watch_queue(fetcher->queue);
 
-	reader->on_reset.func = close_reader;
-	reader->on_reset.arg = reader;
-	MemoryContextRegisterResetCallback(CurrentMemoryContext, &reader->on_reset);
-	return reader;
+	fetcher->on_reset.func = close_fetcher;
+	fetcher->on_reset.arg = fetcher;
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &fetcher->on_reset);
+	return fetcher;
 }
 
 static Assigned *
-look_up(Reader *reader, const char *topic, int32 partition, HASHACTION action)
+look_up(Fetcher *fetcher, const char *topic, int32 partition, HASHACTION action)
 {
 	PartitionName name = {.partition = partition};
 
 	strlcpy(name.topic, topic, sizeof(name.topic));
-	return hash_search(reader->assigned, &name, action, NULL);
+	return hash_search(fetcher->assigned, &name, action, NULL);
 }
 
 static rd_kafka_topic_partition_list_t *
-make_list(const ReaderPartition *partitions, int count)
+make_list(const FetcherPartition *partitions, int count)
 {
 	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(count);
 
-	for (const ReaderPartition *each = partitions; each < partitions + count; each++)
+	for (const FetcherPartition *each = partitions; each < partitions + count; each++)
 		rd_kafka_topic_partition_list_add(list, each->topic, each->partition)->offset = each->offset;
 	return list;
 }
 
 void
-reader_assign(Reader *reader, const ReaderPartition *partitions, int count)
+fetcher_assign(Fetcher *fetcher, const FetcherPartition *partitions, int count)
 {
 	rd_kafka_topic_partition_list_t *list;
 	rd_kafka_error_t *error;
 
-	for (const ReaderPartition *each = partitions; each < partitions + count; each++)
-		look_up(reader, each->topic, each->partition, HASH_ENTER)->tag = each->tag;
+	for (const FetcherPartition *each = partitions; each < partitions + count; each++)
+		look_up(fetcher, each->topic, each->partition, HASH_ENTER)->tag = each->tag;
 
 	list = make_list(partitions, count);
-	error = rd_kafka_incremental_assign(reader->handle, list);
+	error = rd_kafka_incremental_assign(fetcher->handle, list);
 	rd_kafka_topic_partition_list_destroy(list);
 	if (error)
 	{
@@ -157,36 +157,36 @@ reader_assign(Reader *reader, const ReaderPartition *partitions, int count)
  * wakes it when the queue drains.  Setting the credentials, to what they were, does.
  */
 static void
-wake_fetchers(Reader *reader)
+wake_fetchers(Fetcher *fetcher)
 {
 	rd_kafka_error_t *error =
-		rd_kafka_sasl_set_credentials(reader->handle, reader->username ? reader->username : "",
-									  reader->password ? reader->password : "");
+		rd_kafka_sasl_set_credentials(fetcher->handle, fetcher->username ? fetcher->username : "",
+									  fetcher->password ? fetcher->password : "");
 
 	if (error)
 		rd_kafka_error_destroy(error);
-	reader->records_since_wake = 0;
-	reader->bytes_since_wake = 0;
+	fetcher->records_since_wake = 0;
+	fetcher->bytes_since_wake = 0;
 }
 
 static const Assigned *
-assigned_of(Reader *reader, const rd_kafka_message_t *message)
+assigned_of(Fetcher *fetcher, const rd_kafka_message_t *message)
 {
 	if (!message->rkt)
 		return NULL;
-	if (message->rkt != reader->last_topic || !reader->last_assigned ||
-		message->partition != reader->last_assigned->name.partition)
+	if (message->rkt != fetcher->last_topic || !fetcher->last_assigned ||
+		message->partition != fetcher->last_assigned->name.partition)
 	{
-		reader->last_topic = message->rkt;
-		reader->last_assigned =
-			look_up(reader, rd_kafka_topic_name(message->rkt), message->partition, HASH_FIND);
+		fetcher->last_topic = message->rkt;
+		fetcher->last_assigned =
+			look_up(fetcher, rd_kafka_topic_name(message->rkt), message->partition, HASH_FIND);
 	}
-	return reader->last_assigned;
+	return fetcher->last_assigned;
 }
 
 /* Returns false if the headers cannot be read. */
 static bool
-take_record(Reader *reader, const rd_kafka_message_t *message, Fetched *fetched)
+take_record(Fetcher *fetcher, const rd_kafka_message_t *message, Fetched *fetched)
 {
 	int64 milliseconds = rd_kafka_message_timestamp(message, NULL);
 	rd_kafka_headers_t *headers;
@@ -202,36 +202,36 @@ take_record(Reader *reader, const rd_kafka_message_t *message, Fetched *fetched)
 	fetched->value = message->payload;
 	fetched->value_size = message->len;
 
-	reader->headers.len = 0;
+	fetcher->headers.len = 0;
 	for (size_t i = 0; !error && !rd_kafka_header_get_all(headers, i, &header.name,
 														  (const void **) &header.value, &size);
 		 i++)
 	{
 		header.name_size = (int32) strlen(header.name);
 		header.value_size = (int32) size;
-		record_append_header(&reader->headers, &header);
+		record_append_header(&fetcher->headers, &header);
 	}
-	fetched->headers = reader->headers.data;
-	fetched->headers_size = reader->headers.len;
+	fetched->headers = fetcher->headers.data;
+	fetched->headers_size = fetcher->headers.len;
 	return !error || error == RD_KAFKA_RESP_ERR__NOENT;
 }
 
 FetchedKind
-reader_next(Reader *reader, Fetched *fetched)
+fetcher_next(Fetcher *fetcher, Fetched *fetched)
 {
 	for (;;)
 	{
 		const Assigned *assigned;
 		rd_kafka_message_t *message;
 
-		if (reader->message)
-			rd_kafka_message_destroy(reader->message);
-		message = reader->message = rd_kafka_consume_queue(reader->queue, 0);
+		if (fetcher->message)
+			rd_kafka_message_destroy(fetcher->message);
+		message = fetcher->message = rd_kafka_consume_queue(fetcher->queue, 0);
 		if (!message)
 			return FETCHED_NOTHING;
 
 		/* Trouble with a connection belongs to no partition, and librdkafka gets over it. */
-		assigned = assigned_of(reader, message);
+		assigned = assigned_of(fetcher, message);
 		if (!assigned)
 			continue;
 
@@ -241,21 +241,21 @@ reader_next(Reader *reader, Fetched *fetched)
 			return FETCHED_END;
 
 		/* After a bad checksum or a failed decompression, librdkafka skips what it could not read. */
-		if (message->err || !take_record(reader, message, fetched))
+		if (message->err || !take_record(fetcher, message, fetched))
 			return FETCHED_BREAK;
 
-		reader->bytes_since_wake += message->len;
-		if (reader->must_wake && (++reader->records_since_wake >= PREFETCH_RECORDS / 4 ||
-								  reader->bytes_since_wake >= (size_t) PREFETCH_KILOBYTES * 1024 / 4))
-			wake_fetchers(reader);
+		fetcher->bytes_since_wake += message->len;
+		if (fetcher->must_wake && (++fetcher->records_since_wake >= PREFETCH_RECORDS / 4 ||
+								  fetcher->bytes_since_wake >= (size_t) PREFETCH_KILOBYTES * 1024 / 4))
+			wake_fetchers(fetcher);
 		return FETCHED_RECORD;
 	}
 }
 
 void
-reader_explain(const Reader *reader, Failure *failure)
+fetcher_explain(const Fetcher *fetcher, Failure *failure)
 {
-	const rd_kafka_message_t *message = reader->message;
+	const rd_kafka_message_t *message = fetcher->message;
 
 	failure_set(failure, ERRCODE_FDW_ERROR,
 				message->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED
@@ -263,48 +263,48 @@ reader_explain(const Reader *reader, Failure *failure)
 					: NULL,
 				"could not read partition %d of topic \"%s\": %s", message->partition,
 				rd_kafka_topic_name(message->rkt),
-				message->err ? client_scrub(reader->client, rd_kafka_message_errstr(message))
+				message->err ? client_scrub(fetcher->client, rd_kafka_message_errstr(message))
 							 : "a record has malformed headers");
 }
 
 void
-reader_pause(Reader *reader, const char *topic, int32 partition, bool pause)
+fetcher_pause(Fetcher *fetcher, const char *topic, int32 partition, bool pause)
 {
-	ReaderPartition one = {.topic = topic, .partition = partition};
+	FetcherPartition one = {.topic = topic, .partition = partition};
 	rd_kafka_topic_partition_list_t *list = make_list(&one, 1);
 
-	(void) (pause ? rd_kafka_pause_partitions : rd_kafka_resume_partitions)(reader->handle, list);
+	(void) (pause ? rd_kafka_pause_partitions : rd_kafka_resume_partitions)(fetcher->handle, list);
 	rd_kafka_topic_partition_list_destroy(list);
-	if (reader->must_wake)
-		wake_fetchers(reader);
+	if (fetcher->must_wake)
+		wake_fetchers(fetcher);
 }
 
 int64
-reader_end_offset(Reader *reader, const char *topic, int32 partition)
+fetcher_end_offset(Fetcher *fetcher, const char *topic, int32 partition)
 {
 	int64_t first;
 	int64_t end;
 
-	if (rd_kafka_get_watermark_offsets(reader->handle, topic, partition, &first, &end))
+	if (rd_kafka_get_watermark_offsets(fetcher->handle, topic, partition, &first, &end))
 		return -1;
 	return Max(end, -1);
 }
 
 void
-reader_mirror(Reader *reader, const ReaderPartition *partitions, int count, bool linger)
+fetcher_mirror(Fetcher *fetcher, const FetcherPartition *partitions, int count, bool linger)
 {
 	rd_kafka_topic_partition_list_t *list = make_list(partitions, count);
 	rd_kafka_event_t *event = NULL;
 
 	if (linger)
-		(void) rd_kafka_commit_queue(reader->handle, list, reader->queue, NULL, NULL);
+		(void) rd_kafka_commit_queue(fetcher->handle, list, fetcher->queue, NULL, NULL);
 	else
-		(void) rd_kafka_commit(reader->handle, list, true);
+		(void) rd_kafka_commit(fetcher->handle, list, true);
 	rd_kafka_topic_partition_list_destroy(list);
 
 	for (int waits = 0; linger && waits < MIRROR_WAITS;)
 	{
-		event = rd_kafka_queue_poll(reader->queue, 0);
+		event = rd_kafka_queue_poll(fetcher->queue, 0);
 		linger = !event || rd_kafka_event_type(event) != RD_KAFKA_EVENT_OFFSET_COMMIT;
 		if (event)
 			rd_kafka_event_destroy(event);
