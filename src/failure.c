@@ -175,7 +175,8 @@ failure_log(const Failure *failure, const char *stream, const char *outcome)
 
 	ereport(LOG, errcode(failure->sqlstate),
 			errmsg("kafkastream stream \"%s\" %s: %s", stream, outcome, failure->message),
-			failure->has_record ? errdetail("The record is in topic \"%s\", partition %d, at offset %lld.",
-											record->topic, record->partition, (long long) record->offset)
-								: 0);
+			failure->has_record
+				? errdetail("The record is in topic \"%s\", partition %d, at offset %lld.",
+							record->topic, record->partition, (long long) record->offset)
+				: 0);
 }

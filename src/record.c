@@ -140,7 +140,8 @@ headers_to_datum(const RecordTypes *types, const Record *record)
 
 		if (header.value)
 			values[1] = PointerGetDatum(cstring_to_text_with_len(header.value, header.value_size));
-		elements[count] = PointerGetDatum(heap_form_tuple(types->header_desc, values, nulls)->t_data);
+		elements[count] =
+			PointerGetDatum(heap_form_tuple(types->header_desc, values, nulls)->t_data);
 	}
 	return PointerGetDatum(
 		construct_array(elements, count, types->header, -1, false, TYPALIGN_DOUBLE));
@@ -225,7 +226,8 @@ void
 record_from_fields(Record *record, const Datum *values, const bool *nulls)
 {
 	memset(record, 0, sizeof(Record));
-	record->topic = nulls[RECORD_TOPIC] ? cstring_to_text("") : DatumGetTextPCopy(values[RECORD_TOPIC]);
+	record->topic =
+		nulls[RECORD_TOPIC] ? cstring_to_text("") : DatumGetTextPCopy(values[RECORD_TOPIC]);
 	record->partition = nulls[RECORD_PARTITION] ? 0 : DatumGetInt32(values[RECORD_PARTITION]);
 	record->offset = nulls[RECORD_OFFSET] ? -1 : DatumGetInt64(values[RECORD_OFFSET]);
 	record->has_timestamp = !nulls[RECORD_TIMESTAMP];

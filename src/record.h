@@ -29,8 +29,8 @@ typedef struct Record
 	bool has_timestamp;
 	int64 offset;
 	TimestampTz timestamp;
-	const bytea *key;	/* NULL for a null key */
-	const bytea *value; /* NULL for a tombstone */
+	const bytea *key;	 /* NULL for a null key */
+	const bytea *value;	 /* NULL for a tombstone */
 	const char *headers; /* packed; read them with record_next_header() */
 	uint32 headers_size;
 } Record;

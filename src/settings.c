@@ -29,8 +29,8 @@ settings_define(void)
 	DefineCustomBoolVariable("kafkastream.enabled", "Runs streams.", NULL, &settings_enabled, true,
 							 PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomIntVariable("kafkastream.max_workers", "The most workers of all streams together.",
-							"They are taken from max_worker_processes.", &settings_max_workers, 1024,
-							1, 262143, PGC_SIGHUP, 0, NULL, NULL, NULL);
+							"They are taken from max_worker_processes.", &settings_max_workers,
+							1024, 1, 262143, PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomIntVariable("kafkastream.buffer_size",
 							"The memory that one stream may use for fetched records.", NULL,
 							&settings_buffer_kilobytes, 64 * 1024, 1024, MAX_KILOBYTES, PGC_SIGHUP,

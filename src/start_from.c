@@ -20,8 +20,8 @@ parse_time(const char *setting)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid value for \"start_from\": \"%s\"", setting),
 				errhint("Give 'earliest', 'latest' or a time such as '2026-03-02T09:30:00Z'."));
-	return DatumGetTimestampTz(DirectFunctionCall3(timestamptz_in, CStringGetDatum(setting),
-												   ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1)));
+	return DatumGetTimestampTz(DirectFunctionCall3(
+		timestamptz_in, CStringGetDatum(setting), ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1)));
 }
 
 StartFrom
@@ -34,7 +34,8 @@ start_from_parse(const char *setting)
 	if (strcmp(setting, "latest") == 0)
 		return (StartFrom){START_AT_LATEST};
 
-	/* Rounded up, since a record's time is whole milliseconds.  Kafka reads negatives as commands. */
+	/* Rounded up, since a record's time is whole milliseconds.  Kafka reads negatives as commands.
+	 */
 	time = (parse_time(setting) + RECORD_EPOCH_SHIFT + 999) / 1000;
 	return (StartFrom){START_AT_TIME, Max(time, 0)};
 }

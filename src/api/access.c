@@ -20,7 +20,8 @@ char *
 access_required_text(FunctionCallInfo fcinfo, int index, const char *name)
 {
 	if (PG_ARGISNULL(index))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("\"%s\" must not be null", name));
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("\"%s\" must not be null", name));
 	return text_to_cstring(PG_GETARG_TEXT_PP(index));
 }
 
@@ -51,7 +52,8 @@ find(const char *name, bool lock, bool missing_ok)
 	StreamRow *row = stream_row_by_name(name, lock);
 
 	if (!row && !missing_ok)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("stream \"%s\" does not exist", name),
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("stream \"%s\" does not exist", name),
 				errhint("kafkastream.streams lists the streams."));
 	if (row && !access_operates(DatumGetObjectId(row->values[stream_row_column(row, "owner")])))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),

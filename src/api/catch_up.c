@@ -76,7 +76,8 @@ check_intent(const Wait *wait)
 	if (intent == STREAM_FAILED)
 		failure_raise(&failure, psprintf("stream \"%s\" has failed: ", name));
 	if (intent != STREAM_RUN && !stream_by_id(wait->stream->id))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("stream \"%s\" was dropped", name));
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("stream \"%s\" was dropped", name));
 	if (intent != STREAM_RUN)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("stream \"%s\" is paused", name),
@@ -107,9 +108,10 @@ time_out(const Wait *wait)
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("timed out waiting for stream \"%s\" to catch up", wait->stream->name),
 			errdetail_internal("%s", detail),
-			is_stuck ? 0
-					 : errhint("Pass a longer timeout, and see limited_by in kafkastream.status. An "
-							   "open Kafka transaction also holds a stream back."));
+			is_stuck
+				? 0
+				: errhint("Pass a longer timeout, and see limited_by in kafkastream.status. An "
+						  "open Kafka transaction also holds a stream back."));
 }
 
 Datum
@@ -125,7 +127,8 @@ ks_catch_up(PG_FUNCTION_ARGS)
 	(void) task_check_preload(ERROR);
 	if (RecoveryInProgress())
 		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
-				errmsg("streams do not run on a standby"), errhint("Call catch_up() on the primary."));
+				errmsg("streams do not run on a standby"),
+				errhint("Call catch_up() on the primary."));
 	if (fence_is_pending(wait.stream->id))
 		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
 				errmsg("this transaction has changed stream \"%s\"", wait.stream->name),
@@ -148,11 +151,13 @@ ks_catch_up(PG_FUNCTION_ARGS)
 		if (now >= progress_at)
 		{
 			if (wait.left > 0)
-				ereport(NOTICE, errmsg("stream \"%s\" has %lld offsets to go, at %.0f records a second",
-									   wait.stream->name, (long long) wait.left,
-									   wait.status.activity.records_per_second));
+				ereport(NOTICE,
+						errmsg("stream \"%s\" has %lld offsets to go, at %.0f records a second",
+							   wait.stream->name, (long long) wait.left,
+							   wait.status.activity.records_per_second));
 			else
-				ereport(NOTICE, errmsg("stream \"%s\" has not reached its topics yet", wait.stream->name));
+				ereport(NOTICE,
+						errmsg("stream \"%s\" has not reached its topics yet", wait.stream->name));
 			progress_at = now + PROGRESS_INTERVAL;
 		}
 

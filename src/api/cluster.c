@@ -17,8 +17,8 @@
 
 #include "api/access.h"
 #include "kafka/client.h"
-#include "kafka/options.h"
 #include "kafka/fetcher.h"
+#include "kafka/options.h"
 #include "kafka/survey.h"
 #include "kafka/topics.h"
 #include "process/clock.h"
@@ -162,7 +162,8 @@ put_record(Peek *peek, int32 partition, const Fetched *fetched)
 	for (int field = 0; field < RECORD_FIELDS; field++)
 		values[field] = record_field(peek->types, &record, field, &nulls[field]);
 	if (fetched->key)
-		values[RECORD_FIELDS] = PointerGetDatum(record_bytes_to_text(fetched->key, (int) fetched->key_size));
+		values[RECORD_FIELDS] =
+			PointerGetDatum(record_bytes_to_text(fetched->key, (int) fetched->key_size));
 	if (fetched->value)
 		values[RECORD_FIELDS + 1] =
 			PointerGetDatum(record_bytes_to_text(fetched->value, (int) fetched->value_size));
@@ -195,9 +196,10 @@ read_records(Peek *peek, Fetcher *fetcher, int unfinished)
 		if (kind == FETCHED_NOTHING)
 		{
 			if (clock_now() > give_up_at)
-				ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-						errmsg("timed out fetching from topic \"%s\"", text_to_cstring(peek->topic)),
-						errhint("Check that the leaders of its partitions are up."));
+				ereport(
+					ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+					errmsg("timed out fetching from topic \"%s\"", text_to_cstring(peek->topic)),
+					errhint("Check that the leaders of its partitions are up."));
 			client_wait(100);
 			continue;
 		}
@@ -230,7 +232,8 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 {
 	List *options = server_options(server, GetUserId());
 	Surveyor *surveyor = survey_open(server, options);
-	SurveyRequest request = {list_make1(name), false, start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME};
+	SurveyRequest request = {list_make1(name), false,
+							 start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME};
 	const Survey *survey = survey_patiently(surveyor, &request);
 	const SurveyedTopic *topic = survey->topics;
 	FetcherPartition *wanted = palloc((topic->partition_count + 1) * sizeof(FetcherPartition));
@@ -245,7 +248,8 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 		survey_explain(surveyor, topic, &failure);
 		failure_raise(&failure, NULL);
 	}
-	if (!PG_ARGISNULL(4) && (PG_GETARG_INT32(4) < 0 || PG_GETARG_INT32(4) >= topic->partition_count))
+	if (!PG_ARGISNULL(4) &&
+		(PG_GETARG_INT32(4) < 0 || PG_GETARG_INT32(4) >= topic->partition_count))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("topic \"%s\" has no partition %d", name, PG_GETARG_INT32(4)),
 				errhint("Its partitions are 0 to %d.", topic->partition_count - 1));
@@ -257,7 +261,8 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 		*partition = (PeekedPartition){number, topic->partitions[number].end};
 		wanted[count] = (FetcherPartition){
 			name, number, peek_start(fcinfo, start.kind, &topic->partitions[number]), partition};
-		if (wanted[count].offset < partition->end && (PG_ARGISNULL(4) || PG_GETARG_INT32(4) == number))
+		if (wanted[count].offset < partition->end &&
+			(PG_ARGISNULL(4) || PG_GETARG_INT32(4) == number))
 			count++;
 	}
 	if (count == 0 || peek.left == 0)

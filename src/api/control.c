@@ -1,6 +1,7 @@
 /*
  * control.c
- *		Pausing, resuming, dropping and moving a stream, and skipping the record that it is stuck on.
+ *		Pausing, resuming, dropping and moving a stream, and skipping the record that it is stuck
+ * on.
  */
 #include "postgres.h"
 
@@ -71,7 +72,8 @@ restart_for_seek(const Stream *stream)
 {
 	StreamIntent intent = stream_get_intent(stream->id, NULL);
 
-	change_intent(stream, intent == STREAM_RUN || intent == STREAM_FAILED ? STREAM_RUN : STREAM_PAUSE);
+	change_intent(stream,
+				  intent == STREAM_RUN || intent == STREAM_FAILED ? STREAM_RUN : STREAM_PAUSE);
 }
 
 Datum
@@ -82,7 +84,8 @@ ks_seek_stream(PG_FUNCTION_ARGS)
 	if (get_fn_expr_argtype(fcinfo->flinfo, 1) == TIMESTAMPTZOID && !PG_ARGISNULL(1))
 		request_seek(stream->id, start_from_time(PG_GETARG_TIMESTAMPTZ(1)));
 	else
-		request_seek(stream->id, start_from_normalize(access_required_text(fcinfo, 1, "start_from")));
+		request_seek(stream->id,
+					 start_from_normalize(access_required_text(fcinfo, 1, "start_from")));
 	restart_for_seek(stream);
 	PG_RETURN_VOID();
 }

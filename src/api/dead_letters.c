@@ -86,7 +86,8 @@ ks_discard_dead_letters(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(dead_letter_delete(stream->id, selection.ids, selection.count));
 }
 
-/* Deferred constraints would otherwise fail the caller's commit.  They are left to fire again then. */
+/* Deferred constraints would otherwise fail the caller's commit.  They are left to fire again then.
+ */
 static void
 try_deferred_constraints(void)
 {
@@ -208,8 +209,10 @@ retry_some(Retry *retry, const DeadLetter *letters, int count)
 Datum
 ks_retry_dead_letters(PG_FUNCTION_ARGS)
 {
-	HASHCTL table = {.keysize = sizeof(uint64), .entrysize = sizeof(uint64), .hcxt = CurrentMemoryContext};
-	Retry retry = {.stream = access_lock_stream(fcinfo), .selection = read_selection(fcinfo), .group_size = 1};
+	HASHCTL table = {
+		.keysize = sizeof(uint64), .entrysize = sizeof(uint64), .hcxt = CurrentMemoryContext};
+	Retry retry = {
+		.stream = access_lock_stream(fcinfo), .selection = read_selection(fcinfo), .group_size = 1};
 	DeadLetter *letters = palloc(GROUP_RECORDS * sizeof(DeadLetter));
 	MemoryContext scratch;
 	MemoryContext before;
@@ -222,7 +225,8 @@ ks_retry_dead_letters(PG_FUNCTION_ARGS)
 
 	retry.blocked_keys =
 		hash_create("kafkastream blocked keys", 64, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	scratch = AllocSetContextCreate(CurrentMemoryContext, "kafkastream retry", ALLOCSET_DEFAULT_SIZES);
+	scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream retry", ALLOCSET_DEFAULT_SIZES);
 	before = MemoryContextSwitchTo(scratch);
 
 	while ((count = dead_letter_list(retry.stream->id, after, GROUP_RECORDS, letters)) > 0)

@@ -104,7 +104,8 @@ qualify_table(const char *name)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("table %s does not exist", name),
 				errhint("Create the table, or name it with its schema."));
 	if (isAnyTempNamespace(get_rel_namespace(table)))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("target %s is temporary", name),
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("target %s is temporary", name),
 				errhint("Workers cannot see it. Create it in an ordinary schema."));
 	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(table)),
 									  get_rel_name(table));
@@ -140,7 +141,8 @@ apply_arguments(const Call *call, StreamRow *row)
 	if (argument(call, "target"))
 		stream_row_set_text(row, "target", qualify_table(text_argument(call, "target")));
 	if (argument(call, "start_from"))
-		stream_row_set_text(row, "start_from", start_from_normalize(text_argument(call, "start_from")));
+		stream_row_set_text(row, "start_from",
+							start_from_normalize(text_argument(call, "start_from")));
 	for (size_t i = 0; i < lengthof(code_settings); i++)
 	{
 		if (argument(call, code_settings[i]))
@@ -162,7 +164,8 @@ reset_setting(const Call *call, StreamRow *row, const char *name)
 				errhint("The settings have the names of the parameters of create_stream()."));
 	if (argument(call, name) && strcmp(name, "name") != 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("\"%s\" cannot be both set and reset", name), errhint("Leave one of them out."));
+				errmsg("\"%s\" cannot be both set and reset", name),
+				errhint("Leave one of them out."));
 
 	if (strcmp(name, "owner") == 0)
 		set_owner(row, GetUserId());
@@ -209,10 +212,11 @@ check_owner(Oid owner)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("must be able to SET ROLE %s to define a stream that it owns", name));
 	if (COMPAT_OWNER_NEEDS_LOGIN && !((Form_pg_authid) GETSTRUCT(tuple))->rolcanlogin)
-		ereport(ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
-				errmsg("role %s cannot own a stream, because it cannot log in", name),
-				errdetail("Before PostgreSQL 17, workers connect as the owner only if it has LOGIN."),
-				errhint("Run ALTER ROLE %s LOGIN. It needs no password.", name));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
+			errmsg("role %s cannot own a stream, because it cannot log in", name),
+			errdetail("Before PostgreSQL 17, workers connect as the owner only if it has LOGIN."),
+			errhint("Run ALTER ROLE %s LOGIN. It needs no password.", name));
 }
 
 static void
@@ -231,7 +235,8 @@ check_definition(const Stream *stream)
 	check_owner(stream->owner);
 	(void) topics_parse(stream->topic);
 
-	refuse_if(!stream->processor && !stream->target, "the stream has nothing to do with its records",
+	refuse_if(!stream->processor && !stream->target,
+			  "the stream has nothing to do with its records",
 			  "Give it a \"processor\" or a \"target\".");
 	refuse_if(stream->mode && !stream->target, "\"mode\" needs a \"target\"",
 			  "Name the table, or leave \"mode\" out.");
@@ -368,7 +373,8 @@ ks_create_stream(PG_FUNCTION_ARGS)
 	if (!existing && create(&call, row))
 		PG_RETURN_VOID();
 	if (!is_true(&call, "or_replace"))
-		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("stream \"%s\" already exists", name),
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("stream \"%s\" already exists", name),
 				errhint("Use alter_stream(), or add or_replace => true."));
 	if (!existing)
 		existing = access_lock_row(name, false);
@@ -376,7 +382,8 @@ ks_create_stream(PG_FUNCTION_ARGS)
 	/* As with CREATE OR REPLACE, a migration that is run by a superuser does not take it over. */
 	for (int column = 0; column < row->desc->natts; column++)
 	{
-		if (column == stream_row_column(row, "id") || column == stream_row_column(row, "created_at") ||
+		if (column == stream_row_column(row, "id") ||
+			column == stream_row_column(row, "created_at") ||
 			(column == stream_row_column(row, "owner") && !argument(&call, "owner")))
 			row->values[column] = existing->values[column];
 	}

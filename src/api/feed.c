@@ -29,8 +29,8 @@ feed(const Stream *stream, const Record *record)
 
 	/* The key is of no use here, but a record that has none would block its partition. */
 	if (stream->order_by)
-		(void) expression_hash(expression_compile("order_by", stream->order_by, pipeline_format(stream)),
-							   record);
+		(void) expression_hash(
+			expression_compile("order_by", stream->order_by, pipeline_format(stream)), record);
 	result = pipeline_run(stream, &record, 1, &progress);
 	pipeline_leave(&session);
 	return CStringGetTextDatum(result.duplicates > 0 ? "duplicate" : "processed");
@@ -69,11 +69,12 @@ ks_feed_record(PG_FUNCTION_ARGS)
 	Record record;
 
 	if (PG_ARGISNULL(1))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("\"record\" must not be null"),
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("\"record\" must not be null"),
 				errhint("For a tombstone, pass a null text or bytea as the value."));
 	for (int field = 0; field < RECORD_FIELDS; field++)
-		values[field] =
-			GetAttributeByNum(PG_GETARG_HEAPTUPLEHEADER(1), (AttrNumber) (field + 1), &nulls[field]);
+		values[field] = GetAttributeByNum(PG_GETARG_HEAPTUPLEHEADER(1), (AttrNumber) (field + 1),
+										  &nulls[field]);
 	record_from_fields(&record, values, nulls);
 	return feed(stream, &record);
 }

@@ -275,8 +275,9 @@ client_create(int kind, List *options, const ClientSetting *settings)
 	rd_kafka_conf_set_log_cb(conf, remember_trouble);
 	if (apply_settings(conf, common_settings, reason) && apply_settings(conf, settings, reason) &&
 		apply_settings(conf, chosen, reason))
-		client->handle = rd_kafka_new(kind == OPTION_PRODUCER ? RD_KAFKA_PRODUCER : RD_KAFKA_CONSUMER,
-									  conf, reason, sizeof(reason));
+		client->handle =
+			rd_kafka_new(kind == OPTION_PRODUCER ? RD_KAFKA_PRODUCER : RD_KAFKA_CONSUMER, conf,
+						 reason, sizeof(reason));
 	if (!client->handle)
 	{
 		char *message = client_scrub(client, reason);
@@ -395,8 +396,9 @@ hint_for(const Client *client, const char *trouble)
 					   "user mapping's credentials.");
 	if (is_login)
 		return pstrdup("Check the credentials in the user mapping, and \"sasl.mechanism\".");
-	return pstrdup("Check the server's \"bootstrap.servers\" and \"security.protocol\" options, and "
-				   "that the brokers are up and advertise addresses that this host can reach.");
+	return pstrdup(
+		"Check the server's \"bootstrap.servers\" and \"security.protocol\" options, and "
+		"that the brokers are up and advertise addresses that this host can reach.");
 }
 
 bool

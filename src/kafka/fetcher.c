@@ -10,8 +10,8 @@
 #include "utils/timestamp.h"
 
 #include "kafka/client.h"
-#include "kafka/options.h"
 #include "kafka/fetcher.h"
+#include "kafka/options.h"
 
 /*
  * librdkafka stops fetching when it holds this much, so it holds at most this and one more answer
@@ -127,7 +127,8 @@ make_list(const FetcherPartition *partitions, int count)
 	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(count);
 
 	for (const FetcherPartition *each = partitions; each < partitions + count; each++)
-		rd_kafka_topic_partition_list_add(list, each->topic, each->partition)->offset = each->offset;
+		rd_kafka_topic_partition_list_add(list, each->topic, each->partition)->offset =
+			each->offset;
 	return list;
 }
 
@@ -240,13 +241,15 @@ fetcher_next(Fetcher *fetcher, Fetched *fetched)
 		if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
 			return FETCHED_END;
 
-		/* After a bad checksum or a failed decompression, librdkafka skips what it could not read. */
+		/* After a bad checksum or a failed decompression, librdkafka skips what it could not read.
+		 */
 		if (message->err || !take_record(fetcher, message, fetched))
 			return FETCHED_BREAK;
 
 		fetcher->bytes_since_wake += message->len;
-		if (fetcher->must_wake && (++fetcher->records_since_wake >= PREFETCH_RECORDS / 4 ||
-								  fetcher->bytes_since_wake >= (size_t) PREFETCH_KILOBYTES * 1024 / 4))
+		if (fetcher->must_wake &&
+			(++fetcher->records_since_wake >= PREFETCH_RECORDS / 4 ||
+			 fetcher->bytes_since_wake >= (size_t) PREFETCH_KILOBYTES * 1024 / 4))
 			wake_fetchers(fetcher);
 		return FETCHED_RECORD;
 	}

@@ -70,6 +70,7 @@ extern int64 fetcher_end_offset(Fetcher *fetcher, const char *topic, int32 parti
  * Commits the offsets to the group, without caring whether that works.  `linger` is for a process
  * that is about to end: it waits, briefly, for the commit to get there.
  */
-extern void fetcher_mirror(Fetcher *fetcher, const FetcherPartition *partitions, int count, bool linger);
+extern void fetcher_mirror(Fetcher *fetcher, const FetcherPartition *partitions, int count,
+						   bool linger);
 
 #endif

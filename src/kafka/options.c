@@ -206,18 +206,21 @@ validate_one(const char *name, const char *value, int place)
 			   errmsg("option \"%s\" cannot be set on a %s", name,
 					  place == OPTION_ON_SERVER ? "server" : "user mapping"),
 			   place == OPTION_ON_SERVER
-				   ? errhint("Set it with CREATE USER MAPPING: every role can read a server's options.")
+				   ? errhint(
+						 "Set it with CREATE USER MAPPING: every role can read a server's options.")
 				   : errhint("Set it on the server."));
 
 	if (!superuser() &&
 		((flags & OPTION_SUPERUSER) || (is_mechanism && pg_strcasecmp(value, "GSSAPI") == 0)))
-		refuse(ERRCODE_INSUFFICIENT_PRIVILEGE,
-			   errmsg("only a superuser can set option \"%s\"%s", name,
-					  is_mechanism ? " to GSSAPI" : ""),
-			   errdetail("It reads files or runs commands on the database server."),
-			   strstr(name, ".location")
-				   ? errhint("Give keys and certificates inline, with the options that end in \".pem\".")
-				   : 0);
+		refuse(
+			ERRCODE_INSUFFICIENT_PRIVILEGE,
+			errmsg("only a superuser can set option \"%s\"%s", name,
+				   is_mechanism ? " to GSSAPI" : ""),
+			errdetail("It reads files or runs commands on the database server."),
+			strstr(name, ".location")
+				? errhint(
+					  "Give keys and certificates inline, with the options that end in \".pem\".")
+				: 0);
 
 	if (length > 4 && strcmp(name + length - 4, ".url") == 0)
 		validate_url(name, value);

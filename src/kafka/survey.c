@@ -414,7 +414,8 @@ survey_poll(Surveyor *surveyor, const Survey **survey, Failure *failure)
 		return SURVEY_PENDING;
 
 	if (!has_cause)
-		cause = stage == JOB_FINISHED ? pstrdup(rd_kafka_err2str(surveyor->job->error)) : "no answer";
+		cause =
+			stage == JOB_FINISHED ? pstrdup(rd_kafka_err2str(surveyor->job->error)) : "no answer";
 	failure_set(failure, ERRCODE_CONNECTION_FAILURE, hint,
 				"could not reach the Kafka brokers of server \"%s\": %s", surveyor->server, cause);
 	if (stage == JOB_CONNECTING)
@@ -454,8 +455,9 @@ survey_explain(const Surveyor *surveyor, const SurveyedTopic *topic, Failure *fa
 					"Create the topic, or check its name against kafkastream.topics().",
 					"topic \"%s\" does not exist on server \"%s\"", topic->name, surveyor->server);
 	else
-		failure_set(failure, ERRCODE_FDW_ERROR,
-					"Check that the topic is online, and that the Kafka user may describe and read it.",
-					"cannot read topic \"%s\" on server \"%s\": %s", topic->name, surveyor->server,
-					topic->problem ? topic->problem : "a partition has no leader");
+		failure_set(
+			failure, ERRCODE_FDW_ERROR,
+			"Check that the topic is online, and that the Kafka user may describe and read it.",
+			"cannot read topic \"%s\" on server \"%s\": %s", topic->name, surveyor->server,
+			topic->problem ? topic->problem : "a partition has no leader");
 }

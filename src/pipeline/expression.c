@@ -183,8 +183,9 @@ expression_compile(const char *setting, const char *source, const FormatSettings
 
 		parameters->params[i] = (ParamExternData){
 			.isnull = true,
-			.ptype = OidIsValid(decoded_type) ? decoded_type
-											  : record_field_type(expression->types, variables[i].field)};
+			.ptype = OidIsValid(decoded_type)
+						 ? decoded_type
+						 : record_field_type(expression->types, variables[i].field)};
 		if (expression->uses[i] && OidIsValid(decoded_type))
 			expression->decoders[i] = decoder_create(format, variables[i].field, decoded_type);
 	}
@@ -207,7 +208,8 @@ evaluate(Expression *expression, const Record *record, bool *isnull)
 	for (int i = 0; i < VARIABLES; i++)
 	{
 		if (expression->decoders[i])
-			parameters[i].value = decoder_run(expression->decoders[i], record, &parameters[i].isnull);
+			parameters[i].value =
+				decoder_run(expression->decoders[i], record, &parameters[i].isnull);
 		else if (expression->uses[i])
 			parameters[i].value =
 				record_field(expression->types, record, variables[i].field, &parameters[i].isnull);

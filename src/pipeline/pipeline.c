@@ -35,8 +35,8 @@ pipeline_enter(const Stream *stream)
 						   session.security | SECURITY_LOCAL_USERID_CHANGE |
 							   (session.user != stream->owner ? SECURITY_RESTRICTED_OPERATION : 0));
 	session.guc_level = NewGUCNestLevel();
-	(void) set_config_option("search_path", pipeline_search_path(stream), PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
+	(void) set_config_option("search_path", pipeline_search_path(stream), PGC_USERSET,
+							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 	return session;
 }
 
@@ -66,10 +66,11 @@ open_processor(const Stream *stream, const FormatSettings *format)
 	Processor *processor = processor_open(stream->processor, format);
 
 	if (stream->target && !processor_returns_void(processor))
-		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
-				errmsg("processor %s must return void when there is a \"target\"", stream->processor),
-				errdetail("Its result is ignored: the target gets the original record."),
-				errhint("To store something else, have the processor write it."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
+			errmsg("processor %s must return void when there is a \"target\"", stream->processor),
+			errdetail("Its result is ignored: the target gets the original record."),
+			errhint("To store something else, have the processor write it."));
 	return processor;
 }
 

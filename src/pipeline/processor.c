@@ -211,7 +211,8 @@ bind_parameters(Processor *processor, HeapTuple tuple, const FormatSettings *for
 
 		if (modes && (modes[i] == PROARGMODE_OUT || modes[i] == PROARGMODE_TABLE))
 			continue;
-		*parameter = (Parameter){.label = name[0] ? psprintf("\"%s\"", name) : psprintf("$%d", index + 1)};
+		*parameter =
+			(Parameter){.label = name[0] ? psprintf("\"%s\"", name) : psprintf("$%d", index + 1)};
 		bind_parameter(processor, parameter, name, types[i],
 					   index >= first_default ? list_nth(defaults, index - first_default) : NULL,
 					   format);
@@ -222,7 +223,8 @@ bind_parameters(Processor *processor, HeapTuple tuple, const FormatSettings *for
 				refuse(processor,
 					   "One parameter receives the value. Use a composite type for its fields, a "
 					   "name such as kafka_key for the record's, and a default for any other.",
-					   "has two parameters for the value, %s and %s", value->label, parameter->label);
+					   "has two parameters for the value, %s and %s", value->label,
+					   parameter->label);
 			value = parameter;
 		}
 		processor->takes_batch |= OidIsValid(parameter->element);
@@ -236,7 +238,8 @@ bind_parameters(Processor *processor, HeapTuple tuple, const FormatSettings *for
 		const Parameter *parameter = &processor->parameters[i];
 
 		if (!OidIsValid(parameter->element) && parameter->source != SOURCE_DEFAULT)
-			refuse(processor, "Take a kafka_record[] to get the fields of each record in the batch.",
+			refuse(processor,
+				   "Take a kafka_record[] to get the fields of each record in the batch.",
 				   "takes a batch, but parameter %s is for a single record", parameter->label);
 	}
 	return placeholders;

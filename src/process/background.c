@@ -2,8 +2,8 @@
  * background.c
  *		What all of our background processes do alike.
  *
- * Only the launcher is restarted by the postmaster.  The others keep nothing that a successor needs,
- * so their answer to any unexpected error is to exit, leaving the reason in shared memory.
+ * Only the launcher is restarted by the postmaster.  The others keep nothing that a successor
+ * needs, so their answer to any unexpected error is to exit, leaving the reason in shared memory.
  */
 #include "postgres.h"
 
@@ -218,7 +218,8 @@ background_claim(Slot **slot)
 	BackgroundWorkerInitializeConnectionByOid(key.database, owner, COMPAT_CONNECT_FLAGS);
 	claim.connected = true;
 
-	/* What these processes write is worth no wait for a standby, and is flushed where it matters. */
+	/* What these processes write is worth no wait for a standby, and is flushed where it matters.
+	 */
 	background_set("synchronous_commit", "off");
 	background_set("default_transaction_isolation", "read committed");
 

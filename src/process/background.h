@@ -14,11 +14,13 @@
 extern BackgroundWorker background_describe(const char *role);
 
 /* Returns NULL if no worker slot is free.  The process finds `argument` in its bgw_extra. */
-extern BackgroundWorkerHandle *background_start(const char *role, const void *argument, size_t size);
+extern BackgroundWorkerHandle *background_start(const char *role, const void *argument,
+												size_t size);
 
 extern void background_handle_signals(void);
 
-/* Serves interrupts, configuration reloads and cache invalidations.  Call it between transactions. */
+/* Serves interrupts, configuration reloads and cache invalidations.  Call it between transactions.
+ */
 extern void background_attend(void);
 
 /* From now on, an error that ends this process is also copied to `failure`. */

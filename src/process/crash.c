@@ -47,7 +47,8 @@ save_evidence(int code, Datum unused)
 		file_name(path, slot->task);
 		file = open(path, O_WRONLY | O_CREAT | O_TRUNC, pg_file_create_mode);
 		if (file < 0 || write(file, &record, sizeof(record)) != sizeof(record))
-			ereport(LOG, errcode_for_file_access(), errmsg("could not write file \"%s\": %m", path));
+			ereport(LOG, errcode_for_file_access(),
+					errmsg("could not write file \"%s\": %m", path));
 		if (file >= 0)
 			close(file);
 	}

@@ -44,7 +44,8 @@ database_needed_alone(Node *statement)
 		return castNode(DropdbStmt, statement)->dbname;
 	if (IsA(statement, CreatedbStmt))
 		return option_value(castNode(CreatedbStmt, statement)->options, "template");
-	if (IsA(statement, RenameStmt) && castNode(RenameStmt, statement)->renameType == OBJECT_DATABASE)
+	if (IsA(statement, RenameStmt) &&
+		castNode(RenameStmt, statement)->renameType == OBJECT_DATABASE)
 		return castNode(RenameStmt, statement)->subname;
 	if (IsA(statement, AlterDatabaseStmt) &&
 		option_value(castNode(AlterDatabaseStmt, statement)->options, "tablespace"))
@@ -55,7 +56,8 @@ database_needed_alone(Node *statement)
 static bool
 drops_extension(Node *statement)
 {
-	return IsA(statement, DropStmt) && castNode(DropStmt, statement)->removeType == OBJECT_EXTENSION &&
+	return IsA(statement, DropStmt) &&
+		   castNode(DropStmt, statement)->removeType == OBJECT_EXTENSION &&
 		   list_member(castNode(DropStmt, statement)->objects, makeString("kafkastream"));
 }
 
@@ -74,13 +76,13 @@ clear_the_way(Node *statement)
 static void
 process_utility(PlannedStmt *planned, const char *source, bool read_only_tree,
 				ProcessUtilityContext context, ParamListInfo parameters,
-				QueryEnvironment *environment, DestReceiver *destination, QueryCompletion *completion)
+				QueryEnvironment *environment, DestReceiver *destination,
+				QueryCompletion *completion)
 {
 	if (IsUnderPostmaster && !RecoveryInProgress())
 		clear_the_way(planned->utilityStmt);
-	(next_hook ? next_hook : standard_ProcessUtility)(planned, source, read_only_tree, context,
-													  parameters, environment, destination,
-													  completion);
+	(next_hook ? next_hook : standard_ProcessUtility)(
+		planned, source, read_only_tree, context, parameters, environment, destination, completion);
 }
 
 void

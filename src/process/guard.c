@@ -103,8 +103,9 @@ guard_recover(Failure *failure, const char *what)
 
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && timed_out)
 	{
-		failure_set(failure, ERRCODE_QUERY_CANCELED, "Make it faster, or raise the stream's \"timeout\".",
-					"%s did not finish within the timeout of %g s", what, (double) my_timeout / 1e6);
+		failure_set(
+			failure, ERRCODE_QUERY_CANCELED, "Make it faster, or raise the stream's \"timeout\".",
+			"%s did not finish within the timeout of %g s", what, (double) my_timeout / 1e6);
 		failure->kind = FAILURE_RECORD;
 	}
 	else if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && my_slot->must_yield)

@@ -63,7 +63,8 @@ put_bytes(Packed *packed, const char *data, size_t size)
 QueuedRecord *
 parcel_wrap(const Fetched *fetched, int32 ordinal, int32 partition)
 {
-	size_t size = sizeof(QueuedRecord) + sizeof(Packed) + bytes_size(fetched->key, fetched->key_size) +
+	size_t size = sizeof(QueuedRecord) + sizeof(Packed) +
+				  bytes_size(fetched->key, fetched->key_size) +
 				  bytes_size(fetched->value, fetched->value_size) + fetched->headers_size;
 	QueuedRecord *queued;
 	Packed *packed;

@@ -180,7 +180,8 @@ encode_offsets(const ParcelRecord *records, int count)
 		int32 ordinal = records[i].ordinal;
 		OffsetRange range = {records[i].record.offset, records[i].record.offset};
 
-		for (; i < count && records[i].ordinal == ordinal && records[i].record.offset == range.end; i++)
+		for (; i < count && records[i].ordinal == ordinal && records[i].record.offset == range.end;
+			 i++)
 			range.end++;
 		offsets_write(&codec, ordinal, range);
 	}
@@ -353,11 +354,11 @@ serve(Mailbox *mailbox)
 	ParcelRecord *records = parcel_unpack(attach_records(mailbox->segment), mailbox->count);
 
 	SetCurrentStatementStartTimestamp();
-	pgstat_report_activity(STATE_RUNNING,
-						   psprintf("stream %s: %d record(s) from topic %s, partition %d, offset %lld",
-									stream->name, mailbox->count,
-									text_to_cstring(records->record.topic), records->record.partition,
-									(long long) records->record.offset));
+	pgstat_report_activity(
+		STATE_RUNNING,
+		psprintf("stream %s: %d record(s) from topic %s, partition %d, offset %lld", stream->name,
+				 mailbox->count, text_to_cstring(records->record.topic), records->record.partition,
+				 (long long) records->record.offset));
 	run_batch(mailbox, records);
 	hand_back(MAILBOX_ANSWERED);
 

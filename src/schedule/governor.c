@@ -98,7 +98,8 @@ governor_batch_size(Governor *governor, int64_t waiting, int64_t now)
 	if (governor->rate_limit > 0)
 	{
 		double burst = 1 + governor->rate_limit * RATE_BURST_SECONDS;
-		double earned = larger(0, (double) (now - governor->tokens_at)) * governor->rate_limit / 1e6;
+		double earned =
+			larger(0, (double) (now - governor->tokens_at)) * governor->rate_limit / 1e6;
 
 		governor->tokens = smaller(burst, governor->tokens + earned);
 		governor->tokens_at = now;
@@ -112,7 +113,8 @@ governor_batch_size(Governor *governor, int64_t waiting, int64_t now)
 int64_t
 governor_next_batch_at(const Governor *governor)
 {
-	double needed = smaller(smaller(timed_size(governor), governor->batch_cap), rate_step(governor));
+	double needed =
+		smaller(smaller(timed_size(governor), governor->batch_cap), rate_step(governor));
 
 	if (governor->rate_limit <= 0 || governor->tokens >= needed)
 		return governor->tokens_at;

@@ -303,8 +303,9 @@ typedef struct BatchLimit
 static bool
 fits(const Batch *batch, const QueuedRecord *record, BatchLimit limit)
 {
-	return batch->count == 0 || (batch->count < limit.records && !record->alone &&
-								 !batch->first->alone && batch->bytes + record->size <= limit.bytes);
+	return batch->count == 0 ||
+		   (batch->count < limit.records && !record->alone && !batch->first->alone &&
+			batch->bytes + record->size <= limit.bytes);
 }
 
 static void
@@ -434,7 +435,8 @@ scheduler_track(Scheduler *scheduler, QueuedRecord *record)
 	{
 		int32_t count = 2 * record->partition + 1;
 
-		scheduler->partitions = memory_resize(scheduler->partitions, count * sizeof(PartitionQueue));
+		scheduler->partitions =
+			memory_resize(scheduler->partitions, count * sizeof(PartitionQueue));
 		while (scheduler->partition_count < count)
 			scheduler->partitions[scheduler->partition_count++] = (PartitionQueue){0};
 	}

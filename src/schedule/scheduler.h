@@ -35,7 +35,7 @@ typedef struct QueuedRecord
 	/* Set by the scheduler: its key was on hold when it went into a batch. */
 	bool held;
 
-	struct QueuedRecord *next; /* in a queue or a batch; the caller's until it is submitted */
+	struct QueuedRecord *next;	/* in a queue or a batch; the caller's until it is submitted */
 	struct QueuedRecord *older; /* among its partition's unfinished records */
 	struct QueuedRecord *newer;
 	struct KeyQueue *queue;
@@ -51,10 +51,10 @@ typedef struct Batch
 
 typedef struct SchedulerLoad
 {
-	size_t bytes;	  /* of every unfinished record, and of the keys */
-	int64_t ready;	  /* submitted and not looked at yet */
-	int64_t parked;	  /* waiting on a key's queue */
-	int64_t delayed;  /* keys that wait to be tried again */
+	size_t bytes;	 /* of every unfinished record, and of the keys */
+	int64_t ready;	 /* submitted and not looked at yet */
+	int64_t parked;	 /* waiting on a key's queue */
+	int64_t delayed; /* keys that wait to be tried again */
 	int64_t held_keys;
 } SchedulerLoad;
 

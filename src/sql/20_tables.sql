@@ -121,7 +121,12 @@ CREATE TABLE kafkastream_internal.dead_letter (
 CREATE INDEX dead_letter_holds_key ON kafkastream_internal.dead_letter (stream_id, holds_key)
     WHERE holds_key IS NOT NULL;
 
-SELECT pg_catalog.pg_extension_config_dump(('kafkastream_internal.' || name)::regclass, '')
-FROM pg_catalog.unnest(ARRAY[
-    'stream', 'stream_id_seq', 'ledger', 'position', 'progress', 'request', 'request_id_seq',
-    'dead_letter', 'dead_letter_id_seq']) AS name;
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.stream', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.stream_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.ledger', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.position', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.progress', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.request', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.request_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.dead_letter', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.dead_letter_id_seq', '');

@@ -36,9 +36,9 @@ int
 dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
 {
 	static Statement query = {"SELECT id, holds_key, coalesce(octet_length(value), 0) "
-						  "FROM kafkastream_internal.dead_letter "
-						  "WHERE stream_id = $1 AND id > $2 ORDER BY id LIMIT $3",
-						  {INT4OID, INT8OID, INT4OID}};
+							  "FROM kafkastream_internal.dead_letter "
+							  "WHERE stream_id = $1 AND id > $2 ORDER BY id LIMIT $3",
+							  {INT4OID, INT8OID, INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(stream), ARG_BIGINT(after), ARG_INT(limit));
 
 	for (uint64 i = 0; i < rows.count; i++)
@@ -54,10 +54,11 @@ dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
 Record *
 dead_letter_read(int32 stream, const int64 *ids, int count)
 {
-	static Statement query = {"SELECT topic, partition, \"offset\", \"timestamp\", key, value, headers "
-						  "FROM kafkastream_internal.dead_letter "
-						  "WHERE stream_id = $1 AND id = ANY ($2) ORDER BY id",
-						  {INT4OID, INT8ARRAYOID}};
+	static Statement query = {
+		"SELECT topic, partition, \"offset\", \"timestamp\", key, value, headers "
+		"FROM kafkastream_internal.dead_letter "
+		"WHERE stream_id = $1 AND id = ANY ($2) ORDER BY id",
+		{INT4OID, INT8ARRAYOID}};
 	Rows rows = internal_run(&query, ARG_INT(stream), internal_bigints(ids, count));
 	Record *records = palloc(count * sizeof(Record));
 
@@ -78,7 +79,7 @@ int64
 dead_letter_delete(int32 stream, const int64 *ids, int count)
 {
 	static Statement all = {"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1",
-						{INT4OID}};
+							{INT4OID}};
 	static Statement some = {
 		"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 AND id = ANY ($2)",
 		{INT4OID, INT8ARRAYOID}};
@@ -92,9 +93,9 @@ void
 dead_letter_failed_again(int32 stream, int64 id, const Failure *failure)
 {
 	static Statement query = {"UPDATE kafkastream_internal.dead_letter SET error = $3, "
-						  "error_sqlstate = $4, attempts = attempts + 1, held = false, "
-						  "failed_at = clock_timestamp() WHERE stream_id = $1 AND id = $2",
-						  {INT4OID, INT8OID, TEXTOID, TEXTOID}};
+							  "error_sqlstate = $4, attempts = attempts + 1, held = false, "
+							  "failed_at = clock_timestamp() WHERE stream_id = $1 AND id = $2",
+							  {INT4OID, INT8OID, TEXTOID, TEXTOID}};
 
 	(void) internal_run(&query, ARG_INT(stream), ARG_BIGINT(id), ARG_TEXT(failure->message),
 						ARG_TEXT(unpack_sql_state(failure->sqlstate)));
@@ -103,9 +104,10 @@ dead_letter_failed_again(int32 stream, int64 id, const Failure *failure)
 void
 dead_letter_rewind(int32 stream, const char *topic, int32 partition, int64 offset)
 {
-	static Statement query = {"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 "
-						  "AND topic = $2 AND partition = $3 AND \"offset\" >= $4 AND replayable",
-						  {INT4OID, TEXTOID, INT4OID, INT8OID}};
+	static Statement query = {
+		"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 "
+		"AND topic = $2 AND partition = $3 AND \"offset\" >= $4 AND replayable",
+		{INT4OID, TEXTOID, INT4OID, INT8OID}};
 
 	(void) internal_run(&query, ARG_INT(stream), ARG_TEXT(topic), ARG_INT(partition),
 						ARG_BIGINT(offset));
@@ -114,9 +116,10 @@ dead_letter_rewind(int32 stream, const char *topic, int32 partition, int64 offse
 void
 dead_letter_orphan(int32 stream, const char *topic, int32 partition)
 {
-	static Statement query = {"UPDATE kafkastream_internal.dead_letter SET replayable = false "
-						  "WHERE stream_id = $1 AND topic = $2 AND partition = $3 AND replayable",
-						  {INT4OID, TEXTOID, INT4OID}};
+	static Statement query = {
+		"UPDATE kafkastream_internal.dead_letter SET replayable = false "
+		"WHERE stream_id = $1 AND topic = $2 AND partition = $3 AND replayable",
+		{INT4OID, TEXTOID, INT4OID}};
 
 	(void) internal_run(&query, ARG_INT(stream), ARG_TEXT(topic), ARG_INT(partition));
 }
@@ -125,8 +128,8 @@ int
 dead_letter_held_keys(int32 stream, int limit, uint64 **keys)
 {
 	static Statement query = {"SELECT DISTINCT holds_key FROM kafkastream_internal.dead_letter "
-						  "WHERE stream_id = $1 AND holds_key IS NOT NULL LIMIT $2",
-						  {INT4OID, INT4OID}};
+							  "WHERE stream_id = $1 AND holds_key IS NOT NULL LIMIT $2",
+							  {INT4OID, INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(stream), ARG_INT(limit));
 
 	*keys = palloc((rows.count + 1) * sizeof(uint64));

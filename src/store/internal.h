@@ -30,19 +30,19 @@ typedef struct Rows
 	HeapTuple *tuples;
 } Rows;
 
-#define ARG_NULL ((NullableDatum){0, true})
-#define ARG(datum) ((NullableDatum){(datum), false})
+#define ARG_NULL ((NullableDatum) {0, true})
+#define ARG(datum) ((NullableDatum) {(datum), false})
 #define ARG_INT(value) ARG(Int32GetDatum(value))
 #define ARG_BIGINT(value) ARG(Int64GetDatum(value))
 #define ARG_BOOL(value) ARG(BoolGetDatum(value))
-#define ARG_POINTER(value) ((NullableDatum){PointerGetDatum(value), (value) == NULL})
+#define ARG_POINTER(value) ((NullableDatum) {PointerGetDatum(value), (value) == NULL})
 #define ARG_TEXT(value) internal_text(value)
 
 /*
  * Runs it as the extension's owner, with search_path pinned to pg_catalog, and with a fresh
  * snapshot at any isolation level.  The rows are in the current memory context.
  */
-#define internal_run(query, ...) internal_run_array(query, (const NullableDatum[]){__VA_ARGS__})
+#define internal_run(query, ...) internal_run_array(query, (const NullableDatum[]) {__VA_ARGS__})
 extern Rows internal_run_array(Statement *query, const NullableDatum *arguments);
 
 extern NullableDatum internal_text(const char *string);

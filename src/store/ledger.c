@@ -18,12 +18,9 @@ void
 ledger_append(Oid table, int32 stream, const LedgerEntry *entry)
 {
 	Relation ledger = try_table_open(table, RowExclusiveLock);
-	Datum values[] = {Int32GetDatum(stream),
-					  Int32GetDatum(entry->part),
-					  Int64GetDatum(entry->batch),
-					  TimestampTzGetDatum(GetCurrentTimestamp()),
-					  Int32GetDatum(entry->processed),
-					  Int32GetDatum(entry->duplicates),
+	Datum values[] = {Int32GetDatum(stream),		   Int32GetDatum(entry->part),
+					  Int64GetDatum(entry->batch),	   TimestampTzGetDatum(GetCurrentTimestamp()),
+					  Int32GetDatum(entry->processed), Int32GetDatum(entry->duplicates),
 					  PointerGetDatum(entry->offsets)};
 	bool nulls[lengthof(values)] = {false};
 
@@ -53,9 +50,10 @@ read_offsets(Datum stored, List *positions, int first)
 		offsets_add(&position->done, range.start, range.end);
 	}
 	if (codec.cursor != codec.limit || ordinal >= list_length(positions) - first)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("the ledger does not match the stream's positions"),
-				errhint("If this database was restored, restore all of schema kafkastream_internal."));
+		ereport(
+			ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("the ledger does not match the stream's positions"),
+			errhint("If this database was restored, restore all of schema kafkastream_internal."));
 }
 
 static Position *
@@ -127,7 +125,8 @@ ledger_save_position(int32 stream, const Position *position)
 	static Statement query = {
 		"INSERT INTO kafkastream_internal.position "
 		"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) "
-		"ON CONFLICT (stream_id, ordinal) DO UPDATE SET (next_offset, done, end_offset, cluster_id, "
+		"ON CONFLICT (stream_id, ordinal) DO UPDATE SET (next_offset, done, end_offset, "
+		"cluster_id, "
 		"topic_id, subscribed, crashes, crash_offset) = ($5, $6, $7, $8, $9, $10, $11, $12)",
 		{INT4OID, INT4OID, TEXTOID, INT4OID, INT8OID, BYTEAOID, INT8OID, TEXTOID, TEXTOID, BOOLOID,
 		 INT4OID, INT8OID}};
@@ -156,14 +155,15 @@ ledger_save_position(int32 stream, const Position *position)
 	"ON CONFLICT (stream_id) DO UPDATE SET started = $2, " \
 	"processed = p.processed + excluded.processed, " \
 	"duplicates = p.duplicates + excluded.duplicates, retries = p.retries + $3, " \
-	"skipped = p.skipped + $4, last_commit_at = greatest(p.last_commit_at, excluded.last_commit_at)"
+	"skipped = p.skipped + $4, last_commit_at = greatest(p.last_commit_at, " \
+	"excluded.last_commit_at)"
 
 void
 ledger_fold(int32 stream, const Fold *fold)
 {
 	/* Naming the batches steps over the dead rows that an old snapshot elsewhere keeps. */
 	static Statement some = {FOLD_SQL("AND batch = ANY ($5)"),
-						 {INT4OID, BOOLOID, INT8OID, INT8OID, INT8ARRAYOID}};
+							 {INT4OID, BOOLOID, INT8OID, INT8OID, INT8ARRAYOID}};
 	static Statement all = {FOLD_SQL(""), {INT4OID, BOOLOID, INT8OID, INT8OID}};
 
 	(void) internal_run(fold->batches ? &some : &all, ARG_INT(stream), ARG_BOOL(fold->started),
@@ -175,8 +175,8 @@ bool
 ledger_has_partition(int32 stream, const char *topic, int32 partition, bool *any)
 {
 	static Statement query = {"SELECT bool_or(partition = $3) FROM kafkastream_internal.position "
-						  "WHERE stream_id = $1 AND topic = $2",
-						  {INT4OID, TEXTOID, INT4OID}};
+							  "WHERE stream_id = $1 AND topic = $2",
+							  {INT4OID, TEXTOID, INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(stream), ARG_TEXT(topic), ARG_INT(partition));
 
 	*any = !internal_is_null(&rows, 0, 0);

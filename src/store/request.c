@@ -11,8 +11,8 @@ static void
 insert(int32 stream, const char *kind, const char *start_from, const Failure *subject)
 {
 	static Statement query = {"INSERT INTO kafkastream_internal.request "
-						  "VALUES (DEFAULT, $1, $2, $3, $4, $5, $6, $7, $8, $9)",
-						  {INT4OID, TEXTOID, TEXTOID, FAILURE_COLUMN_TYPES}};
+							  "VALUES (DEFAULT, $1, $2, $3, $4, $5, $6, $7, $8, $9)",
+							  {INT4OID, TEXTOID, TEXTOID, FAILURE_COLUMN_TYPES}};
 	NullableDatum arguments[3 + FAILURE_COLUMNS] = {ARG_INT(stream), ARG_TEXT(kind),
 													ARG_TEXT(start_from)};
 
@@ -45,9 +45,9 @@ List *
 request_list(int32 stream)
 {
 	static Statement query = {"SELECT id, kind = 'skip', start_from, error, error_sqlstate, topic, "
-						  "partition, \"offset\", attempts FROM kafkastream_internal.request "
-						  "WHERE stream_id = $1 ORDER BY id",
-						  {INT4OID}};
+							  "partition, \"offset\", attempts FROM kafkastream_internal.request "
+							  "WHERE stream_id = $1 ORDER BY id",
+							  {INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(stream));
 	List *requests = NIL;
 

@@ -66,9 +66,10 @@ first_row(const Rows *rows)
 StreamRow *
 stream_row_by_name(const char *name, bool lock)
 {
-	static Statement plain = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1", {TEXTOID}};
-	static Statement locking = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1 FOR UPDATE",
-							{TEXTOID}};
+	static Statement plain = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1",
+							  {TEXTOID}};
+	static Statement locking = {
+		"SELECT s FROM kafkastream_internal.stream s WHERE name = $1 FOR UPDATE", {TEXTOID}};
 	Rows rows = internal_run(lock ? &locking : &plain, ARG_TEXT(name));
 
 	return first_row(&rows);
@@ -77,7 +78,8 @@ stream_row_by_name(const char *name, bool lock)
 Stream *
 stream_by_id(int32 id)
 {
-	static Statement query = {"SELECT s FROM kafkastream_internal.stream s WHERE id = $1", {INT4OID}};
+	static Statement query = {"SELECT s FROM kafkastream_internal.stream s WHERE id = $1",
+							  {INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(id));
 
 	return rows.count > 0 ? stream_from_row(first_row(&rows)) : NULL;
@@ -91,9 +93,8 @@ stream_row_reset(StreamRow *row, int column)
 
 	row->nulls[column] = true;
 	if (expression)
-		row->values[column] =
-			ExecEvalExpr(ExecInitExpr(expression_planner(expression), NULL),
-						 CreateStandaloneExprContext(), &row->nulls[column]);
+		row->values[column] = ExecEvalExpr(ExecInitExpr(expression_planner(expression), NULL),
+										   CreateStandaloneExprContext(), &row->nulls[column]);
 	table_close(table, AccessShareLock);
 }
 
@@ -185,7 +186,8 @@ find_choice(const char *const *choices, const char *name, const char *value)
 		appendStringInfo(&all, "%s'%s'", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
 	}
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("invalid value for \"%s\": \"%s\"", name, value), errhint("Choose %s.", all.data));
+			errmsg("invalid value for \"%s\": \"%s\"", name, value),
+			errhint("Choose %s.", all.data));
 }
 
 int64
@@ -269,8 +271,8 @@ run_with_row(const char *sql, const StreamRow *row)
 {
 	Statement query = {sql, {row->desc->tdtypeid}, .once = true};
 
-	return internal_run(&query,
-						ARG(HeapTupleGetDatum(heap_form_tuple(row->desc, row->values, row->nulls))));
+	return internal_run(
+		&query, ARG(HeapTupleGetDatum(heap_form_tuple(row->desc, row->values, row->nulls))));
 }
 
 int32
@@ -322,9 +324,10 @@ stream_delete_state(int32 id)
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{
-		Statement query = {psprintf("DELETE FROM kafkastream_internal.%s WHERE stream_id = $1", tables[i]),
-					   {INT4OID},
-					   .once = true};
+		Statement query = {
+			psprintf("DELETE FROM kafkastream_internal.%s WHERE stream_id = $1", tables[i]),
+			{INT4OID},
+			.once = true};
 
 		(void) internal_run(&query, ARG_INT(id));
 	}
@@ -334,9 +337,9 @@ List *
 stream_list_native(void)
 {
 	static Statement query = {"SELECT s.id, s.owner FROM kafkastream_internal.stream s "
-						  "JOIN kafkastream_internal.intent i ON i.stream_id = s.id "
-						  "WHERE i.database = $1 ORDER BY s.id",
-						  {OIDOID}};
+							  "JOIN kafkastream_internal.intent i ON i.stream_id = s.id "
+							  "WHERE i.database = $1 ORDER BY s.id",
+							  {OIDOID}};
 	Rows rows = internal_run(&query, ARG(ObjectIdGetDatum(MyDatabaseId)));
 	List *streams = NIL;
 
@@ -355,9 +358,9 @@ StreamIntent
 stream_get_intent(int32 id, Failure *failure)
 {
 	static Statement query = {"SELECT state, error, error_sqlstate, error_topic, error_partition, "
-						  "error_offset, attempts FROM kafkastream_internal.intent "
-						  "WHERE stream_id = $1 AND database = $2",
-						  {INT4OID, OIDOID}};
+							  "error_offset, attempts FROM kafkastream_internal.intent "
+							  "WHERE stream_id = $1 AND database = $2",
+							  {INT4OID, OIDOID}};
 	Rows rows = internal_run(&query, ARG_INT(id), ARG(ObjectIdGetDatum(MyDatabaseId)));
 
 	if (rows.count == 0)
@@ -377,8 +380,8 @@ stream_set_intent(int32 id, StreamIntent intent, const Failure *failure)
 		"error_topic, error_partition, error_offset, attempts) = "
 		"($2, $3, excluded.since, $4, $5, $6, $7, $8, $9)",
 		{INT4OID, OIDOID, TEXTOID, FAILURE_COLUMN_TYPES}};
-	NullableDatum arguments[3 + FAILURE_COLUMNS] = {ARG_INT(id), ARG(ObjectIdGetDatum(MyDatabaseId)),
-													ARG_TEXT(intents[intent])};
+	NullableDatum arguments[3 + FAILURE_COLUMNS] = {
+		ARG_INT(id), ARG(ObjectIdGetDatum(MyDatabaseId)), ARG_TEXT(intents[intent])};
 
 	internal_write_failure(failure, &arguments[3]);
 	(void) internal_run_array(&query, arguments);

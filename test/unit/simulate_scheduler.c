@@ -184,7 +184,8 @@ restart(void)
 		{
 			bool below = model->offset < partition->fetched;
 
-			CHECK(model->done == (below || offsets_next_missing(done, model->offset) > model->offset));
+			CHECK(model->done ==
+				  (below || offsets_next_missing(done, model->offset) > model->offset));
 			*model = (ModelRecord){.offset = model->offset, .key = model->key, .done = model->done};
 			partition->next += below;
 		}

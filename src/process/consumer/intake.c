@@ -3,11 +3,11 @@
  *		Takes fetched records, gives each its ordering key, and hands it to the scheduler.
  *
  * All partitions arrive on one queue, and when we have enough we simply stop taking from it.  That
- * is fair as long as records move.  When they do not, because one partition is stuck or deep and the
- * processor is slow, the others would wait behind it.  So only the first half of the buffer goes to
- * whoever comes.  If that stays full and little moves, we take records again, up to an equal share
- * of the second half for each partition, and pause those that have theirs.  Pausing throws away
- * what was prefetched, which costs nothing at that pace.
+ * is fair as long as records move.  When they do not, because one partition is stuck or deep and
+ * the processor is slow, the others would wait behind it.  So only the first half of the buffer
+ * goes to whoever comes.  If that stays full and little moves, we take records again, up to an
+ * equal share of the second half for each partition, and pause those that have theirs.  Pausing
+ * throws away what was prefetched, which costs nothing at that pace.
  */
 #include "postgres.h"
 
@@ -63,7 +63,8 @@ open_fetcher(void)
 	consumer_begin();
 	MemoryContextSwitchTo(TopMemoryContext);
 	group = psprintf("kafkastream.%s.%s", get_database_name(MyDatabaseId), consumer.stream->name);
-	fetcher = fetcher_open(consumer.server_options, pg_server_to_any(group, (int) strlen(group), PG_UTF8));
+	fetcher = fetcher_open(consumer.server_options,
+						   pg_server_to_any(group, (int) strlen(group), PG_UTF8));
 	consumer_commit();
 }
 
@@ -71,7 +72,7 @@ static FetcherPartition
 describe(Partition *partition, int64 offset)
 {
 	return (FetcherPartition){partition->position.topic, partition->position.partition, offset,
-							 partition};
+							  partition};
 }
 
 static List *
@@ -140,7 +141,8 @@ has_enough(void)
 
 	/* Records that are fetched long before they run have left the processor's caches by then. */
 	return load->bytes >= consumer_queue_bytes() / 2 ||
-		   load->ready >= RECORDS_A_ROUND + (int64) consumer.stream->workers * consumer.stream->batch_size;
+		   load->ready >=
+			   RECORDS_A_ROUND + (int64) consumer.stream->workers * consumer.stream->batch_size;
 }
 
 static bool
@@ -153,7 +155,8 @@ may_take(void)
 static void
 ration(void)
 {
-	bool is_roomy = !has_enough() && scheduler_load(consumer.scheduler)->bytes < consumer_queue_bytes() / 4;
+	bool is_roomy =
+		!has_enough() && scheduler_load(consumer.scheduler)->bytes < consumer_queue_bytes() / 4;
 	ListCell *cell;
 
 	if (is_roomy || assigned_count == 1 || window_bytes >= SLOW_BYTES)

@@ -15,7 +15,8 @@ extern void intake_break(Partition *partition);
 
 extern void intake_run(void);
 
-/* Copies the stored positions to the stream's consumer group.  See fetcher_mirror() for `linger`. */
+/* Copies the stored positions to the stream's consumer group.  See fetcher_mirror() for `linger`.
+ */
 extern void intake_mirror(bool linger);
 
 #endif

@@ -6,8 +6,8 @@
  * only of workers that wait for each other.
  *
  * PostgreSQL aborts whoever notices a deadlock, and each waiter looks only once.  If a batch began
- * to wait first, that is a user's transaction.  A batch can simply run again, so we find such a cycle
- * ourselves, well within the user's deadlock_timeout, and cancel the batch.
+ * to wait first, that is a user's transaction.  A batch can simply run again, so we find such a
+ * cycle ourselves, well within the user's deadlock_timeout, and cancel the batch.
  */
 #include "postgres.h"
 
@@ -26,7 +26,8 @@
 static List *
 blockers_of(int pid)
 {
-	ArrayType *array = DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid)));
+	ArrayType *array =
+		DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid)));
 	int count = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
 	List *pids = NIL;
 

@@ -4,8 +4,8 @@
  *
  * A failed record blocks only its own key, and runs alone from then on.  When record after record
  * fails for a reason that is not its own, the whole stream slows to a batch now and then, until one
- * commits.  Setting a record aside is a batch like any other, so that its dead letter and its ledger
- * row commit together.
+ * commits.  Setting a record aside is a batch like any other, so that its dead letter and its
+ * ledger row commit together.
  */
 #include "postgres.h"
 
@@ -50,7 +50,8 @@ static List *skips = NIL;
 static const Partition *crashed;
 static int64 troubled_records;
 
-/* The status keeps naming one record for as long as it fails, so that skip_record() is no lottery. */
+/* The status keeps naming one record for as long as it fails, so that skip_record() is no lottery.
+ */
 static const QueuedRecord *named;
 
 static int streak;
@@ -130,7 +131,8 @@ void
 outcome_load(void)
 {
 	uint64 *keys;
-	int count = consumer.watching ? 0 : dead_letter_held_keys(consumer.stream->id, PG_INT32_MAX, &keys);
+	int count =
+		consumer.watching ? 0 : dead_letter_held_keys(consumer.stream->id, PG_INT32_MAX, &keys);
 
 	for (int i = 0; i < count; i++)
 		scheduler_hold_key(consumer.scheduler, keys[i]);
@@ -213,7 +215,8 @@ give_up(QueuedRecord *record, const Failure *failure, bool has_key)
 {
 	OnError policy = consumer.stream->on_error;
 
-	if (policy == ON_ERROR_HOLD_KEY && scheduler_load(consumer.scheduler)->held_keys >= max_held_keys())
+	if (policy == ON_ERROR_HOLD_KEY &&
+		scheduler_load(consumer.scheduler)->held_keys >= max_held_keys())
 	{
 		Failure full = *failure;
 
@@ -306,8 +309,9 @@ void
 outcome_batch_started(void)
 {
 	if (streak >= OUTAGE_STREAK)
-		next_batch_at = consumer.now + clock_backoff(SHORTEST_OUTAGE_DELAY,
-													 streak - OUTAGE_STREAK + 1, LONGEST_STREAK_DELAY);
+		next_batch_at =
+			consumer.now +
+			clock_backoff(SHORTEST_OUTAGE_DELAY, streak - OUTAGE_STREAK + 1, LONGEST_STREAK_DELAY);
 }
 
 bool

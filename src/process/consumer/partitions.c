@@ -150,7 +150,8 @@ partitions_is_done(const Partition *partition, int64 offset)
 {
 	const Position *position = &partition->position;
 
-	return offset < position->next_offset || offsets_next_missing(&position->done, offset) != offset;
+	return offset < position->next_offset ||
+		   offsets_next_missing(&position->done, offset) != offset;
 }
 
 bool
@@ -192,7 +193,8 @@ advance(Partition *partition)
 	Position *position = &partition->position;
 	int64 finished = scheduler_partition_load(consumer.scheduler, position->ordinal).finished;
 
-	if (finished == partition->finished && partitions_next_offset(partition) == position->next_offset)
+	if (finished == partition->finished &&
+		partitions_next_offset(partition) == position->next_offset)
 		return;
 
 	position->next_offset = partitions_next_offset(partition);
@@ -262,7 +264,8 @@ partitions_fold(bool now)
 		consumer_commit();
 		last_fold = XactLastCommitEnd;
 	}
-	fold_at = started_at + Max(FOLD_INTERVAL, Min(FOLD_SHARE * (clock_now() - started_at), SECONDS(5)));
+	fold_at =
+		started_at + Max(FOLD_INTERVAL, Min(FOLD_SHARE * (clock_now() - started_at), SECONDS(5)));
 	consumer_wake_by(fold_at);
 }
 

@@ -314,18 +314,20 @@ explain_replacement(const Survey *survey, const Partition *partition, Failure *f
 		return;
 	}
 
-	hint = psprintf("To read the topic as it is now from its start, run %s.",
-					strcmp(consumer.stream->topic, position->topic) == 0
-						? whole
-						: psprintf("SELECT kafkastream.seek_stream(stream, topic, partition, 0) FROM "
-								   "kafkastream.partitions WHERE stream = %s AND topic = '%s'",
-								   name, position->topic));
+	hint =
+		psprintf("To read the topic as it is now from its start, run %s.",
+				 strcmp(consumer.stream->topic, position->topic) == 0
+					 ? whole
+					 : psprintf("SELECT kafkastream.seek_stream(stream, topic, partition, 0) FROM "
+								"kafkastream.partitions WHERE stream = %s AND topic = '%s'",
+								name, position->topic));
 	if (surveyed && !ids_differ(position->topic_id, topic->id))
-		failure_set(failure, ERRCODE_KS_POSITION_LOST, hint,
-					"topic \"%s\" was recreated or truncated, or a seek went past its end: partition "
-					"%d ends at offset %lld, before the position, %lld",
-					position->topic, position->partition, (long long) surveyed->end,
-					(long long) partition->fetched);
+		failure_set(
+			failure, ERRCODE_KS_POSITION_LOST, hint,
+			"topic \"%s\" was recreated or truncated, or a seek went past its end: partition "
+			"%d ends at offset %lld, before the position, %lld",
+			position->topic, position->partition, (long long) surveyed->end,
+			(long long) partition->fetched);
 	else
 		failure_set(failure, ERRCODE_KS_POSITION_LOST, hint,
 					"topic \"%s\" was deleted and recreated; whatever the old one held from offset "

@@ -172,7 +172,8 @@ fit_segment(Member *member, size_t needed)
 		return;
 	if (member->segment)
 		dsm_detach(member->segment);
-	member->segment = dsm_create(Max(Max(needed, Min(2 * needed, batch_bytes())), SMALLEST_SEGMENT), 0);
+	member->segment =
+		dsm_create(Max(Max(needed, Min(2 * needed, batch_bytes())), SMALLEST_SEGMENT), 0);
 	dsm_pin_mapping(member->segment);
 }
 
@@ -245,7 +246,8 @@ pool_dispatch(void)
 			continue;
 		if (busy >= Max(allowed, 1) || (size = next_batch_size()) == 0)
 			return;
-		(void) scheduler_take(consumer.scheduler, consumer.now, size, batch_bytes(), &member->batch);
+		(void) scheduler_take(consumer.scheduler, consumer.now, size, batch_bytes(),
+							  &member->batch);
 		send_batch(member);
 	}
 }
@@ -362,7 +364,8 @@ sample_locks(void)
 	}
 	waits = lock_waits_sample(slots, count);
 	waits_for_locks = 2 * waits.waiting >= count;
-	governor_sample(&consumer.governor, count, waits.on_each_other ? waits.waiting : 0, consumer.now);
+	governor_sample(&consumer.governor, count, waits.on_each_other ? waits.waiting : 0,
+					consumer.now);
 }
 
 void

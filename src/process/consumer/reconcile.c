@@ -129,7 +129,8 @@ check_topics(const Survey *survey, bool *all_exist)
 		complete &= known;
 		*all_exist &= is_pattern || !topic->missing;
 
-		if (topic->missing ? !is_pattern : !known && consumer.now - incomplete_since > LEADER_PATIENCE)
+		if (topic->missing ? !is_pattern
+						   : !known && consumer.now - incomplete_since > LEADER_PATIENCE)
 		{
 			survey_explain(surveyor, topic, &failure);
 			complain(&failure);

@@ -41,7 +41,8 @@ report_failure(const Failure *failure, const char *outcome)
 	task_unlock();
 
 	if (outcome && !consumer.watching &&
-		consumer.now - logged_at > (failure->sqlstate == logged_sqlstate ? SAME_LOG_INTERVAL : LOG_INTERVAL))
+		consumer.now - logged_at >
+			(failure->sqlstate == logged_sqlstate ? SAME_LOG_INTERVAL : LOG_INTERVAL))
 	{
 		failure_log(failure, consumer.stream->name, outcome);
 		logged_at = consumer.now;
@@ -68,8 +69,8 @@ measure(const PoolState *pool)
 	if (consumer.now - window_start < WINDOW)
 		return;
 
-	activity.records_per_second =
-		(double) (pool->committed - window_committed) * 1e6 / (double) (consumer.now - window_start);
+	activity.records_per_second = (double) (pool->committed - window_committed) * 1e6 /
+								  (double) (consumer.now - window_start);
 	for (int each = BOTTLENECK_INPUT; each < BOTTLENECKS; each++)
 	{
 		if (bottleneck_time[each] > bottleneck_time[activity.bottleneck])
