@@ -19,10 +19,6 @@
 
 #define UNIX_EPOCH_DAYS (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE)
 
-/* How Debezium, after the JDBC driver, writes infinite timestamps and dates. */
-#define DEBEZIUM_LATE INT64CONST(9223372036825200000)
-#define DEBEZIUM_EARLY INT64CONST(-9223372036832400000)
-
 typedef struct Moment
 {
 	Timestamp clock; /* what a clock in its zone shows */
@@ -65,16 +61,34 @@ from_epoch(int64 microseconds)
 	return result;
 }
 
+/*
+ * Debezium writes an infinite timestamp as the JDBC driver does, and an infinite date as what is
+ * left of that in 32 bits, which differs between a snapshot and the log.  No true value is near.
+ */
+static bool
+is_debezium_infinity(int64 count, int unit, Timestamp *result)
+{
+	bool late = count == INT64CONST(9223372036825200000);
+	bool early = count == INT64CONST(-9223372036832400000);
+
+	if (unit == UNIT_DAYS)
+	{
+		late = count == -622191234 || count == -2147472692;
+		early = count == -625821272 || count == -2147472691;
+	}
+	*result = late ? DT_NOEND : DT_NOBEGIN;
+	return late || early;
+}
+
 static Timestamp
 logical_timestamp(const Value *value)
 {
-	if (value->logical == LOGICAL_DATE)
-		return from_epoch(to_microseconds(value->integer, UNIT_DAYS));
-	if (value->scale != 9 && value->integer == DEBEZIUM_LATE)
-		return DT_NOEND;
-	if (value->scale != 9 && value->integer == DEBEZIUM_EARLY)
-		return DT_NOBEGIN;
-	return from_epoch(to_microseconds(value->integer, value->scale));
+	int unit = value->logical == LOGICAL_DATE ? UNIT_DAYS : value->scale;
+	Timestamp infinity;
+
+	if (is_debezium_infinity(value->integer, unit, &infinity))
+		return infinity;
+	return from_epoch(to_microseconds(value->integer, unit));
 }
 
 static TimeADT
@@ -164,7 +178,8 @@ count_to_microseconds(Converter *converter, Source *source, const Value *value, 
 	if (unit == OPTION_UNSET)
 		convert_refuse(converter, source, value,
 					   "Set \"epoch_unit\" in format_options to what the number counts: \"s\", "
-					   "\"ms\", \"us\", \"ns\" or \"days\".");
+					   "\"ms\", \"us\", \"ns\" or \"days\". A date or timestamp is counted from "
+					   "1970, which a spreadsheet's serial number is not.");
 	if (value_to_integer(value, &count))
 		return to_microseconds(count, unit);
 
@@ -384,6 +399,7 @@ read_moment(Converter *converter, Source *source, const Value *value)
 {
 	int unit = converter->column.epoch_unit;
 	Moment moment = {0};
+	int64_t count;
 
 	if (value_is_text(value) && parse_iso(value->bytes, (int) value->size, &moment))
 		return moment;
@@ -397,14 +413,9 @@ read_moment(Converter *converter, Source *source, const Value *value)
 	/* Connect and Debezium have no other way to send a date as a number. */
 	if (converter->type == DATEOID && source->options->envelope != ENVELOPE_NONE)
 		unit = UNIT_DAYS;
-	if (value->kind == VALUE_NUMBER && source->options->envelope == ENVELOPE_DEBEZIUM)
-	{
-		Value counted = {.kind = VALUE_INTEGER};
-
-		if (value_to_integer(value, &counted.integer) &&
-			(counted.integer == DEBEZIUM_LATE || counted.integer == DEBEZIUM_EARLY))
-			return (Moment){logical_timestamp(&counted), false, 0};
-	}
+	if (source->options->envelope != ENVELOPE_NONE && value_to_integer(value, &count) &&
+		is_debezium_infinity(count, unit, &moment.clock))
+		return moment;
 	return (Moment){from_epoch(count_to_microseconds(converter, source, value, unit)),
 					unit != UNIT_DAYS, 0};
 }

@@ -268,6 +268,38 @@ without_separators(Converter *converter, Source *source, const Value *value)
 	return (Span){result, size};
 }
 
+/* Input functions also take 0x1F or 1_000, some of them only in some versions. */
+static Span
+check_spelling(Converter *converter, Source *source, const Value *value, Span text)
+{
+	static const char *const words[] = {"NaN", "Inf", "Infinity"};
+	char *string;
+	const char *digits;
+
+	/* The minus sign of typeset text. */
+	if (text.size > 3 && memcmp(text.bytes, "\xE2\x88\x92", 3) == 0)
+	{
+		string = memcpy(palloc(text.size - 2), text.bytes + 2, text.size - 2);
+		string[0] = '-';
+		text = (Span){string, text.size - 2};
+	}
+	text = convert_text(source, text.bytes, text.size);
+	string = pnstrdup(text.bytes, text.size);
+	digits = string + (string[0] == '-' || string[0] == '+');
+	if (digits[0] != '\0' && digits[strspn(digits, "0123456789+-.eE")] == '\0')
+		return text;
+	for (size_t i = 0; i < lengthof(words); i++)
+	{
+		if (pg_strcasecmp(digits, words[i]) == 0)
+			return text;
+	}
+	convert_refuse(converter, source, value,
+				   value->kind == VALUE_CELL && value->name
+					   ? "Send plain digits, or name it in \"null\" or \"thousands_separator\" in "
+						 "format_options if it is one of those."
+					   : "Send a number, or null for none.");
+}
+
 /* Without its schema, a Connect decimal is a base64 string, and "1234" is one too. */
 static bool
 may_be_connect_decimal(Source *source, const Value *value)
@@ -287,7 +319,6 @@ static Span
 number_text(Converter *converter, Source *source, const Value *value)
 {
 	Value decimal = *value;
-	Span text;
 
 	if (value->kind == VALUE_NUMBER)
 		return (Span){value->bytes, (int) value->size};
@@ -320,8 +351,7 @@ number_text(Converter *converter, Source *source, const Value *value)
 		decimal.logical = value->kind == VALUE_INTEGER ? LOGICAL_NONE : value->logical;
 		return render_scalar(&decimal);
 	}
-	text = without_separators(converter, source, value);
-	return convert_text(source, text.bytes, text.size);
+	return check_spelling(converter, source, value, without_separators(converter, source, value));
 }
 
 /* Takes 5.0 and 1e3, which many writers produce for whole numbers, but never rounds. */

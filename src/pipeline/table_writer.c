@@ -123,15 +123,18 @@ void
 table_writer_run(const Stream *stream, const FormatSettings *format, const Record *const *records,
 				 int count, Progress *progress)
 {
-	FormatOptions *options = options_parse(format);
+	FormatOptions *options;
 	Writer writer = {.context = CurrentMemoryContext};
 	ChangeReader *changes;
 
 	progress->culprit = NULL;
+	progress->preparing = true;
+	options = options_parse(format);
 	writer.target = table_target_open(stream, options, RowExclusiveLock);
 	writer.target->progress = progress;
 	changes = table_change_create(writer.target, format, options, apply, &writer);
 	writer.direct = table_direct_begin(writer.target);
+	progress->preparing = false;
 
 	table_change_read(changes, records, count);
 

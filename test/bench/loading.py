@@ -1,0 +1,96 @@
+"""The workload of the loading jobs: orders of 200 bytes in JSON, into six columns."""
+
+import datetime
+import json
+import time
+import uuid
+from decimal import Decimal
+
+from bench.bench import require
+
+COLUMNS = """id bigint {key}, customer uuid, quantity int, price numeric(10, 2),
+             placed_at timestamptz, note text"""
+
+AVRO_SCHEMA = {
+    "type": "record",
+    "name": "order",
+    "fields": [
+        {"name": "id", "type": "long"},
+        {"name": "customer", "type": {"type": "string", "logicalType": "uuid"}},
+        {"name": "quantity", "type": "int"},
+        {
+            "name": "price",
+            "type": {"type": "bytes", "logicalType": "decimal", "precision": 10, "scale": 2},
+        },
+        {"name": "placed_at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+        {"name": "note", "type": "string"},
+    ],
+}
+
+START = datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC)
+
+# The same rows as order() makes.
+GENERATE = """
+SELECT n::bigint AS id, lpad(to_hex(n * 2654435761), 32, '0')::uuid AS customer, n % 50 AS quantity,
+       (n % 100000 / 100.0)::numeric(10, 2) AS price,
+       timestamptz '2026-01-01Z' + n * interval '1 ms' AS placed_at,
+       'leave the parcel at the side door of number ' || n AS note
+FROM generate_series(0, {count} - 1) n
+"""
+DIGEST = "SELECT count(*), sum(hashtext(t::text)) FROM ({}) t"
+
+
+def order(n):
+    return {
+        "id": n,
+        "customer": str(uuid.UUID(int=n * 2654435761)),
+        "quantity": n % 50,
+        "price": Decimal(n % 100_000).scaleb(-2),
+        "placed_at": START + datetime.timedelta(milliseconds=n),
+        "note": f"leave the parcel at the side door of number {n}",
+    }
+
+
+def as_json(fields):
+    placed_at = fields["placed_at"].isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    plain = fields | {"price": float(fields["price"]), "placed_at": placed_at}
+    return json.dumps(plain, separators=(",", ":"))
+
+
+class Orders:
+    """Every side must end with the same table. For an upsert, half of the keys are there before."""
+
+    def __init__(self, bench, count, *, upsert=False):
+        self.bench = bench
+        self.count = count
+        self.source = GENERATE.format(count=count)
+        self.schema = (
+            f"CREATE TABLE orders ({COLUMNS.format(key='PRIMARY KEY' if upsert else '')});"
+        )
+        if upsert:
+            self.schema += f"""INSERT INTO orders (id, note) SELECT n, repeat('x', 90)
+                               FROM generate_series(0, {count} - 1, 2) n;"""
+        with bench.database() as db:
+            self.expected = db.row(DIGEST.format(self.source))
+
+    def topic(self, write=as_json):
+        return self.bench.topic((str(n), write(order(n))) for n in range(self.count))
+
+    def check(self, db):
+        require(db.row(DIGEST.format("TABLE orders")), self.expected, "orders")
+
+    def stream_rate(self, topic, registry=None, **settings):
+        with self.bench.database(self.schema) as db:
+            if registry:
+                registry.attach(db)
+            rate = self.bench.stream_rate(db, topic, target="orders", **settings)
+            self.check(db)
+        return rate
+
+    def statement_rate(self, statement, setup=""):
+        with self.bench.database(self.schema + setup) as db:
+            started = time.monotonic()
+            db.execute(statement)
+            seconds = time.monotonic() - started
+            self.check(db)
+        return self.count / seconds
