@@ -104,6 +104,23 @@ def test_faults_on_a_single_partition_lose_repeat_and_misorder_nothing(private_d
     endure(private_db, broker, topic, faults, seed=4)
 
 
+@pytest.mark.every_librdkafka
+@pytest.mark.parametrize("how", ["stop", pytest.param("kill", marks=pytest.mark.slow)])
+def test_stream_fetches_again_after_the_broker_returns(db, broker, make_topic, how):
+    topic = make_topic(partitions=3)
+    audit = Audit(db)
+    audit.create_stream(topic)
+    audit.produce(topic, 100)
+    audit.check()
+
+    getattr(broker, how)()
+    db.wait_for_status("audit", state="retrying")
+    broker.start()
+    audit.produce(topic, 100)
+    audit.wait_for_count(200)
+    audit.check()
+
+
 def test_records_committed_beyond_a_stuck_one_do_not_run_again_after_a_crash(private_db, topic):
     audit = Audit(private_db)
     audit.block(0)
