@@ -5,7 +5,8 @@ MODULE_big = kafkastream
 SOURCES = $(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c))
 OBJS = $(SOURCES:.c=.o)
 HEADERS = src/kafkastream.h
-DATA_built = kafkastream--$(EXTVERSION).sql
+ORDERS = src/orders/kafkastream_orders
+DATA_built = kafkastream--$(EXTVERSION).sql $(ORDERS).control $(ORDERS)--$(EXTVERSION).sql
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 
 PKG_CONFIG ?= pkg-config
@@ -31,4 +32,10 @@ include $(PGXS)
 
 kafkastream--$(EXTVERSION).sql: $(sort $(wildcard src/sql/[0-9]*.sql))
 	cat $^ > $@
+
+$(ORDERS)--$(EXTVERSION).sql: $(sort $(wildcard src/orders/[0-9]*.sql))
+	cat $^ > $@
+
+$(ORDERS).control: src/orders/control.in kafkastream.control
+	sed 's/@VERSION@/$(EXTVERSION)/' $< > $@
 endif

@@ -1,0 +1,68 @@
+\echo Use "CREATE EXTENSION kafkastream_orders" to load this file. \quit
+
+-- Whoever owns a schema can replace what is in it.
+DO $$
+BEGIN
+    PERFORM FROM pg_catalog.pg_namespace
+    WHERE nspname = 'kafkastream_orders'
+      AND nspowner IN (SELECT oid FROM pg_catalog.pg_roles WHERE rolsuper);
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'schema "kafkastream_orders" exists and is not owned by a superuser'
+            USING ERRCODE = 'insufficient_privilege', HINT = 'Drop or rename that schema.';
+    END IF;
+END $$;
+
+CREATE SCHEMA kafkastream_orders_internal;
+
+-- Storage.  Every key starts with the hierarchy and comes from the events, and no table refers to
+-- another, so the rows of one hierarchy stand on their own.  Ids compare as bytes: that is faster,
+-- and "the greatest execId" then means the same on every server.
+
+-- An order has a row from the first event that names it.  A root is the row whose two ids are
+-- equal, and its totals include its children's, so that no event has to add up a hierarchy.
+CREATE TABLE kafkastream_orders_internal.order_state (
+    ordered_at timestamptz,
+    cancelled_at timestamptz,
+    first_processed_at timestamptz NOT NULL,
+    completed_at timestamptz,
+    trade_date date,
+    root_id text COLLATE "C",
+    order_id text COLLATE "C",
+    exec_id text COLLATE "C",
+    currency text COLLATE "C",
+    quantity numeric,
+    filled_quantity numeric NOT NULL DEFAULT 0,
+    filled_value numeric NOT NULL DEFAULT 0, -- the sum of quantity times price
+    PRIMARY KEY (root_id, order_id)
+) WITH (fillfactor = 85);
+
+-- With both ids, a lookup of one row is exact whichever index the planner takes.
+CREATE INDEX order_state_by_order ON kafkastream_orders_internal.order_state (order_id, root_id);
+
+-- Only ever inserted into: whether a fill counts follows from its order's cancelled_at.
+CREATE TABLE kafkastream_orders_internal.fill (
+    filled_at timestamptz NOT NULL,
+    root_id text COLLATE "C",
+    order_id text COLLATE "C",
+    exec_id text COLLATE "C",
+    currency text COLLATE "C",
+    quantity numeric NOT NULL,
+    price numeric NOT NULL,
+    PRIMARY KEY (root_id, order_id, exec_id)
+);
+
+-- Lets a cancel find just the fills that it voids.  The predicate holds for every row; it keeps a
+-- lookup by exec_id off this index, which looks as good as the primary key while the table is small.
+CREATE INDEX fill_by_time ON kafkastream_orders_internal.fill (root_id, order_id, filled_at)
+    WHERE filled_at IS NOT NULL;
+
+-- Where completions go.
+CREATE TABLE kafkastream_orders_internal.destination (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    server text NOT NULL,
+    topic text
+);
+
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_orders_internal.order_state', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_orders_internal.fill', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_orders_internal.destination', '');
