@@ -193,6 +193,9 @@ read_records(Peek *peek, Fetcher *fetcher, int unfinished)
 			fetcher_explain(fetcher, &failure);
 			failure_raise(&failure, NULL);
 		}
+		if (kind == FETCHED_REPLACED)
+			ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+					errmsg("topic \"%s\" was recreated while it was being read", text_to_cstring(peek->topic)));
 		if (kind == FETCHED_NOTHING)
 		{
 			if (clock_now() > give_up_at)

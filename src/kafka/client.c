@@ -19,6 +19,7 @@
 
 #include "commands/defrem.h"
 #include "miscadmin.h"
+#include "port/atomics.h"
 #include "storage/fd.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
@@ -31,12 +32,14 @@
 #define DESCRIPTORS_PER_CLIENT 32
 
 #define MAX_SECRETS 8
+#define NO_TOPIC_ID "AAAAAAAAAAAAAAAAAAAAAA"
 
 struct Client
 {
 	rd_kafka_t *handle;
 	char *secrets[MAX_SECRETS];
 	bool uses_scram;
+	pg_atomic_uint32 saw_new_topic_id;
 
 	pthread_mutex_t mutex; /* guards the rest */
 	int users;
@@ -178,7 +181,9 @@ remember_trouble(const rd_kafka_t *handle, int level, const char *facility, cons
 	Client *client = rd_kafka_opaque(handle);
 	bool is_summary = strcmp(facility, "ERROR") == 0;
 
-	if (level > LOG_ERR && strcmp(facility, "FAIL") != 0)
+	if (strstr(message, " changed id from ") && !strstr(message, " from " NO_TOPIC_ID))
+		(void) pg_atomic_exchange_u32(&client->saw_new_topic_id, true);
+	if (level > LOG_ERR && (level == LOG_DEBUG || strcmp(facility, "FAIL") != 0))
 		return;
 
 	/* "All brokers are down" follows the line that says why. */
@@ -186,6 +191,12 @@ remember_trouble(const rd_kafka_t *handle, int level, const char *facility, cons
 	if (!is_summary || client->trouble[0] == '\0')
 		strlcpy(client->trouble, message, sizeof(client->trouble));
 	pthread_mutex_unlock(&client->mutex);
+}
+
+bool
+client_saw_new_topic_id(Client *client)
+{
+	return pg_atomic_read_u32(&client->saw_new_topic_id);
 }
 
 char *
@@ -255,6 +266,7 @@ client_create(int kind, List *options, const ClientSetting *settings)
 	if (!client)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
 	pthread_mutex_init(&client->mutex, NULL);
+	pg_atomic_init_u32(&client->saw_new_topic_id, false);
 	client->users = 1;
 	client->uses_scram = mechanism && pg_strncasecmp(mechanism, "SCRAM", 5) == 0;
 

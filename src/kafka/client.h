@@ -46,6 +46,12 @@ extern void client_close(Client *client);
 extern bool client_trouble(Client *client, char **message, char **hint);
 extern void client_forget_trouble(Client *client);
 
+/*
+ * Whether a topic that the client knew has come back with another id.  librdkafka reads on from the
+ * old offset, and says so only in a debug message, which takes 2.4 and the setting debug=topic.
+ */
+extern bool client_saw_new_topic_id(Client *client);
+
 /* A copy of the text with the client's secrets blanked out. */
 extern char *client_scrub(const Client *client, const char *text);
 

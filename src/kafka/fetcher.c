@@ -74,6 +74,7 @@ fetcher_open(List *options, const char *group)
 	bool has_backoff = client_library_is_at_least(2, 2, 0);
 	const ClientSetting settings[] = {
 		{"group.id", group},
+		{"debug", client_library_is_at_least(2, 4, 0) ? "topic" : NULL},
 		{"auto.offset.reset", "error"},
 		{"check.crcs", "true"},
 		{"enable.auto.commit", "false"},
@@ -230,6 +231,8 @@ fetcher_next(Fetcher *fetcher, Fetched *fetched)
 		message = fetcher->message = rd_kafka_consume_queue(fetcher->queue, 0);
 		if (!message)
 			return FETCHED_NOTHING;
+		if (client_saw_new_topic_id(fetcher->client))
+			return FETCHED_REPLACED;
 
 		/* Trouble with a connection belongs to no partition, and librdkafka gets over it. */
 		assigned = assigned_of(fetcher, message);

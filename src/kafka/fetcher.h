@@ -27,7 +27,10 @@ typedef enum FetchedKind
 	FETCHED_END, /* nothing below `offset` is still to come */
 
 	/* The partition cannot be read.  What follows may have a gap, so it must not be used. */
-	FETCHED_BREAK
+	FETCHED_BREAK,
+
+	/* A topic has been replaced by another of its name.  Nothing more may be used, from any. */
+	FETCHED_REPLACED
 } FetchedKind;
 
 /* Good until the next fetcher_next(). */

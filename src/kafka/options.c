@@ -188,6 +188,21 @@ validate_url(const char *name, const char *url)
 			   errhint("Put the credentials on a user mapping."));
 }
 
+/* Only exact names, since librdkafka would read others as GSSAPI too. */
+static void
+validate_mechanism(const char *name, const char *value)
+{
+	static const char *const known[] = {"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "GSSAPI"};
+
+	for (size_t i = 0; i < lengthof(known); i++)
+	{
+		if (strcmp(value, known[i]) == 0)
+			return;
+	}
+	refuse(ERRCODE_FDW_INVALID_ATTRIBUTE_VALUE, errmsg("invalid value for option \"%s\"", name),
+		   errhint("Choose PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or GSSAPI."));
+}
+
 static void
 validate_one(const char *name, const char *value, int place)
 {
@@ -222,6 +237,8 @@ validate_one(const char *name, const char *value, int place)
 					  "Give keys and certificates inline, with the options that end in \".pem\".")
 				: 0);
 
+	if (is_mechanism)
+		validate_mechanism(name, value);
 	if (length > 4 && strcmp(name + length - 4, ".url") == 0)
 		validate_url(name, value);
 	if (flags & BOTH)

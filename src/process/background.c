@@ -186,6 +186,15 @@ give_up_claim(int code, Datum unused)
 	task_wake_launcher();
 }
 
+void
+background_connect(Oid database, Oid role)
+{
+	BackgroundWorkerInitializeConnectionByOid(database, role, COMPAT_CONNECT_FLAGS);
+
+	/* ALTER ROLE or ALTER DATABASE can have sessions start as another role. */
+	SetConfigOption("role", "none", PGC_USERSET, PGC_S_SESSION);
+}
+
 Task *
 background_claim(Slot **slot)
 {
@@ -215,7 +224,7 @@ background_claim(Slot **slot)
 
 	crash_disown_quit(claim.slot);
 	background_keep_last_words(&claim.failure);
-	BackgroundWorkerInitializeConnectionByOid(key.database, owner, COMPAT_CONNECT_FLAGS);
+	background_connect(key.database, owner);
 	claim.connected = true;
 
 	/* What these processes write is worth no wait for a standby, and is flushed where it matters.

@@ -26,6 +26,9 @@ extern void background_attend(void);
 /* From now on, an error that ends this process is also copied to `failure`. */
 extern void background_keep_last_words(Failure *failure);
 
+/* With InvalidOid for `role`, as the bootstrap superuser. */
+extern void background_connect(Oid database, Oid role);
+
 /* Whether this is one of our processes. */
 extern bool background_is_ours(void);
 

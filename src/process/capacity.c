@@ -96,9 +96,9 @@ capacity_complain(Task *task)
 	task->status.activity.bottleneck = BOTTLENECK_SLOTS;
 	failure_set(
 		&task->status.failure, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
-		other_streams(task) >= settings_max_workers
+		slots_for_workers(other_streams(task) + 1, task_registry->capacity) == settings_max_workers
 			? "Raise kafkastream.max_workers: each running stream needs a worker."
 			: "Raise max_worker_processes and restart the server, or pause another stream. A "
 			  "running stream needs one slot for its consumer and one for each worker.",
-		"there are too few background worker slots to run the stream");
+		"there are too few background worker slots");
 }

@@ -34,8 +34,9 @@
 /* How long a process has to answer a cancel before it is terminated. */
 #define GRACE MILLISECONDS(1000)
 
-/* Both are in TopTransactionContext. */
+/* These are in TopTransactionContext.  The first two go in step. */
 static List *pending_streams = NIL;
+static List *pending_since = NIL; /* subtransaction ids, which only rise */
 static List *held_tasks = NIL;
 
 static bool
@@ -136,8 +137,7 @@ hold_and_seize(int32 stream, Oid owner)
 	hold(task);
 
 	/* If we then abort, the next consumer finds that it is the wrong role, and corrects this. */
-	if (OidIsValid(owner))
-		task->owner = owner;
+	task->owner = owner;
 	task_unlock();
 
 	(void) seize(task, false);
@@ -168,7 +168,7 @@ release_holds(void)
 {
 	ListCell *cell;
 
-	pending_streams = NIL;
+	pending_streams = pending_since = NIL;
 	if (held_tasks == NIL)
 		return;
 
@@ -183,6 +183,7 @@ release_holds(void)
 		task_recheck(task);
 	}
 	held_tasks = NIL;
+	task_registry->databases_changed = true;
 	task_unlock();
 }
 
@@ -197,12 +198,24 @@ at_transaction_end(XactEvent event, void *unused)
 }
 
 static void
+at_subtransaction_end(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *unused)
+{
+	while (event == SUBXACT_EVENT_ABORT_SUB && pending_since != NIL && llast_oid(pending_since) >= id)
+	{
+		pending_streams = list_delete_last(pending_streams);
+		pending_since = list_delete_last(pending_since);
+	}
+}
+
+static void
 watch_transactions(void)
 {
 	static bool watching = false;
 
-	if (!watching)
-		RegisterXactCallback(at_transaction_end, NULL);
+	if (watching)
+		return;
+	RegisterXactCallback(at_transaction_end, NULL);
+	RegisterSubXactCallback(at_subtransaction_end, NULL);
 	watching = true;
 }
 
@@ -212,14 +225,17 @@ fence_at_commit(int32 stream)
 	MemoryContext before = MemoryContextSwitchTo(TopTransactionContext);
 
 	watch_transactions();
-	pending_streams = list_append_unique_int(pending_streams, stream);
+	if (!fence_is_pending(stream))
+	{
+		pending_since = lappend_oid(pending_since, GetCurrentSubTransactionId());
+		pending_streams = lappend_int(pending_streams, stream);
+	}
 	MemoryContextSwitchTo(before);
 }
 
 void
 fence_now(int32 stream, Oid owner)
 {
-	/* Again at commit, in case a subtransaction that rolls back gives the lock away. */
 	fence_at_commit(stream);
 	hold_and_seize(stream, owner);
 }

@@ -44,8 +44,17 @@
 #define SLOT_RETRY_DELAY MILLISECONDS(100)
 #define SLOT_PATIENCE SECONDS(1)
 
-/* Scouts go one at a time, unless one is stuck for this long. */
-#define SCOUT_PATIENCE SECONDS(1)
+/*
+ * Scouts go one at a time, and so do the watchers of stopped streams, or a monitoring query could
+ * take every free slot.  The one that has waited longest goes next.
+ */
+typedef struct Errand
+{
+	int64 patience; /* after this, one that is stuck no longer holds up the rest */
+	TaskKey task;
+	Instant started_at;
+	Task *next;
+} Errand;
 
 typedef struct Database
 {
@@ -57,9 +66,8 @@ static const char *const roles[] = {[TASK_SCOUT] = "scout", [TASK_STREAM] = "con
 
 static HTAB *databases;
 static Instant listed_at;
-static bool must_list = true;
-static TaskKey last_scout;
-static Instant last_scout_at;
+static Errand scout = {.patience = SECONDS(1)};
+static Errand watcher = {.patience = SECONDS(15)};
 
 extern KS_EXPORT void kafkastream_launcher_main(Datum unused);
 
@@ -84,7 +92,6 @@ list_databases(void)
 	hash_destroy(databases);
 	databases = hash_create("kafkastream databases", 16, &table, HASH_ELEM | HASH_BLOBS);
 	listed_at = clock_now();
-	must_list = false;
 
 	StartTransactionCommand();
 	catalog = table_open(DatabaseRelationId, AccessShareLock);
@@ -110,6 +117,8 @@ look_around(void)
 	HASH_SEQ_STATUS scan;
 	Database *database;
 
+	task_registry->databases_changed = false;
+	pg_memory_barrier();
 	list_databases();
 
 	task_lock(LW_EXCLUSIVE);
@@ -123,35 +132,42 @@ look_around(void)
 	task_unlock();
 }
 
+/* Returns whether it has been started and has not ended, within its patience. */
 static bool
-scout_is_out(Instant now)
+errand_is_out(const Errand *errand, Instant now)
 {
-	const Task *scout = task_find(last_scout);
+	const Task *task = task_find(errand->task);
 
-	return scout && scout->ended_at < last_scout_at && now - last_scout_at < SCOUT_PATIENCE;
+	return task && task->ended_at < errand->started_at && now - errand->started_at < errand->patience;
+}
+
+static Errand *
+errand_for(const Task *task)
+{
+	return task->key.kind == TASK_SCOUT ? &scout : task->duty == DUTY_WATCH ? &watcher : NULL;
 }
 
 static bool
-wants_process(const Task *task, Instant now)
+wants_process(const Task *task)
 {
 	if (task->process || task->holds > 0 || task->duty == DUTY_REST || task->duty == DUTY_GONE)
 		return false;
-	if (task->duty == DUTY_WAIT)
-		return capacity_admits(task);
-	return task->key.kind != TASK_SCOUT || !scout_is_out(now);
+	return task->duty != DUTY_WAIT || capacity_admits(task);
 }
 
 static void
 start(Task *task, Instant now)
 {
+	Errand *errand = errand_for(task);
+
 	if (background_start(roles[task->key.kind], &task->key, sizeof(TaskKey)))
 	{
 		task->start_at = now + START_TIMEOUT;
 		task->refused_since = 0;
-		if (task->key.kind == TASK_SCOUT)
+		if (errand)
 		{
-			last_scout = task->key;
-			last_scout_at = now;
+			errand->task = task->key;
+			errand->started_at = now;
 		}
 		return;
 	}
@@ -169,10 +185,11 @@ static Instant
 tend(Task *task, Instant now)
 {
 	const Database *database = hash_search(databases, &task->key.database, HASH_FIND, NULL);
+	Errand *errand;
 
-	if (!database && task->created_at >= listed_at)
+	if (task_registry->databases_changed || (!database && task->created_at >= listed_at))
 	{
-		must_list = true;
+		task_registry->databases_changed = true;
 		return now;
 	}
 	if (!database || task->duty == DUTY_GONE)
@@ -190,11 +207,53 @@ tend(Task *task, Instant now)
 		return NEVER;
 	}
 
-	if (!wants_process(task, now))
+	if (!wants_process(task))
 		return NEVER;
-	if (task->start_at <= now)
+	if (task->start_at > now)
+		return task->start_at;
+
+	errand = errand_for(task);
+	if (!errand)
+	{
 		start(task, now);
+		return task->start_at;
+	}
+	if (!errand->next || task->start_at < errand->next->start_at)
+		errand->next = task;
+	return NEVER;
+}
+
+static Instant
+run_errand(Errand *errand, Instant now)
+{
+	Task *task = errand->next;
+
+	errand->next = NULL;
+	if (!task || errand_is_out(errand, now))
+		return NEVER;
+	start(task, now);
 	return task->start_at;
+}
+
+static Instant
+tend_all(Instant now)
+{
+	Instant wake_at = listed_at + LOOK_AROUND_INTERVAL;
+	Instant due;
+	Task *next;
+
+	task_lock(LW_EXCLUSIVE);
+	for (Task *task = task_next(NULL); task; task = next)
+	{
+		next = task_next(task);
+		due = tend(task, now);
+		wake_at = Min(wake_at, due);
+	}
+	due = run_errand(&scout, now);
+	wake_at = Min(wake_at, due);
+	due = run_errand(&watcher, now);
+	task_unlock();
+	return Min(wake_at, due);
 }
 
 static void
@@ -219,24 +278,12 @@ kafkastream_launcher_main(Datum unused)
 	{
 		Instant now = clock_now();
 		Instant wake_at;
-		Task *next;
 
 		MemoryContextSwitchTo(round);
 		background_attend();
-		if (must_list || now - listed_at >= LOOK_AROUND_INTERVAL)
+		if (!databases || task_registry->databases_changed || now - listed_at >= LOOK_AROUND_INTERVAL)
 			look_around();
-		wake_at = listed_at + LOOK_AROUND_INTERVAL;
-
-		task_lock(LW_EXCLUSIVE);
-		for (Task *task = task_next(NULL); task; task = next)
-		{
-			Instant due;
-
-			next = task_next(task);
-			due = tend(task, now);
-			wake_at = Min(wake_at, due);
-		}
-		task_unlock();
+		wake_at = tend_all(now);
 		MemoryContextReset(round);
 
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,

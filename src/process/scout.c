@@ -30,6 +30,13 @@ kafkastream_scout_main(Datum unused)
 	streams = OidIsValid(internal_table("stream")) ? stream_list_native() : NIL;
 
 	task_lock(LW_EXCLUSIVE);
+
+	/* A stream that is gone may have had an owner that is gone too.  Its consumer will find out. */
+	for (Task *task = task_next(NULL); task; task = task_next(task))
+	{
+		if (task->key.database == MyDatabaseId && task->holds == 0)
+			task->owner = InvalidOid;
+	}
 	foreach (cell, streams)
 	{
 		const Stream *stream = lfirst(cell);

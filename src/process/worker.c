@@ -306,14 +306,10 @@ run_batch(Mailbox *mailbox, ParcelRecord *records)
 			failure.kind = FAILURE_ENVIRONMENT;
 			culprit = attempt.records;
 		}
-		if (failure.kind == FAILURE_CONTENTION || attempt.count == 1 || culprit == attempt.records)
+		report.collided |= failure.kind == FAILURE_CONTENTION;
+		if (attempt.count == 1 || culprit == attempt.records)
 		{
-			if (!culprit)
-				culprit = attempt.records;
-			failure_name_record(&failure, text_to_cstring(culprit->record.topic),
-								culprit->record.partition, culprit->record.offset);
-			report.collided = failure.kind == FAILURE_CONTENTION;
-			report.failed = !report.collided;
+			report.failed = true;
 			mailbox->failure = failure;
 			break;
 		}
@@ -380,8 +376,7 @@ kafkastream_worker_main(Datum unused)
 
 	/* An eviction cancels us, and there would be nobody to catch that yet. */
 	HOLD_CANCEL_INTERRUPTS();
-	BackgroundWorkerInitializeConnectionByOid(task->key.database, argument.owner,
-											  COMPAT_CONNECT_FLAGS);
+	background_connect(task->key.database, argument.owner);
 	load_stream();
 	RESUME_CANCEL_INTERRUPTS();
 

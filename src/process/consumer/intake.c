@@ -44,7 +44,9 @@
 /* Kafka forgets the offsets of a group that is silent for days. */
 #define MIRROR_REFRESH_INTERVAL SECONDS(600)
 
+static MemoryContext fetcher_context;
 static Fetcher *fetcher;
+static bool hungry;
 static int assigned_count;
 static List *paused = NIL;
 static List *unkeyed = NIL; /* the partitions that have records with no key yet */
@@ -61,7 +63,8 @@ open_fetcher(void)
 	if (fetcher)
 		return;
 	consumer_begin();
-	MemoryContextSwitchTo(TopMemoryContext);
+	fetcher_context = AllocSetContextCreate(TopMemoryContext, "kafkastream fetcher", ALLOCSET_DEFAULT_SIZES);
+	MemoryContextSwitchTo(fetcher_context);
 	group = psprintf("kafkastream.%s.%s", get_database_name(MyDatabaseId), consumer.stream->name);
 	fetcher = fetcher_open(consumer.server_options,
 						   pg_server_to_any(group, (int) strlen(group), PG_UTF8));
@@ -97,12 +100,38 @@ intake_assign(List *partitions)
 		Partition *partition = lfirst(cell);
 
 		partition->assigned = true;
-		partition->fetched = partitions_next_offset(partition);
+		partition->fetched = offsets_next_missing(&partition->position.done, partition->fetched);
+		partition->stalled_at = consumer.now;
 		described[foreach_current_index(cell)] = describe(partition, partition->fetched);
 	}
 	fetcher_assign(fetcher, described, list_length(partitions));
 	assigned_count += list_length(partitions);
 	consumer_wake_by(consumer.now);
+}
+
+void
+intake_disconnect(void)
+{
+	if (!fetcher)
+		return;
+	MemoryContextDelete(fetcher_context);
+	fetcher = NULL;
+	assigned_count = 0;
+	list_free(paused);
+	paused = NIL;
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		Partition *partition = partitions_at(i);
+
+		partition->assigned = partition->paused = false;
+		partition->broken_at = 0;
+	}
+}
+
+bool
+intake_is_hungry(void)
+{
+	return hungry;
 }
 
 static void
@@ -237,6 +266,7 @@ take_record(Partition *partition, const Fetched *fetched)
 static void
 take_fetched(void)
 {
+	hungry = false;
 	for (int taken = 0; may_take(); taken++)
 	{
 		Fetched fetched;
@@ -251,7 +281,16 @@ take_fetched(void)
 		}
 		kind = fetcher_next(fetcher, &fetched);
 		if (kind == FETCHED_NOTHING)
+		{
+			hungry = true;
 			return;
+		}
+		if (kind == FETCHED_REPLACED)
+		{
+			intake_disconnect();
+			reconcile_soon();
+			return;
+		}
 
 		partition = fetched.tag;
 		if (partition->broken_at)
@@ -440,14 +479,14 @@ intake_mirror(bool linger)
 void
 intake_run(void)
 {
-	if (assigned_count == 0 || outcome_is_stopping())
+	if (outcome_is_stopping())
 		return;
-	if (reconcile_trusts_cluster())
+	if (assigned_count > 0)
 	{
 		ration();
-		take_fetched();
 		note_end_offsets();
 		intake_mirror(false);
+		take_fetched();
 	}
 	key_what_is_due();
 }

@@ -10,7 +10,13 @@
 /* Starts fetching a list of Partition. */
 extern void intake_assign(List *partitions);
 
-/* Takes nothing more from it, for the life of this consumer. */
+/* Closes the fetcher.  Each partition then waits to be assigned again. */
+extern void intake_disconnect(void);
+
+/* Whether it wants records, and the fetcher has none. */
+extern bool intake_is_hungry(void);
+
+/* Takes nothing more from it, for the life of this fetcher. */
 extern void intake_break(Partition *partition);
 
 extern void intake_run(void);

@@ -31,6 +31,8 @@
 #define OUTAGE_STREAK 8
 #define LONGEST_STREAK_DELAY SECONDS(1)
 
+#define FREE_COLLISIONS 3
+
 #define STOP_PATIENCE SECONDS(2)
 #define MAX_CRASHES 3
 
@@ -42,6 +44,8 @@ typedef struct Note
 {
 	int attempts;
 	int outages;
+	int64 collisions;
+	bool troubled;
 	bool set_aside;
 	Failure failure[FLEXIBLE_ARRAY_MEMBER]; /* one, if it is set aside */
 } Note;
@@ -154,7 +158,6 @@ note_on(QueuedRecord *record)
 		record->note = memory_resize(NULL, sizeof(Note));
 		memset(record->note, 0, sizeof(Note));
 		record->alone = true;
-		troubled_records++;
 	}
 	return record->note;
 }
@@ -252,18 +255,17 @@ outcome_of_failure(QueuedRecord *record, Failure *failure, bool has_key)
 
 	failure_name_record(failure, position->topic, position->partition, record->offset);
 
-	/* Contention is no record's fault, and is worth a word only when nothing gets through. */
-	if (failure->kind == FAILURE_CONTENTION && has_key)
+	/* Contention is no record's fault, and is worth a word or a delay only if it keeps happening. */
+	note = note_on(record);
+	if (failure->kind == FAILURE_CONTENTION && has_key && note->collisions++ < FREE_COLLISIONS)
 	{
 		partitions_note_counts(1, 0);
-		lengthen_streak();
-		if (streak >= OUTAGE_STREAK && !named)
-			report_failure(failure, "will retry");
 		return 0;
 	}
+	troubled_records += !note->troubled;
+	note->troubled = true;
 
 	/* If even the dead letter cannot be written, there is nothing for it but to try again. */
-	note = note_on(record);
 	if (failure->kind == FAILURE_CONTENTION || failure->kind == FAILURE_ENVIRONMENT ||
 		note->set_aside || record->held)
 	{
@@ -288,7 +290,7 @@ outcome_of_commit(const QueuedRecord *first)
 {
 	streak = 0;
 	next_batch_at = 0;
-	troubled_records -= first->note != NULL;
+	troubled_records -= first->note && ((const Note *) first->note)->troubled;
 	if (named == first)
 		named = NULL;
 }

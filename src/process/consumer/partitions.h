@@ -22,6 +22,9 @@ typedef struct Partition
 	bool assigned;
 	int64 fetched_at_survey;
 	int64 target; /* for catch_up() */
+	int64 stalled_offset;
+	Instant stalled_at;
+	int stalls;
 
 	/* For intake.c */
 	bool paused;

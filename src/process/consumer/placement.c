@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 
 #include "kafka/topics.h"
+#include "process/background.h"
 #include "process/consumer/placement.h"
 #include "process/consumer/report.h"
 #include "start_from.h"
@@ -200,23 +201,33 @@ count_unfinished(const Position *position, int64 end)
 	return Max(count, 0);
 }
 
+/* Forgets that anything from this offset on has been done. */
 static void
-seek(const Survey *survey, Partition *partition, const SurveyedPartition *surveyed, int64 offset)
+rewind_to(Partition *partition, int64 offset)
+{
+	Position *position = &partition->position;
+
+	if (offset >= position->next_offset && position->done.count == 0)
+		return;
+	offsets_clear(&position->done);
+	dead_letter_rewind(consumer.stream->id, position->topic, position->partition, offset);
+}
+
+static void
+seek(const Survey *survey, Partition *partition, const SurveyedPartition *surveyed, int64 offset, bool alone)
 {
 	Position *position = &partition->position;
 
 	if (is_replaced(survey, partition))
 		forget_place(partition);
-	else if (offset < position->next_offset)
-	{
-		offsets_clear(&position->done);
-		dead_letter_rewind(consumer.stream->id, position->topic, position->partition,
-						   Max(offset, surveyed->first));
-	}
 	else
 	{
-		/* What is done beyond the new position stays done. */
-		partitions_note_counts(0, count_unfinished(position, Min(offset, surveyed->end)));
+		if (offset > position->next_offset)
+			partitions_note_counts(0, count_unfinished(position, Min(offset, surveyed->end)));
+
+		/* One partition stepping over a gap is not asking to have anything run again. */
+		if (!alone || offset <= position->next_offset)
+			rewind_to(partition, Max(offset, surveyed->first));
 	}
 	move(partition, offset);
 	note_surveyed(survey, partition, surveyed);
@@ -239,7 +250,7 @@ carry_out(const Survey *survey, const Request *request)
 			continue;
 		if (surveyed)
 			seek(survey, partition, surveyed,
-				 only ? address->offset : offset_for(request->start_from, surveyed));
+				 only ? address->offset : offset_for(request->start_from, surveyed), only != NULL);
 		else if (partition->position.subscribed && is_replaced(survey, partition))
 			forget_place(partition);
 		else
@@ -262,6 +273,8 @@ carry_out(const Survey *survey, const Request *request)
 bool
 placement_apply(const Survey *survey, bool complete)
 {
+	bool has_sought = partitions_started();
+
 	if (partitions_started() && seeks == NIL)
 	{
 		/* The ledger's rows can name a partition only once it is stored. */
@@ -290,6 +303,10 @@ placement_apply(const Survey *survey, bool complete)
 	}
 	partitions_save_durably();
 	consumer_commit();
+
+	/* A seek can release held keys and undo skips, which were read before it. */
+	if (has_sought && !consumer.watching)
+		background_finish(DUTY_RUN, 0);
 	return seeks == NIL;
 }
 

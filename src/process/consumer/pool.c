@@ -84,7 +84,7 @@ finish_batch(Member *member)
 		partitions_note_batch(mailbox->batch);
 		committed += report->records;
 	}
-	if (report->failed || report->collided)
+	if (report->failed)
 	{
 		QueuedRecord *record = member->batch.first;
 

@@ -29,8 +29,11 @@
 /* A new topic's partitions have no leader for a moment, which is not worth a word. */
 #define LEADER_PATIENCE SECONDS(3)
 
-/* A partition that could not be read is tried again, by a new consumer, after this long. */
+/* A partition that could not be read is tried again, by a new fetcher, after this long. */
 #define BREAK_DELAY SECONDS(3)
+
+#define FIRST_STALL_PATIENCE SECONDS(3)
+#define LAST_STALL_PATIENCE SECONDS(60)
 
 typedef enum Step
 {
@@ -150,9 +153,33 @@ check_topics(const Survey *survey, bool *all_exist)
 	return complete;
 }
 
+/*
+ * librdkafka can fail to find its way back to a broker that has restarted.  An open Kafka transaction
+ * looks just the same from here, so we try a new fetcher ever more rarely.
+ */
+static bool
+is_stalled(Partition *partition, const SurveyedPartition *surveyed)
+{
+	if (partition->paused || partition->fetched >= surveyed->end || !intake_is_hungry() ||
+		partition->fetched != partition->stalled_offset)
+	{
+		if (partition->fetched != partition->stalled_offset)
+			partition->stalls = 0;
+		partition->stalled_offset = partition->fetched;
+		partition->stalled_at = consumer.now;
+	}
+	if (consumer.now - partition->stalled_at <
+		clock_backoff(FIRST_STALL_PATIENCE, partition->stalls + 1, LAST_STALL_PATIENCE))
+		return false;
+	partition->stalled_at = consumer.now;
+	partition->stalls++;
+	return true;
+}
+
 static void
 fetch_what_is_placed(const Survey *survey)
 {
+	bool start_again = false;
 	List *fresh = NIL;
 
 	for (int i = 0; i < partitions_count(); i++)
@@ -161,10 +188,6 @@ fetch_what_is_placed(const Survey *survey)
 		const SurveyedTopic *topic = survey_find(survey, partition->position.topic);
 		const SurveyedPartition *surveyed = placement_find(survey, partition);
 
-		partition->target = surveyed ? surveyed->end : 0;
-		if (!partition->assigned && surveyed)
-			fresh = lappend(fresh, partition);
-
 		/* Whatever comes from it next could be from another topic of that name. */
 		if (partition->assigned && (!topic || topic->missing))
 			intake_break(partition);
@@ -172,16 +195,34 @@ fetch_what_is_placed(const Survey *survey)
 		if (partition->broken_at && surveyed)
 		{
 			has_trouble = true;
-			if (consumer.now - partition->broken_at > BREAK_DELAY &&
-				scheduler_partition_load(consumer.scheduler, i).bytes == 0)
-			{
-				partitions_fold(true);
-				background_finish(DUTY_RUN, 0);
-			}
+			start_again |= consumer.now - partition->broken_at > BREAK_DELAY &&
+						   partition->fetched >= surveyed->first;
 		}
+		else if (partition->assigned && surveyed)
+			start_again |= is_stalled(partition, surveyed);
+	}
+	if (start_again)
+		intake_disconnect();
+
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		if (!partitions_at(i)->assigned && placement_find(survey, partitions_at(i)))
+			fresh = lappend(fresh, partitions_at(i));
 	}
 	if (fresh != NIL)
 		intake_assign(fresh);
+}
+
+static void
+set_targets(const Survey *survey)
+{
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		const SurveyedPartition *surveyed = placement_find(survey, partitions_at(i));
+
+		partitions_at(i)->target = surveyed ? surveyed->end : 0;
+	}
+	targeted_ticket = surveyed_ticket;
 }
 
 static void
@@ -202,8 +243,8 @@ take_survey(const Survey *survey)
 		}
 		fetch_what_is_placed(survey);
 		trusted = true;
-		if (complete && all_exist)
-			targeted_ticket = surveyed_ticket;
+		if (complete && all_exist && targeted_ticket != surveyed_ticket)
+			set_targets(survey);
 	}
 
 	settled |= (placed && complete) || has_trouble;
@@ -226,6 +267,7 @@ poll_survey(void)
 	if (state == SURVEY_OVERDUE || state == SURVEY_FAILED)
 	{
 		complain(&failure);
+		intake_disconnect();
 		trusted = false;
 		settled = true;
 	}
@@ -320,6 +362,8 @@ reconcile_run(void)
 void
 reconcile_soon(void)
 {
+	/* One that is under way may have been answered before whatever has happened. */
+	step = STEP_IDLE;
 	survey_at = 0;
 	consumer_wake_by(consumer.now);
 }

@@ -12,7 +12,7 @@ extern void reconcile_load(void);
 
 extern void reconcile_run(void);
 
-/* Has the next survey start now. */
+/* Has a new survey start now. */
 extern void reconcile_soon(void);
 
 /* Whether the cluster answers, and is the one that the positions are for. */

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "process/capacity.h"
 #include "process/consumer/outcome.h"
 #include "process/consumer/pool.h"
 #include "process/consumer/reconcile.h"
@@ -96,6 +97,8 @@ publish(const PoolState *pool)
 	task_lock(LW_EXCLUSIVE);
 	if (fence_is_current(consumer.task, consumer.generation))
 	{
+		if (activity.bottleneck == BOTTLENECK_SLOTS && consumer.task->status.failure.kind == FAILURE_NONE)
+			capacity_complain(consumer.task);
 		consumer.task->status.activity = activity;
 
 		/* After a predecessor that failed, it is retrying until it runs. */
