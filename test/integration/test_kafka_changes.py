@@ -1,0 +1,204 @@
+"""Kafka changing under a stream, and the consumer group that mirrors its positions."""
+
+import re
+
+import psycopg
+import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+
+from audit import Audit
+from harness.wait import wait_until
+
+pytestmark = pytest.mark.every_librdkafka
+
+
+def wait_for_loss(db):
+    return db.wait_for_status("audit", state="failed", error_sqlstate="KS003").last_error
+
+
+def follow_advice(db, message):
+    calls = re.findall(r"SELECT kafkastream\.seek_stream.*?(?=;|\.$)", message, re.MULTILINE)
+    assert calls, message
+    with db.transaction():
+        for call in calls:
+            db.execute(call)
+
+
+def recreate(topic, make_topic):
+    topic.delete()
+    return make_topic(topic.name, partitions=topic.partitions)
+
+
+def check_numbers(db, audit):
+    """Offsets start again in a new topic, so only the records themselves can be compared."""
+    db.catch_up("audit")
+    assert sorted(audit.numbers()) == sorted(audit.expected)
+
+
+def test_new_partitions_are_picked_up_unasked(db, topic):
+    audit = Audit(db)
+    audit.create_stream(topic)
+    db.catch_up("audit")
+    topic.grow_to(3)
+    audit.produce(topic, 20, partition=2)
+    audit.wait_for_count(20)
+    audit.check()
+    assert db.column("SELECT next_offset FROM kafkastream.partitions ORDER BY partition") == [
+        0,
+        0,
+        20,
+    ]
+
+
+def test_newly_matching_topic_is_read_from_its_beginning_unasked(db, topic, make_topic):
+    audit = Audit(db)
+    audit.create_stream(f"^{topic}(-.*)?$", start_from="latest")
+    db.catch_up("audit")
+    audit.produce(make_topic(f"{topic}-new"), 20)
+    audit.wait_for_count(20)
+    audit.check()
+
+
+def test_retention_past_the_position_stops_the_stream_until_the_loss_is_accepted(db, make_topic):
+    topic = make_topic(partitions=2)
+    audit = Audit(db)
+    audit.produce(topic, 10, partition=0)
+    audit.create_stream(topic)
+    db.catch_up("audit")
+    db.call("pause_stream", "audit")
+    for partition, first in enumerate([25, 15]):
+        audit.produce(topic, 15, partition=partition, expected=False)
+        audit.produce(topic, 5, partition=partition)
+        topic.delete_records_before(first, partition)
+
+    db.call("resume_stream", "audit")
+    message = wait_for_loss(db)
+    assert "offsets 10 to 24 of partition 0" in message
+    assert audit.count() == 10
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState):
+        db.call("skip_record", "audit")
+
+    follow_advice(db, message)
+    audit.check()
+    assert db.status("audit").skipped == 30
+
+
+def test_retention_up_to_the_position_is_no_loss(db, topic):
+    audit = Audit(db)
+    audit.produce(topic, 10)
+    audit.create_stream(topic)
+    db.catch_up("audit")
+    db.call("pause_stream", "audit")
+    audit.produce(topic, 10)
+    topic.delete_records_before(10)
+    db.call("resume_stream", "audit")
+    audit.check()
+
+
+@pytest.mark.parametrize(
+    ("paused", "count"),
+    [
+        (True, 5),
+        (False, 5),
+        pytest.param(True, 30, marks=pytest.mark.librdkafka("2.3.0")),
+        pytest.param(False, 30, marks=pytest.mark.librdkafka("2.3.0")),
+    ],
+    ids=["paused, shorter", "running, shorter", "paused, longer", "running, longer"],
+)
+def test_recreated_topic_stops_the_stream_until_a_seek_accepts_it(
+    db, topic, make_topic, paused, count
+):
+    audit = Audit(db)
+    audit.produce(topic, 10)
+    audit.create_stream(topic)
+    db.catch_up("audit")
+    if paused:
+        db.call("pause_stream", "audit")
+    audit.produce(recreate(topic, make_topic), count)
+    if paused:
+        db.call("resume_stream", "audit")
+
+    message = wait_for_loss(db)
+    assert f'topic "{topic}"' in message
+    assert "recreated" in message
+    assert audit.count() == 10
+    follow_advice(db, message)
+    check_numbers(db, audit)
+
+
+def test_accepting_one_recreated_topic_does_not_rewind_the_others(db, make_topic):
+    kept, replaced = make_topic(), make_topic(partitions=2)
+    audit = Audit(db)
+    audit.produce(kept, 10)
+    audit.produce(replaced, 40)
+    audit.create_stream(f"{kept},{replaced}")
+    db.catch_up("audit")
+    db.call("pause_stream", "audit")
+    audit.produce(recreate(replaced, make_topic), 4)
+    db.call("resume_stream", "audit")
+    follow_advice(db, wait_for_loss(db))
+    check_numbers(db, audit)
+
+
+def test_different_cluster_stops_the_stream_until_it_is_undone_or_accepted(
+    db, broker, topic, make_broker
+):
+    def point_at(cluster):
+        db.execute('ALTER SERVER kafka OPTIONS (SET "bootstrap.servers" %s)', cluster.bootstrap)
+
+    audit = Audit(db)
+    audit.produce(topic, 10)
+    audit.create_stream(topic)
+    other = make_broker()
+    db.catch_up("audit")
+    namesake = other.create_topic(topic.name)
+    audit.produce(namesake, 30)
+
+    point_at(other)
+    message = wait_for_loss(db)
+    assert broker.cluster_id in message
+    assert other.cluster_id in message
+    point_at(broker)
+    db.call("resume_stream", "audit")
+    db.catch_up("audit")
+    assert audit.count() == 10
+
+    point_at(other)
+    follow_advice(db, wait_for_loss(db))
+    check_numbers(db, audit)
+
+
+def mirrored(db, broker):
+    group = db.value("SELECT consumer_group FROM kafkastream.streams")
+    answer = broker.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+    return {p.partition: p.offset for p in answer[group].result().topic_partitions}
+
+
+def test_consumer_group_shows_the_positions_and_stays_below_an_unfinished_record(
+    db, broker, make_topic
+):
+    topic = make_topic(partitions=2)
+    audit = Audit(db)
+    audit.block(4)
+    audit.produce(topic, 10, partition=0, keys=None)
+    audit.produce(topic, 20, partition=1, keys=None)
+    audit.create_stream(topic, batch_size=1)
+    wait_until(lambda: mirrored(db, broker) == {0: 4, 1: 20}, "the group to reach the block")
+    audit.unblock()
+    wait_until(lambda: mirrored(db, broker) == {0: 10, 1: 20}, "the group to reach the end")
+
+
+def test_consumer_group_is_never_read_back(db, broker, topic):
+    audit = Audit(db)
+    audit.produce(topic, 10)
+    audit.create_stream(topic)
+    wait_until(lambda: mirrored(db, broker) == {0: 10}, "the group to reach the end")
+    db.call("pause_stream", "audit")
+    audit.produce(topic, 10)
+    group = db.value("SELECT consumer_group FROM kafkastream.streams")
+    forged = ConsumerGroupTopicPartitions(group, [TopicPartition(topic.name, 0, 17)])
+    broker.admin.alter_consumer_group_offsets([forged])[group].result()
+    assert mirrored(db, broker) == {0: 17}
+
+    db.call("resume_stream", "audit")
+    audit.check()

@@ -1,0 +1,123 @@
+"""What bounds a stream's speed, whether `limited_by` says so, and who gets a share."""
+
+import time
+
+import pytest
+
+from audit import Audit
+from harness.topic import Record
+from harness.wait import wait_until
+
+
+@pytest.mark.parametrize(
+    ("limit", "keys", "settings"),
+    [
+        ("workers", 500, {"workers": 2}),
+        ("one hot key", 1, {}),
+        ("partition order", 500, {"ordering": "partition"}),
+        ("rate limit", 500, {"rate_limit": 20}),
+    ],
+)
+def test_limited_by_names_the_limit_until_the_backlog_is_gone(db, topic, limit, keys, settings):
+    audit = Audit(db, delay=0.01)
+    audit.produce(topic, 5000, keys=keys)
+    audit.create_stream(topic, **settings)
+    status = db.wait_for_status("audit", lambda status: status.records_per_second > 0)
+    status = db.wait_for_status(
+        "audit", lambda later: later.records_per_second != status.records_per_second
+    )
+    assert status.limited_by == limit
+    db.call("seek_stream", "audit", "latest")
+    db.wait_for_status("audit", limited_by="input", lag=0)
+
+
+def test_limited_by_names_contention_among_the_workers(db, topic):
+    db.execute("""
+        CREATE TABLE counter AS SELECT 0 AS total;
+        CREATE FUNCTION add(n int) RETURNS void LANGUAGE sql AS
+            'UPDATE counter SET total = total + 1; SELECT pg_sleep(0.01)'""")
+    topic.produce(Record(n, f"k{n}") for n in range(5000))
+    db.create_stream("s", topic, processor="add", workers=8)
+    assert db.wait_for_status("s", limited_by="lock contention", timeout=30).state == "running"
+
+
+def test_rate_limit_bounds_the_whole_pool_and_can_be_lifted(db, topic):
+    audit = Audit(db)
+    audit.produce(topic, 5000, keys=100)
+    started = time.monotonic()
+    audit.create_stream(topic, rate_limit=200, workers=8)
+    audit.wait_for_count(400)
+    # A second's worth may go in one burst.
+    assert audit.count() <= 200 * (time.monotonic() - started + 1)
+
+    db.alter_stream("audit", reset=["rate_limit"])
+    db.catch_up("audit", "20 s")
+    audit.check()
+
+
+@pytest.fixture
+def small_buffer_db(make_postgres, broker):
+    return make_postgres({"kafkastream.buffer_size": "1MB"}).create_database(broker=broker)
+
+
+def produce_deep(audit, topic, partition):
+    """Ten times the small buffer, on one key."""
+    padding = [("padding", b"x" * 2000)]
+    topic.produce(Record(r.value, "deep", partition, padding) for r in audit.records(5000))
+
+
+@pytest.mark.every_librdkafka
+@pytest.mark.parametrize("trouble", ["block", "poison"])
+def test_stuck_partition_that_fills_the_buffer_does_not_shut_out_another(
+    small_buffer_db, make_topic, trouble
+):
+    db, topic = small_buffer_db, make_topic(partitions=2)
+    audit = Audit(db)
+    getattr(audit, trouble)(0)
+    produce_deep(audit, topic, 0)
+    audit.create_stream(topic, max_attempts=10000, retry_delay="1 ms")
+    db.wait_for_status("audit", lambda status: status.queued > 50)
+
+    audit.produce(topic, 2000, partition=1)
+    audit.wait_for_count(2000)
+    produce_deep(audit, topic, 0)
+    assert db.wait_for_status("audit", lag=10000).queued < 1000
+    audit.unblock()
+    audit.cure()
+    db.call("resume_stream", "audit")
+    audit.check()
+
+
+def test_deep_partition_does_not_make_a_shallow_one_wait_for_its_end(small_buffer_db, make_topic):
+    db, topic = small_buffer_db, make_topic(partitions=2)
+    audit = Audit(db, delay=0.01)
+    produce_deep(audit, topic, 0)
+    audit.create_stream(topic, workers=2)
+    audit.wait_for_count(1)
+    audit.produce(topic, 10, partition=1)
+    wait_until(lambda: db.count("audit WHERE partition = 1") == 10, "the shallow partition")
+    assert db.count("audit WHERE partition = 0") < 2500
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_worker_processes": 10, "max_logical_replication_workers": 0},
+        {"kafkastream.max_workers": 6},
+    ],
+    ids=["max_worker_processes", "max_workers"],
+)
+def test_greedy_stream_gives_up_half_its_slots_to_a_newcomer_and_gets_them_back(
+    make_postgres, broker, topic, settings
+):
+    server = make_postgres(settings)
+    first, second = (server.create_database(broker=broker) for _ in range(2))
+    audits = [Audit(db, delay=0.02) for db in (first, second)]
+    audits[0].produce(topic, 50_000, keys=1000)
+
+    audits[0].create_stream(topic, workers=16)
+    first.wait_for_status("audit", lambda status: status.workers >= 6, limited_by="worker slots")
+    audits[1].create_stream(topic, workers=16)
+    wait_until(lambda: len(first.pids("worker")) == len(second.pids("worker")) == 3, "equal shares")
+    second.call("pause_stream", "audit")
+    assert first.wait_for_status("audit", lambda status: status.workers >= 6).state == "running"
