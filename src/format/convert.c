@@ -28,6 +28,9 @@
 #define QUOTED_BYTES 100
 #define MESSAGE_BYTES 500
 
+/* A few bytes can stand for a wide element, such as {} for a row of nulls. */
+#define ARRAY_MEMORY_MB 512
+
 static void *
 resize_in_context(void *context, void *old, size_t size)
 {
@@ -463,6 +466,7 @@ typedef struct Elements
 	int count;
 	Datum *values;
 	bool *nulls;
+	Size memory_limit;
 } Elements;
 
 static void
@@ -486,6 +490,10 @@ collect_elements(Converter *converter, Source *source, const Value *array, int d
 		elements->values[i] =
 			convert_value(converter->element, source, member, &elements->nulls[i]);
 		elements->count++;
+		if (MemoryContextMemAllocated(CurrentMemoryContext, false) > elements->memory_limit)
+			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("the array needs more than %d MB of memory", ARRAY_MEMORY_MB),
+					errhint("Use a jsonb column for such a value."));
 	}
 }
 
@@ -512,6 +520,8 @@ into_array(Converter *converter, Source *source, const Value *value)
 		if (first->size == 0 || element_takes_arrays)
 			break;
 	}
+	elements.memory_limit = MemoryContextMemAllocated(CurrentMemoryContext, false) +
+							(Size) ARRAY_MEMORY_MB * 1024 * 1024;
 	elements.values = palloc(array->span * sizeof(Datum));
 	elements.nulls = palloc(array->span * sizeof(bool));
 	collect_elements(converter, source, array, 0, &elements);

@@ -313,7 +313,7 @@ static _Noreturn void
 refuse_unmatched(const Value *object)
 {
 	const char *hint = "Name the columns as the fields are named, or map them with \"paths\" in "
-					   "format_options.";
+					   "format_options, where the path [] is the whole value.";
 
 	if (object->kind != VALUE_OBJECT)
 	{
@@ -396,6 +396,7 @@ fields_to_composite(Fields *fields, Source *source)
 	int count = fields->desc->natts;
 	Datum *values = palloc(count * (sizeof(Datum) + sizeof(bool)));
 	bool *nulls = (bool *) (values + count);
+	HeapTuple tuple;
 
 	for (int i = 0; i < count; i++)
 	{
@@ -406,5 +407,7 @@ fields_to_composite(Fields *fields, Source *source)
 	}
 
 	/* Nothing in it is toasted, so the tuple is a valid composite Datum as it stands. */
-	return PointerGetDatum(heap_form_tuple(fields->desc, values, nulls)->t_data);
+	tuple = heap_form_tuple(fields->desc, values, nulls);
+	pfree(values);
+	return PointerGetDatum(tuple->t_data);
 }

@@ -210,10 +210,10 @@ parse_iso_zone(const char *at, int size, Moment *moment)
 	moment->zone = 0;
 	if (size == 0 || (size == 1 && *at == 'Z'))
 		return true;
-	if ((size != 3 && (size != 6 || at[3] != ':')) || (*at != '+' && *at != '-'))
+	if ((size != 3 && size != 5 && (size != 6 || at[3] != ':')) || (*at != '+' && *at != '-'))
 		return false;
 	hours = two_digits(at + 1);
-	minutes = size == 6 ? two_digits(at + 4) : 0;
+	minutes = size > 3 ? two_digits(at + size - 2) : 0;
 	moment->zone = (hours * SECS_PER_HOUR + minutes * SECS_PER_MINUTE) * (*at == '+' ? -1 : 1);
 	return hours <= MAX_TZDISP_HOUR && minutes < MINS_PER_HOUR;
 }
@@ -252,6 +252,13 @@ parse_iso(const char *at, int size, Moment *moment)
 		at++;
 		for (int place = 100000; place > 0 && at < end && *at >= '0' && *at <= '9'; place /= 10)
 			moment->clock += (*at++ - '0') * place;
+
+		/* Go, Java and .NET write more digits than we keep.  A possible tie is for PostgreSQL. */
+		if (at < end && *at == '5')
+			return false;
+		moment->clock += at < end && *at > '5' && *at <= '9';
+		while (at < end && *at >= '0' && *at <= '9')
+			at++;
 	}
 	return parse_iso_zone(at, (int) (end - at), moment);
 }

@@ -191,19 +191,18 @@ read_avro(Reader *reader, const Record *record, Span bytes)
 {
 	SchemaId id;
 	int framing = find_schema_id(reader, record, bytes, &id);
+	KnownSchema *known;
 
 	if (framing < 0)
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
 			errmsg("invalid Avro: neither the first bytes nor a header hold a schema id"),
 			errhint("Check the stream's format, and that the producer uses a schema registry."));
-	if (!reader->schema || memcmp(&id, &reader->schema_id, sizeof(id)) != 0)
-	{
-		reader->schema = registry_schema(reader->source.options, &id);
-		reader->schema_id = id;
-	}
+	known = &reader->schemas[id.bytes[id.bytes[0] ? 16 : 4] % lengthof(reader->schemas)];
+	if (!known->type || memcmp(&id, &known->id, sizeof(id)) != 0)
+		*known = (KnownSchema){id, registry_schema(reader->source.options, &id)};
 	bytes = skip(bytes, framing);
-	if (!avro_parse(&reader->source.document, reader->schema, bytes.bytes, bytes.size))
+	if (!avro_parse(&reader->source.document, known->type, bytes.bytes, bytes.size))
 		refuse_document(&reader->source, "Avro",
 						psprintf("Check that it was written with schema %s of this registry.",
 								 registry_id_text(&id)));

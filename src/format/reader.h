@@ -9,6 +9,12 @@
 #include "format/lines.h"
 #include "format/registry.h"
 
+typedef struct KnownSchema
+{
+	SchemaId id;
+	const AvroType *type;
+} KnownSchema;
+
 typedef struct Reader
 {
 	Source source;
@@ -18,8 +24,7 @@ typedef struct Reader
 
 	Lines *lines;
 	ConnectSchema connect;
-	SchemaId schema_id;
-	const AvroType *schema;
+	KnownSchema schemas[8]; /* by the last byte of the id */
 } Reader;
 
 /* `fields` are the columns to be filled, or NULL. */

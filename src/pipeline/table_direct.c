@@ -82,6 +82,19 @@ is_plain(const Target *target)
 		   !(target->upsert && IsolationUsesXactSnapshot());
 }
 
+/* With the relation's own descriptor, each slot would take a reference, and those are slow to drop.
+ */
+static TupleTableSlot *
+create_slot(DirectWriter *writer)
+{
+	MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
+	TupleTableSlot *slot = ExecAllocTableSlot(&writer->estate->es_tupleTable, writer->target->desc,
+											  table_slot_callbacks(writer->target->relation));
+
+	MemoryContextSwitchTo(caller);
+	return slot;
+}
+
 static void
 begin_upsert(DirectWriter *writer)
 {
@@ -97,19 +110,16 @@ begin_upsert(DirectWriter *writer)
 			writer->has_other_unique = true;
 	}
 
-	/* REINDEX CONCURRENTLY can swap the index at any time, and its twin would raise the error. */
 	if (!writer->key_index)
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("the primary key of \"%s\" was replaced concurrently",
-					   RelationGetRelationName(target->relation)));
+		elog(ERROR, "primary key %u is not among its table's indexes", target->key_index);
 	for (int i = 0; i < target->key_count; i++)
 		ScanKeyEntryInitializeWithInfo(&writer->scan_keys[i], 0, i + 1, BTEqualStrategyNumber,
 									   InvalidOid, target->keys[i].collation,
 									   &target->keys[i].equal, 0);
 
 	writer->arbiters = list_make1_oid(target->key_index);
-	writer->found = table_slot_create(target->relation, &writer->estate->es_tupleTable);
-	writer->updated = table_slot_create(target->relation, &writer->estate->es_tupleTable);
+	writer->found = create_slot(writer);
+	writer->updated = create_slot(writer);
 	InitDirtySnapshot(writer->dirty);
 	writer->scan = compat_index_beginscan(target->relation, writer->key_index, &writer->dirty,
 										  target->key_count);
@@ -269,14 +279,9 @@ insert_row(DirectWriter *writer, Change *change)
 	TupleTableSlot *slot;
 
 	fill_defaults(writer, change);
-	if (!(slot = writer->waiting[writer->count]))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
-
-		slot = table_slot_create(target->relation, &writer->estate->es_tupleTable);
-		writer->waiting[writer->count] = slot;
-		MemoryContextSwitchTo(caller);
-	}
+	if (!writer->waiting[writer->count])
+		writer->waiting[writer->count] = create_slot(writer);
+	slot = writer->waiting[writer->count];
 	memcpy(slot->tts_values, change->values, target->desc->natts * sizeof(Datum));
 	memcpy(slot->tts_isnull, change->nulls, target->desc->natts * sizeof(bool));
 	complete_row(writer, slot);

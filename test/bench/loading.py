@@ -34,7 +34,7 @@ GENERATE = """
 SELECT n::bigint AS id, lpad(to_hex(n * 2654435761), 32, '0')::uuid AS customer, n % 50 AS quantity,
        (n % 100000 / 100.0)::numeric(10, 2) AS price,
        timestamptz '2026-01-01Z' + n * interval '1 ms' AS placed_at,
-       'leave the parcel at the side door of number ' || n AS note
+       'please leave the parcel at the green side door of number ' || n AS note
 FROM generate_series(0, {count} - 1) n
 """
 DIGEST = "SELECT count(*), sum(hashtext(t::text)) FROM ({}) t"
@@ -47,7 +47,7 @@ def order(n):
         "quantity": n % 50,
         "price": Decimal(n % 100_000).scaleb(-2),
         "placed_at": START + datetime.timedelta(milliseconds=n),
-        "note": f"leave the parcel at the side door of number {n}",
+        "note": f"please leave the parcel at the green side door of number {n}",
     }
 
 

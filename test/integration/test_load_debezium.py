@@ -49,6 +49,13 @@ COLUMNS = {
     "pairs": ("hstore", "hstore('big', big(n))"),
     "words": ("text[]", "ARRAY[big(n), NULL]"),
     "counts": ("int[]", "ARRAY(SELECT hashint4(n * i) FROM generate_series(1, 2000) i)"),
+    "longs": ("bigint[]", "ARRAY(SELECT hashint4(n * i) FROM generate_series(1, 2000) i)"),
+    "docs": ("jsonb[]", "ARRAY[to_jsonb(big(n))]"),
+    "blobs": ("bytea[]", "ARRAY[decode(big(n), 'hex')]"),
+    "dates": (
+        "date[]",
+        "ARRAY(SELECT current_date + hashint4(i) % 9999 FROM generate_series(1, 2000) i)",
+    ),
     "ids": ("uuid[]", "ARRAY(SELECT md5(n || '.' || i)::uuid FROM generate_series(1, 500) i)"),
 }
 TABLE = (

@@ -281,6 +281,28 @@ def test_numbers_are_byte_for_byte_what_postgresql_makes(offline_db):
         assert table.rows(same) == [(True,)], type_name
 
 
+def test_timestamps_are_what_postgresql_makes(offline_db):
+    rng = random.Random(3)
+
+    def timestamp():
+        day = f"{rng.randrange(1, 9999):04}-{rng.randrange(1, 13):02}-{rng.randrange(1, 29):02}"
+        time = ":".join(
+            f"{rng.choice([limit - 1, rng.randrange(limit)]):02}" for limit in (24, 60, 60)
+        )
+        fraction = rng.choice(["", "." + "".join(rng.choices("0459999", k=rng.randrange(1, 11)))])
+        return (
+            day
+            + rng.choice("T ")
+            + time
+            + fraction
+            + rng.choice(["", "Z", "-08", "+0530", "-03:30"])
+        )
+
+    sent = [timestamp() for _ in range(5000)]
+    table = Table(offline_db, "sent text[], v timestamptz[]")
+    assert table.load({"sent": sent, "v": sent}, "v = sent::timestamptz[]") == [(True,)]
+
+
 def test_unreadable_records_are_set_aside_with_their_bytes(db, topic):
     bad = [b'{"note": "caf\xe9"}', b'{"note": "\\ud83d"}', b'{"note": "cut']
     topic.produce([*bad, {"note": "good"}])
@@ -298,6 +320,10 @@ def test_one_bad_record_in_a_thousand_is_the_only_dead_letter(db, topic):
     assert table.caught_up("n") == [(n,) for n in range(1000) if n != 499]
     [letter] = db.rows('SELECT "offset", error FROM kafkastream.dead_letters')
     assert letter.offset == 499 and 'field "qty"' in letter.error
+
+    db.execute(f"ALTER TABLE {table} ALTER qty TYPE text")
+    assert db.call("retry_dead_letters", table.name) == 1
+    assert table.rows()[498:501] == [(498, "498"), (499, "many"), (500, "500")]
 
 
 @pytest.mark.parametrize(
