@@ -1,5 +1,7 @@
 """Errors that are a record's own: retries, the timeout and the three `on_error` policies."""
 
+import contextlib
+
 import psycopg
 import pytest
 
@@ -234,3 +236,36 @@ def test_dead_letters_and_effects_stay_exact_through_a_crash(private_db, topic):
     private_db.catch_up("audit")
     assert audit.verdict() == EXACT
     assert private_db.column('SELECT "offset" FROM kafkastream.dead_letters ORDER BY 1') == bad
+
+
+def test_record_that_ends_its_worker_is_named_and_can_be_skipped(db, topic):
+    db.execute("""
+        CREATE TABLE seen (n int);
+        CREATE FUNCTION take(n int) RETURNS void LANGUAGE sql AS $$
+            SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(60) WHERE n = 0;
+            INSERT INTO seen VALUES (n) $$""")
+    topic.produce(Record(n, key="k") for n in (1, 0, 2))
+    db.create_stream("s", topic, processor="take")
+
+    def skipped():
+        with contextlib.suppress(psycopg.errors.ObjectNotInPrerequisiteState):
+            db.call("skip_record", "s")
+            return True
+
+    wait_until(skipped, "a record to skip", timeout=20)
+    db.catch_up("s")
+    assert seen(db) == [1, 2]
+
+
+def test_timeout_covers_a_deferred_trigger(db, topic):
+    db.execute("""
+        CREATE TABLE seen (n int);
+        CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN PERFORM pg_sleep(600); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON seen INITIALLY DEFERRED
+            FOR EACH ROW WHEN (NEW.n = 1) EXECUTE FUNCTION linger()""")
+    topic.produce({"n": n} for n in range(3))
+    settings = {"on_error": "dead_letter", "max_attempts": 1, "timeout": "400 ms"}
+    db.create_stream("s", topic, target="seen", **settings)
+    db.catch_up("s", "20 s")
+    assert seen(db) == [0, 2]

@@ -173,3 +173,27 @@ def test_ordering_cannot_change_while_a_key_is_held(db, topic):
     db.call("discard_dead_letters", "audit")
     db.alter_stream("audit", ordering="partition")
     assert db.value("SELECT ordering FROM kafkastream.streams") == "partition"
+
+
+def test_partition_ordering_holds_the_whole_partition(db, make_topic):
+    topic = make_topic(partitions=2)
+    audit = Audit(db)
+    audit.poison(2)
+    audit.produce(topic, 5, partition=0)
+    audit.produce(topic, 5, partition=1)
+    audit.create_stream(topic, ordering="partition", on_error="hold_key", max_attempts=1)
+    db.catch_up("audit")
+    assert (offsets(db), audit.count()) == ([2, 3, 4], 7)
+    audit.cure()
+    assert db.call("retry_dead_letters", "audit") == 3
+    audit.check()
+
+
+def test_seek_back_frees_a_held_key(db, topic):
+    audit = set_aside(db, topic, "hold_key", [2])
+    audit.cure()
+    with db.transaction():
+        db.execute("TRUNCATE audit")
+        db.call("seek_stream", "audit", "earliest")
+    audit.check()
+    assert offsets(db) == []

@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from audit import Audit
+from harness.topic import Record
 from harness.wait import wait_until
 
 pytestmark = pytest.mark.every_librdkafka
@@ -43,11 +44,8 @@ def test_new_partitions_are_picked_up_unasked(db, topic):
     audit.produce(topic, 20, partition=2)
     audit.wait_for_count(20)
     audit.check()
-    assert db.column("SELECT next_offset FROM kafkastream.partitions ORDER BY partition") == [
-        0,
-        0,
-        20,
-    ]
+    positions = db.column("SELECT next_offset FROM kafkastream.partitions ORDER BY partition")
+    assert positions == [0, 0, 20]
 
 
 def test_newly_matching_topic_is_read_from_its_beginning_unasked(db, topic, make_topic):
@@ -101,7 +99,7 @@ def test_retention_up_to_the_position_is_no_loss(db, topic):
         (True, 5),
         (False, 5),
         pytest.param(True, 30, marks=pytest.mark.librdkafka("2.3.0")),
-        pytest.param(False, 30, marks=pytest.mark.librdkafka("2.3.0")),
+        pytest.param(False, 30, marks=pytest.mark.librdkafka("2.4.0")),
     ],
     ids=["paused, shorter", "running, shorter", "paused, longer", "running, longer"],
 )
@@ -201,4 +199,23 @@ def test_consumer_group_is_never_read_back(db, broker, topic):
     assert mirrored(db, broker) == {0: 17}
 
     db.call("resume_stream", "audit")
+    audit.check()
+
+
+def test_retention_that_overtakes_a_running_stream_stops_it(make_postgres, broker, topic):
+    db = make_postgres({"kafkastream.buffer_size": "1MB"}).create_database(broker=broker)
+    audit = Audit(db)
+    audit.block(0)
+    padding = [("padding", b"x" * 10_000)]
+    topic.produce(Record(r.value, r.key, headers=padding) for r in audit.records(3000, keys=1))
+    audit.create_stream(topic)
+    audit.wait_until_blocked()
+    topic.delete_records_before(2990)
+    audit.unblock()
+
+    message = wait_for_loss(db)
+    read = audit.count()
+    assert f"offsets {read} to 2989" in message
+    audit.expected -= set(range(read, 2990))
+    follow_advice(db, message)
     audit.check()

@@ -51,8 +51,13 @@ def test_fast_shutdown_ends_within_five_seconds(private_db, topic, upset_broker)
 @pytest.mark.every_librdkafka
 @pytest.mark.parametrize(
     "statement",
-    ["SELECT kafkastream.drop_stream('audit')", "DROP EXTENSION kafkastream CASCADE", None],
-    ids=["stream", "extension", "database"],
+    [
+        "SELECT kafkastream.drop_stream('audit')",
+        "DROP EXTENSION kafkastream CASCADE",
+        "DROP SCHEMA kafkastream CASCADE",
+        None,
+    ],
+    ids=["stream", "extension", "schema", "database"],
 )
 def test_drop_ends_with_its_processes_gone_within_five_seconds(db, topic, upset_broker, statement):
     start_stuck_stream(db, topic)
@@ -65,6 +70,49 @@ def test_drop_ends_with_its_processes_gone_within_five_seconds(db, topic, upset_
             db.close()
             admin.execute(f"DROP DATABASE {db.dbname}")
         wait_until(lambda: count_processes(admin, db.dbname) == 0, "the processes to leave")
+
+
+def test_processor_that_swallows_cancels_cannot_hold_up_a_pause(db, topic):
+    db.execute("""
+        CREATE FUNCTION stubborn(n int) RETURNS void LANGUAGE plpgsql AS $$
+        BEGIN
+            LOOP
+                BEGIN
+                    PERFORM pg_sleep(60);
+                EXCEPTION WHEN query_canceled THEN
+                END;
+            END LOOP;
+        END $$""")
+    topic.send(1)
+    db.create_stream("s", topic, processor="stubborn")
+    wait_until(lambda: db.count("pg_stat_activity WHERE wait_event = 'PgSleep'"), "the call")
+    with within_five_seconds():
+        db.call("pause_stream", "s")
+
+
+def test_fast_shutdown_does_not_wait_for_an_absent_synchronous_standby(private_db, topic):
+    audit = Audit(private_db)
+    audit.create_stream(topic)
+    private_db.catch_up("audit")
+    private_db.server.configure({"synchronous_standby_names": "absent"})
+    private_db.server.restart()
+    audit.produce(topic, 100)
+    wait_until(lambda: private_db.count("pg_stat_activity WHERE wait_event = 'SyncRep'"), "a wait")
+    with within_five_seconds():
+        private_db.server.stop("fast")
+    private_db.server.configure({"synchronous_standby_names": ""})
+    private_db.server.start()
+    audit.check()
+
+
+def test_timeouts_meant_for_sessions_leave_a_stream_alone(db, topic):
+    audit = Audit(db, delay=0.3)
+    for setting in ("statement", "idle_session", "idle_in_transaction_session"):
+        db.execute(f"ALTER DATABASE {db.dbname} SET {setting}_timeout = '100 ms'")
+    audit.produce(topic, 3, keys=1)
+    audit.create_stream(topic)
+    audit.check()
+    assert db.status("audit").last_error is None
 
 
 def test_extension_created_again_starts_with_nothing(db, broker, topic):

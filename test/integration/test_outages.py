@@ -118,3 +118,24 @@ def test_stream_waits_out_the_limit_on_temporary_files(db, topic):
 
     db.execute("ALTER FUNCTION see RESET temp_file_limit")
     check_recovery(db, 5)
+
+
+def test_stream_waits_while_its_database_is_read_only(db, topic):
+    db.execute(f"CREATE TABLE seen (n int); {SEE}")
+    topic.produce(range(10))
+    db.execute(f"ALTER DATABASE {db.dbname} SET default_transaction_read_only = on")
+    db.create_stream("s", topic, processor="see", **IMPATIENT)
+    db.wait_for_status("s", state="retrying", error_sqlstate="25006", timeout=20)
+    db.execute(f"ALTER DATABASE {db.dbname} RESET default_transaction_read_only")
+    check_recovery(db, 10)
+
+
+def test_stream_waits_for_its_dropped_server(db, broker, topic):
+    db.execute(f"CREATE TABLE seen (n int); {SEE}")
+    start(db, topic)
+    db.execute("DROP SERVER kafka")
+    status = db.wait_for_status("s", state="retrying", error_sqlstate="42704")
+    assert 'server "kafka" does not exist' in status.last_error
+    topic.produce(range(10))
+    db.create_server(broker.bootstrap)
+    check_recovery(db, 10)

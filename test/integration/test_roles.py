@@ -228,3 +228,16 @@ def test_stream_whose_owner_cannot_connect_says_why_and_resumes(db, alice, topic
     db.execute(f"GRANT CONNECT ON DATABASE {db.dbname} TO alice")
     db.catch_up("s")
     assert alice.count("seen") == 1
+
+
+def test_stream_whose_owner_was_dropped_says_so_and_can_be_given_away(db, topic):
+    db.execute("CREATE ROLE leaver LOGIN SUPERUSER")
+    take_numbers(db, "s", topic, owner="leaver")
+    db.catch_up("s")
+    db.execute("DROP ROLE leaver")
+    topic.send(1)
+    status = db.wait_for_status("s", lambda status: status.last_error, timeout=20)
+    assert (status.state, status.processed) == ("retrying", 0)
+    db.alter_stream("s", owner="postgres")
+    db.catch_up("s")
+    assert db.rows("SELECT * FROM seen") == [(1, "postgres")]

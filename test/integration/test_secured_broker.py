@@ -2,8 +2,11 @@
 
 import psycopg
 import pytest
+from confluent_kafka import admin
 
 from audit import Audit
+from harness.system import run
+from harness.wait import wait_until
 from secured import PASSWORD, USER, Keys, secured_broker, token_endpoint
 
 pytestmark = pytest.mark.every_librdkafka
@@ -41,6 +44,8 @@ class Client:
         self.mark = postgres.log_mark()
         self.db = postgres.create_database()
         self.audit = Audit(self.db)
+        self.topic = cluster.create_topic()
+        self.audit.produce(self.topic, 10)
         self._cluster = cluster
         self._authority = keys.text("ca.crt")
 
@@ -52,9 +57,7 @@ class Client:
         self.db.create_server(self._cluster.address(listener), options=present)
         self.db.execute("CREATE USER MAPPING FOR CURRENT_USER SERVER kafka")
         self.change_mapping("ADD", mapping or {})
-        topic = self._cluster.create_topic()
-        self.audit.produce(topic, 10)
-        self.audit.create_stream(topic)
+        self.audit.create_stream(self.topic)
 
     def change_mapping(self, verb, options):
         statement = 'ALTER USER MAPPING FOR CURRENT_USER SERVER kafka OPTIONS ({} "{}" %s)'
@@ -141,7 +144,29 @@ def test_scram_works_or_names_the_librdkafka_that_it_needs(client):
         assert "librdkafka 2.6.1" in client.refusal()
 
 
-def test_oidc_refuses_a_wrong_client_secret_and_picks_up_the_right_one(client, token, token_url):
+@pytest.fixture
+def has_oidc(stage):
+    """It depends on how librdkafka was built, not on its version."""
+    directory = stage.build.pkg_config("--variable=libdir", "rdkafka")[0]
+    return "curl_easy_perform" in run("nm", "-D", f"{directory}/librdkafka.so.1")
+
+
+def test_oidc_is_accepted_or_names_the_librdkafka_that_lacks_it(offline_db, has_oidc):
+    statement = """ALTER SERVER kafka OPTIONS ("sasl.oauthbearer.method" 'oidc')"""
+    if has_oidc:
+        offline_db.execute(statement)
+        assert "oidc" in str(offline_db.rows("TABLE pg_foreign_server"))
+    else:
+        library = f"librdkafka {offline_db.call('librdkafka_version')}"
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match=library):
+            offline_db.execute(statement)
+
+
+def test_oidc_refuses_a_wrong_client_secret_and_picks_up_the_right_one(
+    client, token, token_url, has_oidc
+):
+    if not has_oidc:
+        pytest.skip("needs a librdkafka that was built with libcurl")
     server = {
         "sasl.mechanism": "OAUTHBEARER",
         "sasl.oauthbearer.method": "oidc",
@@ -157,6 +182,41 @@ def test_oidc_refuses_a_wrong_client_secret_and_picks_up_the_right_one(client, t
     client.change_mapping("SET", {"sasl.oauthbearer.client.secret": PASSWORD})
     client.audit.check()
     client.check_secrecy(WRONG, PASSWORD, token)
+
+
+def allow_reading(cluster, kind, name, user):
+    """The first rule for a resource closes it to everyone else."""
+    resource = [kind, name, admin.ResourcePatternType.LITERAL]
+    grant = [f"User:{user}", "*", admin.AclOperation.READ, admin.AclPermissionType.ALLOW]
+    rule = admin.AclBinding(*resource, *grant)
+    cluster.admin.create_acls([rule])[rule].result()
+    described = admin.AclBindingFilter(*resource, *grant)
+    wait_until(lambda: cluster.admin.describe_acls(described).result(), "the rule to apply")
+
+
+def test_read_on_the_topic_is_the_only_right_that_a_stream_needs(client, cluster):
+    group = f"kafkastream.{client.db.dbname}.audit"
+    allow_reading(cluster, admin.ResourceType.GROUP, group, "someone-else")
+    allow_reading(cluster, admin.ResourceType.TOPIC, client.topic.name, "someone-else")
+    mapping = {"sasl.username": USER, "sasl.password": PASSWORD}
+    client.start("SASL", {"sasl.mechanism": "PLAIN"}, mapping)
+    assert "authoriz" in client.refusal()
+
+    allow_reading(cluster, admin.ResourceType.TOPIC, client.topic.name, USER)
+    client.audit.check()
+    client.audit.produce(client.topic, 10)
+    client.audit.check()
+    assert client.db.status("audit").state == "running"
+
+
+def test_option_of_a_newer_librdkafka_is_accepted_or_names_that_version(offline_db):
+    statement = """ALTER SERVER kafka OPTIONS ("client.dns.lookup" 'use_all_dns_ips')"""
+    if offline_db.librdkafka_version() >= (2, 2, 0):
+        offline_db.execute(statement)
+        assert "client.dns.lookup" in str(offline_db.rows("TABLE pg_foreign_server"))
+    else:
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match=r"librdkafka 2\.2\.0"):
+            offline_db.execute(statement)
 
 
 def test_role_cannot_use_the_credentials_of_another(client):
