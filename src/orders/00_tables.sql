@@ -36,8 +36,11 @@ CREATE TABLE kafkastream_orders_internal.order_state (
     PRIMARY KEY (root_id, order_id)
 ) WITH (fillfactor = 85);
 
--- With both ids, a lookup of one row is exact whichever index the planner takes.
-CREATE INDEX order_state_by_order ON kafkastream_orders_internal.order_state (order_id, root_id);
+-- For the views, which repeat the predicate.  It holds for every row, and is there to keep the
+-- processor on the primary key: while the table is small this index looks just as good, but any
+-- number of hierarchies may use one order_id.
+CREATE INDEX order_state_by_order ON kafkastream_orders_internal.order_state (order_id)
+    WHERE order_id <> '';
 
 -- Only ever inserted into: whether a fill counts follows from its order's cancelled_at.
 CREATE TABLE kafkastream_orders_internal.fill (
@@ -51,10 +54,10 @@ CREATE TABLE kafkastream_orders_internal.fill (
     PRIMARY KEY (root_id, order_id, exec_id)
 );
 
--- Lets a cancel find just the fills that it voids.  The predicate holds for every row; it keeps a
--- lookup by exec_id off this index, which looks as good as the primary key while the table is small.
-CREATE INDEX fill_by_time ON kafkastream_orders_internal.fill (root_id, order_id, filled_at)
-    WHERE filled_at IS NOT NULL;
+-- Lets a cancel find just the fills that it voids.  Every fill pays for this index and few are ever
+-- looked up in it, so it holds a hash and not the two ids.
+CREATE INDEX fill_by_time ON kafkastream_orders_internal.fill
+    (hashtextextended(order_id, hashtextextended(root_id, 0)), filled_at);
 
 -- Where completions go.
 CREATE TABLE kafkastream_orders_internal.destination (

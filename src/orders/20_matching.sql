@@ -58,7 +58,9 @@ BEGIN
             SELECT coalesce(sum(quantity), 0) AS quantity,
                    coalesce(sum(quantity * price), 0) AS value
             FROM (SELECT f.quantity, f.price FROM kafkastream_orders_internal.fill f
-                  WHERE f.root_id = c.root_id AND f.order_id = c.order_id
+                  WHERE hashtextextended(f.order_id, hashtextextended(f.root_id, 0))
+                        = hashtextextended(c.order_id, hashtextextended(c.root_id, 0))
+                    AND f.root_id = c.root_id AND f.order_id = c.order_id
                     AND f.filled_at > c.cancelled_at AND f.filled_at <= stored.cancelled_at
                   ORDER BY f.filled_at) late
         ) voided
@@ -156,7 +158,7 @@ BEGIN
     ), new_fill AS (
         INSERT INTO kafkastream_orders_internal.fill
             (filled_at, root_id, order_id, exec_id, currency, quantity, price)
-        TABLE reported_fill
+        TABLE reported_fill ORDER BY root_id
         ON CONFLICT DO NOTHING
         RETURNING filled_at, root_id, order_id, quantity, price
     ), own_part AS (
@@ -178,6 +180,7 @@ BEGIN
               SELECT root_id, root_id, NULL, quantity, value FROM own_part
               WHERE order_id <> root_id) part
         GROUP BY root_id, order_id
+        ORDER BY root_id, order_id
     ), merged AS (
         SELECT c.root_id, c.order_id, o.address, o.version, o.completed_at,
                coalesce(o.first_processed_at, processed_at) AS first_processed_at,

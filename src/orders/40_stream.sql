@@ -35,7 +35,8 @@ BEGIN
             USING ERRCODE = 'invalid_parameter_value',
                   HINT = 'Use up to 249 letters, digits, dots, underscores and hyphens.';
     END IF;
-    IF completions_topic = ANY (regexp_split_to_array(btrim(topic), '\s*,\s*')) THEN
+    IF (CASE WHEN topic LIKE '^%' THEN completions_topic ~ topic
+             ELSE completions_topic = ANY (regexp_split_to_array(btrim(topic), '\s*,\s*')) END) THEN
         RAISE EXCEPTION '"completions_topic" must not be a topic that the stream reads'
             USING ERRCODE = 'invalid_parameter_value',
                   HINT = 'Give completions a topic of their own.';
