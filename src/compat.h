@@ -36,6 +36,14 @@
 #define compat_parse_name(string) stringToQualifiedNameList(string)
 #endif
 
+#if PG_VERSION_NUM >= 180000
+#define compat_index_beginscan(table, index, snapshot, keys) \
+	index_beginscan(table, index, snapshot, NULL, keys, 0)
+#else
+#define compat_index_beginscan(table, index, snapshot, keys) \
+	index_beginscan(table, index, snapshot, keys, 0)
+#endif
+
 #if PG_VERSION_NUM >= 170000
 #define compat_create_wait_set(events) CreateWaitEventSet(NULL, events)
 #define COMPAT_OWNER_NEEDS_LOGIN false

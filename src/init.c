@@ -10,9 +10,11 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 
+#include "api/dedup_lookup.h"
 #include "compat.h"
 #include "process/crash.h"
 #include "process/ddl.h"
+#include "process/doorbell.h"
 #include "process/launcher.h"
 #include "process/slot.h"
 #include "process/task.h"
@@ -52,6 +54,8 @@ void
 _PG_init(void)
 {
 	settings_define();
+	doorbell_install();
+	dedup_lookup_install_hook();
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
 		return;
 

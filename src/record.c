@@ -3,7 +3,7 @@
  *		A Kafka record as the decoders and the pipeline see it, and its SQL form.
  *
  * Headers are packed one after another, unaligned: the size of the name, the size of the value or
- * -1, the name, the value.
+ * -1, the name, the value.  The outbox stores them so, and the sizes are in network byte order.
  */
 #include "postgres.h"
 
@@ -12,6 +12,7 @@
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "mb/pg_wchar.h"
+#include "port/pg_bswap.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -63,6 +64,8 @@ record_next_header(const Record *record, uint32 *cursor, RecordHeader *header)
 		return false;
 
 	memcpy(sizes, record->headers + *cursor, sizeof(sizes));
+	sizes[0] = (int32) pg_ntoh32(sizes[0]);
+	sizes[1] = (int32) pg_ntoh32(sizes[1]);
 	header->name = record->headers + *cursor + sizeof(sizes);
 	header->name_size = sizes[0];
 	header->value = sizes[1] < 0 ? NULL : header->name + sizes[0];
@@ -74,7 +77,8 @@ record_next_header(const Record *record, uint32 *cursor, RecordHeader *header)
 void
 record_append_header(StringInfo packed, const RecordHeader *header)
 {
-	int32 sizes[2] = {header->name_size, header->value ? header->value_size : -1};
+	uint32 sizes[2] = {pg_hton32(header->name_size),
+					   pg_hton32(header->value ? header->value_size : -1)};
 
 	appendBinaryStringInfo(packed, (const char *) sizes, sizeof(sizes));
 	appendBinaryStringInfo(packed, header->name, header->name_size);
@@ -246,6 +250,23 @@ record_from_fields(Record *record, const Datum *values, const bool *nulls)
 		record->headers = packed.data;
 		record->headers_size = packed.len;
 	}
+}
+
+static bytea *
+copy_bytes(const char *bytes, size_t size)
+{
+	return bytes ? cstring_to_text_with_len(bytes, (int) size) : NULL;
+}
+
+Record
+record_from_bytes(const RecordBytes *bytes)
+{
+	return (Record){.has_timestamp = bytes->has_timestamp,
+					.timestamp = bytes->timestamp,
+					.key = copy_bytes(bytes->key, bytes->key_size),
+					.value = copy_bytes(bytes->value, bytes->value_size),
+					.headers = bytes->headers,
+					.headers_size = bytes->headers_size};
 }
 
 text *

@@ -27,6 +27,8 @@ typedef struct Record
 	const text *topic;
 	int32 partition;
 	bool has_timestamp;
+	bool has_ordinal;
+	int32 ordinal; /* the ledger's number for the partition */
 	int64 offset;
 	TimestampTz timestamp;
 	const bytea *key;	 /* NULL for a null key */
@@ -34,6 +36,19 @@ typedef struct Record
 	const char *headers; /* packed; read them with record_next_header() */
 	uint32 headers_size;
 } Record;
+
+/* The same on its way from or to Kafka, where the bytes are in no varlena.  NULL is a null. */
+typedef struct RecordBytes
+{
+	bool has_timestamp;
+	TimestampTz timestamp;
+	const char *key;
+	size_t key_size;
+	const char *value;
+	size_t value_size;
+	const char *headers;
+	size_t headers_size;
+} RecordBytes;
 
 typedef struct RecordHeader
 {
@@ -92,6 +107,9 @@ extern Datum record_to_datum(const RecordTypes *types, const Record *record);
 
 /* Fills a record from RECORD_FIELDS values, copying what it keeps. */
 extern void record_from_fields(Record *record, const Datum *values, const bool *nulls);
+
+/* Copies the key and the value, and leaves the record with no topic. */
+extern Record record_from_bytes(const RecordBytes *bytes);
 
 /* The bytes as text, or NULL unless they are UTF-8 that the database's encoding can hold. */
 extern text *record_bytes_to_text(const char *bytes, int size);

@@ -15,6 +15,7 @@
 bool settings_enabled = true;
 int settings_max_workers = 1024;
 int settings_buffer_kilobytes = 64 * 1024;
+int settings_outbox_kilobytes = 256 * 1024;
 static char *node_name;
 
 static const char *
@@ -34,6 +35,10 @@ settings_define(void)
 	DefineCustomIntVariable("kafkastream.buffer_size",
 							"The memory that one stream may use for fetched records.", NULL,
 							&settings_buffer_kilobytes, 64 * 1024, 1024, MAX_KILOBYTES, PGC_SIGHUP,
+							GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable("kafkastream.outbox_limit",
+							"The size of a publisher's backlog at which streams wait.", NULL,
+							&settings_outbox_kilobytes, 256 * 1024, 64, MAX_KILOBYTES, PGC_SIGHUP,
 							GUC_UNIT_KB, NULL, NULL, NULL);
 	DefineCustomStringVariable("kafkastream.node_name", "This server's name among several.",
 							   "The default is its host and port.", &node_name, "", PGC_SIGHUP, 0,

@@ -8,6 +8,7 @@
 extern bool settings_enabled;
 extern int settings_max_workers;
 extern int settings_buffer_kilobytes;
+extern int settings_outbox_kilobytes;
 
 extern void settings_define(void);
 

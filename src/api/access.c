@@ -6,7 +6,6 @@
 
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 

@@ -19,6 +19,8 @@
 #include "compat.h"
 #include "process/fence.h"
 #include "settings.h"
+#include "store/outbox.h"
+#include "store/stamp.h"
 
 KS_FUNCTION(ks_catch_up);
 
@@ -34,6 +36,7 @@ typedef struct Wait
 	uint64 ticket;
 	int64 left;
 	TaskStatus status;
+	int64 last_output; /* the outbox's last id when the ticket was called, or 0 */
 } Wait;
 
 static bool
@@ -43,7 +46,7 @@ is_called(Wait *wait)
 	bool called = false;
 
 	task_lock(LW_EXCLUSIVE);
-	task = task_find(task_stream_key(wait->stream->id));
+	task = task_find(task_key(TASK_STREAM, wait->stream->id));
 	if (task && task->created_at != wait->task_created_at)
 	{
 		wait->task_created_at = task->created_at;
@@ -61,6 +64,56 @@ is_called(Wait *wait)
 	}
 	task_unlock();
 	return called;
+}
+
+/* Once the input is committed, `status` is that of a publisher which is still to send its output.
+ */
+static bool
+is_published(Wait *wait)
+{
+	ListCell *cell;
+
+	if (wait->last_output == 0)
+		wait->last_output = outbox_last_id();
+	foreach (cell, stamp_list_publishers(NULL))
+	{
+		Stamp *stamp;
+		const Task *task;
+
+		if (!outbox_has_rows(lfirst_int(cell), wait->stream->id, wait->last_output))
+			continue;
+
+		stamp = stamp_load(lfirst_int(cell));
+		offsets_clear(&stamp->pending_rows);
+		if (stamp_is_stopped(stamp))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the publisher of server \"%s\" is stopped", stamp->server),
+					errhint("See last_error in kafkastream.publishers."));
+
+		task_lock(LW_SHARED);
+		task = task_find(task_key(TASK_PUBLISHER, stamp->publisher));
+		if (task)
+			wait->status = task->status;
+		task_unlock();
+		return false;
+	}
+	return true;
+}
+
+static bool
+is_caught_up(Wait *wait)
+{
+	MemoryContext before;
+	bool published;
+
+	if (wait->last_output == 0 && !is_called(wait))
+		return false;
+
+	before = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream catch_up", ALLOCSET_SMALL_SIZES));
+	published = is_published(wait);
+	MemoryContextDelete(MemoryContextSwitchTo(before));
+	return published;
 }
 
 static void
@@ -102,6 +155,8 @@ time_out(const Wait *wait)
 		detail = psprintf("Its last error was: %s", status->failure.message);
 	else if (!settings_enabled)
 		detail = "kafkastream.enabled is off.";
+	else if (wait->last_output != 0)
+		detail = "Its output is still being published.";
 	else if (wait->left > 0)
 		detail = psprintf("%lld offsets are left.", (long long) wait->left);
 
@@ -139,7 +194,7 @@ ks_catch_up(PG_FUNCTION_ARGS)
 					  !TransactionIdIsValid(GetTopTransactionIdIfAny());
 	SPI_connect_ext(wait.may_commit ? SPI_OPT_NONATOMIC : 0);
 
-	for (; !is_called(&wait); now = clock_now())
+	for (; !is_caught_up(&wait); now = clock_now())
 	{
 		if (now >= intent_at || now >= deadline)
 		{
@@ -150,7 +205,10 @@ ks_catch_up(PG_FUNCTION_ARGS)
 			time_out(&wait);
 		if (now >= progress_at)
 		{
-			if (wait.left > 0)
+			if (wait.last_output != 0)
+				ereport(NOTICE, errmsg("the output of stream \"%s\" is being published",
+									   wait.stream->name));
+			else if (wait.left > 0)
 				ereport(NOTICE,
 						errmsg("stream \"%s\" has %lld offsets to go, at %.0f records a second",
 							   wait.stream->name, (long long) wait.left,

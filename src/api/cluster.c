@@ -30,10 +30,6 @@ KS_FUNCTION(ks_librdkafka_version);
 KS_FUNCTION(ks_topics);
 KS_FUNCTION(ks_peek);
 
-/* A topic that was just created has no leaders for a moment. */
-#define LEADER_PATIENCE SECONDS(3)
-#define LEADER_WAIT_MS 100
-
 #define FETCH_PATIENCE SECONDS(15)
 
 typedef struct Peek
@@ -74,34 +70,6 @@ ks_librdkafka_version(PG_FUNCTION_ARGS)
 	return CStringGetTextDatum(client_library_version());
 }
 
-static bool
-has_all_offsets(const Survey *survey)
-{
-	for (int i = 0; i < survey->topic_count; i++)
-	{
-		for (int number = 0; number < survey->topics[i].partition_count; number++)
-		{
-			if (!survey->topics[i].partitions[number].known)
-				return false;
-		}
-	}
-	return true;
-}
-
-static const Survey *
-survey_patiently(Surveyor *surveyor, const SurveyRequest *request)
-{
-	Instant until = clock_now() + LEADER_PATIENCE;
-	const Survey *survey = survey_run(surveyor, request);
-
-	while (!has_all_offsets(survey) && clock_now() < until)
-	{
-		client_wait(LEADER_WAIT_MS);
-		survey = survey_run(surveyor, request);
-	}
-	return survey;
-}
-
 static MemoryContext
 enter_client_context(void)
 {
@@ -116,7 +84,7 @@ ks_topics(PG_FUNCTION_ARGS)
 	MemoryContext before = enter_client_context();
 	char *server = access_required_text(fcinfo, 0, "server");
 	Surveyor *surveyor = survey_open(server, server_options(server, GetUserId()));
-	const Survey *survey = survey_patiently(surveyor, &(SurveyRequest){.time = SURVEY_NO_TIME});
+	const Survey *survey = survey_run(surveyor, &(SurveyRequest){.time = SURVEY_NO_TIME});
 
 	InitMaterializedSRF(fcinfo, 0);
 	for (int i = 0; i < survey->topic_count; i++)
@@ -137,36 +105,25 @@ ks_topics(PG_FUNCTION_ARGS)
 	return 0;
 }
 
-static bytea *
-copy_bytes(const char *bytes, size_t size)
-{
-	return bytes ? cstring_to_text_with_len(bytes, (int) size) : NULL;
-}
-
 static void
 put_record(Peek *peek, int32 partition, const Fetched *fetched)
 {
 	MemoryContext before = enter_client_context();
-	Record record = {.topic = peek->topic,
-					 .partition = partition,
-					 .offset = fetched->offset,
-					 .has_timestamp = fetched->has_timestamp,
-					 .timestamp = fetched->timestamp,
-					 .key = copy_bytes(fetched->key, fetched->key_size),
-					 .value = copy_bytes(fetched->value, fetched->value_size),
-					 .headers = fetched->headers,
-					 .headers_size = fetched->headers_size};
+	Record record = record_from_bytes(&fetched->bytes);
 	Datum values[RECORD_FIELDS + 2] = {0};
 	bool nulls[RECORD_FIELDS + 2];
 
+	record.topic = peek->topic;
+	record.partition = partition;
+	record.offset = fetched->offset;
 	for (int field = 0; field < RECORD_FIELDS; field++)
 		values[field] = record_field(peek->types, &record, field, &nulls[field]);
-	if (fetched->key)
-		values[RECORD_FIELDS] =
-			PointerGetDatum(record_bytes_to_text(fetched->key, (int) fetched->key_size));
-	if (fetched->value)
-		values[RECORD_FIELDS + 1] =
-			PointerGetDatum(record_bytes_to_text(fetched->value, (int) fetched->value_size));
+	if (fetched->bytes.key)
+		values[RECORD_FIELDS] = PointerGetDatum(
+			record_bytes_to_text(fetched->bytes.key, (int) fetched->bytes.key_size));
+	if (fetched->bytes.value)
+		values[RECORD_FIELDS + 1] = PointerGetDatum(
+			record_bytes_to_text(fetched->bytes.value, (int) fetched->bytes.value_size));
 	nulls[RECORD_FIELDS] = values[RECORD_FIELDS] == 0;
 	nulls[RECORD_FIELDS + 1] = values[RECORD_FIELDS + 1] == 0;
 
@@ -185,17 +142,10 @@ read_records(Peek *peek, Fetcher *fetcher, int unfinished)
 		Fetched fetched;
 		FetchedKind kind = fetcher_next(fetcher, &fetched);
 		PeekedPartition *partition;
-		Failure failure;
 
 		CHECK_FOR_INTERRUPTS();
-		if (kind == FETCHED_BREAK)
-		{
-			fetcher_explain(fetcher, &failure);
-			failure_raise(&failure, NULL);
-		}
-		if (kind == FETCHED_REPLACED)
-			ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
-					errmsg("topic \"%s\" was recreated while it was being read", text_to_cstring(peek->topic)));
+		if (kind == FETCHED_BREAK || kind == FETCHED_REPLACED)
+			fetcher_raise(fetcher, kind);
 		if (kind == FETCHED_NOTHING)
 		{
 			if (clock_now() > give_up_at)
@@ -235,22 +185,14 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 {
 	List *options = server_options(server, GetUserId());
 	Surveyor *surveyor = survey_open(server, options);
-	SurveyRequest request = {list_make1(name), false,
-							 start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME};
-	const Survey *survey = survey_patiently(surveyor, &request);
-	const SurveyedTopic *topic = survey->topics;
+	const SurveyedTopic *topic = survey_topic(
+		surveyor, name, start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME, false);
 	FetcherPartition *wanted = palloc((topic->partition_count + 1) * sizeof(FetcherPartition));
 	Peek peek = {(ReturnSetInfo *) fcinfo->resultinfo, record_types(), cstring_to_text(name),
 				 PG_GETARG_INT32(3)};
-	Failure failure;
 	Fetcher *fetcher;
 	int count = 0;
 
-	if (topic->problem || !has_all_offsets(survey))
-	{
-		survey_explain(surveyor, topic, &failure);
-		failure_raise(&failure, NULL);
-	}
 	if (!PG_ARGISNULL(4) &&
 		(PG_GETARG_INT32(4) < 0 || PG_GETARG_INT32(4) >= topic->partition_count))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
@@ -271,7 +213,7 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 	if (count == 0 || peek.left == 0)
 		return;
 
-	fetcher = fetcher_open(options, "kafkastream.peek");
+	fetcher = fetcher_open(options, "kafkastream.peek", true);
 	fetcher_assign(fetcher, wanted, count);
 	read_records(&peek, fetcher, count);
 }

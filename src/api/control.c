@@ -11,9 +11,11 @@
 
 #include "api/access.h"
 #include "kafka/topics.h"
+#include "process/doorbell.h"
 #include "process/fence.h"
 #include "record.h"
 #include "start_from.h"
+#include "store/dedup_store.h"
 #include "store/ledger.h"
 #include "store/request.h"
 
@@ -60,6 +62,8 @@ ks_drop_stream(PG_FUNCTION_ARGS)
 	{
 		int32 id = stream_from_row(row)->id;
 
+		dedup_store_drop(id);
+		doorbell_ask_for_purge();
 		stream_delete(id);
 		fence_at_commit(id);
 	}
@@ -107,7 +111,7 @@ ks_seek_partition(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("stream \"%s\" does not read topic \"%s\"", stream->name, topic),
 				errhint("kafkastream.partitions shows what it reads."));
-	if (!ledger_has_partition(stream->id, topic, PG_GETARG_INT32(2), &knows_topic) && knows_topic)
+	if (ledger_find_ordinal(stream->id, topic, PG_GETARG_INT32(2), &knows_topic) < 0 && knows_topic)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("stream \"%s\" knows no partition %d of topic \"%s\"", stream->name,
 					   PG_GETARG_INT32(2), topic),
@@ -130,7 +134,7 @@ current_failure(const Stream *stream, Failure *failure)
 		return intent == STREAM_FAILED;
 
 	task_lock(LW_SHARED);
-	task = task_find(task_stream_key(stream->id));
+	task = task_find(task_key(TASK_STREAM, stream->id));
 	retrying = task && task->status.state == TASK_RETRYING;
 	if (retrying)
 		*failure = task->status.failure;

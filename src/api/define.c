@@ -28,6 +28,7 @@
 #include "process/fence.h"
 #include "start_from.h"
 #include "store/dead_letter.h"
+#include "store/dedup_store.h"
 
 KS_FUNCTION(ks_create_stream);
 KS_FUNCTION(ks_alter_stream);
@@ -39,7 +40,7 @@ typedef struct Call
 } Call;
 
 /* What resolves names at run time, and so brings the caller's search_path with it. */
-static const char *const code_settings[] = {"processor", "target", "order_by"};
+static const char *const code_settings[] = {"processor", "target", "order_by", "dedup_by"};
 
 static Call
 describe_call(FunctionCallInfo fcinfo)
@@ -235,9 +236,21 @@ check_definition(const Stream *stream)
 	check_owner(stream->owner);
 	(void) topics_parse(stream->topic);
 
-	refuse_if(!stream->processor && !stream->target,
+	refuse_if(!stream->processor && !stream->target && !stream->forward_to,
 			  "the stream has nothing to do with its records",
-			  "Give it a \"processor\" or a \"target\".");
+			  "Give it a \"processor\", a \"target\" or \"forward_to\".");
+	refuse_if(stream->forward_server && !stream->forward_to,
+			  "\"forward_server\" needs \"forward_to\"",
+			  "Name the topic, or leave \"forward_server\" out.");
+	if (stream->forward_to)
+	{
+		topics_check_output(stream->forward_to);
+		refuse_if(
+			topics_match(stream->topic, stream->forward_to) &&
+				(!stream->forward_server || strcmp(stream->forward_server, stream->server) == 0),
+			"the stream would read its own output",
+			"Forward to a topic that \"topic\" does not cover.");
+	}
 	refuse_if(stream->mode && !stream->target, "\"mode\" needs a \"target\"",
 			  "Name the table, or leave \"mode\" out.");
 	refuse_if(stream->order_by && stream->ordering != ORDERING_KEY,
@@ -291,7 +304,7 @@ warn_about_slots(const Stream *stream)
 		return;
 	capacity = capacity_measure();
 	task_lock(LW_SHARED);
-	most = capacity_most_workers(task_find(task_stream_key(stream->id)), capacity);
+	most = capacity_most_workers(task_find(task_key(TASK_STREAM, stream->id)), capacity);
 	task_unlock();
 
 	if (stream->workers > most)
@@ -318,6 +331,7 @@ redefine(const Stream *before, const StreamRow *row, bool warn)
 	check_definition(after);
 	check_held_keys(before, after);
 	stream_update(row);
+	dedup_store_attach(after);
 	fence_at_commit(after->id);
 	if (warn)
 		warn_about_slots(after);
@@ -334,6 +348,7 @@ create(const Call *call, StreamRow *row)
 	if (stream->id == 0)
 		return false;
 
+	dedup_store_attach(stream);
 	set_running(stream, !is_true(call, "paused"));
 	fence_at_commit(stream->id);
 	if (!is_true(call, "paused") || argument(call, "workers"))
@@ -363,6 +378,10 @@ ks_create_stream(PG_FUNCTION_ARGS)
 			  "Name a foreign server of the wrapper kafkastream.");
 	refuse_if(!argument(&call, "topic"), "\"topic\" is required",
 			  "Give a name, a comma-separated list, or a regular expression that starts with ^.");
+
+	refuse_if(argument(&call, "dedup_ttl") && !argument(&call, "dedup_by"),
+			  "\"dedup_ttl\" needs \"dedup_by\"",
+			  "Give the expression for a record's id, such as value->>'event_id'.");
 
 	row = stream_row_defaults();
 	set_owner(row, GetUserId());

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
@@ -26,6 +25,8 @@ feed(const Stream *stream, const Record *record)
 	PipelineResult result;
 
 	check_stack_depth();
+	if (stream->dedup_by || stream->forward_to)
+		PreventCommandIfReadOnly("feed()");
 
 	/* The key is of no use here, but a record that has none would block its partition. */
 	if (stream->order_by)
@@ -41,22 +42,9 @@ ks_feed(PG_FUNCTION_ARGS)
 {
 	Stream *stream = access_stream(access_required_text(fcinfo, 0, "name"));
 	List *topics = topics_parse(stream->topic);
-	Record record = {.topic = cstring_to_text(topics != NIL ? linitial(topics) : stream->topic),
-					 .offset = -1,
-					 .has_timestamp = true,
-					 .timestamp = GetCurrentStatementStartTimestamp(),
-					 .value = values_argument(fcinfo, 1),
-					 .key = values_argument(fcinfo, 2)};
+	Record record = values_record(fcinfo, 1);
 
-	if (!PG_ARGISNULL(3))
-	{
-		StringInfoData headers;
-
-		initStringInfo(&headers);
-		record_pack_headers(&headers, PG_GETARG_DATUM(3));
-		record.headers = headers.data;
-		record.headers_size = headers.len;
-	}
+	record.topic = cstring_to_text(topics != NIL ? linitial(topics) : stream->topic);
 	return feed(stream, &record);
 }
 

@@ -16,6 +16,7 @@
 #include "settings.h"
 
 KS_FUNCTION(ks_live_status);
+KS_FUNCTION(ks_live_publisher);
 KS_FUNCTION(ks_live_workers);
 KS_FUNCTION(ks_node_name);
 KS_FUNCTION(ks_warn_unless_preloaded);
@@ -37,6 +38,7 @@ static const char *const bottlenecks[BOTTLENECKS] = {
 	[BOTTLENECK_CONTENTION] = "lock contention",
 	[BOTTLENECK_RATE_LIMIT] = "rate limit",
 	[BOTTLENECK_RETRIES] = "retries",
+	[BOTTLENECK_OUTBOX] = "outbox",
 };
 
 typedef struct Row
@@ -67,6 +69,17 @@ add_address(Row *row, bool present, const RecordAddress *record)
 	add(row, present, Int64GetDatum(record->offset));
 }
 
+static Datum
+finish_row(FunctionCallInfo fcinfo, Row *row)
+{
+	TupleDesc desc;
+
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
+		desc->natts != row->count)
+		elog(ERROR, "unexpected result type");
+	return HeapTupleGetDatum(heap_form_tuple(desc, row->values, row->nulls));
+}
+
 /* Why nothing runs on this server, or NULL. */
 static const char *
 reason_for_rest(void)
@@ -84,7 +97,7 @@ read_status(int32 stream, bool refresh, TaskStatus *status)
 	Task *task;
 
 	task_lock(LW_EXCLUSIVE);
-	task = task_find(task_stream_key(stream));
+	task = task_find(task_key(TASK_STREAM, stream));
 	if (task)
 		*status = task->status;
 	if (task && refresh && task->duty == DUTY_WATCH && !task->process && task->failures == 0 &&
@@ -106,7 +119,6 @@ ks_live_status(PG_FUNCTION_ARGS)
 	const TaskActivity *activity = &status.activity;
 	const Failure *failure = &status.failure;
 	bool failed;
-	TupleDesc desc;
 	Row row = {0};
 
 	if (!task_registry)
@@ -127,9 +139,33 @@ ks_live_status(PG_FUNCTION_ARGS)
 	add_text(&row, failed ? unpack_sql_state(failure->sqlstate) : NULL);
 	add_address(&row, failure->has_record, &failure->record);
 
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE || desc->natts != row.count)
-		elog(ERROR, "unexpected result type");
-	return HeapTupleGetDatum(heap_form_tuple(desc, row.values, row.nulls));
+	return finish_row(fcinfo, &row);
+}
+
+Datum
+ks_live_publisher(PG_FUNCTION_ARGS)
+{
+	const char *state = reason_for_rest() ? "paused" : "idle";
+	TaskStatus status = {0};
+	Row row = {0};
+
+	if (!reason_for_rest())
+	{
+		const Task *task;
+
+		task_lock(LW_SHARED);
+		task = task_find(task_key(TASK_PUBLISHER, PG_GETARG_INT32(0)));
+		if (task)
+			status = task->status;
+		if (task && task->duty != DUTY_REST)
+			state = states[status.state];
+		task_unlock();
+	}
+
+	add_text(&row, state);
+	add_text(&row, status.failure.kind != FAILURE_NONE ? status.failure.message : NULL);
+	add(&row, status.failure.kind != FAILURE_NONE, TimestampTzGetDatum(status.failure.at));
+	return finish_row(fcinfo, &row);
 }
 
 static void

@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/jsonb.h"
+#include "utils/timestamp.h"
 
 #include "api/values.h"
 #include "kafkastream.h"
@@ -31,6 +32,27 @@ values_argument(FunctionCallInfo fcinfo, int index)
 	jsonb = PG_GETARG_JSONB_P(index);
 	return record_text_to_bytes(
 		cstring_to_text(JsonbToCString(NULL, &jsonb->root, (int) VARSIZE(jsonb))));
+}
+
+Record
+values_record(FunctionCallInfo fcinfo, int index)
+{
+	Record record = {.offset = -1,
+					 .has_timestamp = true,
+					 .timestamp = GetCurrentTimestamp(),
+					 .value = values_argument(fcinfo, index),
+					 .key = values_argument(fcinfo, index + 1)};
+
+	if (!PG_ARGISNULL(index + 2))
+	{
+		StringInfoData headers;
+
+		initStringInfo(&headers);
+		record_pack_headers(&headers, PG_GETARG_DATUM(index + 2));
+		record.headers = headers.data;
+		record.headers_size = headers.len;
+	}
+	return record;
 }
 
 Datum

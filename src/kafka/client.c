@@ -106,6 +106,13 @@ client_check_option(const char *name, const char *value, bool secret)
 					errmsg("option \"%s\" needs librdkafka %s or later", name, newer->value),
 					errdetail("This server has librdkafka %s.", client_library_version()));
 	}
+	if (strstr(reason, "not supported in this build"))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errhidestmt(true),
+				errmsg("option \"%s\" is not supported by this build of librdkafka %s", name,
+					   client_library_version()),
+				secret ? 0 : errdetail_internal("%s.", reason),
+				errhint("Use a librdkafka that was built with it. OIDC needs one with libcurl, "
+						"such as conda-forge's or Confluent's."));
 	ereport(ERROR, errcode(ERRCODE_FDW_INVALID_ATTRIBUTE_VALUE), errhidestmt(true),
 			errmsg("invalid value for option \"%s\"", name),
 			secret ? 0 : errdetail_internal("%s.", reason));
@@ -248,7 +255,8 @@ check_mechanism(List *options)
 }
 
 Client *
-client_create(int kind, List *options, const ClientSetting *settings)
+client_create(int kind, List *options, const ClientSetting *settings,
+			  void (*configure)(rd_kafka_conf_t *conf))
 {
 	ClientSetting *chosen = palloc0((list_length(options) + 1) * sizeof(ClientSetting));
 	const char *mechanism = options_mechanism(options);
@@ -285,6 +293,8 @@ client_create(int kind, List *options, const ClientSetting *settings)
 	conf = rd_kafka_conf_new();
 	rd_kafka_conf_set_opaque(conf, client);
 	rd_kafka_conf_set_log_cb(conf, remember_trouble);
+	if (configure)
+		configure(conf);
 	if (apply_settings(conf, common_settings, reason) && apply_settings(conf, settings, reason) &&
 		apply_settings(conf, chosen, reason))
 		client->handle =

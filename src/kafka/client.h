@@ -26,7 +26,9 @@ extern bool client_library_is_at_least(int major, int minor, int patch);
 extern void client_check_option(const char *name, const char *value, bool secret);
 
 /* `kind` is OPTION_CONSUMER or OPTION_PRODUCER.  The user's `options` override `settings`. */
-extern Client *client_create(int kind, List *options, const ClientSetting *settings);
+struct rd_kafka_conf_s;
+extern Client *client_create(int kind, List *options, const ClientSetting *settings,
+							 void (*configure)(struct rd_kafka_conf_s *conf));
 
 extern struct rd_kafka_s *client_handle(const Client *client);
 

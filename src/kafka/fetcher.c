@@ -69,7 +69,7 @@ close_fetcher(void *argument)
 }
 
 Fetcher *
-fetcher_open(List *options, const char *group)
+fetcher_open(List *options, const char *group, bool committed)
 {
 	bool has_backoff = client_library_is_at_least(2, 2, 0);
 	const ClientSetting settings[] = {
@@ -80,7 +80,7 @@ fetcher_open(List *options, const char *group)
 		{"enable.auto.commit", "false"},
 		{"enable.auto.offset.store", "false"},
 		{"enable.partition.eof", "true"},
-		{"isolation.level", "read_committed"},
+		{"isolation.level", committed ? "read_committed" : "read_uncommitted"},
 		{"fetch.error.backoff.ms", "100"},
 		{"fetch.max.bytes", CppAsString2(FETCH_BYTES)},
 		{"fetch.queue.backoff.ms", has_backoff ? "5" : NULL},
@@ -101,7 +101,7 @@ fetcher_open(List *options, const char *group)
 	fetcher->username = options_value(options, "sasl.username");
 	fetcher->password = options_value(options, "sasl.password");
 
-	fetcher->client = client_create(OPTION_CONSUMER, options, settings);
+	fetcher->client = client_create(OPTION_CONSUMER, options, settings, NULL);
 	fetcher->handle = client_handle(fetcher->client);
 	(void) rd_kafka_poll_set_consumer(fetcher->handle);
 	fetcher->queue = rd_kafka_queue_get_consumer(fetcher->handle);
@@ -197,12 +197,13 @@ take_record(Fetcher *fetcher, const rd_kafka_message_t *message, Fetched *fetche
 	size_t size;
 
 	/* A time that timestamptz cannot hold counts as none. */
-	fetched->has_timestamp = milliseconds >= 0 && milliseconds < PG_INT64_MAX / 1000;
-	fetched->timestamp = fetched->has_timestamp ? record_time_from_kafka(milliseconds) : 0;
-	fetched->key = message->key;
-	fetched->key_size = message->key_len;
-	fetched->value = message->payload;
-	fetched->value_size = message->len;
+	fetched->bytes.has_timestamp = milliseconds >= 0 && milliseconds < PG_INT64_MAX / 1000;
+	fetched->bytes.timestamp =
+		fetched->bytes.has_timestamp ? record_time_from_kafka(milliseconds) : 0;
+	fetched->bytes.key = message->key;
+	fetched->bytes.key_size = message->key_len;
+	fetched->bytes.value = message->payload;
+	fetched->bytes.value_size = message->len;
 
 	fetcher->headers.len = 0;
 	for (size_t i = 0; !error && !rd_kafka_header_get_all(headers, i, &header.name,
@@ -213,8 +214,8 @@ take_record(Fetcher *fetcher, const rd_kafka_message_t *message, Fetched *fetche
 		header.value_size = (int32) size;
 		record_append_header(&fetcher->headers, &header);
 	}
-	fetched->headers = fetcher->headers.data;
-	fetched->headers_size = fetcher->headers.len;
+	fetched->bytes.headers = fetcher->headers.data;
+	fetched->bytes.headers_size = fetcher->headers.len;
 	return !error || error == RD_KAFKA_RESP_ERR__NOENT;
 }
 
@@ -271,6 +272,18 @@ fetcher_explain(const Fetcher *fetcher, Failure *failure)
 				rd_kafka_topic_name(message->rkt),
 				message->err ? client_scrub(fetcher->client, rd_kafka_message_errstr(message))
 							 : "a record has malformed headers");
+}
+
+void
+fetcher_raise(const Fetcher *fetcher, FetchedKind kind)
+{
+	Failure failure;
+
+	if (kind == FETCHED_REPLACED)
+		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+				errmsg("a topic was recreated while it was being read"));
+	fetcher_explain(fetcher, &failure);
+	failure_raise(&failure, NULL);
 }
 
 void

@@ -38,18 +38,11 @@ typedef struct Fetched
 {
 	void *tag;
 	int64 offset;
-	bool has_timestamp;
-	TimestampTz timestamp;
-	const char *key; /* NULL for a null */
-	size_t key_size;
-	const char *value;
-	size_t value_size;
-	const char *headers; /* packed as in a Record */
-	size_t headers_size;
+	RecordBytes bytes;
 } Fetched;
 
 /* It is closed when the current memory context is reset.  It never joins `group`. */
-extern Fetcher *fetcher_open(List *options, const char *group);
+extern Fetcher *fetcher_open(List *options, const char *group, bool committed);
 
 /* Adds to what is fetched. */
 extern void fetcher_assign(Fetcher *fetcher, const FetcherPartition *partitions, int count);
@@ -59,6 +52,9 @@ extern FetchedKind fetcher_next(Fetcher *fetcher, Fetched *fetched);
 
 /* Describes the last FETCHED_BREAK. */
 extern void fetcher_explain(const Fetcher *fetcher, Failure *failure);
+
+/* Raises an error for a FETCHED_BREAK or a FETCHED_REPLACED. */
+extern void fetcher_raise(const Fetcher *fetcher, FetchedKind kind) __attribute__((noreturn));
 
 /*
  * Pausing drops the partition's prefetched records.  Resuming goes on after the last record that

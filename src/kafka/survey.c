@@ -22,6 +22,10 @@
 #define PATIENCE_WITH_CAUSE_MS 2000
 #define PATIENCE_MS 8000
 
+/* A topic that was just created has no leaders for a moment. */
+#define LEADER_PATIENCE_MS 3000
+#define POLL_MS 100
+
 /* For more topics than this, one request for all of the cluster's is cheaper. */
 #define MAX_SINGLE_REQUESTS 8
 
@@ -357,7 +361,7 @@ survey_start(Surveyor *surveyor, const SurveyRequest *request)
 
 	let_go_of_job(surveyor);
 	if (!surveyor->client)
-		surveyor->client = client_create(OPTION_CONSUMER, surveyor->options, settings);
+		surveyor->client = client_create(OPTION_CONSUMER, surveyor->options, settings, NULL);
 
 	job = calloc(1, sizeof(Job));
 	topics = calloc(count + 1, sizeof(SurveyedTopic));
@@ -426,19 +430,55 @@ survey_poll(Surveyor *surveyor, const Survey **survey, Failure *failure)
 	return SURVEY_FAILED;
 }
 
+static bool
+has_all_offsets(const Survey *survey)
+{
+	for (int i = 0; i < survey->topic_count; i++)
+	{
+		for (int number = 0; number < survey->topics[i].partition_count; number++)
+		{
+			if (!survey->topics[i].partitions[number].known)
+				return false;
+		}
+	}
+	return true;
+}
+
 const Survey *
 survey_run(Surveyor *surveyor, const SurveyRequest *request)
 {
-	const Survey *survey = NULL;
-	Failure failure;
-	SurveyState state;
+	TimestampTz started_at = GetCurrentTimestamp();
 
-	survey_start(surveyor, request);
-	while ((state = survey_poll(surveyor, &survey, &failure)) == SURVEY_PENDING)
-		client_wait(100);
-	if (state != SURVEY_DONE)
-		failure_raise(&failure, NULL);
-	return survey;
+	for (;;)
+	{
+		const Survey *survey = NULL;
+		Failure failure;
+		SurveyState state;
+
+		survey_start(surveyor, request);
+		while ((state = survey_poll(surveyor, &survey, &failure)) == SURVEY_PENDING)
+			client_wait(POLL_MS);
+		if (state != SURVEY_DONE)
+			failure_raise(&failure, NULL);
+		if (has_all_offsets(survey) ||
+			TimestampDifferenceExceeds(started_at, GetCurrentTimestamp(), LEADER_PATIENCE_MS))
+			return survey;
+		client_wait(POLL_MS);
+	}
+}
+
+const SurveyedTopic *
+survey_topic(Surveyor *surveyor, const char *name, int64 time, bool missing_ok)
+{
+	SurveyRequest request = {.topics = list_make1(unconstify(char *, name)), .time = time};
+	const Survey *survey = survey_run(surveyor, &request);
+	const SurveyedTopic *topic = survey->topics;
+	Failure failure;
+
+	if (topic->missing ? missing_ok : !topic->problem && has_all_offsets(survey))
+		return topic;
+	survey_explain(surveyor, topic, &failure);
+	failure_raise(&failure, NULL);
 }
 
 const SurveyedTopic *

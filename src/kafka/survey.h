@@ -64,6 +64,10 @@ extern SurveyState survey_poll(Surveyor *surveyor, const Survey **survey, Failur
 /* Both steps, for callers that can wait.  Raises an error if the cluster cannot be reached. */
 extern const Survey *survey_run(Surveyor *surveyor, const SurveyRequest *request);
 
+/* The same for one topic, and raises an error unless all of its partitions answer. */
+extern const SurveyedTopic *survey_topic(Surveyor *surveyor, const char *name, int64 time,
+										 bool missing_ok);
+
 extern const SurveyedTopic *survey_find(const Survey *survey, const char *topic);
 
 /* Describes the topic's `problem`. */

@@ -27,6 +27,16 @@ topics_check_name(const char *name)
 				strpbrk(name, "*+?[(|$") ? errhint("A regular expression must start with ^.") : 0);
 }
 
+void
+topics_check_output(const char *name)
+{
+	topics_check_name(name);
+	if (strncmp(name, "__kafkastream", 13) == 0)
+		ereport(
+			ERROR, errcode(ERRCODE_RESERVED_NAME), errmsg("cannot write to topic \"%s\"", name),
+			errdetail("Names that start with \"__kafkastream\" are for kafkastream's own topics."));
+}
+
 bool
 topics_is_pattern(const char *setting)
 {

@@ -10,6 +10,9 @@
 /* Raises an error unless Kafka would take it as a topic's name. */
 extern void topics_check_name(const char *name);
 
+/* The same, and refuses the names that are ours. */
+extern void topics_check_output(const char *name);
+
 extern bool topics_is_pattern(const char *setting);
 
 /* The distinct names, or NIL for a pattern.  Raises an error if the setting is malformed. */

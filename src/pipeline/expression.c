@@ -1,6 +1,6 @@
 /*
  * expression.c
- *		A user's SQL expression over a record, as `order_by` takes one.
+ *		A user's SQL expression over a record, as `order_by` and `dedup_by` take one.
  *
  * The text is parsed as an expression on its own, never pasted into a statement.  The names that it
  * may use become parameters, and only those that it does use are filled in for each record.
@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "executor/executor.h"
@@ -60,6 +61,7 @@ struct Expression
 	Oid type;
 	Oid collation;
 	FmgrInfo *hash;
+	FmgrInfo output;
 };
 
 static void
@@ -167,7 +169,7 @@ expression_compile(const char *setting, const char *source, const FormatSettings
 	error_context_stack = &callback;
 	planned = analyze(expression);
 	expression->state = ExecInitExpr(planned, NULL);
-	expression->type = exprType((Node *) planned);
+	expression->type = getBaseType(exprType((Node *) planned));
 	expression->collation = exprCollation((Node *) planned);
 
 	type = lookup_type_cache(expression->type, TYPECACHE_HASH_EXTENDED_PROC_FINFO);
@@ -236,4 +238,51 @@ expression_hash(Expression *expression, const Record *record)
 	MemoryContextSwitchTo(before);
 	ResetExprContext(expression->context);
 	return hash;
+}
+
+void
+expression_prepare_bytes(Expression *expression)
+{
+	Oid element = get_element_type(expression->type);
+	Oid function;
+	bool is_varlena;
+
+	getTypeOutputInfo(OidIsValid(element) ? element : expression->type, &function, &is_varlena);
+	if (func_volatile(function) != PROVOLATILE_IMMUTABLE || element == BYTEAOID)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("\"%s\" cannot be of type %s", expression->setting,
+					   format_type_be(expression->type)),
+				errdetail("How that type is written depends on settings."),
+				errhint("Make it text or bytea, as value->>'id' is."));
+	getTypeOutputInfo(expression->type, &function, &is_varlena);
+	fmgr_info(function, &expression->output);
+}
+
+static bool
+is_json_null(Datum datum)
+{
+	JsonbValue scalar;
+
+	return JsonbExtractScalar(&DatumGetJsonbP(datum)->root, &scalar) && scalar.type == jbvNull;
+}
+
+bytea *
+expression_bytes(Expression *expression, const Record *record)
+{
+	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
+	bool isnull;
+	Datum result = evaluate(expression, record, &isnull);
+	bytea *bytes = NULL;
+
+	/* Or every record that has a null for its id would be a duplicate of the first. */
+	isnull = isnull || (expression->type == JSONBOID && is_json_null(result));
+	if (!isnull && expression->type != BYTEAOID && expression->type != TEXTOID)
+		result = CStringGetTextDatum(OutputFunctionCall(&expression->output, result));
+
+	MemoryContextSwitchTo(before);
+	if (!isnull)
+		bytes = expression->type == BYTEAOID ? DatumGetByteaPCopy(result)
+											 : record_text_to_bytes(DatumGetTextPP(result));
+	ResetExprContext(expression->context);
+	return bytes;
 }

@@ -1,6 +1,6 @@
 /*
  * expression.h
- *		A user's SQL expression over a record, as `order_by` takes one.
+ *		A user's SQL expression over a record, as `order_by` and `dedup_by` take one.
  *
  * An Expression lives in the current memory context, and no longer than the transaction.
  */
@@ -17,5 +17,11 @@ extern Expression *expression_compile(const char *setting, const char *source,
 
 /* Equal results give equal hashes.  Only NULL gives 0. */
 extern uint64 expression_hash(Expression *expression, const Record *record);
+
+/* Raises an error unless its results have bytes that are the same in every session. */
+extern void expression_prepare_bytes(Expression *expression);
+
+/* The result as bytes, in the current memory context; NULL for an SQL or a JSON null. */
+extern bytea *expression_bytes(Expression *expression, const Record *record);
 
 #endif

@@ -10,10 +10,12 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "pipeline/dedup_stage.h"
 #include "pipeline/expression.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/processor.h"
 #include "pipeline/table_writer.h"
+#include "store/outbox.h"
 #include "store/server.h"
 
 static int depth = 0;
@@ -65,13 +67,20 @@ open_processor(const Stream *stream, const FormatSettings *format)
 {
 	Processor *processor = processor_open(stream->processor, format);
 
-	if (stream->target && !processor_returns_void(processor))
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
-			errmsg("processor %s must return void when there is a \"target\"", stream->processor),
-			errdetail("Its result is ignored: the target gets the original record."),
-			errhint("To store something else, have the processor write it."));
+	if ((stream->target || stream->forward_to) && !processor_returns_void(processor))
+		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
+				errmsg("processor %s must return void beside \"%s\"", stream->processor,
+					   stream->target ? "target" : "forward_to"),
+				errdetail("Its result is ignored: what follows it gets the original record."),
+				errhint("To store or send something else, have the processor write it, or call "
+						"kafkastream.produce()."));
 	return processor;
+}
+
+static const char *
+forward_server(const Stream *stream)
+{
+	return stream->forward_server ? stream->forward_server : stream->server;
 }
 
 void
@@ -86,33 +95,64 @@ pipeline_check(const Stream *stream)
 		(void) open_processor(stream, format);
 	if (stream->target)
 		table_writer_check(stream, format);
+	if (stream->dedup_by)
+		dedup_stage_check(stream, format);
+	if (stream->forward_to)
+		(void) server_mapping(forward_server(stream), stream->owner);
 }
 
-static PipelineResult
-run_stages(const Stream *stream, const Record *const *records, int count, Progress *progress)
+/* Returns how many it got through. */
+static int
+run_effects(const Stream *stream, const FormatSettings *format, const Record *const *records,
+			int count, Progress *progress)
 {
-	PipelineResult result = {.done = count};
-	FormatSettings *format;
-	Processor *processor;
+	if (stream->processor)
+	{
+		Processor *processor;
 
-	progress->preparing = true;
-	format = pipeline_format(stream);
-	processor = stream->processor ? open_processor(stream, format) : NULL;
-	progress->preparing = false;
-
-	if (processor)
-		result.done = processor_run(processor, records, count, progress);
+		progress->preparing = true;
+		processor = open_processor(stream, format);
+		progress->preparing = false;
+		count = processor_run(processor, records, count, progress);
+	}
 
 	if (stream->target)
 	{
 		PushCopiedSnapshot(GetTransactionSnapshot());
 		UpdateActiveSnapshotCommandId();
-		table_writer_run(stream, format, records, result.done, progress);
+		table_writer_run(stream, format, records, count, progress);
 		PopActiveSnapshot();
 		CommandCounterIncrement();
 	}
 	progress->culprit = NULL;
-	return result;
+
+	if (stream->forward_to)
+		outbox_append(forward_server(stream), stream->forward_to, records, count);
+	return count;
+}
+
+static PipelineResult
+run_stages(const Stream *stream, const Record *const *records, int count, Progress *progress)
+{
+	FormatSettings *format;
+	Deduplicated fresh;
+	int done = 0;
+
+	progress->preparing = true;
+	format = pipeline_format(stream);
+	progress->preparing = false;
+	if (!stream->dedup_by)
+		return (PipelineResult){run_effects(stream, format, records, count, progress), 0};
+
+	fresh = dedup_stage_run(stream, format, records, count, progress);
+	if (fresh.count > 0)
+		done = run_effects(stream, format, fresh.records, fresh.count, progress);
+	if (done < fresh.count)
+	{
+		dedup_stage_take_back(&fresh, done);
+		count = fresh.places[done];
+	}
+	return (PipelineResult){count, count - done};
 }
 
 PipelineResult

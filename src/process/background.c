@@ -40,6 +40,7 @@ static struct
 	uint64 generation;
 	Instant claimed_at;
 	bool connected;
+	bool made_progress;
 	bool finished;
 	Duty duty;
 	int64 delay;
@@ -142,12 +143,13 @@ schedule_successor(Task *task, Instant now)
 		task->status.failure = claim.failure;
 	task_set_state(task, claim.failure.kind != FAILURE_NONE ? TASK_RETRYING : TASK_STARTING);
 
-	if (now - claim.claimed_at > HEALTHY_TIME || claim.failure.kind == FAILURE_NONE)
+	if (claim.made_progress || now - claim.claimed_at > HEALTHY_TIME ||
+		claim.failure.kind == FAILURE_NONE)
 		task->failures = 0;
 	task->start_at = now + clock_backoff(FIRST_BACKOFF, ++task->failures, LAST_BACKOFF);
 
 	/* The owner that we tried may be from a transaction that never committed. */
-	if (!claim.connected && task->key.kind != TASK_SCOUT)
+	if (!claim.connected && task->key.kind == TASK_STREAM)
 	{
 		Task *scout = task_find((TaskKey){TASK_SCOUT, task->key.database, 0});
 
@@ -212,6 +214,8 @@ background_claim(Slot **slot)
 		task_unlock();
 		proc_exit(0);
 	}
+	if (task->duty == DUTY_REST)
+		task_set_duty(task, DUTY_CHECK);
 	claim.task = task;
 	claim.claimed_at = clock_now();
 	claim.generation = pg_atomic_read_u64(&task->generation);
@@ -235,6 +239,18 @@ background_claim(Slot **slot)
 	if (slot)
 		*slot = claim.slot;
 	return task;
+}
+
+void
+background_note_progress(void)
+{
+	claim.made_progress = true;
+}
+
+uint64
+background_generation(void)
+{
+	return claim.generation;
 }
 
 void
@@ -263,7 +279,14 @@ background_retry(const Failure *failure)
 void
 background_set(const char *setting, const char *value)
 {
-	SetConfigOption(setting, value, PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption(setting, value, PGC_SUSET, PGC_S_SESSION);
+}
+
+void
+background_set_locally(const char *setting, const char *value)
+{
+	(void) set_config_option(setting, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0,
+							 false);
 }
 
 void

@@ -39,7 +39,11 @@ extern bool background_is_ours(void);
  */
 extern Task *background_claim(Slot **slot);
 
+/* A process that got something done is not made to wait long for its successor. */
+extern void background_note_progress(void);
+
 /* The generation whose end means that this process has been evicted. */
+extern uint64 background_generation(void);
 extern void background_set_generation(uint64 generation);
 
 extern void background_finish(Duty duty, int64 delay) __attribute__((noreturn));
@@ -50,6 +54,8 @@ extern void background_retry(const Failure *failure) __attribute__((noreturn));
 /* Names the session after the stream, and gives it the stream's search_path. */
 extern void background_adopt(const Stream *stream);
 
+/* For the session, and for the transaction. */
 extern void background_set(const char *setting, const char *value);
+extern void background_set_locally(const char *setting, const char *value);
 
 #endif

@@ -47,9 +47,12 @@ static int
 slots_for_workers(int streams, int capacity)
 {
 	int slots = capacity - streams;
+	int others = 1;
 
+	for (const Task *each = task_next(NULL); each; each = task_next(each))
+		others += each->key.kind == TASK_PUBLISHER && each->duty == DUTY_CHECK;
 	if (slots > streams)
-		slots--;
+		slots = Max(slots - others, streams);
 	return Min(slots, settings_max_workers);
 }
 

@@ -3,7 +3,7 @@
  *		Shares the server's background worker slots among streams.
  *
  * A running stream needs two: its consumer and one worker.  Every stream gets those before any gets
- * more, and one slot is kept free for short jobs if there is one to spare.
+ * more.  Then publishers get theirs, and one slot is kept free for short jobs.
  */
 #ifndef KAFKASTREAM_CAPACITY_H
 #define KAFKASTREAM_CAPACITY_H

@@ -40,11 +40,11 @@ static List *pending_since = NIL; /* subtransaction ids, which only rise */
 static List *held_tasks = NIL;
 
 static bool
-try_lock(int32 stream, LOCKMODE mode, bool wait)
+try_lock(TaskKey task, LOCKMODE mode, bool wait)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, stream, LOCK_CLASS);
+	SET_LOCKTAG_ADVISORY(tag, task.database, task.kind, task.id, LOCK_CLASS);
 	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
@@ -58,7 +58,7 @@ bool
 fence_enter(Task *task, uint64 generation)
 {
 	/* Only somebody who is ending this generation can be holding it exclusively. */
-	return try_lock(task->key.id, ShareLock, false) && fence_is_current(task, generation);
+	return try_lock(task->key, ShareLock, false) && fence_is_current(task, generation);
 }
 
 uint64
@@ -78,7 +78,7 @@ seize(Task *task, bool give_way)
 
 	for (int tries = 1;; tries++)
 	{
-		bool locked = try_lock(task->key.id, ExclusiveLock, false);
+		bool locked = try_lock(task->key, ExclusiveLock, false);
 		uint64 generation = 0;
 
 		/* Again with the lock held: a consumer may have started since the last time. */
@@ -128,12 +128,12 @@ hold_and_seize(int32 stream, Oid owner)
 
 	if (!task_registry)
 	{
-		(void) try_lock(stream, ExclusiveLock, true);
+		(void) try_lock(task_key(TASK_STREAM, stream), ExclusiveLock, true);
 		return;
 	}
 
 	task_lock(LW_EXCLUSIVE);
-	task = task_find_or_add(task_stream_key(stream), owner);
+	task = task_find_or_add(task_key(TASK_STREAM, stream), owner);
 	hold(task);
 
 	/* If we then abort, the next consumer finds that it is the wrong role, and corrects this. */
@@ -198,9 +198,11 @@ at_transaction_end(XactEvent event, void *unused)
 }
 
 static void
-at_subtransaction_end(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *unused)
+at_subtransaction_end(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
+					  void *unused)
 {
-	while (event == SUBXACT_EVENT_ABORT_SUB && pending_since != NIL && llast_oid(pending_since) >= id)
+	while (event == SUBXACT_EVENT_ABORT_SUB && pending_since != NIL &&
+		   llast_oid(pending_since) >= id)
 	{
 		pending_streams = list_delete_last(pending_streams);
 		pending_since = list_delete_last(pending_since);
@@ -262,8 +264,14 @@ fence_clear_database(Oid database)
 	task_unlock();
 }
 
+void
+fence_mark_prepared(TaskKey task)
+{
+	(void) try_lock(task, ShareLock, true);
+}
+
 List *
-fence_list_prepared(void)
+fence_list_prepared(TaskKind kind)
 {
 	const LockData *locks = GetLockStatusData();
 	List *streams = NIL;
@@ -273,7 +281,8 @@ fence_list_prepared(void)
 		const LOCKTAG *tag = &locks->locks[i].locktag;
 
 		if (locks->locks[i].pid == 0 && tag->locktag_type == LOCKTAG_ADVISORY &&
-			tag->locktag_field1 == MyDatabaseId && tag->locktag_field4 == LOCK_CLASS)
+			tag->locktag_field1 == MyDatabaseId && tag->locktag_field2 == kind &&
+			tag->locktag_field4 == LOCK_CLASS)
 			streams = lappend_int(streams, (int) tag->locktag_field3);
 	}
 	return streams;

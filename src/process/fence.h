@@ -37,7 +37,10 @@ extern bool fence_is_pending(int32 stream);
 /* Terminates our processes in a database, and starts none there until the transaction ends. */
 extern void fence_clear_database(Oid database);
 
-/* The streams of this database whose fence a prepared transaction holds. */
-extern List *fence_list_prepared(void);
+/* Has a transaction that is about to be prepared keep the task's lock, shared. */
+extern void fence_mark_prepared(TaskKey task);
+
+/* The ids of this database's tasks of that kind whose lock a prepared transaction holds. */
+extern List *fence_list_prepared(TaskKind kind);
 
 #endif

@@ -13,7 +13,7 @@
  *		RUN    it stays.  If it ends, start another after a back-off.
  *		WAIT   start one when there are worker slots for the stream.
  *		WATCH  start one now and then, to keep the lag of a stopped stream fresh.
- *		REST   start none.
+ *		REST   start none, until a commit leaves it work: see doorbell.c.
  *		GONE   remove the task.
  */
 #include "postgres.h"
@@ -62,7 +62,10 @@ typedef struct Database
 	bool open;
 } Database;
 
-static const char *const roles[] = {[TASK_SCOUT] = "scout", [TASK_STREAM] = "consumer"};
+static const char *const roles[] = {[TASK_SCOUT] = "scout",
+									[TASK_STREAM] = "consumer",
+									[TASK_PUBLISHER] = "publisher",
+									[TASK_PURGER] = "purger"};
 
 static HTAB *databases;
 static Instant listed_at;
@@ -138,7 +141,8 @@ errand_is_out(const Errand *errand, Instant now)
 {
 	const Task *task = task_find(errand->task);
 
-	return task && task->ended_at < errand->started_at && now - errand->started_at < errand->patience;
+	return task && task->ended_at < errand->started_at &&
+		   now - errand->started_at < errand->patience;
 }
 
 static Errand *
@@ -207,6 +211,12 @@ tend(Task *task, Instant now)
 		return NEVER;
 	}
 
+	if (task->duty == DUTY_REST && task->due_at != NEVER && !task->process)
+	{
+		if (task->due_at > now)
+			return task->due_at;
+		task_set_duty(task, DUTY_CHECK);
+	}
 	if (!wants_process(task))
 		return NEVER;
 	if (task->start_at > now)
@@ -281,7 +291,8 @@ kafkastream_launcher_main(Datum unused)
 
 		MemoryContextSwitchTo(round);
 		background_attend();
-		if (!databases || task_registry->databases_changed || now - listed_at >= LOOK_AROUND_INTERVAL)
+		if (!databases || task_registry->databases_changed ||
+			now - listed_at >= LOOK_AROUND_INTERVAL)
 			look_around();
 		wake_at = tend_all(now);
 		MemoryContextReset(round);

@@ -64,8 +64,9 @@ QueuedRecord *
 parcel_wrap(const Fetched *fetched, int32 ordinal, int32 partition)
 {
 	size_t size = sizeof(QueuedRecord) + sizeof(Packed) +
-				  bytes_size(fetched->key, fetched->key_size) +
-				  bytes_size(fetched->value, fetched->value_size) + fetched->headers_size;
+				  bytes_size(fetched->bytes.key, fetched->bytes.key_size) +
+				  bytes_size(fetched->bytes.value, fetched->bytes.value_size) +
+				  fetched->bytes.headers_size;
 	QueuedRecord *queued;
 	Packed *packed;
 
@@ -80,16 +81,16 @@ parcel_wrap(const Fetched *fetched, int32 ordinal, int32 partition)
 		.offset = fetched->offset, .partition = ordinal, .size = size + MALLOC_OVERHEAD};
 	packed = (Packed *) (queued + 1);
 	*packed = (Packed){.offset = fetched->offset,
-					   .timestamp = fetched->timestamp,
+					   .timestamp = fetched->bytes.timestamp,
 					   .partition = partition,
 					   .size = sizeof(Packed),
-					   .headers_size = fetched->headers_size,
-					   .has_timestamp = fetched->has_timestamp};
-	packed->key_at = put_bytes(packed, fetched->key, fetched->key_size);
-	packed->value_at = put_bytes(packed, fetched->value, fetched->value_size);
-	if (fetched->headers_size > 0)
-		memcpy((char *) packed + packed->size, fetched->headers, fetched->headers_size);
-	packed->size += fetched->headers_size;
+					   .headers_size = fetched->bytes.headers_size,
+					   .has_timestamp = fetched->bytes.has_timestamp};
+	packed->key_at = put_bytes(packed, fetched->bytes.key, fetched->bytes.key_size);
+	packed->value_at = put_bytes(packed, fetched->bytes.value, fetched->bytes.value_size);
+	if (fetched->bytes.headers_size > 0)
+		memcpy((char *) packed + packed->size, fetched->bytes.headers, fetched->bytes.headers_size);
+	packed->size += fetched->bytes.headers_size;
 	return queued;
 }
 
@@ -162,7 +163,8 @@ parcel_unpack(const char *base, int count)
 			base += MAXALIGN(VARSIZE(topic));
 		}
 		read_packed((const Packed *) base, topic, &records[i].record);
-		records[i].ordinal = label->ordinal;
+		records[i].record.ordinal = label->ordinal;
+		records[i].record.has_ordinal = true;
 		records[i].holds_key = label->holds_key;
 		base += MAXALIGN(((const Packed *) base)->size);
 	}

@@ -15,7 +15,6 @@
 typedef struct ParcelRecord
 {
 	Record record;
-	int32 ordinal;	  /* of its partition */
 	uint64 holds_key; /* not 0 if its key is on hold */
 } ParcelRecord;
 

@@ -1,6 +1,6 @@
 /*
  * scout.c
- *		Visits a database once after a restart, and registers its streams for the launcher.
+ *		Visits a database once after a restart, and registers its tasks for the launcher.
  */
 #include "postgres.h"
 
@@ -11,7 +11,9 @@
 #include "compat.h"
 #include "process/background.h"
 #include "process/fence.h"
+#include "store/dedup_store.h"
 #include "store/internal.h"
+#include "store/stamp.h"
 
 extern KS_EXPORT void kafkastream_scout_main(Datum unused);
 
@@ -19,15 +21,23 @@ void
 kafkastream_scout_main(Datum unused)
 {
 	List *prepared;
-	List *streams;
+	List *publishers;
+	List *streams = NIL;
+	bool has_stores = false;
 	ListCell *cell;
 
 	(void) background_claim(NULL);
 	StartTransactionCommand();
 
-	/* In this order, a stream whose creation is prepared cannot slip between the two. */
-	prepared = fence_list_prepared();
-	streams = OidIsValid(internal_table("stream")) ? stream_list_native() : NIL;
+	/* In this order, what a prepared transaction has created cannot slip between the two. */
+	prepared = fence_list_prepared(TASK_STREAM);
+	publishers = fence_list_prepared(TASK_PUBLISHER);
+	if (OidIsValid(internal_table("stream")))
+	{
+		streams = stream_list_native();
+		publishers = list_concat(publishers, stamp_list_publishers(NULL));
+		has_stores = dedup_store_list(false) != NIL || dedup_store_list(true) != NIL;
+	}
 
 	task_lock(LW_EXCLUSIVE);
 
@@ -41,10 +51,14 @@ kafkastream_scout_main(Datum unused)
 	{
 		const Stream *stream = lfirst(cell);
 
-		task_find_or_add(task_stream_key(stream->id), stream->owner)->owner = stream->owner;
+		task_find_or_add(task_key(TASK_STREAM, stream->id), stream->owner)->owner = stream->owner;
 	}
 	foreach (cell, prepared)
-		(void) task_find_or_add(task_stream_key(lfirst_int(cell)), InvalidOid);
+		(void) task_find_or_add(task_key(TASK_STREAM, lfirst_int(cell)), InvalidOid);
+	foreach (cell, publishers)
+		(void) task_find_or_add(task_key(TASK_PUBLISHER, lfirst_int(cell)), InvalidOid);
+	if (has_stores)
+		(void) task_find_or_add(task_key(TASK_PURGER, 0), InvalidOid);
 	task_unlock();
 
 	CommitTransactionCommand();

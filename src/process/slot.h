@@ -34,7 +34,8 @@ typedef struct Mailbox
 	TimestampTz sent_at;
 
 	BatchReport report;
-	Failure failure; /* of the first record that was not committed, or why the worker died */
+	int32 full_publisher; /* one that the batch has left over its limit, or 0 */
+	Failure failure;	  /* of the first record that was not committed, or why the worker died */
 } Mailbox;
 
 typedef struct Slot

@@ -92,9 +92,9 @@ task_wake_launcher(void)
 }
 
 TaskKey
-task_stream_key(int32 stream)
+task_key(TaskKind kind, int32 id)
 {
-	return (TaskKey){TASK_STREAM, MyDatabaseId, stream};
+	return (TaskKey){kind, MyDatabaseId, id};
 }
 
 Task *
@@ -138,6 +138,8 @@ task_find_or_add(TaskKey key, Oid owner)
 	task->key = key;
 	task->owner = owner;
 	task->created_at = clock_now();
+	task->due_at = NEVER;
+	pg_atomic_init_u64(&task->backlog, 0);
 	task->status.state_since = GetCurrentTimestamp();
 	pg_atomic_init_u64(&task->generation, ++task_registry->last_generation);
 
@@ -189,4 +191,14 @@ task_recheck(Task *task)
 	task->start_at = 0;
 	task->failures = 0;
 	task_wake_launcher();
+}
+
+void
+task_ask_by(Task *task, Instant due_at)
+{
+	task->due_at = Min(task->due_at, due_at);
+	if (task->process)
+		SetLatch(&task->process->procLatch);
+	else if (task->duty == DUTY_REST)
+		task_wake_launcher();
 }

@@ -16,7 +16,9 @@
 typedef enum TaskKind
 {
 	TASK_SCOUT, /* one a database, with id 0: finds its other tasks after a restart */
-	TASK_STREAM
+	TASK_STREAM,
+	TASK_PUBLISHER,
+	TASK_PURGER /* one a database, with id 0 */
 } TaskKind;
 
 typedef struct TaskKey
@@ -55,6 +57,7 @@ typedef enum Bottleneck
 	BOTTLENECK_CONTENTION,
 	BOTTLENECK_RATE_LIMIT,
 	BOTTLENECK_RETRIES,
+	BOTTLENECK_OUTBOX,
 	BOTTLENECKS
 } Bottleneck;
 
@@ -94,6 +97,7 @@ typedef struct Task
 	PGPROC *process; /* the one that has claimed it */
 	Instant start_at;
 	Instant ended_at;
+	Instant due_at;		   /* see doorbell.c */
 	Instant refused_since; /* when the launcher first found no slot for it, or 0 */
 	int failures;		   /* in a row */
 
@@ -101,6 +105,10 @@ typedef struct Task
 	uint64 catch_up_asked;
 	uint64 catch_up_done;
 	int64 catch_up_left; /* offsets, or -1 */
+
+	/* For a publisher; neither needs the lock. */
+	pg_atomic_uint64 backlog; /* bytes, roughly; it can dip below zero */
+	int fencings;			  /* since it last sent a batch */
 
 	TaskStatus status;
 } Task;
@@ -113,8 +121,9 @@ typedef struct TaskRegistry
 	dsa_pointer first;
 	uint64 last_generation;
 	PGPROC *launcher;
-	bool databases_changed; /* they may have: the launcher must list them before it starts anything */
-	int capacity; /* the worker slots that we may use, besides the launcher's */
+	bool databases_changed; /* they may have: the launcher must list them before it starts anything
+							 */
+	int capacity;			/* the worker slots that we may use, besides the launcher's */
 } TaskRegistry;
 
 /* NULL unless the library was preloaded. */
@@ -133,7 +142,8 @@ extern void task_lock(LWLockMode mode);
 extern void task_unlock(void);
 extern void task_wake_launcher(void);
 
-extern TaskKey task_stream_key(int32 stream);
+/* In this database. */
+extern TaskKey task_key(TaskKind kind, int32 id);
 
 /* These need the lock, and exclusively if they change anything. */
 extern Task *task_next(const Task *task); /* the first, for NULL */
@@ -146,5 +156,8 @@ extern void task_set_duty(Task *task, Duty duty);
 
 /* Has the launcher look at it afresh, at once. */
 extern void task_recheck(Task *task);
+
+/* Has the task's process look for work by then, starting one if it rests. */
+extern void task_ask_by(Task *task, Instant due_at);
 
 #endif

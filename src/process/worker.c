@@ -14,22 +14,28 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/trigger.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/ipc.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "pipeline/pipeline.h"
 #include "process/background.h"
 #include "process/crash.h"
+#include "process/doorbell.h"
 #include "process/fence.h"
 #include "process/guard.h"
 #include "process/parcel.h"
 #include "process/worker.h"
 #include "store/dead_letter.h"
+#include "store/dedup.h"
+#include "store/dedup_store.h"
 #include "store/ledger.h"
+#include "store/outbox.h"
 
 /* A batch that was sized for a faster processor commits what it has after this long. */
 #define OVERTIME (3 * (int64) GOVERNOR_BATCH_TIME)
@@ -38,6 +44,10 @@
 #define DEADLOCK_TIMEOUT "10ms"
 
 #define STATISTICS_DELAY_MS 1000
+
+#define PURGE_LEAST 4000
+#define PURGE_MOST 16000
+#define PURGE_INTERVAL SECONDS(10)
 
 /* One transaction's part of a batch. */
 typedef struct Attempt
@@ -72,7 +82,10 @@ leave_slot(int code, Datum unused)
 	{
 		RecordAddress record = slot_record(slot);
 
-		if (slot->on_record && last_words.kind != FAILURE_NONE)
+		if (slot->on_record && last_words.kind == FAILURE_NONE)
+			failure_set(&last_words, ERRCODE_ADMIN_SHUTDOWN, NULL,
+						"a worker was terminated in the middle of a batch");
+		if (slot->on_record)
 			failure_name_record(&last_words, record.topic, record.partition, record.offset);
 		slot->mailbox.failure = last_words;
 	}
@@ -134,6 +147,7 @@ load_stream(void)
 	CommitTransactionCommand();
 
 	background_adopt(stream);
+	outbox_work_for(stream->id);
 	background_set("deadlock_timeout", DEADLOCK_TIMEOUT);
 	background_set("log_lock_waits", "off");
 	guard_init(slot, stream->timeout);
@@ -177,10 +191,11 @@ encode_offsets(const ParcelRecord *records, int count)
 
 	for (int i = 0; i < count;)
 	{
-		int32 ordinal = records[i].ordinal;
+		int32 ordinal = records[i].record.ordinal;
 		OffsetRange range = {records[i].record.offset, records[i].record.offset};
 
-		for (; i < count && records[i].ordinal == ordinal && records[i].record.offset == range.end;
+		for (; i < count && records[i].record.ordinal == ordinal &&
+			   records[i].record.offset == range.end;
 			 i++)
 			range.end++;
 		offsets_write(&codec, ordinal, range);
@@ -230,7 +245,7 @@ apply(Attempt *attempt)
 	ledger_append(slot->ledger, stream->id, &entry);
 }
 
-/* Returns whether it committed.  The commit is inside, since deferred constraints fail there. */
+/* Returns whether it committed.  The commit is inside, since it can fail too. */
 static bool
 run_attempt(Attempt *attempt, Failure *failure)
 {
@@ -243,6 +258,11 @@ run_attempt(Attempt *attempt, Failure *failure)
 		attempt->started_at = clock_now();
 		guard_point_at(&attempt->records[attempt->count - 1].record);
 		apply(attempt);
+
+		/* The commit would fire these too, but with no timeout. */
+		guard_start_timer(clock_now());
+		AfterTriggerFireDeferred();
+		guard_stop_timer();
 		attempt->time = clock_now() - attempt->started_at;
 		PopActiveSnapshot();
 		leave_if_evicted();
@@ -317,6 +337,7 @@ run_batch(Mailbox *mailbox, ParcelRecord *records)
 		suspects_end = report.records + (culprit ? count + 1 : attempt.count);
 	}
 	mailbox->report = report;
+	mailbox->full_publisher = doorbell_take_full_publisher();
 }
 
 static const char *
@@ -344,10 +365,33 @@ hand_back(MailboxPhase phase)
 	mailbox_hand_over(&slot->mailbox, phase, *(PGPROC *volatile *) &slot->consumer);
 }
 
+/* Deletes up to twice as many expired dedup entries as this worker may have added. */
+static void
+help_to_purge(int records)
+{
+	static TimestampTz first_left = DT_NOBEGIN;
+	static TimestampTz purged_at = 0;
+	static int credit = 0;
+	TimestampTz now = GetCurrentTimestamp();
+
+	credit = Min(credit + 2 * records, PURGE_MOST);
+	if (credit < PURGE_LEAST || (now < first_left && now - purged_at < PURGE_INTERVAL))
+		return;
+
+	begin_transaction();
+	background_set_locally("synchronous_commit", "off");
+	first_left = dedup_purge(dedup_store_of(stream->id), Min(first_left, purged_at), now, credit);
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(batch_context);
+	purged_at = now;
+	credit = 0;
+}
+
 static void
 serve(Mailbox *mailbox)
 {
-	ParcelRecord *records = parcel_unpack(attach_records(mailbox->segment), mailbox->count);
+	int count = mailbox->count;
+	ParcelRecord *records = parcel_unpack(attach_records(mailbox->segment), count);
 
 	SetCurrentStatementStartTimestamp();
 	pgstat_report_activity(
@@ -357,6 +401,8 @@ serve(Mailbox *mailbox)
 				 (long long) records->record.offset));
 	run_batch(mailbox, records);
 	hand_back(MAILBOX_ANSWERED);
+	if (stream->dedup_by)
+		help_to_purge(count);
 
 	/* Autovacuum sees the writes only once they are reported. */
 	pgstat_report_stat(false);

@@ -51,3 +51,7 @@ CREATE FUNCTION kafkastream_internal.operates(owner oid) RETURNS boolean
 CREATE FUNCTION kafkastream_internal.may_see(owner oid) RETURNS boolean
     LANGUAGE sql STABLE PARALLEL SAFE
     RETURN kafkastream_internal.operates(owner) OR pg_catalog.pg_has_role('pg_monitor', 'USAGE');
+
+CREATE FUNCTION kafkastream_internal.this_database() RETURNS oid
+    LANGUAGE sql STABLE PARALLEL SAFE
+    RETURN (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database());

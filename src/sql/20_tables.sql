@@ -27,7 +27,11 @@ CREATE TABLE kafkastream_internal.stream (
     format text NOT NULL DEFAULT 'json',
     key_format text,
     format_options jsonb NOT NULL DEFAULT '{}',
-    envelope text NOT NULL DEFAULT 'none'
+    envelope text NOT NULL DEFAULT 'none',
+    forward_to text,
+    forward_server text,
+    dedup_by text,
+    dedup_ttl interval NOT NULL DEFAULT '30 days'
 );
 
 -- Whether a stream is meant to run.  Dumps leave this table out, and a row counts only in the

@@ -22,6 +22,10 @@ CREATE FUNCTION kafkastream.create_stream(
     format_options jsonb DEFAULT NULL,
     envelope text DEFAULT NULL,
     mode text DEFAULT NULL,
+    forward_to text DEFAULT NULL,
+    forward_server text DEFAULT NULL,
+    dedup_by text DEFAULT NULL,
+    dedup_ttl interval DEFAULT NULL,
     owner text DEFAULT NULL,
     paused boolean DEFAULT false,
     or_replace boolean DEFAULT false
@@ -48,6 +52,10 @@ CREATE FUNCTION kafkastream.alter_stream(
     format_options jsonb DEFAULT NULL,
     envelope text DEFAULT NULL,
     mode text DEFAULT NULL,
+    forward_to text DEFAULT NULL,
+    forward_server text DEFAULT NULL,
+    dedup_by text DEFAULT NULL,
+    dedup_ttl interval DEFAULT NULL,
     owner text DEFAULT NULL,
     paused boolean DEFAULT NULL,
     reset text[] DEFAULT NULL

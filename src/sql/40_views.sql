@@ -37,9 +37,7 @@ SELECT s.*,
        i.since, i.error, i.error_sqlstate, i.error_topic, i.error_partition, i.error_offset
 FROM kafkastream_internal.stream s
 LEFT JOIN kafkastream_internal.intent i
-       ON i.stream_id = s.id
-      AND i.database = (SELECT d.oid FROM pg_catalog.pg_database d
-                        WHERE d.datname = pg_catalog.current_database())
+       ON i.stream_id = s.id AND i.database = kafkastream_internal.this_database()
 WHERE kafkastream_internal.may_see(s.owner);
 
 CREATE VIEW kafkastream.streams WITH (security_barrier) AS
@@ -50,7 +48,9 @@ SELECT name, owner::text, server, topic, processor, target, start_from,
        coalesce(key_format, CASE envelope WHEN 'debezium' THEN format ELSE 'text' END) AS key_format,
        format_options, envelope,
        coalesce(mode, CASE envelope WHEN 'debezium' THEN 'upsert' ELSE 'insert' END) AS mode,
-       search_path,
+       forward_to,
+       CASE WHEN forward_to IS NOT NULL THEN coalesce(forward_server, server) END AS forward_server,
+       dedup_by, dedup_ttl, search_path,
        'kafkastream.' || pg_catalog.current_database() || '.' || name AS consumer_group,
        created_at
 FROM kafkastream_internal.visible_stream;

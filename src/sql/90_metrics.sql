@@ -40,6 +40,19 @@ BEGIN ATOMIC
                    || kafkastream_internal.label('partition', p.partition::text),
                p.lag
         FROM kafkastream.partitions p
+        UNION ALL
+        SELECT m.name, m.help,
+               kafkastream_internal.label('server', p.server) || ','
+                   || kafkastream_internal.label('user_mapping', coalesce(p.user_mapping, 'public')),
+               m.value
+        FROM kafkastream.publishers p
+        CROSS JOIN LATERAL (
+            VALUES ('outbox_records', 'Records waiting to be published.', p.backlog),
+                   ('undelivered_records', 'Records that Kafka refused.', p.undelivered),
+                   ('published_total', 'Records published.', p.published),
+                   ('publisher_stopped', '1 if it waits for resume_publisher().',
+                    (p.state = 'stopped')::integer)
+        ) m (name, help, value)
     ), family (name, lines) AS (
         SELECT name,
                pg_catalog.format(E'# HELP kafkastream_%1$s %2$s\n# TYPE kafkastream_%1$s %3$s\n',

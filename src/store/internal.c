@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_namespace.h"
 #include "commands/extension.h"
@@ -13,6 +15,7 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
@@ -116,6 +119,63 @@ internal_run_array(Statement *query, const NullableDatum *arguments)
 	return rows;
 }
 
+Rows
+internal_look_up(const char *table, const char *index, ScanKey keys, int count)
+{
+	Oid schema = internal_schema();
+	Relation relation = table_open(get_relname_relid(table, schema), AccessShareLock);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	SysScanDesc scan =
+		systable_beginscan(relation, get_relname_relid(index, schema), true, snapshot, count, keys);
+	HeapTuple tuple = systable_getnext(scan);
+	Rows rows = {tuple != NULL, CreateTupleDescCopy(RelationGetDescr(relation)),
+				 palloc(sizeof(HeapTuple))};
+
+	rows.tuples[0] = heap_copytuple(tuple);
+	systable_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	table_close(relation, NoLock);
+	return rows;
+}
+
+NullableDatum
+internal_offsets(const OffsetSet *set)
+{
+	bytea *bytes = palloc(VARHDRSZ + set->count * OFFSETS_MAX_RANGE_BYTES);
+	OffsetCodec codec = {.cursor = (uint8 *) VARDATA(bytes)};
+
+	for (size_t i = 0; i < set->count; i++)
+		offsets_write(&codec, 0, set->ranges[i]);
+	SET_VARSIZE(bytes, (char *) codec.cursor - (char *) bytes);
+	return ARG(PointerGetDatum(bytes));
+}
+
+void
+internal_read_offsets(Datum stored, OffsetSet *set)
+{
+	bytea *bytes = DatumGetByteaPP(stored);
+	OffsetCodec codec = {.cursor = (uint8 *) VARDATA_ANY(bytes)};
+	OffsetRange range;
+	int32 partition;
+
+	codec.limit = codec.cursor + VARSIZE_ANY_EXHDR(bytes);
+	while (offsets_read(&codec, &partition, &range))
+		offsets_add(set, range.start, range.end);
+	if (codec.cursor != codec.limit)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("a stored set of offsets is malformed"));
+}
+
+List *
+internal_integers(const Rows *rows)
+{
+	List *integers = NIL;
+
+	for (uint64 i = 0; i < rows->count; i++)
+		integers = lappend_int(integers, DatumGetInt32(internal_value(rows, i, 0)));
+	return integers;
+}
+
 NullableDatum
 internal_text(const char *string)
 {
@@ -201,5 +261,11 @@ internal_table(const char *name)
 	/* Without the extension, a schema of that name is somebody's imitation. */
 	if (!OidIsValid(get_extension_oid("kafkastream", true)))
 		return InvalidOid;
-	return get_relname_relid(name, get_namespace_oid(SCHEMA, false));
+	return get_relname_relid(name, internal_schema());
+}
+
+Oid
+internal_schema(void)
+{
+	return get_namespace_oid(SCHEMA, false);
 }

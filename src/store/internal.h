@@ -5,11 +5,13 @@
 #ifndef KAFKASTREAM_INTERNAL_H
 #define KAFKASTREAM_INTERNAL_H
 
+#include "access/skey.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 
 #include "compat.h"
 #include "failure.h"
+#include "schedule/offsets.h"
 
 #define STATEMENT_MAX_ARGUMENTS 14
 
@@ -45,13 +47,21 @@ typedef struct Rows
 #define internal_run(query, ...) internal_run_array(query, (const NullableDatum[]) {__VA_ARGS__})
 extern Rows internal_run_array(Statement *query, const NullableDatum *arguments);
 
+/* The table's row with these keys, which name its columns, for paths where a query costs too much.
+ */
+extern Rows internal_look_up(const char *table, const char *index, ScanKey keys, int count);
+
 extern NullableDatum internal_text(const char *string);
 extern NullableDatum internal_bigints(const int64 *values, int count);
+extern NullableDatum internal_offsets(const OffsetSet *set);
 
 /* Columns count from 0.  A null gives 0 or NULL. */
 extern Datum internal_value(const Rows *rows, uint64 row, int column);
 extern bool internal_is_null(const Rows *rows, uint64 row, int column);
 extern char *internal_string(const Rows *rows, uint64 row, int column);
+
+extern List *internal_integers(const Rows *rows); /* of the first column */
+extern void internal_read_offsets(Datum stored, OffsetSet *set);
 
 /* A Failure is stored in six columns: message, SQLSTATE, topic, partition, offset, attempts. */
 #define FAILURE_COLUMN_TYPES TEXTOID, TEXTOID, TEXTOID, INT4OID, INT8OID, INT4OID
@@ -61,5 +71,7 @@ extern void internal_read_failure(const Rows *rows, uint64 row, int first_column
 
 /* InvalidOid if the extension is not installed in this database. */
 extern Oid internal_table(const char *name);
+
+extern Oid internal_schema(void);
 
 #endif

@@ -33,9 +33,8 @@ ledger_append(Oid table, int32 stream, const LedgerEntry *entry)
 	table_close(ledger, NoLock);
 }
 
-/* Adds the stored ranges to the positions, counting ordinals from `first`. */
 static void
-read_offsets(Datum stored, List *positions, int first)
+read_offsets(Datum stored, List *positions)
 {
 	bytea *bytes = DatumGetByteaPP(stored);
 	OffsetCodec codec = {.cursor = (uint8 *) VARDATA_ANY(bytes)};
@@ -43,13 +42,13 @@ read_offsets(Datum stored, List *positions, int first)
 	int32 ordinal = 0;
 
 	codec.limit = codec.cursor + VARSIZE_ANY_EXHDR(bytes);
-	while (offsets_read(&codec, &ordinal, &range) && ordinal < list_length(positions) - first)
+	while (offsets_read(&codec, &ordinal, &range) && ordinal < list_length(positions))
 	{
-		Position *position = list_nth(positions, first + ordinal);
+		Position *position = list_nth(positions, ordinal);
 
 		offsets_add(&position->done, range.start, range.end);
 	}
-	if (codec.cursor != codec.limit || ordinal >= list_length(positions) - first)
+	if (codec.cursor != codec.limit || ordinal >= list_length(positions))
 		ereport(
 			ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 			errmsg("the ledger does not match the stream's positions"),
@@ -98,12 +97,12 @@ ledger_load(int32 stream, bool *started, bool *has_unfolded)
 	for (uint64 i = 0; i < rows.count; i++)
 	{
 		positions = lappend(positions, read_position(&rows, i));
-		read_offsets(internal_value(&rows, i, 4), positions, (int) i);
+		internal_read_offsets(internal_value(&rows, i, 4), &((Position *) llast(positions))->done);
 	}
 
 	rows = internal_run(&select_ledger, ARG_INT(stream));
 	for (uint64 i = 0; i < rows.count; i++)
-		read_offsets(internal_value(&rows, i, 0), positions, 0);
+		read_offsets(internal_value(&rows, i, 0), positions);
 	*has_unfolded = rows.count > 0;
 
 	foreach (cell, positions)
@@ -130,20 +129,13 @@ ledger_save_position(int32 stream, const Position *position)
 		"topic_id, subscribed, crashes, crash_offset) = ($5, $6, $7, $8, $9, $10, $11, $12)",
 		{INT4OID, INT4OID, TEXTOID, INT4OID, INT8OID, BYTEAOID, INT8OID, TEXTOID, TEXTOID, BOOLOID,
 		 INT4OID, INT8OID}};
-	bytea *done = palloc(VARHDRSZ + position->done.count * OFFSETS_MAX_RANGE_BYTES);
-	OffsetCodec codec = {.cursor = (uint8 *) VARDATA(done)};
-
-	for (size_t i = 0; i < position->done.count; i++)
-		offsets_write(&codec, 0, position->done.ranges[i]);
-	SET_VARSIZE(done, (char *) codec.cursor - (char *) done);
 
 	(void) internal_run(&query, ARG_INT(stream), ARG_INT(position->ordinal),
 						ARG_TEXT(position->topic), ARG_INT(position->partition),
-						ARG_BIGINT(position->next_offset), ARG_POINTER(done),
+						ARG_BIGINT(position->next_offset), internal_offsets(&position->done),
 						ARG_BIGINT(position->end_offset), ARG_TEXT(position->cluster_id),
 						ARG_TEXT(position->topic_id), ARG_BOOL(position->subscribed),
 						ARG_INT(position->crashes), ARG_BIGINT(position->crash_offset));
-	pfree(done);
 }
 
 #define FOLD_SQL(condition) \
@@ -171,14 +163,16 @@ ledger_fold(int32 stream, const Fold *fold)
 						internal_bigints(fold->batches, fold->batches ? fold->batch_count : 0));
 }
 
-bool
-ledger_has_partition(int32 stream, const char *topic, int32 partition, bool *any)
+int32
+ledger_find_ordinal(int32 stream, const char *topic, int32 partition, bool *knows_topic)
 {
-	static Statement query = {"SELECT bool_or(partition = $3) FROM kafkastream_internal.position "
+	static Statement query = {"SELECT coalesce(max(ordinal) FILTER (WHERE partition = $3), -1), "
+							  "count(*) > 0 FROM kafkastream_internal.position "
 							  "WHERE stream_id = $1 AND topic = $2",
 							  {INT4OID, TEXTOID, INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(stream), ARG_TEXT(topic), ARG_INT(partition));
 
-	*any = !internal_is_null(&rows, 0, 0);
-	return DatumGetBool(internal_value(&rows, 0, 0));
+	if (knows_topic)
+		*knows_topic = DatumGetBool(internal_value(&rows, 0, 1));
+	return DatumGetInt32(internal_value(&rows, 0, 0));
 }

@@ -58,7 +58,8 @@ extern List *ledger_load(int32 stream, bool *started, bool *has_unfolded);
 extern void ledger_save_position(int32 stream, const Position *position);
 extern void ledger_fold(int32 stream, const Fold *fold);
 
-/* The stored row alone, for checking a seek.  Returns false if there is none. */
-extern bool ledger_has_partition(int32 stream, const char *topic, int32 partition, bool *any);
+/* -1 if the partition has no position.  `knows_topic` may be NULL. */
+extern int32 ledger_find_ordinal(int32 stream, const char *topic, int32 partition,
+								 bool *knows_topic);
 
 #endif

@@ -21,8 +21,8 @@ has_mapping(Oid role, Oid server)
 								 ObjectIdGetDatum(server));
 }
 
-List *
-server_options(const char *name, Oid role)
+static ForeignServer *
+find(const char *name)
 {
 	ForeignServer *server = GetForeignServerByName(name, true);
 
@@ -36,13 +36,34 @@ server_options(const char *name, Oid role)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("server \"%s\" is not a Kafka cluster", name),
 				errhint("Name a server of the foreign-data wrapper kafkastream."));
+	return server;
+}
+
+Oid
+server_mapping(const char *name, Oid role)
+{
+	const ForeignServer *server = find(name);
+
 	if (compat_server_aclcheck(server->serverid, role, ACL_USAGE) != ACLCHECK_OK)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for foreign server %s", name),
 				errhint("Run GRANT USAGE ON FOREIGN SERVER %s TO %s.", quote_identifier(name),
 						quote_identifier(GetUserNameFromId(role, false))));
+	return has_mapping(role, server->serverid) ? role : InvalidOid;
+}
 
-	if (!has_mapping(role, server->serverid) && !has_mapping(InvalidOid, server->serverid))
+List *
+server_mapping_options(const char *name, Oid mapping)
+{
+	ForeignServer *server = find(name);
+
+	if (!has_mapping(mapping, server->serverid) && !has_mapping(InvalidOid, server->serverid))
 		return server->options;
-	return list_concat(server->options, GetUserMapping(role, server->serverid)->options);
+	return list_concat(server->options, GetUserMapping(mapping, server->serverid)->options);
+}
+
+List *
+server_options(const char *name, Oid role)
+{
+	return server_mapping_options(name, server_mapping(name, role));
 }

@@ -245,6 +245,10 @@ stream_from_row(const StreamRow *row)
 	stream->processor = get_text(row, "processor");
 	stream->target = get_text(row, "target");
 	stream->mode = get_text(row, "mode");
+	stream->forward_to = get_text(row, "forward_to");
+	stream->forward_server = get_text(row, "forward_server");
+	stream->dedup_by = get_text(row, "dedup_by");
+	stream->dedup_ttl = get_duration(row, "dedup_ttl", false);
 
 	stream->workers = get_count(row, "workers", MAX_WORKERS);
 	stream->ordering = find_choice(orderings, "ordering", get_text(row, "ordering"));

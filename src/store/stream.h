@@ -41,6 +41,10 @@ typedef struct Stream
 	char *processor; /* schema-qualified */
 	char *target;	 /* schema-qualified */
 	char *mode;
+	char *forward_to;
+	char *forward_server; /* NULL for `server` */
+	char *dedup_by;
+	int64 dedup_ttl;
 
 	int workers;
 	Ordering ordering;

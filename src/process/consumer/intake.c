@@ -63,11 +63,12 @@ open_fetcher(void)
 	if (fetcher)
 		return;
 	consumer_begin();
-	fetcher_context = AllocSetContextCreate(TopMemoryContext, "kafkastream fetcher", ALLOCSET_DEFAULT_SIZES);
+	fetcher_context =
+		AllocSetContextCreate(TopMemoryContext, "kafkastream fetcher", ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(fetcher_context);
 	group = psprintf("kafkastream.%s.%s", get_database_name(MyDatabaseId), consumer.stream->name);
 	fetcher = fetcher_open(consumer.server_options,
-						   pg_server_to_any(group, (int) strlen(group), PG_UTF8));
+						   pg_server_to_any(group, (int) strlen(group), PG_UTF8), true);
 	consumer_commit();
 }
 
@@ -216,9 +217,10 @@ plain_key(const Partition *partition, const Fetched *fetched)
 
 	if (consumer.stream->ordering == ORDERING_PARTITION)
 		return partition->position.ordinal + 1;
-	if (consumer.stream->ordering == ORDERING_NONE || !fetched->key)
+	if (consumer.stream->ordering == ORDERING_NONE || !fetched->bytes.key)
 		return SCHEDULER_UNORDERED;
-	hash = hash_bytes_extended((const unsigned char *) fetched->key, (int) fetched->key_size, 0);
+	hash = hash_bytes_extended((const unsigned char *) fetched->bytes.key,
+							   (int) fetched->bytes.key_size, 0);
 	return hash == SCHEDULER_UNORDERED ? 1 : hash;
 }
 

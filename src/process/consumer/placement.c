@@ -16,11 +16,21 @@
 #include "process/consumer/report.h"
 #include "start_from.h"
 #include "store/dead_letter.h"
+#include "store/dedup.h"
+#include "store/dedup_store.h"
 #include "store/request.h"
 
 #define HINT_SIZE 900
 
 static List *seeks = NIL;
+
+/* The partitions that one seek has gone back in, so that the dedup store is read only once. */
+static struct
+{
+	int64 *ordinals;
+	int64 *offsets;
+	int count;
+} rewound;
 
 void
 placement_load(void)
@@ -211,10 +221,13 @@ rewind_to(Partition *partition, int64 offset)
 		return;
 	offsets_clear(&position->done);
 	dead_letter_rewind(consumer.stream->id, position->topic, position->partition, offset);
+	rewound.ordinals[rewound.count] = position->ordinal;
+	rewound.offsets[rewound.count++] = offset;
 }
 
 static void
-seek(const Survey *survey, Partition *partition, const SurveyedPartition *surveyed, int64 offset, bool alone)
+seek(const Survey *survey, Partition *partition, const SurveyedPartition *surveyed, int64 offset,
+	 bool alone)
 {
 	Position *position = &partition->position;
 
@@ -240,7 +253,11 @@ carry_out(const Survey *survey, const Request *request)
 	const Partition *only =
 		request->start_from ? NULL : partitions_find(address->topic, address->partition);
 	bool moved = request->start_from != NULL;
+	int32 store = dedup_store_of(consumer.stream->id);
 
+	rewound.ordinals = palloc((partitions_count() + 1) * sizeof(int64));
+	rewound.offsets = palloc((partitions_count() + 1) * sizeof(int64));
+	rewound.count = 0;
 	for (int i = 0; i < partitions_count(); i++)
 	{
 		Partition *partition = partitions_at(i);
@@ -258,6 +275,8 @@ carry_out(const Survey *survey, const Request *request)
 		moved = true;
 	}
 
+	if (store != 0 && rewound.count > 0)
+		dedup_rewind(store, rewound.ordinals, rewound.offsets, rewound.count);
 	if (!moved)
 	{
 		Failure failure;

@@ -18,6 +18,7 @@
 #include "process/consumer/partitions.h"
 #include "process/consumer/pool.h"
 #include "process/consumer/report.h"
+#include "process/doorbell.h"
 #include "process/parcel.h"
 #include "process/worker.h"
 
@@ -25,6 +26,7 @@
 #define GROWTH_DELAY MILLISECONDS(3)
 #define IDLE_TIME SECONDS(10)
 #define CHECK_INTERVAL MILLISECONDS(100)
+#define OUTBOX_INTERVAL MILLISECONDS(20)
 
 /* The claim to more slots outlasts the backlog by this, so that shares do not flutter. */
 #define DEMAND_TIME SECONDS(1)
@@ -55,6 +57,7 @@ static Instant start_at;
 static int failed_starts;
 static bool short_of_slots;
 static bool rate_limited;
+static int32 full_publisher;
 static bool waits_for_locks;
 
 static void
@@ -83,7 +86,10 @@ finish_batch(Member *member)
 		outcome_of_commit(member->batch.first);
 		partitions_note_batch(mailbox->batch);
 		committed += report->records;
+		background_note_progress();
 	}
+	if (mailbox->full_publisher != 0)
+		full_publisher = mailbox->full_publisher;
 	if (report->failed)
 	{
 		QueuedRecord *record = member->batch.first;
@@ -207,6 +213,22 @@ is_idle(const Member *member)
 	return member->process && member->batch.count == 0;
 }
 
+static bool
+waits_for_outbox(void)
+{
+	static Instant look_at = 0;
+
+	if (full_publisher != 0 && consumer.now >= look_at)
+	{
+		look_at = consumer.now + OUTBOX_INTERVAL;
+		if (!doorbell_outbox_is_full(full_publisher))
+			full_publisher = 0;
+	}
+	if (full_publisher != 0)
+		consumer_wake_by(look_at);
+	return full_publisher != 0;
+}
+
 /* 0 if no batch may start now. */
 static int
 next_batch_size(void)
@@ -216,7 +238,7 @@ next_batch_size(void)
 	int size;
 
 	/* With one worker this never parks a record, so that they run in the order that they came. */
-	if (limit == 0 || busy >= consumer.governor.active)
+	if (limit == 0 || busy >= consumer.governor.active || waits_for_outbox())
 		return 0;
 	if (!scheduler_has_work(consumer.scheduler, consumer.now))
 	{
@@ -418,6 +440,8 @@ find_bottleneck(void)
 		return outcome_has_trouble() ? BOTTLENECK_RETRIES : BOTTLENECK_INPUT;
 	if (outcome_has_trouble() && busy == 0)
 		return BOTTLENECK_RETRIES;
+	if (full_publisher != 0)
+		return BOTTLENECK_OUTBOX;
 	if (rate_limited)
 		return BOTTLENECK_RATE_LIMIT;
 	if (governor_is_throttling(&consumer.governor))

@@ -1,0 +1,59 @@
+/*
+ * dedup_calls.c
+ *		put_if_absent() and forget().
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
+
+#include "api/access.h"
+#include "api/values.h"
+#include "compat.h"
+#include "store/dedup.h"
+#include "store/dedup_store.h"
+
+KS_FUNCTION(ks_put_if_absent);
+KS_FUNCTION(ks_forget);
+KS_FUNCTION(ks_dedup_hash_bound);
+
+static int32
+open_store(FunctionCallInfo fcinfo, const char *call, bool create)
+{
+	PreventCommandIfReadOnly(call);
+	PreventCommandIfParallelMode(call);
+	if (PG_ARGISNULL(1))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("\"id\" must not be null"));
+	return dedup_store_open(access_required_text(fcinfo, 0, "store"), create);
+}
+
+Datum
+ks_put_if_absent(PG_FUNCTION_ARGS)
+{
+	int32 store = open_store(fcinfo, "put_if_absent()", true);
+	DedupClaim claim = {.id = values_argument(fcinfo, 1), .ordinal = -1, .offset = -1};
+	int64 ttl = PG_ARGISNULL(2) ? 0 : stream_duration(PG_GETARG_INTERVAL_P(2));
+
+	if (ttl <= 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"ttl\" must be more than zero"),
+				errhint("Give an interval such as '30 days'."));
+	dedup_claim(store, &claim, 1, ttl);
+	PG_RETURN_BOOL(claim.is_new);
+}
+
+Datum
+ks_forget(PG_FUNCTION_ARGS)
+{
+	int32 store = open_store(fcinfo, "forget()", false);
+
+	PG_RETURN_BOOL(store != 0 && dedup_forget(store, values_argument(fcinfo, 1)));
+}
+
+Datum
+ks_dedup_hash_bound(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64(dedup_hash_bound(values_argument(fcinfo, 0), PG_GETARG_BOOL(1)));
+}

@@ -1,0 +1,388 @@
+/*
+ * producer.c
+ *		Sends records in Kafka transactions.  Its waits serve interrupts.
+ *
+ * The transactional calls block, so each runs on a thread while we wait on the latch.  The only way
+ * out of that wait but its end is an error, and an error ends the process, so a thread never
+ * outlives what it points at.
+ */
+#include "postgres.h"
+
+#include <librdkafka/rdkafka.h>
+
+#include "nodes/makefuncs.h"
+#include "port/atomics.h"
+#include "utils/timestamp.h"
+
+#include "kafka/client.h"
+#include "kafka/options.h"
+#include "kafka/producer.h"
+
+#define CALL_TIMEOUT_MS 120000
+#define ADMIN_TIMEOUT_MS 15000
+#define PATIENCE_MS 3000
+
+/* Up to here it is for the broker to refuse a record; a larger one would cost the connection. */
+#define MAX_RECORD_BYTES 67108864
+
+typedef enum Call
+{
+	CALL_CREATE_TOPIC,
+	CALL_INIT,
+	CALL_FLUSH,
+	CALL_COMMIT,
+	CALL_ABORT
+} Call;
+
+struct Producer
+{
+	MemoryContextCallback on_reset;
+	char *server;
+	Client *client;
+	rd_kafka_t *handle;
+	ProducerComplaint complain;
+
+	/* The call in progress; the thread's until `finished`. */
+	Call call;
+	const char *topic;
+	rd_kafka_error_t *error;
+	pg_atomic_uint32 finished;
+};
+
+static Refusal
+refusal_for(rd_kafka_resp_err_t error)
+{
+	switch (error)
+	{
+		case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
+		case RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION:
+			return REFUSAL_TOPIC;
+		case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
+		case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
+			return REFUSAL_NO_TOPIC;
+		case RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE:
+		case RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE:
+			return REFUSAL_SIZE;
+		case RD_KAFKA_RESP_ERR_INVALID_RECORD:
+			return REFUSAL_RECORD;
+		case RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP:
+			return REFUSAL_TIME;
+		default:
+			return REFUSAL_NONE;
+	}
+}
+
+static void
+note_error(Outgoing *record, rd_kafka_resp_err_t error)
+{
+	record->refusal = refusal_for(error);
+	record->reason = rd_kafka_err2str(error);
+}
+
+/* Runs on the call's thread, and only for records that failed. */
+static void
+on_delivery(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
+{
+	if (message->err)
+		note_error(message->_private, message->err);
+}
+
+static rd_kafka_error_t *
+create_topic(rd_kafka_t *handle, const char *name)
+{
+	rd_kafka_NewTopic_t *topic = rd_kafka_NewTopic_new(name, 1, -1, NULL, 0);
+	rd_kafka_AdminOptions_t *options =
+		rd_kafka_AdminOptions_new(handle, RD_KAFKA_ADMIN_OP_CREATETOPICS);
+	rd_kafka_queue_t *queue = rd_kafka_queue_new(handle);
+	rd_kafka_resp_err_t error = RD_KAFKA_RESP_ERR__TIMED_OUT;
+	rd_kafka_event_t *event;
+
+	/* Every start reads it whole, and only closed segments are compacted. */
+	(void) rd_kafka_NewTopic_set_config(topic, "cleanup.policy", "compact");
+	(void) rd_kafka_NewTopic_set_config(topic, "segment.ms", "600000");
+	(void) rd_kafka_AdminOptions_set_request_timeout(options, ADMIN_TIMEOUT_MS, NULL, 0);
+	(void) rd_kafka_AdminOptions_set_operation_timeout(options, ADMIN_TIMEOUT_MS / 2, NULL, 0);
+	rd_kafka_CreateTopics(handle, &topic, 1, options, queue);
+
+	event = rd_kafka_queue_poll(queue, 2 * ADMIN_TIMEOUT_MS);
+	if (event && !(error = rd_kafka_event_error(event)))
+	{
+		size_t count;
+
+		error = rd_kafka_topic_result_error(rd_kafka_CreateTopics_result_topics(
+			rd_kafka_event_CreateTopics_result(event), &count)[0]);
+	}
+	rd_kafka_event_destroy(event);
+	rd_kafka_queue_destroy(queue);
+	rd_kafka_AdminOptions_destroy(options);
+	rd_kafka_NewTopic_destroy(topic);
+	return error && error != RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS
+			   ? rd_kafka_error_new(error, NULL)
+			   : NULL;
+}
+
+static rd_kafka_error_t *
+flush(rd_kafka_t *handle)
+{
+	rd_kafka_resp_err_t error = rd_kafka_flush(handle, CALL_TIMEOUT_MS);
+
+	return error ? rd_kafka_error_new(error, NULL) : NULL;
+}
+
+static void
+run_call(void *argument)
+{
+	Producer *producer = argument;
+
+	switch (producer->call)
+	{
+		case CALL_CREATE_TOPIC:
+			producer->error = create_topic(producer->handle, producer->topic);
+			break;
+		case CALL_INIT:
+			producer->error = rd_kafka_init_transactions(producer->handle, CALL_TIMEOUT_MS);
+			break;
+		case CALL_FLUSH:
+			producer->error = flush(producer->handle);
+			break;
+		case CALL_COMMIT:
+			producer->error = rd_kafka_commit_transaction(producer->handle, -1);
+			break;
+		case CALL_ABORT:
+			producer->error = rd_kafka_abort_transaction(producer->handle, -1);
+			break;
+	}
+	(void) pg_atomic_exchange_u32(&producer->finished, true);
+}
+
+static rd_kafka_error_t *
+call(Producer *producer, Call what)
+{
+	TimestampTz complain_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), PATIENCE_MS);
+
+	producer->call = what;
+	pg_atomic_write_u32(&producer->finished, false);
+	client_run_in_thread(producer->client, run_call, producer);
+	while (!pg_atomic_read_u32(&producer->finished))
+	{
+		client_wait(250);
+		if (GetCurrentTimestamp() >= complain_at && !pg_atomic_read_u32(&producer->finished))
+		{
+			Failure failure;
+			char *cause;
+			char *hint;
+			bool has_cause = client_trouble(producer->client, &cause, &hint);
+
+			failure_set(&failure, ERRCODE_CONNECTION_FAILURE, hint,
+						"still waiting for the Kafka brokers of server \"%s\"%s%s",
+						producer->server, has_cause ? ": " : "", cause);
+			producer->complain(&failure);
+			complain_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 1000);
+		}
+	}
+	pg_read_barrier();
+	return producer->error;
+}
+
+static void
+close_producer(void *argument)
+{
+	client_close(((Producer *) argument)->client);
+}
+
+static void
+configure(rd_kafka_conf_t *conf)
+{
+	rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
+}
+
+Producer *
+producer_open(const char *server, List *options, const char *transactional_id, int request_bytes,
+			  ProducerComplaint complain)
+{
+	const ClientSetting settings[] = {
+		{"transactional.id", transactional_id},
+		{"allow.auto.create.topics", "true"},
+		{"delivery.report.only.error", "true"},
+		{"message.max.bytes", CppAsString2(MAX_RECORD_BYTES)},
+		{"partitioner", "murmur2_random"},
+		{"queue.buffering.max.messages", "10000000"},
+		{"topic.metadata.propagation.max.ms", "2000"},
+		{"topic.metadata.refresh.interval.ms", "10000"},
+		{NULL, NULL},
+	};
+	Producer *producer = palloc0(sizeof(Producer));
+
+	options =
+		lappend(list_copy(options),
+				makeDefElem("batch.size", (Node *) makeString(psprintf("%d", request_bytes)), -1));
+	producer->server = pstrdup(server);
+	producer->complain = complain;
+	pg_atomic_init_u32(&producer->finished, true);
+	producer->client = client_create(OPTION_PRODUCER, options, settings, configure);
+	producer->handle = client_handle(producer->client);
+	producer->on_reset.func = close_producer;
+	producer->on_reset.arg = producer;
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &producer->on_reset);
+	return producer;
+}
+
+/* Frees the error. */
+static char *
+describe(const Producer *producer, rd_kafka_error_t *error)
+{
+	char *message = client_scrub(producer->client, rd_kafka_error_string(error));
+
+	rd_kafka_error_destroy(error);
+	return message;
+}
+
+void
+producer_create_compacted_topic(Producer *producer, const char *topic)
+{
+	rd_kafka_error_t *error;
+
+	producer->topic = topic;
+	error = call(producer, CALL_CREATE_TOPIC);
+	if (error)
+		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+				errmsg("could not create topic \"%s\" on server \"%s\": %s", topic,
+					   producer->server, describe(producer, error)),
+				errhint("Create it with one partition and cleanup.policy=compact, and allow the "
+						"Kafka user to read and write it."));
+}
+
+void
+producer_take_over(Producer *producer)
+{
+	rd_kafka_error_t *error = call(producer, CALL_INIT);
+
+	if (error)
+		ereport(
+			ERROR, errcode(ERRCODE_FDW_ERROR),
+			errmsg("could not start Kafka transactions on server \"%s\": %s", producer->server,
+				   describe(producer, error)),
+			errhint("The Kafka user needs Write and Describe on transactional ids that start with "
+					"\"kafkastream-\", and the cluster needs enough brokers for "
+					"transaction.state.log.replication.factor."));
+	client_forget_trouble(producer->client);
+}
+
+static rd_kafka_headers_t *
+make_headers(const RecordBytes *bytes)
+{
+	Record record = {.headers = bytes->headers, .headers_size = bytes->headers_size};
+	rd_kafka_headers_t *headers = bytes->headers_size > 0 ? rd_kafka_headers_new(4) : NULL;
+	RecordHeader header;
+	uint32 cursor = 0;
+
+	while (record_next_header(&record, &cursor, &header))
+		(void) rd_kafka_header_add(headers, header.name, header.name_size, header.value,
+								   header.value_size);
+	return headers;
+}
+
+/* Returns the first error, and stops at one that is not about a record. */
+static rd_kafka_resp_err_t
+enqueue(Producer *producer, Outgoing *records, int count)
+{
+	rd_kafka_resp_err_t first_error = RD_KAFKA_RESP_ERR_NO_ERROR;
+	rd_kafka_topic_t *topic = NULL;
+
+	for (Outgoing *record = records; record < records + count; record++)
+	{
+		const RecordBytes *bytes = &record->bytes;
+		rd_kafka_headers_t *headers = make_headers(bytes);
+		rd_kafka_resp_err_t error;
+
+		if (!topic ||
+			(record->topic != record[-1].topic && strcmp(record->topic, record[-1].topic) != 0))
+		{
+			if (topic)
+				rd_kafka_topic_destroy(topic);
+			topic = rd_kafka_topic_new(producer->handle, record->topic, NULL);
+			if (!topic)
+				elog(ERROR, "librdkafka refused topic \"%s\"", record->topic);
+		}
+
+		/* A time of 0 has librdkafka use the present. */
+		error = rd_kafka_producev(
+			producer->handle, RD_KAFKA_V_RKT(topic), RD_KAFKA_V_KEY(bytes->key, bytes->key_size),
+			RD_KAFKA_V_VALUE(unconstify(char *, bytes->value), bytes->value_size),
+			RD_KAFKA_V_TIMESTAMP(bytes->has_timestamp ? record_time_to_kafka(bytes->timestamp) : 0),
+			RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE(record), RD_KAFKA_V_END);
+		if (!error)
+			continue;
+
+		if (headers)
+			rd_kafka_headers_destroy(headers);
+		note_error(record, error);
+		first_error = first_error ? first_error : error;
+		if (record->refusal == REFUSAL_NONE)
+			break;
+	}
+	if (topic)
+		rd_kafka_topic_destroy(topic);
+	return first_error;
+}
+
+static bool
+is_fenced(const Producer *producer, rd_kafka_resp_err_t code)
+{
+	return code == RD_KAFKA_RESP_ERR__FENCED ||
+		   rd_kafka_fatal_error(producer->handle, NULL, 0) == RD_KAFKA_RESP_ERR__FENCED;
+}
+
+static SendResult
+give_up(Producer *producer, rd_kafka_error_t *error, bool may_abort, Failure *failure)
+{
+	rd_kafka_resp_err_t code = rd_kafka_error_code(error);
+
+	failure_set(failure, ERRCODE_FDW_ERROR, NULL, "could not publish to server \"%s\": %s",
+				producer->server, describe(producer, error));
+	if (is_fenced(producer, code))
+		return SEND_FENCED;
+	if (!may_abort)
+		return SEND_UNKNOWN;
+
+	error = call(producer, CALL_ABORT);
+	if (!error)
+		return code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ? SEND_FORBIDDEN : SEND_ABORTED;
+	code = rd_kafka_error_code(error);
+	rd_kafka_error_destroy(error);
+	return is_fenced(producer, code) ? SEND_FENCED : SEND_UNKNOWN;
+}
+
+SendResult
+producer_send(Producer *producer, Outgoing *records, int count, bool trial, Failure *failure)
+{
+	rd_kafka_error_t *error = rd_kafka_begin_transaction(producer->handle);
+	rd_kafka_resp_err_t code;
+
+	if (error)
+		return give_up(producer, error, false, failure);
+
+	/* Committing now would leave a record out in silence. */
+	code = enqueue(producer, records, count);
+	if (code && code != RD_KAFKA_RESP_ERR__STATE)
+		return give_up(producer, rd_kafka_error_new(code, NULL), true, failure);
+
+	if (trial)
+	{
+		error = call(producer, CALL_FLUSH);
+		if (!error && !records->reason)
+			error = call(producer, CALL_ABORT);
+		if (error)
+			return give_up(producer, error, false, failure);
+		if (!records->reason)
+			return SEND_COMMITTED;
+
+		/* With a record that failed, a commit cannot succeed, and its error says why. */
+	}
+
+	error = call(producer, CALL_COMMIT);
+	if (error)
+		return give_up(producer, error, rd_kafka_error_txn_requires_abort(error), failure);
+	client_forget_trouble(producer->client);
+	return SEND_COMMITTED;
+}

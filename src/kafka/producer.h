@@ -1,0 +1,71 @@
+/*
+ * producer.h
+ *		Sends records in Kafka transactions.  Its waits serve interrupts.
+ */
+#ifndef KAFKASTREAM_PRODUCER_H
+#define KAFKASTREAM_PRODUCER_H
+
+#include "nodes/pg_list.h"
+
+#include "failure.h"
+#include "record.h"
+
+/* librdkafka's default for the size of a request's records for one partition. */
+#define PRODUCER_REQUEST_BYTES 1000000
+
+typedef struct Producer Producer;
+
+/* Why Kafka would not take a record. */
+typedef enum Refusal
+{
+	REFUSAL_NONE,
+
+	/* No record of its topic would be taken. */
+	REFUSAL_TOPIC,
+	REFUSAL_NO_TOPIC,
+
+	/* These are about it, or about another that was in the same request. */
+	REFUSAL_SIZE,
+	REFUSAL_TIME,
+	REFUSAL_RECORD
+} Refusal;
+
+typedef struct Outgoing
+{
+	const char *topic;
+	RecordBytes bytes; /* must stay as they are until the process ends or the transaction has */
+	Refusal refusal;   /* set for an aborted transaction */
+	const char *reason;
+} Outgoing;
+
+typedef enum SendResult
+{
+	SEND_COMMITTED,
+	SEND_ABORTED,	/* for certain; see the records' refusals */
+	SEND_FORBIDDEN, /* aborted for certain, for a topic that Kafka does not name */
+	SEND_FENCED,	/* by another producer of this id, or by the transaction's timeout */
+	SEND_UNKNOWN	/* the producer is of no more use */
+} SendResult;
+
+/* Called now and then while a wait is taking long, with what seems to be wrong. */
+typedef void (*ProducerComplaint)(const Failure *failure);
+
+/* It is closed when the current memory context is reset. */
+extern Producer *producer_open(const char *server, List *options, const char *transactional_id,
+							   int request_bytes, ProducerComplaint complain);
+
+/* Creates a compacted topic with one partition, unless it exists.  Raises an error if it cannot. */
+extern void producer_create_compacted_topic(Producer *producer, const char *topic);
+
+/* Fences every earlier producer of this id, and settles its transaction.  Raises an error if not.
+ */
+extern void producer_take_over(Producer *producer);
+
+/*
+ * Sends them in one transaction, and commits it or, for a trial of one, aborts it once Kafka has
+ * it, which also counts as SEND_COMMITTED.  `failure` is set for any other result.
+ */
+extern SendResult producer_send(Producer *producer, Outgoing *records, int count, bool trial,
+								Failure *failure);
+
+#endif

@@ -1,0 +1,170 @@
+/*
+ * doorbell.c
+ *		Tells the publisher and the purger when a commit has left them work.
+ *
+ * A ring leaves in the task the time by which its process must look.  The process clears that
+ * before it looks, and when it exits, a time that is still there has it started again.  So no ring
+ * is lost, and while one is waiting, others need only a shared lock.
+ *
+ * COMMIT PREPARED rings nothing.  Instead a transaction that is prepared keeps a lock that says so,
+ * and the publisher stays and polls for as long as it sees that lock.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/timestamp.h"
+
+#include "process/doorbell.h"
+#include "process/fence.h"
+#include "settings.h"
+#include "store/dedup.h"
+#include "store/outbox.h"
+
+static bool purge_asked = false;
+static Instant purge_at = NEVER;
+static int32 full_publisher = 0;
+
+void
+doorbell_ask_for_purge(void)
+{
+	purge_asked = true;
+}
+
+static bool
+is_full(Task *task)
+{
+	return (int64) pg_atomic_read_u64(&task->backlog) > (int64) settings_outbox_kilobytes * 1024;
+}
+
+/* Once the transaction has committed nothing may fail, so the task is made before. */
+static void
+prepare_to_ring(TaskKey key)
+{
+	bool exists;
+
+	task_lock(LW_SHARED);
+	exists = task_find(key) != NULL;
+	task_unlock();
+	if (exists)
+		return;
+
+	task_lock(LW_EXCLUSIVE);
+	(void) task_find_or_add(key, InvalidOid);
+	task_unlock();
+}
+
+static void
+ring(TaskKey key, Instant due_at, int64 bytes)
+{
+	Task *task;
+	bool is_sooner = false;
+
+	task_lock(LW_SHARED);
+	task = task_find(key);
+	if (task)
+	{
+		is_sooner = due_at < task->due_at;
+		(void) pg_atomic_fetch_add_u64(&task->backlog, bytes);
+		if (is_full(task))
+			full_publisher = key.id;
+	}
+	task_unlock();
+	if (!is_sooner)
+		return;
+
+	task_lock(LW_EXCLUSIVE);
+	task = task_find(key);
+	if (task)
+		task_ask_by(task, due_at);
+	task_unlock();
+}
+
+static void
+before_commit(bool prepared)
+{
+	TimestampTz expiry = dedup_take_soonest_expiry();
+	ListCell *cell;
+
+	if (purge_asked || expiry != DT_NOEND)
+	{
+		purge_at = clock_now() + (purge_asked ? 0 : expiry - GetCurrentTimestamp());
+		prepare_to_ring(task_key(TASK_PURGER, 0));
+	}
+	foreach (cell, outbox_tallies())
+	{
+		TaskKey key = task_key(TASK_PUBLISHER, ((const OutboxTally *) lfirst(cell))->publisher);
+
+		prepare_to_ring(key);
+		if (prepared)
+			fence_mark_prepared(key);
+	}
+}
+
+static void
+after_commit(void)
+{
+	ListCell *cell;
+
+	if (purge_at != NEVER)
+		ring(task_key(TASK_PURGER, 0), purge_at, 0);
+	foreach (cell, outbox_tallies())
+	{
+		const OutboxTally *tally = lfirst(cell);
+
+		ring(task_key(TASK_PUBLISHER, tally->publisher), 0, tally->bytes);
+	}
+}
+
+static void
+at_transaction_end(XactEvent event, void *unused)
+{
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+	{
+		if (task_registry)
+			before_commit(event == XACT_EVENT_PRE_PREPARE);
+		return;
+	}
+
+	if (task_registry && (event == XACT_EVENT_COMMIT || event == XACT_EVENT_PREPARE))
+		after_commit();
+	outbox_forget_tallies();
+	purge_asked = false;
+	purge_at = NEVER;
+}
+
+void
+doorbell_install(void)
+{
+	RegisterXactCallback(at_transaction_end, NULL);
+}
+
+void
+doorbell_answer(Task *task)
+{
+	task_lock(LW_EXCLUSIVE);
+	task->due_at = NEVER;
+	task_unlock();
+}
+
+bool
+doorbell_outbox_is_full(int32 publisher)
+{
+	Task *task;
+	bool full;
+
+	task_lock(LW_SHARED);
+	task = task_find(task_key(TASK_PUBLISHER, publisher));
+	full = task && is_full(task);
+	task_unlock();
+	return full;
+}
+
+int32
+doorbell_take_full_publisher(void)
+{
+	int32 publisher = full_publisher;
+
+	full_publisher = 0;
+	return publisher;
+}

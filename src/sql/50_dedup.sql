@@ -1,0 +1,70 @@
+
+-- Deduplication
+
+CREATE TABLE kafkastream_internal.dedup_store (
+    id serial PRIMARY KEY,
+    name text COLLATE "C" UNIQUE, -- NULL once dropped, until its entries have been purged
+    owner regrole NOT NULL,
+    stream_id integer
+);
+
+-- src/store/dedup.c writes the partitions directly, and says why they are laid out like this.
+CREATE TABLE kafkastream_internal.dedup (
+    hash bigint NOT NULL,
+    expires_at timestamptz NOT NULL,
+    first_seen timestamptz NOT NULL,
+    "offset" bigint NOT NULL,
+    store_id integer NOT NULL,
+    ordinal integer NOT NULL, -- of the record's partition in its stream, or -1
+    id bytea NOT NULL
+) PARTITION BY RANGE (hash);
+
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOR part IN 0..15 LOOP
+        name := 'dedup_' || part;
+        EXECUTE pg_catalog.format(
+            'CREATE TABLE kafkastream_internal.%1$I PARTITION OF kafkastream_internal.dedup
+                 FOR VALUES FROM (%2$s) TO (%3$s) WITH (autovacuum_vacuum_scale_factor = 0.05);
+             ALTER TABLE kafkastream_internal.%1$I REPLICA IDENTITY FULL;
+             CREATE INDEX %4$I ON kafkastream_internal.%1$I (hash) WITH (deduplicate_items = off);
+             CREATE INDEX %5$I ON kafkastream_internal.%1$I (store_id, expires_at)',
+            name, part::bigint << 59,
+            CASE part WHEN 15 THEN 'MAXVALUE' ELSE ((part + 1)::bigint << 59)::text END,
+            name || '_hash', name || '_expiry');
+        PERFORM pg_catalog.pg_extension_config_dump(('kafkastream_internal.' || name)::regclass, '');
+    END LOOP;
+END $$;
+
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.dedup_store', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.dedup_store_id_seq', '');
+
+-- The lowest and the highest hash that the id has in any store.
+CREATE FUNCTION kafkastream_internal.hash_bound(id bytea, highest boolean) RETURNS bigint
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'ks_dedup_hash_bound';
+CREATE FUNCTION kafkastream_internal.hash_bound(id text, highest boolean) RETURNS bigint
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'ks_dedup_hash_bound';
+
+CREATE FUNCTION kafkastream.put_if_absent(store text, id text, ttl interval DEFAULT '30 days')
+    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'ks_put_if_absent';
+CREATE FUNCTION kafkastream.put_if_absent(store text, id bytea, ttl interval DEFAULT '30 days')
+    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'ks_put_if_absent';
+
+CREATE FUNCTION kafkastream.forget(store text, id text)
+    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'ks_forget';
+CREATE FUNCTION kafkastream.forget(store text, id bytea)
+    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'ks_forget';
+
+-- Ids are record contents, so pg_monitor sees none of these rows.
+CREATE VIEW kafkastream.dedup_state WITH (security_barrier) AS
+SELECT s.name AS store, d.id, kafkastream_internal.as_text(d.id) AS id_text, d.first_seen,
+       d.expires_at, p.topic, p.partition, nullif(d."offset", -1) AS "offset"
+FROM kafkastream_internal.dedup_store s
+JOIN kafkastream_internal.dedup d ON d.store_id = s.id
+LEFT JOIN kafkastream_internal.position p ON p.stream_id = s.stream_id AND p.ordinal = d.ordinal
+WHERE s.name IS NOT NULL AND kafkastream_internal.operates(s.owner)
+  AND d.expires_at > pg_catalog.statement_timestamp();
+
+GRANT SELECT ON kafkastream.dedup_state TO PUBLIC;

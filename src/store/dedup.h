@@ -1,0 +1,44 @@
+/*
+ * dedup.h
+ *		The ids that each dedup store has seen.
+ */
+#ifndef KAFKASTREAM_DEDUP_H
+#define KAFKASTREAM_DEDUP_H
+
+#include "datatype/timestamp.h"
+
+typedef struct DedupClaim
+{
+	const bytea *id; /* plain, with a four-byte header */
+	int32 ordinal;	 /* where the record came from, or -1 */
+	int64 offset;
+	bool is_new; /* the answer */
+} DedupClaim;
+
+/*
+ * Remembers each id that the store does not hold unexpired.  Of equal ids in one call, the first is
+ * new.  Waits for any transaction in progress that has claimed or is removing the same id.
+ */
+extern void dedup_claim(int32 store, DedupClaim *claims, int count, int64 ttl);
+
+/* Returns whether the store held it, unexpired. */
+extern bool dedup_forget(int32 store, const bytea *id);
+
+/* Forgets what came from each of these partitions at or after its offset.  Reads the whole store.
+ */
+extern void dedup_rewind(int32 store, const int64 *ordinals, const int64 *offsets, int count);
+
+/*
+ * Deletes about `limit` of the entries that expire from `from` until `before`, waiting for nobody.
+ * Returns the expiry of the first entry that is left, or DT_NOEND if there is none.  Going on from
+ * there steps over the dead index entries.
+ */
+extern TimestampTz dedup_purge(int32 store, TimestampTz from, TimestampTz before, int limit);
+
+/* An id's hash is between these two in every store. */
+extern int64 dedup_hash_bound(const bytea *id, bool highest);
+
+/* The soonest expiry that this process has stored since the last call, or DT_NOEND. */
+extern TimestampTz dedup_take_soonest_expiry(void);
+
+#endif

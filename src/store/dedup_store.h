@@ -1,0 +1,31 @@
+/*
+ * dedup_store.h
+ *		The names and owners of dedup stores.
+ */
+#ifndef KAFKASTREAM_DEDUP_STORE_H
+#define KAFKASTREAM_DEDUP_STORE_H
+
+#include "nodes/pg_list.h"
+
+#include "store/stream.h"
+
+/*
+ * The store's id.  If there is none, it is created for the current user or, without `create`, the
+ * result is 0.  Raises an error if it is another role's.
+ */
+extern int32 dedup_store_open(const char *name, bool create);
+
+/* Gives the stream the store of its name if it needs one, and has its store follow its owner. */
+extern void dedup_store_attach(const Stream *stream);
+
+/* The store that the stream has used, or 0. */
+extern int32 dedup_store_of(int32 stream);
+
+/* It vanishes at once, and its entries are purged later. */
+extern void dedup_store_drop(int32 stream);
+
+/* The ids of those that are in use, or that were dropped. */
+extern List *dedup_store_list(bool dropped);
+extern void dedup_store_delete(int32 store);
+
+#endif

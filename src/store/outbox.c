@@ -1,0 +1,412 @@
+/*
+ * outbox.c
+ *		Records on their way to Kafka.
+ *
+ * A row holds as many records of one call as fit in a page, so that a forwarded batch costs a few
+ * rows and not one for each record.  They follow each other unaligned, with numbers in network byte
+ * order: the timestamp in milliseconds since 1970, or -1 (8 bytes); the sizes of the key, the value
+ * and the headers, -1 for a null (4 bytes each); and then those three, the headers packed as in
+ * record.c.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/genam.h"
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/indexing.h"
+#include "commands/sequence.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "store/internal.h"
+#include "store/outbox.h"
+#include "store/server.h"
+#include "store/stamp.h"
+
+/* With the other columns, a row of this size is still not toasted. */
+#define ROW_BYTES 7800
+#define RECORD_OVERHEAD 20
+
+typedef enum Column
+{
+	COLUMN_ID,
+	COLUMN_CREATED_AT,
+	COLUMN_PUBLISHER,
+	COLUMN_OWNER,
+	COLUMN_STREAM,
+	COLUMN_COUNT,
+	COLUMN_TOPIC,
+	COLUMN_RECORDS,
+	COLUMNS
+} Column;
+
+typedef struct RowScan
+{
+	Relation table;
+	Relation index;
+	Snapshot snapshot;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	Datum values[COLUMNS];
+} RowScan;
+
+/* In TopTransactionContext. */
+static List *tallies = NIL;
+
+static int32 my_stream = 0;
+
+void
+outbox_work_for(int32 stream)
+{
+	my_stream = stream;
+}
+
+List *
+outbox_tallies(void)
+{
+	return tallies;
+}
+
+void
+outbox_forget_tallies(void)
+{
+	tallies = NIL;
+}
+
+void
+outbox_add_tally(int32 publisher, int64 bytes)
+{
+	MemoryContext before;
+	OutboxTally *tally;
+	ListCell *cell;
+
+	foreach (cell, tallies)
+	{
+		tally = lfirst(cell);
+		if (tally->publisher == publisher)
+		{
+			tally->bytes += bytes;
+			return;
+		}
+	}
+
+	before = MemoryContextSwitchTo(TopTransactionContext);
+	tally = palloc(sizeof(OutboxTally));
+	*tally = (OutboxTally){publisher, bytes};
+	tallies = lappend(tallies, tally);
+	MemoryContextSwitchTo(before);
+}
+
+static int32
+size_of(const bytea *bytes)
+{
+	return bytes ? (int32) (VARSIZE(bytes) - VARHDRSZ) : -1;
+}
+
+static int64
+packed_size(const Record *record)
+{
+	return (int64) RECORD_OVERHEAD + Max(size_of(record->key), 0) + Max(size_of(record->value), 0) +
+		   record->headers_size;
+}
+
+static void
+pack(StringInfo row, const Record *record)
+{
+	pq_sendint64(row, record->has_timestamp ? record_time_to_kafka(record->timestamp) : -1);
+	pq_sendint32(row, size_of(record->key));
+	pq_sendint32(row, size_of(record->value));
+	pq_sendint32(row, record->headers_size);
+	if (record->key)
+		pq_sendbytes(row, VARDATA(record->key), size_of(record->key));
+	if (record->value)
+		pq_sendbytes(row, VARDATA(record->value), size_of(record->value));
+	if (record->headers_size > 0)
+		pq_sendbytes(row, record->headers, (int) record->headers_size);
+}
+
+static const char *
+unpack_bytes(StringInfo row, int32 size, size_t *result_size)
+{
+	*result_size = Max(size, 0);
+	return size < 0 ? NULL : pq_getmsgbytes(row, size);
+}
+
+bool
+outbox_next_record(const bytea *records, uint32 *cursor, RecordBytes *record)
+{
+	StringInfoData row = {.data = VARDATA_ANY(unconstify(bytea *, records)),
+						  .len = (int) VARSIZE_ANY_EXHDR(records),
+						  .cursor = (int) *cursor};
+	int64 milliseconds;
+	int32 sizes[3];
+
+	if (row.cursor == row.len)
+		return false;
+
+	milliseconds = pq_getmsgint64(&row);
+	for (int i = 0; i < 3; i++)
+		sizes[i] = (int32) pq_getmsgint(&row, 4);
+	record->has_timestamp = milliseconds >= 0;
+	record->timestamp = record_time_from_kafka(milliseconds);
+	record->key = unpack_bytes(&row, sizes[0], &record->key_size);
+	record->value = unpack_bytes(&row, sizes[1], &record->value_size);
+	record->headers = unpack_bytes(&row, sizes[2], &record->headers_size);
+	*cursor = row.cursor;
+	return true;
+}
+
+void
+outbox_append(const char *server, const char *topic, const Record *const *records, int count)
+{
+	int32 publisher = stamp_find_publisher(server, server_mapping(server, GetUserId()));
+	Relation table = table_open(internal_table("outbox"), RowExclusiveLock);
+	CatalogIndexState indexes = CatalogOpenIndexes(table);
+	Oid sequence = internal_table("outbox_id_seq");
+	bool nulls[COLUMNS] = {false};
+	Datum values[COLUMNS] = {[COLUMN_CREATED_AT] = TimestampTzGetDatum(GetCurrentTimestamp()),
+							 [COLUMN_PUBLISHER] = Int32GetDatum(publisher),
+							 [COLUMN_OWNER] = ObjectIdGetDatum(GetUserId()),
+							 [COLUMN_STREAM] = Int32GetDatum(my_stream),
+							 [COLUMN_TOPIC] = CStringGetTextDatum(topic)};
+
+	/* The publisher relies on a transaction having its id before it has a row's. */
+	(void) GetCurrentTransactionId();
+
+	for (int next = 0; next < count;)
+	{
+		int first = next;
+		StringInfoData row;
+		HeapTuple tuple;
+
+		pq_begintypsend(&row);
+		do
+			pack(&row, records[next++]);
+		while (next < count && row.len + packed_size(records[next]) <= ROW_BYTES);
+
+		values[COLUMN_ID] = Int64GetDatum(nextval_internal(sequence, false));
+		values[COLUMN_COUNT] = Int32GetDatum(next - first);
+		values[COLUMN_RECORDS] = PointerGetDatum(pq_endtypsend(&row));
+		tuple = heap_form_tuple(RelationGetDescr(table), values, nulls);
+		CatalogTupleInsertWithInfo(table, tuple, indexes);
+		outbox_add_tally(publisher, row.len - VARHDRSZ);
+		heap_freetuple(tuple);
+		pfree(row.data);
+	}
+	CatalogCloseIndexes(indexes);
+	table_close(table, NoLock);
+	CommandCounterIncrement();
+}
+
+static void
+begin_scan(RowScan *scan, int32 publisher, Snapshot snapshot, int64 floor, const OffsetSet *only)
+{
+	int64 end = only ? only->ranges[only->count - 1].end : PG_INT64_MAX;
+	ScanKeyData keys[3];
+
+	ScanKeyInit(&keys[0], COLUMN_PUBLISHER + 1, BTEqualStrategyNumber, F_INT4EQ,
+				Int32GetDatum(publisher));
+	ScanKeyInit(&keys[1], COLUMN_ID + 1, BTGreaterEqualStrategyNumber, F_INT8GE,
+				Int64GetDatum(only ? only->ranges[0].start : floor));
+	ScanKeyInit(&keys[2], COLUMN_ID + 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(end));
+	scan->table = table_open(internal_table("outbox"), RowExclusiveLock);
+	scan->index = index_open(internal_table("outbox_pkey"), AccessShareLock);
+	scan->snapshot = RegisterSnapshot(snapshot);
+	scan->scan = systable_beginscan_ordered(scan->table, scan->index, scan->snapshot, 3, keys);
+}
+
+static bool
+next_row(RowScan *scan, const OffsetSet *only)
+{
+	while ((scan->tuple = systable_getnext_ordered(scan->scan, ForwardScanDirection)))
+	{
+		bool nulls[COLUMNS];
+		int64 id;
+
+		CHECK_FOR_INTERRUPTS();
+		heap_deform_tuple(scan->tuple, RelationGetDescr(scan->table), scan->values, nulls);
+		id = DatumGetInt64(scan->values[COLUMN_ID]);
+		if (!only || offsets_next_missing(only, id) != id)
+			return true;
+	}
+	return false;
+}
+
+static void
+end_scan(RowScan *scan)
+{
+	systable_endscan_ordered(scan->scan);
+	UnregisterSnapshot(scan->snapshot);
+	index_close(scan->index, NoLock);
+	table_close(scan->table, NoLock);
+}
+
+List *
+outbox_read(int32 publisher, Snapshot snapshot, int64 floor, int64 max_bytes, const OffsetSet *only)
+{
+	List *rows = NIL;
+	RowScan scan;
+
+	begin_scan(&scan, publisher, snapshot, floor, only);
+	while (max_bytes > 0 && next_row(&scan, only))
+	{
+		OutboxRow *row = palloc(sizeof(OutboxRow));
+
+		row->id = DatumGetInt64(scan.values[COLUMN_ID]);
+		row->topic = TextDatumGetCString(scan.values[COLUMN_TOPIC]);
+		row->count = DatumGetInt32(scan.values[COLUMN_COUNT]);
+		row->records = DatumGetByteaPCopy(scan.values[COLUMN_RECORDS]);
+		rows = lappend(rows, row);
+
+		/* The producer spends about this much on each record, besides the record. */
+		max_bytes -= VARSIZE(row->records) + (int64) 200 * row->count;
+	}
+	end_scan(&scan);
+	return rows;
+}
+
+int64
+outbox_delete(int32 publisher, const OffsetSet *ids, int64 *records)
+{
+	int64 bytes = 0;
+	RowScan scan;
+
+	*records = 0;
+	begin_scan(&scan, publisher, GetActiveSnapshot(), 0, ids);
+	while (next_row(&scan, ids))
+	{
+		bytes += (int64) toast_raw_datum_size(scan.values[COLUMN_RECORDS]) - VARHDRSZ;
+		*records += DatumGetInt32(scan.values[COLUMN_COUNT]);
+		simple_heap_delete(scan.table, &scan.tuple->t_self);
+	}
+	end_scan(&scan);
+	CommandCounterIncrement();
+	return bytes;
+}
+
+void
+outbox_set_aside(int32 publisher, const OutboxRow *row, const char *const *errors)
+{
+	static Statement copy = {
+		"INSERT INTO kafkastream_internal.undelivered "
+		"(created_at, publisher_id, owner, topic, records, error) "
+		"SELECT created_at, publisher_id, owner, topic, $3, $4 FROM kafkastream_internal.outbox "
+		"WHERE publisher_id = $1 AND id = $2",
+		{INT4OID, INT8OID, BYTEAOID, TEXTOID}};
+	static Statement shorten = {"UPDATE kafkastream_internal.outbox SET count = $3, records = $4 "
+								"WHERE publisher_id = $1 AND id = $2",
+								{INT4OID, INT8OID, INT4OID, BYTEAOID}};
+	StringInfoData kept;
+	RecordBytes record;
+	uint32 start = 0;
+	uint32 end = 0;
+	int count = 0;
+
+	pq_begintypsend(&kept);
+	for (int i = 0; outbox_next_record(row->records, &end, &record); i++, start = end)
+	{
+		const char *bytes = VARDATA(row->records) + start;
+
+		if (errors[i])
+			(void) internal_run(
+				&copy, ARG_INT(publisher), ARG_BIGINT(row->id),
+				ARG(PointerGetDatum(cstring_to_text_with_len(bytes, (int) (end - start)))),
+				ARG_TEXT(errors[i]));
+		else
+		{
+			pq_sendbytes(&kept, bytes, (int) (end - start));
+			count++;
+		}
+	}
+	if (count < row->count)
+		(void) internal_run(&shorten, ARG_INT(publisher), ARG_BIGINT(row->id), ARG_INT(count),
+							ARG(PointerGetDatum(pq_endtypsend(&kept))));
+}
+
+static int64
+first_number(Rows rows)
+{
+	return internal_is_null(&rows, 0, 0) ? 0 : DatumGetInt64(internal_value(&rows, 0, 0));
+}
+
+int64
+outbox_bytes(int32 publisher)
+{
+	static Statement query = {
+		"SELECT sum(octet_length(records)) FROM ("
+		"SELECT records FROM kafkastream_internal.outbox WHERE publisher_id = $1 UNION ALL "
+		"SELECT records FROM kafkastream_internal.undelivered WHERE publisher_id = $1) r",
+		{INT4OID}};
+
+	return first_number(internal_run(&query, ARG_INT(publisher)));
+}
+
+bool
+outbox_has_rows(int32 publisher, int32 stream, int64 id)
+{
+	static Statement query = {
+		"SELECT FROM kafkastream_internal.outbox "
+		"WHERE publisher_id = $1 AND $2 IN (0, stream_id) AND id <= $3 LIMIT 1",
+		{INT4OID, INT4OID, INT8OID}};
+
+	return internal_run(&query, ARG_INT(publisher), ARG_INT(stream), ARG_BIGINT(id)).count > 0;
+}
+
+int64
+outbox_last_id(void)
+{
+	static Statement query = {"SELECT last_value FROM kafkastream_internal.outbox_id_seq"};
+
+	return first_number(internal_run_array(&query, NULL));
+}
+
+void
+outbox_discard(int32 publisher)
+{
+	static Statement query = {"DELETE FROM kafkastream_internal.outbox WHERE publisher_id = $1",
+							  {INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(publisher));
+}
+
+#define TAKE_UNDELIVERED \
+	"DELETE FROM kafkastream_internal.undelivered " \
+	"WHERE publisher_id = $1 AND pg_has_role($2, owner, 'USAGE')"
+
+static int64
+run_on_undelivered(Statement *query, int32 publisher)
+{
+	(void) GetCurrentTransactionId();
+	return (int64) internal_run(query, ARG_INT(publisher), ARG(ObjectIdGetDatum(GetUserId())))
+		.count;
+}
+
+int64
+outbox_retry_undelivered(int32 publisher)
+{
+	static Statement query = {"WITH taken AS (" TAKE_UNDELIVERED " RETURNING *) "
+							  "INSERT INTO kafkastream_internal.outbox "
+							  "(created_at, publisher_id, owner, count, topic, records) "
+							  "SELECT created_at, publisher_id, owner, 1, topic, records "
+							  "FROM taken ORDER BY id",
+							  {INT4OID, OIDOID}};
+
+	return run_on_undelivered(&query, publisher);
+}
+
+int64
+outbox_discard_undelivered(int32 publisher)
+{
+	static Statement query = {TAKE_UNDELIVERED, {INT4OID, OIDOID}};
+
+	return run_on_undelivered(&query, publisher);
+}

@@ -1,0 +1,70 @@
+/*
+ * outbox.h
+ *		Records on their way to Kafka.
+ */
+#ifndef KAFKASTREAM_OUTBOX_H
+#define KAFKASTREAM_OUTBOX_H
+
+#include "nodes/pg_list.h"
+#include "utils/snapshot.h"
+
+#include "record.h"
+#include "schedule/offsets.h"
+
+typedef struct OutboxRow
+{
+	int64 id;
+	char *topic;
+	int count;
+	bytea *records;
+} OutboxRow;
+
+/* What a transaction has added for one publisher. */
+typedef struct OutboxTally
+{
+	int32 publisher;
+	int64 bytes;
+} OutboxTally;
+
+/* Adds the records' keys, values, headers and timestamps, for the current user. */
+extern void outbox_append(const char *server, const char *topic, const Record *const *records,
+						  int count);
+
+/* For a worker: whatever this process adds is that stream's output. */
+extern void outbox_work_for(int32 stream);
+
+/* Walks a row's records; start with *cursor at 0.  Returns false after the last. */
+extern bool outbox_next_record(const bytea *records, uint32 *cursor, RecordBytes *record);
+
+/* The OutboxTally list of this transaction.  It may count what a subtransaction rolled back. */
+extern List *outbox_tallies(void);
+extern void outbox_add_tally(int32 publisher, int64 bytes);
+extern void outbox_forget_tallies(void);
+
+/*
+ * A list of OutboxRow in id order, from `floor`, up to a little over `max_bytes`.  Unless `only` is
+ * NULL, just those in it.
+ */
+extern List *outbox_read(int32 publisher, Snapshot snapshot, int64 floor, int64 max_bytes,
+						 const OffsetSet *only);
+
+/* Returns how many bytes they held, and sets *records. */
+extern int64 outbox_delete(int32 publisher, const OffsetSet *ids, int64 *records);
+
+/* Moves each record of the row whose error is not NULL among the undelivered. */
+extern void outbox_set_aside(int32 publisher, const OutboxRow *row, const char *const *errors);
+
+/* Of the rows and the undelivered records together. */
+extern int64 outbox_bytes(int32 publisher);
+
+/* Whether it has a row, from this stream or for 0 any, with an id up to `id`. */
+extern bool outbox_has_rows(int32 publisher, int32 stream, int64 id);
+extern int64 outbox_last_id(void);
+
+extern void outbox_discard(int32 publisher);
+
+/* These act on the records of roles whose rights the current user has, and return how many. */
+extern int64 outbox_retry_undelivered(int32 publisher);
+extern int64 outbox_discard_undelivered(int32 publisher);
+
+#endif
