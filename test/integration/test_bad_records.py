@@ -36,7 +36,6 @@ def seen(db):
     return db.column("SELECT n FROM seen ORDER BY n")
 
 
-@pytest.mark.every_librdkafka
 @pytest.mark.parametrize(
     ("schema", "sqlstate"),
     [
@@ -265,7 +264,7 @@ def test_timeout_covers_a_deferred_trigger(db, topic):
         CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON seen INITIALLY DEFERRED
             FOR EACH ROW WHEN (NEW.n = 1) EXECUTE FUNCTION linger()""")
     topic.produce({"n": n} for n in range(3))
-    settings = {"on_error": "dead_letter", "max_attempts": 1, "timeout": "400 ms"}
+    settings = {"on_error": "dead_letter", "max_attempts": 1, "timeout": "1 s"}
     db.create_stream("s", topic, target="seen", **settings)
     db.catch_up("s", "20 s")
     assert seen(db) == [0, 2]

@@ -26,7 +26,7 @@ def test_crashing_c_processor_ends_as_a_failed_stream_that_names_the_record(
 
     wait_until(failed, "the stream to fail")
     status = db.status("s")
-    assert (status.error_offset, status.dead_letters) == (13, 0)
+    assert (status.error_offset, status.error_sqlstate, status.dead_letters) == (13, "57P02", 0)
     assert "crashed" in status.last_error
 
     db.call("skip_record", "s")

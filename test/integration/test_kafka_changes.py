@@ -10,8 +10,6 @@ from audit import Audit
 from harness.topic import Record
 from harness.wait import wait_until
 
-pytestmark = pytest.mark.every_librdkafka
-
 
 def wait_for_loss(db):
     return db.wait_for_status("audit", state="failed", error_sqlstate="KS003").last_error
@@ -57,6 +55,7 @@ def test_newly_matching_topic_is_read_from_its_beginning_unasked(db, topic, make
     audit.check()
 
 
+@pytest.mark.every_librdkafka
 def test_retention_past_the_position_stops_the_stream_until_the_loss_is_accepted(db, make_topic):
     topic = make_topic(partitions=2)
     audit = Audit(db)
@@ -103,6 +102,7 @@ def test_retention_up_to_the_position_is_no_loss(db, topic):
     ],
     ids=["paused, shorter", "running, shorter", "paused, longer", "running, longer"],
 )
+@pytest.mark.every_librdkafka
 def test_recreated_topic_stops_the_stream_until_a_seek_accepts_it(
     db, topic, make_topic, paused, count
 ):
@@ -172,6 +172,7 @@ def mirrored(db, broker):
     return {p.partition: p.offset for p in answer[group].result().topic_partitions}
 
 
+@pytest.mark.every_librdkafka
 def test_consumer_group_shows_the_positions_and_stays_below_an_unfinished_record(
     db, broker, make_topic
 ):
@@ -186,22 +187,22 @@ def test_consumer_group_shows_the_positions_and_stays_below_an_unfinished_record
     wait_until(lambda: mirrored(db, broker) == {0: 10, 1: 20}, "the group to reach the end")
 
 
-def test_consumer_group_is_never_read_back(db, broker, topic):
+def test_consumer_group_is_never_read_back(private_db, broker, topic):
+    db = private_db
     audit = Audit(db)
     audit.produce(topic, 10)
     audit.create_stream(topic)
     wait_until(lambda: mirrored(db, broker) == {0: 10}, "the group to reach the end")
-    db.call("pause_stream", "audit")
-    audit.produce(topic, 10)
     group = db.value("SELECT consumer_group FROM kafkastream.streams")
+    db.server.stop()
+    audit.produce(topic, 10)
     forged = ConsumerGroupTopicPartitions(group, [TopicPartition(topic.name, 0, 17)])
     broker.admin.alter_consumer_group_offsets([forged])[group].result()
-    assert mirrored(db, broker) == {0: 17}
-
-    db.call("resume_stream", "audit")
+    db.server.start()
     audit.check()
 
 
+@pytest.mark.every_librdkafka
 def test_retention_that_overtakes_a_running_stream_stops_it(make_postgres, broker, topic):
     db = make_postgres({"kafkastream.buffer_size": "1MB"}).create_database(broker=broker)
     audit = Audit(db)

@@ -84,6 +84,7 @@ def test_stuck_partition_that_fills_the_buffer_does_not_shut_out_another(
     assert db.wait_for_status("audit", lag=10000).queued < 1000
     audit.unblock()
     audit.cure()
+    # Cuts short the delay before the next attempt, which has been doubling.
     db.call("resume_stream", "audit")
     audit.check()
 

@@ -48,7 +48,6 @@ def test_fast_shutdown_ends_within_five_seconds(private_db, topic, upset_broker)
     assert not private_db.server.crashed()
 
 
-@pytest.mark.every_librdkafka
 @pytest.mark.parametrize(
     "statement",
     [

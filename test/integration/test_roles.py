@@ -224,6 +224,7 @@ def test_stream_whose_owner_cannot_connect_says_why_and_resumes(db, alice, topic
     db.execute(f"REVOKE CONNECT ON DATABASE {db.dbname} FROM PUBLIC")
     db.call("resume_stream", "s")
     status = db.wait_for_status("s", lambda status: status.last_error, timeout=20)
+    assert status.state == "retrying"
     assert "permission denied for database" in status.last_error
     db.execute(f"GRANT CONNECT ON DATABASE {db.dbname} TO alice")
     db.catch_up("s")
@@ -241,3 +242,16 @@ def test_stream_whose_owner_was_dropped_says_so_and_can_be_given_away(db, topic)
     db.alter_stream("s", owner="postgres")
     db.catch_up("s")
     assert db.rows("SELECT * FROM seen") == [(1, "postgres")]
+
+
+def test_owner_needs_login_only_before_postgresql_17(db, alice, topic):
+    take_numbers(alice, "s", topic, paused=True)
+    db.execute("ALTER ROLE alice NOLOGIN")
+    if db.connection.info.server_version < 170000:
+        with pytest.raises(psycopg.Error, match="ALTER ROLE alice LOGIN"):
+            db.alter_stream("s", paused=False)
+    else:
+        db.alter_stream("s", paused=False)
+        topic.send(1)
+        db.catch_up("s")
+        assert alice.rows("SELECT * FROM seen") == [(1, "alice")]

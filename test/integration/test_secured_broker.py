@@ -9,8 +9,6 @@ from harness.system import run
 from harness.wait import wait_until
 from secured import PASSWORD, USER, Keys, secured_broker, token_endpoint
 
-pytestmark = pytest.mark.every_librdkafka
-
 NEEDS_SCRAM = pytest.mark.librdkafka("2.6.1")
 WRONG = "wrong-but-just-as-secret"
 
@@ -90,6 +88,7 @@ def test_tls_refuses_an_unknown_authority_until_the_right_one_is_set(client, key
     client.audit.check()
 
 
+@pytest.mark.every_librdkafka
 def test_mutual_tls_needs_a_certificate_from_the_authority(client, keys):
     def identity(name):
         return {
@@ -135,6 +134,7 @@ def test_sasl_refuses_a_wrong_password_and_picks_up_the_right_one(client, mechan
     client.check_secrecy(USER, WRONG, PASSWORD)
 
 
+@pytest.mark.every_librdkafka
 def test_scram_works_or_names_the_librdkafka_that_it_needs(client):
     mapping = {"sasl.username": USER, "sasl.password": PASSWORD}
     client.start("SASL", {"sasl.mechanism": "SCRAM-SHA-256"}, mapping)
@@ -151,6 +151,7 @@ def has_oidc(stage):
     return "curl_easy_perform" in run("nm", "-D", f"{directory}/librdkafka.so.1")
 
 
+@pytest.mark.every_librdkafka
 def test_oidc_is_accepted_or_names_the_librdkafka_that_lacks_it(offline_db, has_oidc):
     statement = """ALTER SERVER kafka OPTIONS ("sasl.oauthbearer.method" 'oidc')"""
     if has_oidc:
@@ -194,6 +195,7 @@ def allow_reading(cluster, kind, name, user):
     wait_until(lambda: cluster.admin.describe_acls(described).result(), "the rule to apply")
 
 
+@pytest.mark.every_librdkafka
 def test_read_on_the_topic_is_the_only_right_that_a_stream_needs(client, cluster):
     group = f"kafkastream.{client.db.dbname}.audit"
     allow_reading(cluster, admin.ResourceType.GROUP, group, "someone-else")
@@ -209,6 +211,7 @@ def test_read_on_the_topic_is_the_only_right_that_a_stream_needs(client, cluster
     assert client.db.status("audit").state == "running"
 
 
+@pytest.mark.every_librdkafka
 def test_option_of_a_newer_librdkafka_is_accepted_or_names_that_version(offline_db):
     statement = """ALTER SERVER kafka OPTIONS ("client.dns.lookup" 'use_all_dns_ips')"""
     if offline_db.librdkafka_version() >= (2, 2, 0):

@@ -52,7 +52,7 @@ def test_seek_forward_counts_what_it_passes_and_leaves_a_paused_stream_paused(db
     audit.create_stream(history, paused=True)
     db.call("seek_stream", "audit", history.name, 0, 8)
     db.call("seek_stream", "audit", history.name, 1, 9)
-    assert db.status("audit").state == "paused"
+    assert db.wait_for_status("audit", lag=3).state == "paused"
     db.call("resume_stream", "audit")
     assert run_again(db) == [16, 18, 19]
     assert db.status("audit").skipped == 17
