@@ -57,7 +57,8 @@ BEGIN
         processor => 'kafkastream_orders_internal.process',
         order_by => 'kafkastream_orders_internal.hierarchy(value)',
         format_options => kafkastream_orders_internal.format_options(),
-        on_error => 'dead_letter');
+        on_error => 'dead_letter',
+        batch_size => 5000); -- a larger batch finds more of a hierarchy's events together
 
     INSERT INTO kafkastream_orders_internal.destination (server, topic)
     VALUES (create_stream.server, completions_topic)

@@ -1,19 +1,9 @@
 
--- Windows over the events' own time.  They read the views, with the caller's rights.
+-- Windows over the events' own time.  They run with the caller's rights, and so use nothing but
+-- the views: a reader needs no grant on the internal schema.
 --
 -- A time range chooses windows by their start and never cuts one short.  The zone is pinned so that
 -- a day is always 24 hours.  A plan is made for each call, to fit its range.
-
-CREATE FUNCTION kafkastream_orders.require_duration(name text, value interval) RETURNS void
-    LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
-AS $$
-BEGIN
-    IF value IS NULL OR value <= '0' OR date_trunc('month', value) <> '0' THEN
-        RAISE EXCEPTION '"%" must be a positive interval of fixed length', name
-            USING ERRCODE = 'invalid_parameter_value',
-                  HINT = 'Use days or smaller units, as in ''5 min''.';
-    END IF;
-END $$;
 
 CREATE FUNCTION kafkastream_orders.order_volume(
     width interval DEFAULT '5 min',
@@ -26,10 +16,14 @@ CREATE FUNCTION kafkastream_orders.order_volume(
     SET plan_cache_mode = force_custom_plan
 AS $$
 BEGIN
-    PERFORM kafkastream_orders.require_duration('width', width);
+    IF (width > '0' AND date_trunc('month', width) = '0') IS NOT TRUE THEN
+        RAISE invalid_parameter_value
+            USING MESSAGE = '"width" must be a positive interval, without months or years';
+    END IF;
     RETURN QUERY
     SELECT w.start, w.start + width, o.currency, sum(o.quantity), count(*)
-    FROM kafkastream_orders.orders o, LATERAL (SELECT date_bin(width, o.ordered_at, 'epoch')) w (start)
+    FROM kafkastream_orders.orders o,
+         LATERAL (SELECT date_bin(width, o.ordered_at, 'epoch')) w (start)
     WHERE o.ordered_at IS NOT NULL
       AND (from_time IS NULL OR o.ordered_at >= from_time AND w.start >= from_time)
       AND (to_time IS NULL OR o.ordered_at < to_time + width AND w.start < to_time)
@@ -49,8 +43,14 @@ CREATE FUNCTION kafkastream_orders.fill_rate(
     SET plan_cache_mode = force_custom_plan
 AS $$
 BEGIN
-    PERFORM kafkastream_orders.require_duration('width', width);
-    PERFORM kafkastream_orders.require_duration('step', step);
+    IF (width > '0' AND date_trunc('month', width) = '0') IS NOT TRUE THEN
+        RAISE invalid_parameter_value
+            USING MESSAGE = '"width" must be a positive interval, without months or years';
+    END IF;
+    IF (step > '0' AND date_trunc('month', step) = '0') IS NOT TRUE THEN
+        RAISE invalid_parameter_value
+            USING MESSAGE = '"step" must be a positive interval, without months or years';
+    END IF;
     RETURN QUERY
     -- Fills with the same first and last window are added up before they are spread over them.
     WITH slice AS (
@@ -81,7 +81,10 @@ CREATE FUNCTION kafkastream_orders.fill_sessions(
     SET plan_cache_mode = force_custom_plan
 AS $$
 BEGIN
-    PERFORM kafkastream_orders.require_duration('gap', gap);
+    IF (gap > '0' AND date_trunc('month', gap) = '0') IS NOT TRUE THEN
+        RAISE invalid_parameter_value
+            USING MESSAGE = '"gap" must be a positive interval, without months or years';
+    END IF;
     RETURN QUERY
     -- Looking back by one gap tells a session that starts in the range from one that runs into it.
     WITH marked AS (
@@ -95,7 +98,8 @@ BEGIN
                         OVER (PARTITION BY m.root_id, m.order_id ORDER BY m.filled_at) AS session
         FROM marked m
     )
-    SELECT min(n.filled_at), max(n.filled_at) + gap, n.root_id, n.order_id, sum(n.quantity), count(*)
+    SELECT min(n.filled_at), max(n.filled_at) + gap, n.root_id, n.order_id,
+           sum(n.quantity), count(*)
     FROM numbered n
     GROUP BY n.root_id, n.order_id, n.session
     HAVING (from_time IS NULL OR min(n.filled_at) >= from_time)

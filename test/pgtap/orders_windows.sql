@@ -82,7 +82,7 @@ SELECT is(windows($$fill_sessions(to_time => utc('10:00:30'))$$), '10:00-10:05 a
           'and in no session');
 
 SELECT throws_ok('SELECT * FROM ' || call, '22023',
-                 format('"%s" must be a positive interval of fixed length', name), call)
+                 format('"%s" must be a positive interval, without months or years', name), call)
 FROM (VALUES ($$order_volume('0')$$, 'width'), ($$order_volume('1 month')$$, 'width'),
              ($$fill_rate(NULL)$$, 'width'), ($$fill_rate(step => '-1 min')$$, 'step'),
              ($$fill_sessions('0')$$, 'gap')) bad (call, name);
