@@ -1,17 +1,22 @@
-"""`make demo`: one stream from start to finish, on private servers that go when it ends.
+"""`make demo`: orders matched exactly once, on private servers that go when it ends.
 
 KEEP=1 opens psql at the end. BROKERS=host:port uses that cluster instead of a private one and
 produces nothing to it; TOPIC=name then says what to read.
 """
 
+import concurrent.futures
 import contextlib
 import os
+import random
 import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
+from decimal import Decimal
 
+from bench import executions
 from harness.build import Build
 from harness.kafka import Broker
 from harness.postgres import Postgres
@@ -19,8 +24,9 @@ from harness.stage import staged
 from harness.system import CommandError, run_main
 from harness.topic import Record
 
-PAYMENTS = 30_000
-ACCOUNTS = 1000
+HIERARCHIES = 20_000
+REPEATS = 10_000
+SEND_SECONDS = 10
 READ_SECONDS = 15
 
 
@@ -32,7 +38,7 @@ def show(db, sql):
     """Print SQL and run it in psql, as the reader would."""
     sql = textwrap.dedent(sql).strip()
     print(textwrap.indent(sql, "   "))
-    quiet = sql.startswith("SELECT kafkastream.")
+    quiet = "create_stream(" in sql
     options = ["-Xq", "-v", "ON_ERROR_STOP=1", "-P", "footer=off", "-c", sql]
     output = db.server.client("psql", *options, dbname=db.dbname)
     if output and not quiet:
@@ -51,7 +57,11 @@ def connect_to_kafka(db, bootstrap):
     )
 
 
-def watch(db, stream, until, seconds=120):
+def taken(status):
+    return status.processed + status.duplicates + status.dead_letters
+
+
+def watch(db, stream, until, seconds=120, expected=None):
     """Print progress twice a second until `until(status)`, or for that long."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
@@ -59,63 +69,119 @@ def watch(db, stream, until, seconds=120):
         status = db.status(stream)
         if status.state == "failed":
             raise CommandError(f"The stream has failed: {status.last_error}")
-        total = status.processed + (status.lag or 0)
-        bar = "#" * (30 * status.processed // total if total and status.lag is not None else 0)
+        total = expected or (0 if status.lag is None else taken(status) + status.lag)
+        bar = "#" * (30 * taken(status) // total if total else 0)
         print(
-            f"   [{bar:.<30}] {status.processed:>9,} done  {status.workers or 0:>2} workers "
-            f"{status.records_per_second or 0:>8,.0f} records/s  {status.state}"
+            f"   [{bar:.<30}] {status.processed:>7,} done {status.duplicates:>6,} duplicates "
+            f"{status.records_per_second or 0:>7,.0f} records/s  {status.state}"
         )
         if until(status):
             return
 
 
-def payments_story(db, broker):
-    say(f"Produce {PAYMENTS:,} payments for {ACCOUNTS:,} accounts, all to ONE partition")
-    payments = [
-        {"account": f"account-{n % ACCOUNTS:03}", "amount": n % 97 + 1} for n in range(PAYMENTS)
-    ]
-    broker.create_topic("payments").produce(Record(p, key=p["account"]) for p in payments)
-    connect_to_kafka(db, broker.bootstrap)
+def as_delivered(reports):
+    """A little out of order, with some reports sent twice and one that makes no sense."""
+    rng = random.Random(0)
+    numbered = list(enumerate(reports))
+    numbered += rng.sample(numbered, REPEATS)
+    numbered.append((len(reports) // 4, reports[-1] | {"execId": "bad", "lastQty": "-5"}))
+    numbered.sort(key=lambda pair: pair[0] + rng.randrange(500))
+    return [executions.record(report) for _, report in numbered]
 
-    say("Run them through a slow SQL function, with one worker")
+
+@contextlib.contextmanager
+def flowing(topic, records):
+    """Send the records at an even pace while the block runs."""
+    abandoned = threading.Event()
+
+    def send():
+        started, step = time.monotonic(), 2000
+        for first in range(0, len(records), step):
+            if abandoned.wait(started + SEND_SECONDS * first / len(records) - time.monotonic()):
+                return
+            topic.produce(Record(value, key) for key, value in records[first : first + step])
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        sending = pool.submit(send)
+        try:
+            yield
+            sending.result()
+        finally:
+            abandoned.set()
+
+
+def show_state(db, root):
+    say("One parent order and its children, whose events were spread over the partitions")
     show(
         db,
-        """
-        CREATE TYPE payment AS (account text, amount numeric);
-        CREATE TABLE balances (account text PRIMARY KEY, payments int, total numeric);
-        CREATE FUNCTION add_payment(p payment) RETURNS void LANGUAGE sql AS $$
-          SELECT pg_sleep(0.004);  -- stands for real work
-          INSERT INTO balances AS b VALUES (p.account, 1, p.amount) ON CONFLICT (account)
-          DO UPDATE SET payments = b.payments + 1, total = b.total + p.amount $$;""",
+        f"""
+        SELECT order_id, status, quantity, filled_quantity, average_price
+        FROM kafkastream_orders.orders WHERE root_id = '{root}'
+        ORDER BY parent_id NULLS FIRST;""",
     )
+    say("Filled quantity in hopping windows")
+    show(db, "SELECT * FROM kafkastream_orders.fill_rate() OFFSET 3 LIMIT 3;")
+    say("The dedup state, and the report that was set aside")
+    show(db, "SELECT processed, duplicates, dead_letters, lag FROM kafkastream.status;")
     show(
-        db,
-        """
-        SELECT kafkastream.create_stream('balances', server => 'kafka', topic => 'payments',
-                                         processor => 'add_payment', workers => 1);""",
+        db, 'SELECT id_text, partition, "offset", expires_at FROM kafkastream.dedup_state LIMIT 3;'
     )
-    watch(db, "balances", lambda status: status.processed >= 500)
+    show(db, r"SELECT split_part(error, E'\n', 1) AS error FROM kafkastream.dead_letters;")
 
-    say("Give it 32 workers; each account's payments still run in order")
-    show(db, "SELECT kafkastream.alter_stream('balances', workers => 32);")
-    watch(db, "balances", lambda status: status.processed >= PAYMENTS // 2)
 
-    say("Crash PostgreSQL in mid-stream; the stream comes back by itself")
-    db.server.restart("immediate")
-    watch(db, "balances", lambda status: status.processed >= PAYMENTS)
-
-    say("The results")
-    show(db, "CALL kafkastream.catch_up('balances');")
-    show(db, "SELECT stream, state, processed, lag, last_error FROM kafkastream.status;")
-    show(db, "SELECT * FROM balances ORDER BY account LIMIT 3;")
-    totals = "SELECT sum(payments) AS payments, sum(total) AS total FROM balances;"
+def check_totals(db, reports, completions):
+    say("The totals")
+    totals = """
+        SELECT count(*) AS filled_parents, sum(filled_quantity) AS quantity,
+               sum(filled_quantity * average_price) AS turnover
+        FROM kafkastream_orders.orders WHERE parent_id IS NULL AND status = 'FILLED';"""
     show(db, totals)
 
-    sent = (PAYMENTS, sum(payment["amount"] for payment in payments))
-    print("Kafka was sent {} payments with a total of {}.".format(*sent))
-    if db.row(totals) != sent:
+    roots = sorted(report["orderId"] for report in reports if "parentId" not in report)
+    quantity = sum(int(report["lastQty"]) for report in reports)
+    turnover = sum(int(report["lastQty"]) * Decimal(report["lastPx"]) for report in reports)
+    announced = sorted(message.key().decode() for message in completions.read())
+    duplicates = db.status("orders").duplicates
+    print(f"   Sent: {len(roots)} parents, filled for {quantity} with a turnover of {turnover}.")
+    print(f"   Repeats: {REPEATS} sent, {duplicates} dropped.")
+    print(f"   Completions in Kafka: {len(announced)}, for {len(set(announced))} parents.")
+    expected = (len(roots), quantity, turnover)
+    if db.row(totals) != expected or duplicates != REPEATS or announced != roots:
         raise CommandError("The totals differ.")
-    print("The totals agree: nothing was lost and nothing ran twice.")
+    print("\nThe totals agree: nothing was lost and nothing ran twice.")
+
+
+def orders_story(db, broker):
+    reports = list(executions.reports(HIERARCHIES))
+    records = as_delivered(reports)
+    topic = broker.create_topic("executions", partitions=6)
+    completions = broker.create_topic("completions")
+    connect_to_kafka(db, broker.bootstrap)
+
+    say("Match fills to orders, drop repeated reports, and announce each filled parent order")
+    show(
+        db,
+        """
+        CREATE EXTENSION kafkastream_orders;
+        SELECT kafkastream_orders.create_stream('orders', server => 'kafka', topic => 'executions',
+                                                completions_topic => 'completions');
+        SELECT kafkastream.alter_stream('orders',
+                                        dedup_by => $$value->'ExecutionReport'->>'execId'$$);""",
+    )
+
+    say(f"Send {len(reports):,} orders and fills out of order, {REPEATS:,} of them twice")
+    with flowing(topic, records):
+        total = len(records)
+        watch(db, "orders", lambda status: taken(status) >= total // 2, expected=total)
+        say("Kill PostgreSQL with SIGKILL while they keep coming, and start it again")
+        db.server.kill()
+        db.server.start()
+        watch(db, "orders", lambda status: taken(status) >= total, expected=total)
+
+    say("Wait until the last completion is in Kafka")
+    show(db, "CALL kafkastream.catch_up('orders');")
+    show_state(db, reports[0]["orderId"])
+    check_totals(db, reports, completions)
 
 
 def own_cluster_story(db, brokers, topic):
@@ -179,7 +245,7 @@ def main():
             say("Start a private Apache Kafka")
             broker = stack.enter_context(Broker(stage.scratch))
             print(f"   listening on {broker.bootstrap}")
-            payments_story(db, broker)
+            orders_story(db, broker)
         if os.environ.get("KEEP", "") not in ("", "0"):
             open_psql(db)
     print("The private servers are stopped and their files removed.")
