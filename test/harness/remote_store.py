@@ -15,7 +15,8 @@ def create_store(server):
 def install_processors(db, store):
     db.execute(
         """CREATE EXTENSION dblink;
-           CREATE SERVER store FOREIGN DATA WRAPPER dblink_fdw OPTIONS (host %s, port %s, dbname %s);
+           CREATE SERVER store FOREIGN DATA WRAPPER dblink_fdw
+               OPTIONS (host %s, port %s, dbname %s);
            CREATE USER MAPPING FOR CURRENT_USER SERVER store OPTIONS (user %s)""",
         str(store.server.directory),
         str(store.server.port),

@@ -19,7 +19,7 @@ ORDER BY hash >> 59, n
 """
 
 SIZES = """
-SELECT sum(pg_table_size(relid)), sum(pg_indexes_size(relid))
+SELECT sum(pg_table_size(relid)) AS tables, sum(pg_indexes_size(relid)) AS indexes
 FROM pg_partition_tree('kafkastream_internal.dedup')
 """
 
