@@ -1,0 +1,105 @@
+"""A relay in front of the tests' own broker, to stop a client at one kind of request."""
+
+import contextlib
+import socket
+import socketserver
+import struct
+import threading
+
+from harness.kafka import Broker
+from harness.wait import wait_until
+
+PRODUCE = 0
+INIT_PRODUCER_ID = 22
+END_TRANSACTION = 26
+
+
+def frames(connection):
+    """Requests or responses, each with its size in front, until the connection ends."""
+    with contextlib.suppress(OSError), connection.makefile("rb") as file:
+        while len(size := file.read(4)) == 4:
+            yield size + file.read(int.from_bytes(size, "big"))
+
+
+def hang_up(*connections):
+    for connection in connections:
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+
+
+class Link(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.unanswered = set()
+        with contextlib.suppress(OSError), socket.create_connection(self.server.target) as broker:
+            for connection in (self.request, broker):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=self.pass_responses, args=[broker], daemon=True).start()
+            self.pass_requests(broker)
+            hang_up(broker)
+
+    def pass_requests(self, broker):
+        for frame in frames(self.request):
+            (api,) = struct.unpack_from(">h", frame, 4)
+            trap = self.server.trap
+            if trap and trap.api == api:
+                if not trap.delivered:
+                    trap.spring()
+                    return
+                self.unanswered.add(frame[8:12])
+            broker.sendall(frame)
+
+    def pass_responses(self, broker):
+        with contextlib.suppress(OSError):
+            for frame in frames(broker):
+                if frame[4:8] in self.unanswered and (trap := self.server.trap):
+                    trap.spring()
+                    break
+                self.request.sendall(frame)
+        hang_up(self.request)
+
+
+class Trap:
+    def __init__(self, api, delivered):
+        self.api = api
+        self.delivered = delivered
+        self.sprung = threading.Event()
+        self.lifted = threading.Event()
+
+    def spring(self):
+        self.sprung.set()
+        self.lifted.wait()
+
+    def wait(self):
+        wait_until(self.sprung.is_set, f"a request of type {self.api}")
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Clients that start from `bootstrap` reach `broker` through the relay alone."""
+
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, scratch):
+        super().__init__(("127.0.0.1", 0), Link)
+        self.trap = None
+        self.bootstrap = f"127.0.0.1:{self.server_address[1]}"
+        self.broker = Broker(scratch, listeners={"RELAYED": "PLAINTEXT"})
+        self.target = ("127.0.0.1", self.broker.ports["RELAYED"])
+        direct = [f"{name}://{self.broker.address(name)}" for name in ("PLAINTEXT", "CONTROLLER")]
+        advertised = ",".join([*direct, f"RELAYED://{self.bootstrap}"])
+        self.broker.configure({"advertised.listeners": advertised})
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def server_close(self):
+        self.shutdown()
+        super().server_close()
+
+    @contextlib.contextmanager
+    def holding(self, api, *, delivered=False):
+        """Holds back such requests or, if `delivered`, their answers; then cuts the connection."""
+        self.trap = trap = Trap(api, delivered)
+        try:
+            yield trap
+        finally:
+            self.trap = None
+            trap.lifted.set()

@@ -1,0 +1,183 @@
+"""A record that Kafka will never take is set aside, and holds up no other."""
+
+import pytest
+from confluent_kafka import admin
+
+from harness.topic import Record
+from harness.wait import wait_until
+from output import Output, publisher, values, wait_for_publisher
+
+MARKERS = "__kafkastream_publishers"
+
+
+def undelivered(db):
+    return db.rows("SELECT * FROM kafkastream.outbox WHERE error IS NOT NULL ORDER BY id")
+
+
+def produce_among_others(output, topic, value, key=None):
+    with output.db.transaction():
+        output.produce(50)
+        output.db.call("produce", "kafka", str(topic), value, key=key)
+        output.produce(50)
+
+
+@pytest.mark.parametrize(
+    ("limit", "size"),
+    [
+        pytest.param(None, 2_000_000, marks=pytest.mark.every_librdkafka),
+        (2000, 5000),
+        pytest.param(None, 70_000_000, marks=pytest.mark.slow),
+    ],
+)
+def test_oversized_record_is_set_aside_alone(db, make_topic, limit, size):
+    output = Output(db, make_topic(config={"max.message.bytes": limit} if limit else None))
+    produce_among_others(output, output.topic, "x" * size, "large")
+    output.check()
+    (row,) = undelivered(db)
+    assert (row.key_text, len(row.value)) == ("large", size)
+    assert "too large" in row.error
+    wait_for_publisher(db, undelivered=1, published=100)
+
+    assert db.call("discard_undelivered", "kafka") == 1
+    assert db.count("kafkastream.outbox") == 0
+    output.publish(5)
+
+
+def test_small_records_all_pass_a_limit_that_their_batch_exceeds(db, make_topic):
+    Output(db, make_topic(config={"max.message.bytes": 2000})).publish(2000)
+    assert undelivered(db) == []
+
+
+def test_oversized_record_among_forwarded_ones_is_set_aside_alone(db, topic, make_topic):
+    output = Output(db, make_topic(config={"max.message.bytes": 2000}))
+    records = [Record(n, "k") for n in output.numbers(200)]
+    records.insert(100, Record("x" * 3000, "k"))
+    topic.produce(records)
+    db.create_stream("s", topic, forward_to=output.topic.name)
+    db.catch_up("s")
+    output.check()
+    assert [len(row.value) for row in undelivered(db)] == [3000]
+
+
+@pytest.mark.every_librdkafka
+def test_record_for_a_missing_topic_waits_to_be_retried(db, topic, make_topic):
+    output = Output(db, topic)
+    name = f"{topic}-later"
+    produce_among_others(output, name, "patient")
+    output.check()
+    (row,) = undelivered(db)
+    assert name in row.error
+
+    later = make_topic(name)
+    assert db.call("retry_undelivered", "kafka") == 1
+    wait_for_publisher(db, backlog=0, undelivered=0)
+    assert values(later) == [b"patient"]
+
+
+def test_null_key_on_a_compacted_topic_is_set_aside_alone(db, make_topic):
+    output = Output(db, make_topic(config={"cleanup.policy": "compact"}))
+    produce_among_others(output, output.topic, "keyless")
+    output.check()
+    assert [row.value_text for row in undelivered(db)] == ["keyless"]
+
+
+def test_undelivered_records_count_towards_the_limit_until_discarded(
+    make_postgres, broker, topic, make_topic
+):
+    db = make_postgres({"kafkastream.outbox_limit": "64kB"}).create_database(broker=broker)
+    output = Output(db, make_topic())
+    db.call("produce", "kafka", output.topic.name, "x" * 2_000_000)
+    wait_for_publisher(db, undelivered=1)
+    topic.produce(Record(n, "k") for n in output.numbers(500))
+    db.create_stream("s", topic, forward_to=output.topic.name, batch_size=10)
+    assert db.wait_for_status("s", limited_by="outbox").processed < 500
+    db.call("discard_undelivered", "kafka")
+    db.catch_up("s")
+    output.check()
+
+
+class Guarded:
+    """A broker that allows its SASL user nothing but what `allow` grants."""
+
+    user = "publisher"
+
+    def __init__(self, broker):
+        self.broker = broker
+
+    def allow(self, kind, name, *operations, pattern="LITERAL"):
+        resource = [admin.ResourceType[kind], name, admin.ResourcePatternType[pattern]]
+        client = self.broker.admin
+        for operation in operations:
+            grant = [admin.AclOperation[operation], admin.AclPermissionType.ALLOW]
+            fields = [*resource, f"User:{self.user}", "*", *grant]
+            rule = admin.AclBinding(*fields)
+            client.create_acls([rule])[rule].result()
+            described = admin.AclBindingFilter(*fields)
+            wait_until(lambda d=described: client.describe_acls(d).result(), "the rule to apply")
+
+    def output(self, postgres):
+        """To a new topic that the user may write."""
+        db = postgres.create_database()
+        options = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN"}
+        db.create_server(self.broker.address("SASL"), options=options)
+        db.execute(
+            """CREATE USER MAPPING FOR CURRENT_USER SERVER kafka
+               OPTIONS ("sasl.username" %s, "sasl.password" 'secret')""",
+            self.user,
+        )
+        topic = self.broker.create_topic()
+        self.allow("TOPIC", topic.name, "WRITE")
+        return Output(db, topic)
+
+
+@pytest.fixture
+def guarded(make_broker):
+    login = "org.apache.kafka.common.security.plain.PlainLoginModule required"
+    properties = {
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS",
+        "listener.name.sasl.sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.sasl.plain.sasl.jaas.config": f'{login} user_{Guarded.user}="secret";',
+    }
+    return Guarded(make_broker(properties, listeners={"SASL": "SASL_PLAINTEXT"}))
+
+
+@pytest.mark.every_librdkafka
+@pytest.mark.parametrize("describable", [True, False])
+def test_record_for_a_forbidden_topic_waits_to_be_retried(postgres, guarded, describable):
+    guarded.allow("TOPIC", MARKERS, "CREATE", "READ", "WRITE")
+    guarded.allow("TRANSACTIONAL_ID", "kafkastream-", "WRITE", pattern="PREFIXED")
+    output = guarded.output(postgres)
+    db = output.db
+    forbidden = guarded.broker.create_topic()
+    if describable:
+        guarded.allow("TOPIC", forbidden.name, "DESCRIBE")
+    produce_among_others(output, forbidden, "patient")
+    output.check()
+    (row,) = undelivered(db)
+    assert row.topic == forbidden.name
+    assert "authoriz" in row.error
+
+    guarded.allow("TOPIC", forbidden.name, "WRITE")
+    assert db.call("retry_undelivered", "kafka") == 1
+    wait_for_publisher(db, backlog=0, undelivered=0)
+    assert values(forbidden) == [b"patient"]
+
+
+@pytest.mark.slow
+def test_each_right_that_the_publisher_lacks_is_named_and_sets_nothing_aside(postgres, guarded):
+    output = guarded.output(postgres)
+    db = output.db
+    output.produce(10)
+
+    def wait_for_error(text):
+        wait_until(lambda: text in (publisher(db).last_error or ""), f"an error with {text}")
+
+    wait_for_error(MARKERS)
+    guarded.allow("TOPIC", MARKERS, "CREATE", "READ")
+    wait_for_error("transactional ids")
+    guarded.allow("TRANSACTIONAL_ID", "kafkastream-", "WRITE", pattern="PREFIXED")
+    wait_for_error(f'could not write to topic "{MARKERS}"')
+    guarded.allow("TOPIC", MARKERS, "WRITE")
+    output.check()
+    assert undelivered(db) == []
