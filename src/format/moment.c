@@ -351,6 +351,24 @@ drop_zone_prefix(char *string)
 	}
 }
 
+/* Each of these is the usual name of two zones, and PostgreSQL would pick by a server setting. */
+static bool
+has_ambiguous_zone(const char *string)
+{
+	static const char *const names[] = {"AST", "CST", "IST"};
+
+	for (const char *at = string; *at; at++)
+	{
+		for (size_t i = 0; i < lengthof(names); i++)
+		{
+			if (pg_strncasecmp(at, names[i], 3) == 0 && !isalpha((unsigned char) at[3]) &&
+				(at == string || !isalpha((unsigned char) at[-1])))
+				return true;
+		}
+	}
+	return false;
+}
+
 /* Whether the year comes first, or the month has a name and the year its century. */
 static bool
 order_is_plain(const char *string)
@@ -386,6 +404,9 @@ parse_text(Converter *converter, Source *source, const Value *value)
 	string += string[0] == '+';
 	plain = order_is_plain(string);
 	drop_zone_prefix(string);
+	if (converter->type != DATEOID && has_ambiguous_zone(string))
+		convert_refuse(converter, source, value,
+					   "Several time zones have that abbreviation. Send the offset from UTC.");
 	if (!plain && order == OPTION_UNSET)
 		convert_refuse(converter, source, value, hint);
 	if (!parse_in_order(string, plain ? DATEORDER_MDY : order, &moment))

@@ -324,7 +324,8 @@ number_text(Converter *converter, Source *source, const Value *value)
 		return (Span){value->bytes, (int) value->size};
 	if (value->kind == VALUE_OBJECT || value->logical == LOGICAL_DECIMAL)
 		return number_render_decimal(value);
-	if (value->kind == VALUE_ARRAY)
+	if (value->kind == VALUE_ARRAY ||
+		(value->kind == VALUE_BYTES && value->logical != LOGICAL_NONE))
 		convert_refuse(converter, source, value, NULL);
 
 	if (converter->column.decimal_scale != OPTION_UNSET && value->logical == LOGICAL_NONE &&

@@ -102,6 +102,8 @@ def test_dates_and_times_are_never_guessed(offline_db):
             ("timestamptz", '"-infinity"', "-infinity"),
             ("timestamptz", "1767225600123", ['field "v"', '"epoch_unit"']),
             ("timestamptz", '"1767225600"', ['"epoch_unit"']),
+            ("timestamptz", '"2026-01-01 05:30 IST"', ["Several time zones"]),
+            ("timestamptz", '"2026-01-01 03:00 Europe/Istanbul"', "2026-01-01 00:00:00+00"),
             ("timestamptz", '"now"', ["itself"]),
             ("timestamptz(0)", '"2026-01-01T00:00:00.6Z"', "2026-01-01 00:00:01+00"),
             ("timestamp", '"2026-01-01T02:00:00+02:00"', "2026-01-01 00:00:00"),

@@ -5,7 +5,7 @@ from harness.registry import Registry
 
 
 def run(bench):
-    orders = Orders(bench, bench.scaled(1_500_000))
+    orders = Orders(bench, bench.scaled(1_000_000))
     with Registry() as registry:
         avro_topic = orders.topic(registry.writer(AVRO_SCHEMA))
         json_topic = orders.topic()

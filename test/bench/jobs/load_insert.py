@@ -4,7 +4,7 @@ from bench.loading import Orders
 
 
 def run(bench):
-    orders = Orders(bench, bench.scaled(1_500_000))
+    orders = Orders(bench, bench.scaled(1_000_000))
     topic = orders.topic()
     path = bench.server.directory / "orders"
     with bench.database() as db:

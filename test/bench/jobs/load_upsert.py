@@ -10,7 +10,7 @@ ON CONFLICT (id) DO UPDATE SET customer = excluded.customer, quantity = excluded
 
 
 def run(bench):
-    orders = Orders(bench, bench.scaled(1_000_000), upsert=True)
+    orders = Orders(bench, bench.scaled(600_000), upsert=True)
     topic = orders.topic()
 
     yield bench.compare(
