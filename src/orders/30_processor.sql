@@ -35,7 +35,7 @@ BEGIN
                       -- A root's very first order event undoes nothing.
                       AND (h.has_cancels OR h.root_orders + count(o.quantity) > 1)
                       AND coalesce(max(o.filled_quantity), 0) + h.filled_quantity
-                          >= least(max(o.quantity), h.least_quantity)
+                          >= least(nullif(max(o.quantity), 0), h.least_quantity)
                FROM kafkastream_orders_internal.order_state o
                WHERE o.root_id = h.root_id AND o.order_id = h.root_id))
     INTO has_cancels, fleeting
@@ -43,7 +43,7 @@ BEGIN
         SELECT root_id,
                bool_or(kind = 'C') AS has_cancels,
                count(*) FILTER (WHERE orders_root) AS root_orders,
-               min(quantity) FILTER (WHERE orders_root) AS least_quantity,
+               min(quantity) FILTER (WHERE orders_root AND quantity > 0) AS least_quantity,
                coalesce(sum(quantity) FILTER (WHERE kind = 'F'), 0) AS filled_quantity,
                min(ordinality) FILTER (WHERE kind = 'F' OR orders_root)
                    < max(ordinality) FILTER (WHERE kind = 'C' OR orders_root) AS may_undo

@@ -29,11 +29,15 @@ BEGIN
             USING ERRCODE = 'feature_not_supported', HINT = 'Leave out "group_id".';
     END IF;
 
-    -- Found only at the first completion, a bad name would turn sound events into dead letters.
-    IF completions_topic !~ '^[a-zA-Z0-9._-]{1,249}$' OR completions_topic IN ('.', '..') THEN
-        RAISE EXCEPTION '"%" is not a valid name for "completions_topic"', completions_topic
-            USING ERRCODE = 'invalid_parameter_value',
-                  HINT = 'Use up to 249 letters, digits, dots, underscores and hyphens.';
+    -- A trial that is rolled back.  Found only at the first completion, a name that produce() refuses
+    -- would turn sound events into dead letters.
+    IF completions_topic IS NOT NULL THEN
+        BEGIN
+            PERFORM kafkastream.produce(server, completions_topic, ''::text);
+            RAISE SQLSTATE 'KSO01';
+        EXCEPTION WHEN SQLSTATE 'KSO01' THEN
+            NULL;
+        END;
     END IF;
     IF (CASE WHEN topic LIKE '^%' THEN completions_topic ~ topic
              ELSE completions_topic = ANY (regexp_split_to_array(btrim(topic), '\s*,\s*')) END) THEN

@@ -11,15 +11,10 @@ CREATE EXTENSION kafkastream_orders;
 SELECT kafkastream_orders.create_stream('s', 'kafka', 't', paused => true);
 
 CREATE FUNCTION report(type text, root text, id text, exec_id text, second int, quantity numeric)
-RETURNS kafkastream_orders_internal.report LANGUAGE plpgsql AS $$
-DECLARE
-    r kafkastream_orders_internal.report;
-BEGIN
-    SELECT type, root, id, exec_id, to_timestamp(second), quantity, quantity, 10
-    INTO r."type", r."parentId", r."orderId", r."execId", r."txnTime", r."orderQuantity",
-         r."lastQty", r."lastPx";
-    RETURN r;
-END $$;
+RETURNS kafkastream_orders_internal.report LANGUAGE sql
+RETURN ROW(id, root, exec_id, type, to_timestamp(second), quantity, quantity, 10, NULL, NULL,
+           NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)
+       ::kafkastream_orders_internal.report;
 
 CREATE PROCEDURE add_hierarchies(count int) LANGUAGE plpgsql AS $$
 BEGIN

@@ -20,14 +20,32 @@ SELECT is(state('kept'), 'NOT_FILLED 0 of 1', 'orders outlive their stream');
 
 SELECT throws_ok($$SELECT create_stream('s', 'kafka', 't', group_id => 'g')$$, '0A000',
                  'an order stream cannot be shared between servers', 'a group is refused');
-SELECT throws_ok($$SELECT create_stream('s', 'kafka', 't', 'no spaces')$$, '22023',
-                 '"no spaces" is not a valid name for "completions_topic"', 'so is a bad topic name');
+SELECT throws_like(format($$SELECT create_stream('s', 'kafka', 't', %L)$$, topic),
+                   format('%%topic%%"%s"', topic), 'so are completions to ' || topic)
+FROM unnest(ARRAY['no spaces', '__kafkastream_done']) topic;
 SELECT throws_ok(format($$SELECT create_stream('s', 'kafka', %L, 'done')$$, topic), '22023',
                  '"completions_topic" must not be a topic that the stream reads',
                  'and reading the completions back, as ' || topic)
 FROM unnest(ARRAY['done', 't, done', '^d.*']) topic;
 SELECT throws_ok($$SELECT create_stream('s', 'absent', 't')$$, '42704', NULL,
                  'and an unknown server');
+
+-- Completions
+
+SELECT create_stream('orders', 'kafka', 't', completions_topic => 'done', paused => true) \gset
+CALL place('p', 2);
+CALL fill('p/c', 'e1', 1);
+SELECT is_empty('TABLE kafkastream.outbox', 'nothing is published before a root is FILLED');
+CALL fill('p/c', 'e2', 1);
+CALL fill('p/c', 'e2', 1);
+CALL fill('p/c', 'e3', 1);
+CALL place('p', 4, '09:40');
+CALL fill('p/c', 'e4', 1);
+SELECT is(string_agg(format('%s %s %s %s', server, topic, key_text,
+                            value_text::jsonb #>> '{VerificationRecord,hierarchyKey}'), ', '),
+          'kafka done p p', 'then one completion is, whatever follows')
+FROM kafkastream.outbox;
+SELECT kafkastream.drop_stream('orders') \gset
 
 -- Privileges
 
