@@ -1,9 +1,8 @@
-"""Time and memory for one record of Kafka's usual greatest size, and for one ten times as large."""
+"""Processor time and memory for a record of Kafka's usual limit, and for one ten times as large."""
 
 import json
 import re
 import statistics
-import time
 from pathlib import Path
 
 from bench.bench import Result, require
@@ -26,6 +25,10 @@ def peak_megabytes(pid):
     return (peak - shared) / 1024
 
 
+def processor_seconds(pid):
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 def measure(bench, registry, form, value, count):
     format_name, column, counting = form
     with bench.database(f"CREATE TYPE item AS (n bigint); CREATE TABLE t (v {column})") as db:
@@ -40,9 +43,9 @@ def measure(bench, registry, form, value, count):
         seconds, peaks = [], []
         for _ in range(bench.rounds):
             with session.transaction(rollback=True):
-                started = time.monotonic()
+                started = processor_seconds(pid)
                 session.execute("SELECT kafkastream.feed('bench', value) FROM input")
-                seconds.append(time.monotonic() - started)
+                seconds.append(processor_seconds(pid) - started)
                 peaks.append(peak_megabytes(pid) - before)
                 require(session.value(f"SELECT {counting} FROM t"), count, "number of values")
     milliseconds = statistics.median(seconds) * 1000
