@@ -117,6 +117,20 @@ is_caught_up(Wait *wait)
 }
 
 static void
+warn_of_refusals(const Stream *stream)
+{
+	ListCell *cell;
+
+	foreach (cell, stamp_list_publishers(NULL))
+	{
+		if (list_member_int(outbox_streams_refused(lfirst_int(cell), 0), stream->id))
+			ereport(WARNING,
+					errmsg("Kafka has refused some of the output of stream \"%s\"", stream->name),
+					errhint("See the rows of kafkastream.outbox that have an error."));
+	}
+}
+
+static void
 check_intent(const Wait *wait)
 {
 	MemoryContext scratch =
@@ -224,6 +238,7 @@ ks_catch_up(PG_FUNCTION_ARGS)
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}
+	warn_of_refusals(wait.stream);
 	SPI_finish();
 	PG_RETURN_VOID();
 }

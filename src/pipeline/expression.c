@@ -19,6 +19,7 @@
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
 #include "parser/parser.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
@@ -62,6 +63,7 @@ struct Expression
 	Oid collation;
 	FmgrInfo *hash;
 	FmgrInfo output;
+	bool is_array;
 };
 
 static void
@@ -256,14 +258,26 @@ expression_prepare_bytes(Expression *expression)
 				errhint("Make it text or bytea, as value->>'id' is."));
 	getTypeOutputInfo(expression->type, &function, &is_varlena);
 	fmgr_info(function, &expression->output);
+	expression->is_array = OidIsValid(element);
 }
 
+/* Or every record that lacks its id would be a duplicate of the first. */
 static bool
-is_json_null(Datum datum)
+is_empty(const Expression *expression, Datum datum)
 {
 	JsonbValue scalar;
+	ArrayIterator elements;
+	bool isnull = true;
 
-	return JsonbExtractScalar(&DatumGetJsonbP(datum)->root, &scalar) && scalar.type == jbvNull;
+	if (expression->type == JSONBOID)
+		return JsonbExtractScalar(&DatumGetJsonbP(datum)->root, &scalar) && scalar.type == jbvNull;
+	if (!expression->is_array)
+		return false;
+
+	elements = array_create_iterator(DatumGetArrayTypeP(datum), 0, NULL);
+	while (isnull && array_iterate(elements, &datum, &isnull))
+		;
+	return isnull;
 }
 
 bytea *
@@ -274,8 +288,7 @@ expression_bytes(Expression *expression, const Record *record)
 	Datum result = evaluate(expression, record, &isnull);
 	bytea *bytes = NULL;
 
-	/* Or every record that has a null for its id would be a duplicate of the first. */
-	isnull = isnull || (expression->type == JSONBOID && is_json_null(result));
+	isnull = isnull || is_empty(expression, result);
 	if (!isnull && expression->type != BYTEAOID && expression->type != TEXTOID)
 		result = CStringGetTextDatum(OutputFunctionCall(&expression->output, result));
 

@@ -21,7 +21,8 @@ extern uint64 expression_hash(Expression *expression, const Record *record);
 /* Raises an error unless its results have bytes that are the same in every session. */
 extern void expression_prepare_bytes(Expression *expression);
 
-/* The result as bytes, in the current memory context; NULL for an SQL or a JSON null. */
+/* The result as bytes, in the current memory context; NULL for a null, a JSON null or an array of
+ * nulls. */
 extern bytea *expression_bytes(Expression *expression, const Record *record);
 
 #endif

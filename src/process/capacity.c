@@ -44,13 +44,21 @@ other_streams(const Task *task)
 }
 
 static int
+count_publishers(bool only_awake)
+{
+	int count = 0;
+
+	for (const Task *each = task_next(NULL); each; each = task_next(each))
+		count += each->key.kind == TASK_PUBLISHER && (!only_awake || each->duty == DUTY_CHECK);
+	return count;
+}
+
+static int
 slots_for_workers(int streams, int capacity)
 {
 	int slots = capacity - streams;
-	int others = 1;
+	int others = 1 + count_publishers(true);
 
-	for (const Task *each = task_next(NULL); each; each = task_next(each))
-		others += each->key.kind == TASK_PUBLISHER && each->duty == DUTY_CHECK;
 	if (slots > streams)
 		slots = Max(slots - others, streams);
 	return Min(slots, settings_max_workers);
@@ -60,8 +68,9 @@ bool
 capacity_admits(const Task *task)
 {
 	int streams = other_streams(task) + 1;
+	int capacity = task_registry->capacity - (count_publishers(false) > 0);
 
-	return task->admitted || slots_for_workers(streams, task_registry->capacity) >= streams;
+	return task->admitted || slots_for_workers(streams, capacity) >= streams;
 }
 
 int

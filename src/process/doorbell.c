@@ -65,6 +65,8 @@ ring(TaskKey key, Instant due_at, int64 bytes)
 	if (task)
 	{
 		is_sooner = due_at < task->due_at;
+		if (bytes == 0)
+			task->must_recount = true;
 		(void) pg_atomic_fetch_add_u64(&task->backlog, bytes);
 		if (is_full(task))
 			full_publisher = key.id;

@@ -10,10 +10,6 @@
 #include "utils/memutils.h"
 
 #include "process/parcel.h"
-#include "schedule/memory.h"
-
-/* What malloc() spends on a block besides the block. */
-#define MALLOC_OVERHEAD 16
 
 /* The key, the value and the headers follow.  The places count from its start, and 0 is a null. */
 typedef struct Packed
@@ -61,10 +57,9 @@ put_bytes(Packed *packed, const char *data, size_t size)
 }
 
 QueuedRecord *
-parcel_wrap(const Fetched *fetched, int32 ordinal, int32 partition)
+parcel_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal, int32 partition)
 {
-	size_t size = sizeof(QueuedRecord) + sizeof(Packed) +
-				  bytes_size(fetched->bytes.key, fetched->bytes.key_size) +
+	size_t size = sizeof(Packed) + bytes_size(fetched->bytes.key, fetched->bytes.key_size) +
 				  bytes_size(fetched->bytes.value, fetched->bytes.value_size) +
 				  fetched->bytes.headers_size;
 	QueuedRecord *queued;
@@ -76,9 +71,9 @@ parcel_wrap(const Fetched *fetched, int32 ordinal, int32 partition)
 					   (long long) fetched->offset, partition),
 				errhint("Move past it with kafkastream.seek_stream()."));
 
-	queued = memory_resize(NULL, size);
-	*queued = (QueuedRecord){
-		.offset = fetched->offset, .partition = ordinal, .size = size + MALLOC_OVERHEAD};
+	queued = scheduler_allocate(scheduler, size);
+	queued->offset = fetched->offset;
+	queued->partition = ordinal;
 	packed = (Packed *) (queued + 1);
 	*packed = (Packed){.offset = fetched->offset,
 					   .timestamp = fetched->bytes.timestamp,

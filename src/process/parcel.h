@@ -19,7 +19,8 @@ typedef struct ParcelRecord
 } ParcelRecord;
 
 /* A new block for the scheduler, with everything but the key set. */
-extern QueuedRecord *parcel_wrap(const Fetched *fetched, int32 ordinal, int32 partition);
+extern QueuedRecord *parcel_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal,
+								 int32 partition);
 
 /* Points `record` into the block. */
 extern void parcel_peek(const QueuedRecord *queued, const text *topic, Record *record);

@@ -41,6 +41,7 @@
 #include "process/doorbell.h"
 #include "process/fence.h"
 #include "process/refusals.h"
+#include "settings.h"
 #include "store/internal.h"
 #include "store/outbox.h"
 #include "store/server.h"
@@ -163,6 +164,29 @@ count_backlog(void)
 	pg_atomic_write_u64(&task->backlog, outbox_bytes(stamp->publisher));
 }
 
+/* Records that Kafka refuses hold up only their own stream, and only before they fill the disk. */
+static void
+hold_refused_streams(void)
+{
+	List *streams;
+
+	task->must_recount = false;
+	pg_memory_barrier();
+	streams = outbox_streams_refused(stamp->publisher, (int64) settings_outbox_kilobytes * 1024);
+
+	task_lock(LW_EXCLUSIVE);
+	for (Task *each = task_next(NULL); each; each = task_next(each))
+	{
+		if (each->key.kind != TASK_STREAM || each->key.database != MyDatabaseId)
+			continue;
+		if (list_member_int(streams, each->key.id))
+			each->refused_by = stamp->publisher;
+		else if (each->refused_by == stamp->publisher)
+			each->refused_by = 0;
+	}
+	task_unlock();
+}
+
 static void
 stop(const char *reason)
 {
@@ -269,19 +293,21 @@ unpack(List *rows)
 	return attempt;
 }
 
-/* Commits the stamp again, since we cannot know that a predecessor's commit of it was replicated.
- */
+/* Commits the stamp again, since what was last done to it or its rows may not be replicated. */
 static List *
-reread_pending_and_commit(void)
+reread_pending(void)
 {
-	List *rows =
-		outbox_read(stamp->publisher, GetLatestSnapshot(), 0, PG_INT64_MAX, &stamp->pending_rows);
+	List *rows;
 
+	MemoryContextReset(batch_context);
+	begin();
+	rows =
+		outbox_read(stamp->publisher, GetActiveSnapshot(), 0, PG_INT64_MAX, &stamp->pending_rows);
 	commit_durably();
 	return rows;
 }
 
-static List *
+static void
 set_aside(List *rows, const Verdict *verdict)
 {
 	const char *const *errors = verdict->errors + 1;
@@ -294,7 +320,8 @@ set_aside(List *rows, const Verdict *verdict)
 		outbox_set_aside(stamp->publisher, lfirst(cell), errors);
 		errors += ((const OutboxRow *) lfirst(cell))->count;
 	}
-	rows = reread_pending_and_commit();
+	task->must_recount = true;
+	commit();
 
 	while (!*--errors)
 		;
@@ -303,7 +330,6 @@ set_aside(List *rows, const Verdict *verdict)
 		"They are in kafkastream.outbox. See retry_undelivered() and discard_undelivered().",
 		"set aside %d record(s); of the last, %s", verdict->refused, *errors);
 	report(TASK_RUNNING, &failure);
-	return rows;
 }
 
 static void
@@ -322,7 +348,7 @@ give_way(const Failure *failure)
 static void
 send_pending(List *rows)
 {
-	while (producer || !connect_to_kafka())
+	for (int round = 0; producer || !connect_to_kafka(); round++)
 	{
 		Attempted attempt = unpack(rows);
 		Failure failure;
@@ -343,17 +369,17 @@ send_pending(List *rows)
 		if (connect_to_kafka())
 			break;
 		attempt.producer = producer;
+		attempt.round = round;
 
 		verdict = refusals_judge(&attempt);
 		if (verdict.refused > 0)
-			rows = set_aside(rows, &verdict);
+			set_aside(rows, &verdict);
 		else if (verdict.request_bytes < request_bytes)
 			disconnect(verdict.request_bytes);
 		else
 			failure_raise(&failure, NULL);
-		pfree(attempt.records);
-		pfree(verdict.errors);
 		attend();
+		rows = reread_pending();
 	}
 
 	task->fencings = 0;
@@ -419,10 +445,14 @@ next_batch(void)
 	List *rows;
 
 	MemoryContextReset(batch_context);
-	doorbell_answer(task);
 	begin();
 	if (has_sent)
 		delete_sent();
+	if (task->must_recount)
+	{
+		hold_refused_streams();
+		count_backlog();
+	}
 	rows = choose_rows();
 	if (rows != NIL)
 	{
@@ -433,7 +463,7 @@ next_batch(void)
 	if (has_sent)
 		stamp_save(stamp);
 
-	/* The running count misses rollbacks, and what users retry or discard. */
+	/* The running count includes what subtransactions rolled back. */
 	if (clock_now() >= count_at && pg_atomic_read_u64(&task->backlog) != 0)
 	{
 		count_backlog();
@@ -453,15 +483,17 @@ static void
 load(void)
 {
 	const char *batch_size;
-	bool may_appear = prepared_transaction_has_rows();
+	bool may_appear;
 
 	doorbell_answer(task);
+	may_appear = prepared_transaction_has_rows();
 	begin();
 	MemoryContextSwitchTo(TopMemoryContext);
 	stamp = OidIsValid(internal_table("stamp")) ? stamp_load(task->key.id) : NULL;
 	if (!stamp)
 		background_finish(may_appear ? DUTY_CHECK : DUTY_REST, may_appear ? CHECK_INTERVAL : 0);
 	count_backlog();
+	hold_refused_streams();
 	if (stamp_is_stopped(stamp))
 		background_finish(DUTY_REST, STOPPED_DELAY);
 	if (!may_appear && !outbox_has_rows(stamp->publisher, 0, PG_INT64_MAX))
@@ -490,18 +522,20 @@ kafkastream_publisher_main(Datum unused)
 	load();
 
 	if (stamp->pending_rows.count > 0)
-	{
-		begin();
-		send_pending(reread_pending_and_commit());
-	}
+		send_pending(reread_pending());
 
 	for (;;)
 	{
-		bool may_leave = clock_now() - busy_at > IDLE_TIME && !prepared_transaction_has_rows();
+		bool may_leave;
 		List *rows;
 
 		ResetLatch(MyLatch);
 		attend();
+
+		/* In this order, a transaction that is prepared either rings, is listed or has committed.
+		 */
+		doorbell_answer(task);
+		may_leave = clock_now() - busy_at > IDLE_TIME && !prepared_transaction_has_rows();
 		rows = next_batch();
 		if (rows != NIL)
 		{

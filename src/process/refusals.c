@@ -9,11 +9,16 @@
 #include "postgres.h"
 
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "kafka/marker.h"
 #include "kafka/options.h"
 #include "kafka/survey.h"
 #include "process/refusals.h"
+
+/* After this many attempts at a batch, a topic's records all go, so that other topics' can be sent.
+ */
+#define MAX_ROUNDS 50
 
 static size_t
 size_of(const Outgoing *record)
@@ -31,6 +36,9 @@ shares_fate(const Attempted *attempt, const Outgoing *refused, const Outgoing *o
 	if (other->topic != refused->topic && strcmp(other->topic, refused->topic) != 0)
 		return false;
 
+	if (attempt->round >= MAX_ROUNDS)
+		return true;
+
 	switch (refused->refusal)
 	{
 		case REFUSAL_SIZE:
@@ -41,7 +49,11 @@ shares_fate(const Attempted *attempt, const Outgoing *refused, const Outgoing *o
 			/* A compacted topic takes no record without a key. */
 			return !refused->bytes.key && !other->bytes.key;
 		case REFUSAL_TIME:
-			return other->bytes.timestamp == refused->bytes.timestamp;
+			/* It is too far from the present, and so is any that is further. */
+			return other->bytes.has_timestamp &&
+				   (refused->bytes.timestamp < GetCurrentTimestamp()
+						? other->bytes.timestamp <= refused->bytes.timestamp
+						: other->bytes.timestamp >= refused->bytes.timestamp);
 		default:
 			return true;
 	}
@@ -50,8 +62,11 @@ shares_fate(const Attempted *attempt, const Outgoing *refused, const Outgoing *o
 static void
 condemn(const Attempted *attempt, const Outgoing *refused, Verdict *verdict)
 {
-	const char *error =
-		psprintf("Kafka refused it for topic \"%s\": %s", refused->topic, refused->reason);
+	const char *error = psprintf(
+		attempt->round >= MAX_ROUNDS
+			? "Kafka refused one record after another for topic \"%s\", perhaps not this one: %s"
+			: "Kafka refused it for topic \"%s\": %s",
+		refused->topic, refused->reason);
 
 	if (refused == attempt->records)
 		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),

@@ -16,6 +16,7 @@ typedef struct Attempted
 	Outgoing *records; /* the marker, and then the outbox's */
 	int count;
 	SendResult result;
+	int round; /* how many attempts at this batch came before */
 } Attempted;
 
 typedef struct Verdict

@@ -106,7 +106,11 @@ typedef struct Task
 	uint64 catch_up_done;
 	int64 catch_up_left; /* offsets, or -1 */
 
-	/* For a publisher; neither needs the lock. */
+	/* For a stream: the publisher that has too many of its records undelivered, or 0. */
+	int32 refused_by;
+
+	/* For a publisher; these need no lock. */
+	volatile bool must_recount;
 	pg_atomic_uint64 backlog; /* bytes, roughly; it can dip below zero */
 	int fencings;			  /* since it last sent a batch */
 

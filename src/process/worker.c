@@ -40,6 +40,11 @@
 /* A batch that was sized for a faster processor commits what it has after this long. */
 #define OVERTIME (3 * (int64) GOVERNOR_BATCH_TIME)
 
+/* For is_slowing_down(): so many stretches in a row must be that much slower. */
+#define STRETCH_CALLS 24
+#define SLOW_STRETCHES 3
+#define SLOWER 1.05
+
 /* So that in a deadlock it is mostly a batch that is aborted, and soon. */
 #define DEADLOCK_TIMEOUT "10ms"
 
@@ -62,6 +67,9 @@ typedef struct Attempt
 	int calls;
 	int64 fastest_call;
 	int64 time;
+	Instant stretch_started_at;
+	int slow_stretches; /* in a row */
+	bool overtime;
 } Attempt;
 
 static Task *task;
@@ -70,6 +78,7 @@ static Stream *stream;
 static dsm_segment *segment;
 static MemoryContext batch_context;
 static Failure last_words;
+static int64 commit_time; /* a running mean */
 
 extern KS_EXPORT void kafkastream_worker_main(Datum unused);
 
@@ -161,13 +170,36 @@ time_last_call(Attempt *attempt, Instant now)
 	attempt->call_started_at = now;
 }
 
+/*
+ * A row that is updated again and again in one transaction gets slower each time.  Once a call
+ * costs more than the mean, with its share of a commit, it is cheaper to commit and go on afresh.
+ */
+static bool
+is_slowing_down(Attempt *attempt, Instant now)
+{
+	double recent = (double) (now - attempt->stretch_started_at) / STRETCH_CALLS;
+	double mean;
+
+	if (attempt->calls % STRETCH_CALLS != 0)
+		return false;
+	attempt->stretch_started_at = now;
+
+	/* The dedup entries of the rest would have to be made again. */
+	if (attempt->calls == 0 || stream->dedup_by)
+		return false;
+	mean = (double) (now - attempt->started_at + commit_time) / attempt->calls;
+	attempt->slow_stretches = recent > SLOWER * mean ? attempt->slow_stretches + 1 : 0;
+	return attempt->slow_stretches >= SLOW_STRETCHES;
+}
+
 static bool
 before_call(Progress *progress, const Record *record)
 {
 	Attempt *attempt = (Attempt *) progress;
 	Instant now = clock_now();
 
-	if (attempt->calls > 0 && now - attempt->started_at > OVERTIME)
+	attempt->overtime = attempt->calls > 0 && now - attempt->started_at > OVERTIME;
+	if (attempt->overtime || is_slowing_down(attempt, now))
 		return false;
 	time_last_call(attempt, now);
 	attempt->calls++;
@@ -268,6 +300,7 @@ run_attempt(Attempt *attempt, Failure *failure)
 		leave_if_evicted();
 		CommitTransactionCommand();
 		committed = true;
+		commit_time += (clock_now() - attempt->started_at - attempt->time - commit_time) / 4;
 		guard_stop();
 	}
 	PG_CATCH();
@@ -313,7 +346,7 @@ run_batch(Mailbox *mailbox, ParcelRecord *records)
 		if (run_attempt(&attempt, &failure))
 		{
 			add_to_report(&report, &attempt);
-			if (attempt.done < attempt.count)
+			if (attempt.overtime || report.time > OVERTIME)
 				break;
 			count = suspects_end > report.records ? (suspects_end - report.records + 1) / 2
 												  : mailbox->count - report.records;

@@ -21,6 +21,15 @@
 /* Every so many batches start with the ready queues, or busy keys could starve them. */
 #define READY_FIRST_EVERY 8
 
+/*
+ * The blocks of a finished batch are kept for the next records.  malloc() is slow for blocks that
+ * come and go by the thousand, and these are still in the processor's cache.
+ */
+#define BLOCK_STEP 32
+#define BLOCK_SIZES 64
+#define SPARE_BYTES ((size_t) 2 * 1024 * 1024)
+#define MALLOC_OVERHEAD 8
+
 typedef struct RecordList
 {
 	QueuedRecord *head;
@@ -66,6 +75,9 @@ struct Scheduler
 
 	KeyQueue **delays; /* a binary heap on retry_at, of load.delayed entries */
 	int64_t delay_capacity;
+
+	QueuedRecord *spare_blocks[BLOCK_SIZES];
+	size_t spare_bytes;
 
 	unsigned batches;
 	SchedulerLoad load;
@@ -379,8 +391,34 @@ forget(Scheduler *scheduler, QueuedRecord *record)
 	if (record->offset >= partition->finished_end)
 		partition->finished_end = record->offset + 1;
 	scheduler->load.bytes -= record->size;
-	free(record->note);
-	free(record);
+	if (record->note)
+		free(record->note);
+
+	if (record->size / BLOCK_STEP >= BLOCK_SIZES || scheduler->spare_bytes > SPARE_BYTES)
+	{
+		free(record);
+		return;
+	}
+	record->next = scheduler->spare_blocks[record->size / BLOCK_STEP];
+	scheduler->spare_blocks[record->size / BLOCK_STEP] = record;
+	scheduler->spare_bytes += record->size;
+}
+
+QueuedRecord *
+scheduler_allocate(Scheduler *scheduler, size_t payload)
+{
+	size_t steps = (sizeof(QueuedRecord) + payload + MALLOC_OVERHEAD + BLOCK_STEP - 1) / BLOCK_STEP;
+	QueuedRecord *record = steps < BLOCK_SIZES ? scheduler->spare_blocks[steps] : NULL;
+
+	if (record)
+	{
+		scheduler->spare_blocks[steps] = record->next;
+		scheduler->spare_bytes -= record->size;
+	}
+	else
+		record = memory_resize(NULL, steps * BLOCK_STEP - MALLOC_OVERHEAD);
+	*record = (QueuedRecord){.size = (uint32_t) (steps * BLOCK_STEP)};
+	return record;
 }
 
 Scheduler *
@@ -419,6 +457,16 @@ scheduler_destroy(Scheduler *scheduler)
 
 		scheduler->spare = queue->next;
 		free(queue);
+	}
+	for (int steps = 0; steps < BLOCK_SIZES; steps++)
+	{
+		while (scheduler->spare_blocks[steps])
+		{
+			QueuedRecord *record = scheduler->spare_blocks[steps];
+
+			scheduler->spare_blocks[steps] = record->next;
+			free(record);
+		}
 	}
 	free(scheduler->partitions);
 	free(scheduler->buckets);

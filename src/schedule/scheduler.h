@@ -19,8 +19,8 @@
 typedef struct Scheduler Scheduler;
 
 /*
- * The head of a block from memory_resize(), with the caller's payload behind it.  The scheduler
- * frees the block, and `note`, once the record is finished.
+ * The head of a block from scheduler_allocate(), with the caller's payload behind it.  The
+ * scheduler takes the block back, and frees `note`, once the record is finished.
  */
 typedef struct QueuedRecord
 {
@@ -28,12 +28,12 @@ typedef struct QueuedRecord
 	uint64_t key; /* a hash: a collision costs parallelism, never order */
 	int64_t offset;
 	int32_t partition;
-	uint32_t size; /* of the whole block */
 	void *note;
 	bool alone; /* it gets a batch to itself */
 
-	/* Set by the scheduler: its key was on hold when it went into a batch. */
-	bool held;
+	/* Set by the scheduler. */
+	bool held;	   /* its key was on hold when it went into a batch */
+	uint32_t size; /* what the block takes in memory */
 
 	struct QueuedRecord *next;	/* in a queue or a batch; the caller's until it is submitted */
 	struct QueuedRecord *older; /* among its partition's unfinished records */
@@ -66,6 +66,9 @@ typedef struct PartitionLoad
 
 extern Scheduler *scheduler_create(void);
 extern void scheduler_destroy(Scheduler *scheduler);
+
+/* A record with nothing set but its size, and room for that much behind it. */
+extern QueuedRecord *scheduler_allocate(Scheduler *scheduler, size_t payload);
 
 /*
  * A record comes in two steps, each in offset order within its partition: it counts as unfinished

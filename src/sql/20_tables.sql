@@ -76,6 +76,7 @@ CREATE TABLE kafkastream_internal.position (
     subscribed boolean NOT NULL,
     crashes integer NOT NULL, -- of the server, in the processor, at crash_offset or before
     crash_offset bigint NOT NULL,
+    replaced_at timestamptz NOT NULL DEFAULT '-infinity', -- earlier offsets were another topic's
     PRIMARY KEY (stream_id, ordinal)
 ) WITH (fillfactor = 40);
 

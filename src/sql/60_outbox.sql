@@ -29,7 +29,7 @@ CREATE TABLE kafkastream_internal.outbox (
     created_at timestamptz NOT NULL,
     publisher_id integer,
     owner regrole NOT NULL,
-    stream_id integer NOT NULL DEFAULT 0, -- whose worker added it
+    stream_id integer NOT NULL, -- whose worker added it, or 0
     count integer NOT NULL,
     topic text NOT NULL,
     records bytea NOT NULL,
@@ -43,6 +43,7 @@ CREATE TABLE kafkastream_internal.undelivered (
     created_at timestamptz NOT NULL,
     publisher_id integer,
     owner regrole NOT NULL,
+    stream_id integer NOT NULL,
     topic text NOT NULL,
     records bytea NOT NULL,
     error text NOT NULL,

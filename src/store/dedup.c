@@ -51,12 +51,12 @@ typedef enum Column
 	COLUMNS
 } Column;
 
+/* While REINDEX CONCURRENTLY runs there are more indexes than the two, and each must be kept up. */
 typedef struct Part
 {
 	int32 store;
 	Relation table;
-	Relation by_hash;
-	Relation by_expiry;
+	List *indexes;
 	TupleTableSlot *found;
 } Part;
 
@@ -93,23 +93,24 @@ hash_of(int32 store, const bytea *id)
 	return dedup_hash_bound(id, false) | (store & STORE_BITS);
 }
 
-static Oid
-part_relation(Oid schema, int number, const char *suffix)
-{
-	char name[NAMEDATALEN];
-
-	snprintf(name, sizeof(name), "dedup_%d%s", number, suffix);
-	return get_relname_relid(name, schema);
-}
-
 static Part
 open_part(Oid schema, int32 store, int number)
 {
 	Part part = {.store = store};
+	char name[NAMEDATALEN];
+	ListCell *cell;
 
-	part.table = table_open(part_relation(schema, number, ""), RowExclusiveLock);
-	part.by_hash = index_open(part_relation(schema, number, "_hash"), RowExclusiveLock);
-	part.by_expiry = index_open(part_relation(schema, number, "_expiry"), RowExclusiveLock);
+	snprintf(name, sizeof(name), "dedup_%d", number);
+	part.table = table_open(get_relname_relid(name, schema), RowExclusiveLock);
+	foreach (cell, RelationGetIndexList(part.table))
+	{
+		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
+
+		if (index->rd_index->indisready)
+			part.indexes = lappend(part.indexes, index);
+		else
+			index_close(index, RowExclusiveLock);
+	}
 	part.found = table_slot_create(part.table, NULL);
 	return part;
 }
@@ -117,10 +118,18 @@ open_part(Oid schema, int32 store, int number)
 static void
 close_part(Part *part)
 {
+	ListCell *cell;
+
 	ExecDropSingleTupleTableSlot(part->found);
-	index_close(part->by_expiry, RowExclusiveLock);
-	index_close(part->by_hash, RowExclusiveLock);
+	foreach (cell, part->indexes)
+		index_close(lfirst(cell), RowExclusiveLock);
 	table_close(part->table, NoLock);
+}
+
+static bool
+starts_with(Relation index, Column column)
+{
+	return index->rd_index->indkey.values[0] == (int) column + 1;
 }
 
 static bool
@@ -140,72 +149,119 @@ delete_entry(Part *part, ItemPointer entry, bool wait)
 							  InvalidSnapshot, wait, &failure, false) == TM_Ok;
 }
 
+typedef struct Search
+{
+	const Candidate *candidate;
+	ItemPointer own; /* the entry that we have inserted for it, or NULL */
+	bool found;
+	ItemPointerData entry;
+	TimestampTz expires_at;
+	TransactionId rival; /* in progress, and may be claiming or removing the id */
+} Search;
+
+static void
+search_index(Part *part, Relation index, Search *search)
+{
+	SnapshotData dirty;
+	IndexScanDesc scan;
+	ScanKeyData key;
+
+	InitDirtySnapshot(dirty);
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(search->candidate->hash));
+	scan = compat_index_beginscan(part->table, index, &dirty, 1);
+	index_rescan(scan, &key, 1, NULL, 0);
+	while (!search->found && index_getnext_slot(scan, ForwardScanDirection, part->found))
+	{
+		const Datum *values = part->found->tts_values;
+
+		slot_getallattrs(part->found);
+		if ((search->own && ItemPointerEquals(search->own, &part->found->tts_tid)) ||
+			DatumGetInt32(values[COLUMN_STORE]) != part->store)
+			continue;
+
+		/* A rival's long id may not be readable yet, so it is compared after the wait. */
+		if (TransactionIdIsValid(dirty.xmax))
+			search->rival = dirty.xmax;
+		else if (TransactionIdIsValid(dirty.xmin))
+			search->rival = TransactionIdIsValid(search->rival) ? search->rival : dirty.xmin;
+		else if (same_id(DatumGetByteaPP(values[COLUMN_ID]), search->candidate->claim->id))
+		{
+			search->found = true;
+			search->entry = part->found->tts_tid;
+			search->expires_at = DatumGetTimestampTz(values[COLUMN_EXPIRES_AT]);
+		}
+	}
+	ExecClearTuple(part->found);
+	index_endscan(scan);
+}
+
 /*
- * Finds the id's entry, other than `own`, once it is certain.  An entry that is committed and not
+ * Finds the id's entry, other than our own, once it is certain.  An entry that is committed and not
  * being deleted settles the matter: any other is then a rival's that it is going to take back.
  */
 static bool
-find_entry(Part *part, const Candidate *candidate, ItemPointer own, ItemPointer entry,
-		   TimestampTz *expires_at)
+find_entry(Part *part, Search *search)
 {
-	for (;;)
+	/* A scan that races with a replacement can miss both entries.  A second cannot. */
+	for (int misses = search->own ? 0 : 1; misses < 2;)
 	{
-		TransactionId rival = InvalidTransactionId;
-		bool found = false;
-		SnapshotData dirty;
-		IndexScanDesc scan;
-		ScanKeyData key;
+		ListCell *cell;
 
-		InitDirtySnapshot(dirty);
-		ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(candidate->hash));
-		scan = compat_index_beginscan(part->table, part->by_hash, &dirty, 1);
-		index_rescan(scan, &key, 1, NULL, 0);
-		while (!found && index_getnext_slot(scan, ForwardScanDirection, part->found))
+		search->found = false;
+		search->rival = InvalidTransactionId;
+		foreach (cell, part->indexes)
 		{
-			const Datum *values = part->found->tts_values;
-
-			slot_getallattrs(part->found);
-			if ((own && ItemPointerEquals(own, &part->found->tts_tid)) ||
-				DatumGetInt32(values[COLUMN_STORE]) != part->store)
-				continue;
-
-			/* A rival's long id may not be readable yet, so it is compared after the wait. */
-			if (TransactionIdIsValid(dirty.xmin) || TransactionIdIsValid(dirty.xmax))
-			{
-				if (TransactionIdIsValid(dirty.xmax) || !TransactionIdIsValid(rival))
-					rival = TransactionIdIsValid(dirty.xmax) ? dirty.xmax : dirty.xmin;
-			}
-			else if (same_id(DatumGetByteaPP(values[COLUMN_ID]), candidate->claim->id))
-			{
-				found = true;
-				*entry = part->found->tts_tid;
-				*expires_at = DatumGetTimestampTz(values[COLUMN_EXPIRES_AT]);
-			}
+			if (starts_with(lfirst(cell), COLUMN_HASH))
+				search_index(part, lfirst(cell), search);
 		}
-		ExecClearTuple(part->found);
-		index_endscan(scan);
-
-		if (found || !TransactionIdIsValid(rival))
-			return found;
-		XactLockTableWait(rival, NULL, NULL, XLTW_None);
+		if (search->found)
+			return true;
+		if (TransactionIdIsValid(search->rival))
+			XactLockTableWait(search->rival, NULL, NULL, XLTW_None);
+		else
+			misses++;
 	}
+	return false;
 }
 
 /* Deletes an expired entry on the way, so that of several who find it only one replaces it. */
 static bool
 is_taken(Part *part, const Candidate *candidate, ItemPointer own, TimestampTz now)
 {
-	ItemPointerData entry;
-	TimestampTz expires_at;
+	Search search = {candidate, own};
 
-	while (find_entry(part, candidate, own, &entry, &expires_at))
+	while (find_entry(part, &search))
 	{
-		if (expires_at > now)
+		if (search.expires_at > now)
 			return true;
-		if (delete_entry(part, &entry, true))
+		if (delete_entry(part, &search.entry, true))
 			break;
 	}
 	return false;
+}
+
+/* Returns false if a live entry has the same hash. */
+static bool
+index_entry(Part *part, List *descriptions, TupleTableSlot *slot)
+{
+	bool alone = true;
+	ListCell *cell;
+	ListCell *description;
+
+	forboth (cell, part->indexes, description, descriptions)
+	{
+		bool checks = starts_with(lfirst(cell), COLUMN_HASH);
+		Datum values[INDEX_MAX_KEYS];
+		bool nulls[INDEX_MAX_KEYS];
+
+		FormIndexDatum(lfirst(description), slot, NULL, values, nulls);
+		if (!index_insert(lfirst(cell), values, nulls, &slot->tts_tid, part->table,
+						  checks ? UNIQUE_CHECK_PARTIAL : UNIQUE_CHECK_NO, false,
+						  lfirst(description)) &&
+			checks)
+			alone = false;
+	}
+	return alone;
 }
 
 static void
@@ -227,10 +283,8 @@ static void
 claim_in_part(Part *part, Candidate *candidates, int count, TupleTableSlot **slots, TimestampTz now,
 			  int64 ttl, bool look_first)
 {
-	Datum expiry[] = {Int32GetDatum(part->store), TimestampTzGetDatum(now + ttl)};
-	bool nulls[] = {false, false};
-	IndexInfo *hash_info = BuildIndexInfo(part->by_hash);
-	IndexInfo *expiry_info = BuildIndexInfo(part->by_expiry);
+	List *descriptions = NIL;
+	ListCell *cell;
 	int kept = 0;
 
 	for (int i = 0; i < count; i++)
@@ -247,17 +301,15 @@ claim_in_part(Part *part, Candidate *candidates, int count, TupleTableSlot **slo
 		return;
 	table_multi_insert(part->table, slots, kept, GetCurrentCommandId(true), 0, NULL);
 
+	foreach (cell, part->indexes)
+		descriptions = lappend(descriptions, BuildIndexInfo(lfirst(cell)));
 	for (int i = 0; i < kept; i++)
 	{
 		ItemPointer own = &slots[i]->tts_tid;
-		Datum hash = Int64GetDatum(candidates[i].hash);
 
 		CHECK_FOR_INTERRUPTS();
-		(void) index_insert(part->by_expiry, expiry, nulls, own, part->table, UNIQUE_CHECK_NO,
-							false, expiry_info);
-		candidates[i].claim->is_new = index_insert(part->by_hash, &hash, nulls, own, part->table,
-												   UNIQUE_CHECK_PARTIAL, false, hash_info) ||
-									  !is_taken(part, &candidates[i], own, now);
+		candidates[i].claim->is_new =
+			index_entry(part, descriptions, slots[i]) || !is_taken(part, &candidates[i], own, now);
 		if (!candidates[i].claim->is_new)
 		{
 			/* A command cannot delete a row that it has inserted itself. */
@@ -328,32 +380,53 @@ dedup_forget(int32 store, const bytea *id)
 	DedupClaim claim = {.id = id};
 	Candidate candidate = {hash_of(store, id), &claim};
 	Part part = open_part(internal_schema(), store, (int) (candidate.hash >> PART_SHIFT));
+	Search search = {&candidate};
 	bool deleted = false;
-	ItemPointerData entry;
-	TimestampTz expires_at = 0;
 
-	while (!deleted && find_entry(&part, &candidate, NULL, &entry, &expires_at))
-		deleted = delete_entry(&part, &entry, true);
+	while (!deleted && find_entry(&part, &search))
+		deleted = delete_entry(&part, &search.entry, true);
 	close_part(&part);
 	CommandCounterIncrement();
-	return deleted && expires_at > GetCurrentTimestamp();
+	return deleted && search.expires_at > GetCurrentTimestamp();
 }
 
 void
 dedup_rewind(int32 store, const int64 *ordinals, const int64 *offsets, int count)
 {
-	static Statement query = {"DELETE FROM kafkastream_internal.dedup WHERE store_id = $1 "
-							  "AND \"offset\" >= $3[array_position($2, ordinal::bigint)]",
-							  {INT4OID, INT8ARRAYOID, INT8ARRAYOID}};
+	/* With no join, no plan can read the store more than once. */
+	static Statement query = {
+		"DELETE FROM kafkastream_internal.dedup d WHERE store_id = $1 "
+		"AND \"offset\" >= $3[array_position($2, ordinal::bigint)] AND first_seen >= ("
+		"SELECT p.replaced_at FROM kafkastream_internal.position p "
+		"JOIN kafkastream_internal.dedup_store s ON s.stream_id = p.stream_id "
+		"WHERE s.id = $1 AND p.ordinal = d.ordinal)",
+		{INT4OID, INT8ARRAYOID, INT8ARRAYOID}};
 
 	(void) internal_run(&query, ARG_INT(store), internal_bigints(ordinals, count),
 						internal_bigints(offsets, count));
 }
 
+static Relation
+expiry_index(const Part *part)
+{
+	ListCell *cell;
+
+	foreach (cell, part->indexes)
+	{
+		Relation index = lfirst(cell);
+
+		if (starts_with(index, COLUMN_STORE) && index->rd_index->indisvalid &&
+			index->rd_index->indnatts == 2 &&
+			index->rd_index->indkey.values[1] == COLUMN_EXPIRES_AT + 1)
+			return index;
+	}
+	elog(ERROR, "table \"%s\" has no valid index on expiry", RelationGetRelationName(part->table));
+}
+
 static TimestampTz
 purge_part(Part *part, Snapshot snapshot, TimestampTz from, TimestampTz before, int limit)
 {
-	IndexScanDesc scan = compat_index_beginscan(part->table, part->by_expiry, snapshot, 2);
+	IndexScanDesc scan = compat_index_beginscan(part->table, expiry_index(part), snapshot, 2);
 	TimestampTz first_left = DT_NOEND;
 	ScanKeyData keys[2];
 

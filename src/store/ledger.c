@@ -163,6 +163,17 @@ ledger_fold(int32 stream, const Fold *fold)
 						internal_bigints(fold->batches, fold->batches ? fold->batch_count : 0));
 }
 
+void
+ledger_note_replacement(int32 stream, int32 ordinal)
+{
+	static Statement query = {
+		"UPDATE kafkastream_internal.position SET replaced_at = clock_timestamp() "
+		"WHERE stream_id = $1 AND ordinal = $2",
+		{INT4OID, INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(stream), ARG_INT(ordinal));
+}
+
 int32
 ledger_find_ordinal(int32 stream, const char *topic, int32 partition, bool *knows_topic)
 {

@@ -58,6 +58,9 @@ extern List *ledger_load(int32 stream, bool *started, bool *has_unfolded);
 extern void ledger_save_position(int32 stream, const Position *position);
 extern void ledger_fold(int32 stream, const Fold *fold);
 
+/* Notes that the partition's offsets so far were those of a topic that is gone. */
+extern void ledger_note_replacement(int32 stream, int32 ordinal);
+
 /* -1 if the partition has no position.  `knows_topic` may be NULL. */
 extern int32 ledger_find_ordinal(int32 stream, const char *topic, int32 partition,
 								 bool *knows_topic);

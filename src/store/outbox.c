@@ -29,7 +29,6 @@
 
 #include "store/internal.h"
 #include "store/outbox.h"
-#include "store/server.h"
 #include "store/stamp.h"
 
 /* With the other columns, a row of this size is still not toasted. */
@@ -168,7 +167,7 @@ outbox_next_record(const bytea *records, uint32 *cursor, RecordBytes *record)
 void
 outbox_append(const char *server, const char *topic, const Record *const *records, int count)
 {
-	int32 publisher = stamp_find_publisher(server, server_mapping(server, GetUserId()));
+	int32 publisher = stamp_find_publisher(server, GetUserId());
 	Relation table = table_open(internal_table("outbox"), RowExclusiveLock);
 	CatalogIndexState indexes = CatalogOpenIndexes(table);
 	Oid sequence = internal_table("outbox_id_seq");
@@ -296,12 +295,11 @@ outbox_delete(int32 publisher, const OffsetSet *ids, int64 *records)
 void
 outbox_set_aside(int32 publisher, const OutboxRow *row, const char *const *errors)
 {
-	static Statement copy = {
-		"INSERT INTO kafkastream_internal.undelivered "
-		"(created_at, publisher_id, owner, topic, records, error) "
-		"SELECT created_at, publisher_id, owner, topic, $3, $4 FROM kafkastream_internal.outbox "
-		"WHERE publisher_id = $1 AND id = $2",
-		{INT4OID, INT8OID, BYTEAOID, TEXTOID}};
+	static Statement copy = {"INSERT INTO kafkastream_internal.undelivered "
+							 "(created_at, publisher_id, owner, stream_id, topic, records, error) "
+							 "SELECT created_at, publisher_id, owner, stream_id, topic, $3, $4 "
+							 "FROM kafkastream_internal.outbox WHERE publisher_id = $1 AND id = $2",
+							 {INT4OID, INT8OID, BYTEAOID, TEXTOID}};
 	static Statement shorten = {"UPDATE kafkastream_internal.outbox SET count = $3, records = $4 "
 								"WHERE publisher_id = $1 AND id = $2",
 								{INT4OID, INT8OID, INT4OID, BYTEAOID}};
@@ -341,13 +339,23 @@ first_number(Rows rows)
 int64
 outbox_bytes(int32 publisher)
 {
-	static Statement query = {
-		"SELECT sum(octet_length(records)) FROM ("
-		"SELECT records FROM kafkastream_internal.outbox WHERE publisher_id = $1 UNION ALL "
-		"SELECT records FROM kafkastream_internal.undelivered WHERE publisher_id = $1) r",
-		{INT4OID}};
+	static Statement query = {"SELECT sum(octet_length(records)) FROM kafkastream_internal.outbox "
+							  "WHERE publisher_id = $1",
+							  {INT4OID}};
 
 	return first_number(internal_run(&query, ARG_INT(publisher)));
+}
+
+List *
+outbox_streams_refused(int32 publisher, int64 bytes)
+{
+	static Statement query = {
+		"SELECT stream_id FROM kafkastream_internal.undelivered "
+		"WHERE publisher_id = $1 GROUP BY 1 HAVING sum(octet_length(records)) > $2",
+		{INT4OID, INT8OID}};
+	Rows rows = internal_run(&query, ARG_INT(publisher), ARG_BIGINT(bytes));
+
+	return internal_integers(&rows);
 }
 
 bool
@@ -393,12 +401,13 @@ run_on_undelivered(Statement *query, int32 publisher)
 int64
 outbox_retry_undelivered(int32 publisher)
 {
-	static Statement query = {"WITH taken AS (" TAKE_UNDELIVERED " RETURNING *) "
-							  "INSERT INTO kafkastream_internal.outbox "
-							  "(created_at, publisher_id, owner, count, topic, records) "
-							  "SELECT created_at, publisher_id, owner, 1, topic, records "
-							  "FROM taken ORDER BY id",
-							  {INT4OID, OIDOID}};
+	static Statement query = {
+		"WITH taken AS (" TAKE_UNDELIVERED " RETURNING *) "
+		"INSERT INTO kafkastream_internal.outbox "
+		"(created_at, publisher_id, owner, stream_id, count, topic, records) "
+		"SELECT created_at, publisher_id, owner, stream_id, 1, topic, records "
+		"FROM taken ORDER BY id",
+		{INT4OID, OIDOID}};
 
 	return run_on_undelivered(&query, publisher);
 }

@@ -23,7 +23,7 @@ typedef struct OutboxRow
 typedef struct OutboxTally
 {
 	int32 publisher;
-	int64 bytes;
+	int64 bytes; /* 0 if it has changed the rows in some other way */
 } OutboxTally;
 
 /* Adds the records' keys, values, headers and timestamps, for the current user. */
@@ -54,8 +54,10 @@ extern int64 outbox_delete(int32 publisher, const OffsetSet *ids, int64 *records
 /* Moves each record of the row whose error is not NULL among the undelivered. */
 extern void outbox_set_aside(int32 publisher, const OutboxRow *row, const char *const *errors);
 
-/* Of the rows and the undelivered records together. */
 extern int64 outbox_bytes(int32 publisher);
+
+/* The ids of the streams whose undelivered records add up to more than that. */
+extern List *outbox_streams_refused(int32 publisher, int64 bytes);
 
 /* Whether it has a row, from this stream or for 0 any, with an id up to `id`. */
 extern bool outbox_has_rows(int32 publisher, int32 stream, int64 id);

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_foreign_server.h"
+#include "commands/defrem.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
@@ -19,6 +20,21 @@ has_mapping(Oid role, Oid server)
 {
 	return SearchSysCacheExists2(USERMAPPINGUSERSERVER, ObjectIdGetDatum(role),
 								 ObjectIdGetDatum(server));
+}
+
+static bool
+uses_sasl(const ForeignServer *server)
+{
+	ListCell *cell;
+
+	foreach (cell, server->options)
+	{
+		DefElem *option = lfirst_node(DefElem, cell);
+
+		if (strcmp(option->defname, "security.protocol") == 0)
+			return strcasestr(defGetString(option), "sasl") != NULL;
+	}
+	return false;
 }
 
 static ForeignServer *
@@ -49,7 +65,11 @@ server_mapping(const char *name, Oid role)
 				errmsg("permission denied for foreign server %s", name),
 				errhint("Run GRANT USAGE ON FOREIGN SERVER %s TO %s.", quote_identifier(name),
 						quote_identifier(GetUserNameFromId(role, false))));
-	return has_mapping(role, server->serverid) ? role : InvalidOid;
+	if (has_mapping(role, server->serverid))
+		return role;
+
+	/* SASL cannot work until there is a mapping, and it may well be the role's own that is made. */
+	return !has_mapping(InvalidOid, server->serverid) && uses_sasl(server) ? role : InvalidOid;
 }
 
 List *

@@ -10,7 +10,8 @@
 /* A list of DefElem, the mapping's last.  Raises an error unless the role may use the server. */
 extern List *server_options(const char *name, Oid role);
 
-/* The role if it has a user mapping of its own, or else InvalidOid.  Raises the same errors. */
+/* The role if it has or needs a user mapping of its own, or else InvalidOid.  Raises the same
+ * errors. */
 extern Oid server_mapping(const char *name, Oid role);
 
 /* The options with such a mapping's, checking no privilege. */

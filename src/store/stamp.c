@@ -10,30 +10,41 @@
 #include "utils/fmgroids.h"
 
 #include "store/internal.h"
+#include "store/server.h"
 #include "store/stamp.h"
 
+static int32
+look_up(const char *server, Oid mapping)
+{
+	ScanKeyData keys[2];
+	Rows rows;
+
+	ScanKeyInit(&keys[0], 2, BTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(server));
+	ScanKeyInit(&keys[1], 3, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(mapping));
+	rows = internal_look_up("publisher", "publisher_server_mapping_key", keys, 2);
+	return rows.count > 0 ? DatumGetInt32(internal_value(&rows, 0, 0)) : 0;
+}
+
 int32
-stamp_find_publisher(const char *server, Oid mapping)
+stamp_find_publisher(const char *server, Oid role)
 {
 	static Statement query = {"INSERT INTO kafkastream_internal.publisher (server, mapping) "
 							  "VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
 							  {TEXTOID, OIDOID}};
+	Oid mapping = server_mapping(server, role);
 
-	for (;;)
+	/* A role keeps a publisher of its own, since a change of publisher could reorder its records.
+	 */
+	int32 publisher = look_up(server, role);
+
+	while (publisher == 0 && (publisher = look_up(server, mapping)) == 0)
 	{
-		ScanKeyData keys[2];
-		Rows rows;
+		Rows rows = internal_run(&query, ARG_TEXT(server), ARG(ObjectIdGetDatum(mapping)));
 
-		ScanKeyInit(&keys[0], 2, BTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(server));
-		ScanKeyInit(&keys[1], 3, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(mapping));
-		rows = internal_look_up("publisher", "publisher_server_mapping_key", keys, 2);
-		if (rows.count > 0)
-			return DatumGetInt32(internal_value(&rows, 0, 0));
-
-		rows = internal_run(&query, ARG_TEXT(server), ARG(ObjectIdGetDatum(mapping)));
 		if (rows.count > 0)
 			(void) stamp_start_afresh(DatumGetInt32(internal_value(&rows, 0, 0)));
 	}
+	return publisher;
 }
 
 List *

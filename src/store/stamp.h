@@ -25,8 +25,9 @@ typedef struct Stamp
 	char *stopped_because;
 } Stamp;
 
-/* The publisher's id.  It is created if there is none. */
-extern int32 stamp_find_publisher(const char *server, Oid mapping);
+/* The id of the role's publisher, which is created if need be.  Checks that it may use the server.
+ */
+extern int32 stamp_find_publisher(const char *server, Oid role);
 
 /* The ids of a server's publishers, or of all for NULL. */
 extern List *stamp_list_publishers(const char *server);

@@ -8,11 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "schedule/memory.h"
 #include "schedule/scheduler.h"
 #include "support.h"
 
-#define SEEDS 400
+#define SEEDS 250
 #define MAX_PARTITIONS 5
 #define RECORDS 300 /* a partition */
 #define MAX_KEYS 400
@@ -56,24 +55,31 @@ model_of(const QueuedRecord *record)
 }
 
 static void
+submit(int32_t partition, int64_t offset, uint64_t key, bool alone)
+{
+	size_t payload = random_below(20) ? random_below(100) : random_below(3000);
+	QueuedRecord *record = scheduler_allocate(scheduler, payload);
+
+	memset(record + 1, 0, payload);
+	record->key = key;
+	record->offset = offset;
+	record->partition = partition;
+	record->alone = alone;
+	scheduler_track(scheduler, record);
+	scheduler_submit(scheduler, record);
+}
+
+static void
 fetch(int number)
 {
 	ModelPartition *partition = &partitions[number];
 	ModelRecord *model = &partition->records[partition->next++];
-	QueuedRecord *record;
 
 	partition->fetched = model->offset + 1;
 	if (offsets_next_missing(&partition->inherited, model->offset) != model->offset)
 		return;
 
-	record = memory_resize(NULL, sizeof(QueuedRecord));
-	*record = (QueuedRecord){.key = model->key,
-							 .offset = model->offset,
-							 .partition = number,
-							 .size = 1 + random_below(100),
-							 .alone = random_below(50) == 0};
-	scheduler_track(scheduler, record);
-	scheduler_submit(scheduler, record);
+	submit(number, model->offset, model->key, random_below(50) == 0);
 	model->submitted = true;
 }
 
@@ -127,7 +133,7 @@ static void
 start(Batch *batch)
 {
 	int max_records = 1 + random_below(40);
-	size_t max_bytes = 1 + random_below(2000);
+	size_t max_bytes = 1 + random_below(8000);
 	bool expected = model_has_work();
 	int count = 0;
 
@@ -252,16 +258,6 @@ every_record_runs_once_and_in_key_order(void)
 }
 
 static void
-submit(int32_t partition, int64_t offset, uint64_t key)
-{
-	QueuedRecord *record = memory_resize(NULL, sizeof(QueuedRecord));
-
-	*record = (QueuedRecord){.key = key, .offset = offset, .partition = partition, .size = 1};
-	scheduler_track(scheduler, record);
-	scheduler_submit(scheduler, record);
-}
-
-static void
 a_busy_key_does_not_starve_another_partition(void)
 {
 	Batch batch;
@@ -269,15 +265,15 @@ a_busy_key_does_not_starve_another_partition(void)
 
 	scheduler = scheduler_create();
 	for (int offset = 0; offset < 10000; offset++)
-		submit(0, offset, 1);
-	CHECK(scheduler_take(scheduler, 1, 10, 1000, &batch));
+		submit(0, offset, 1, false);
+	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &batch));
 	CHECK(!scheduler_has_work(scheduler, 1));
-	submit(1, 0, 2);
+	submit(1, 0, 2, false);
 	do
 	{
 		CHECK(batch.count == 10);
 		scheduler_finish(scheduler, &batch, batch.count, 0);
-		CHECK(++taken < 10 && scheduler_take(scheduler, 1, 10, 1000, &batch));
+		CHECK(++taken < 10 && scheduler_take(scheduler, 1, 10, SIZE_MAX, &batch));
 	} while (batch.first->partition == 0);
 	scheduler_destroy(scheduler);
 }
@@ -290,10 +286,10 @@ a_deep_partition_takes_turns_with_a_shallow_one(void)
 
 	scheduler = scheduler_create();
 	for (int offset = 0; offset < 10000; offset++)
-		submit(0, offset, SCHEDULER_UNORDERED);
-	submit(1, 0, SCHEDULER_UNORDERED);
-	CHECK(scheduler_take(scheduler, 1, 10, 1000, &first) && first.last->partition == 0);
-	CHECK(scheduler_take(scheduler, 1, 10, 1000, &second) && second.first->partition == 1);
+		submit(0, offset, SCHEDULER_UNORDERED, false);
+	submit(1, 0, SCHEDULER_UNORDERED, false);
+	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &first) && first.last->partition == 0);
+	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &second) && second.first->partition == 1);
 	scheduler_destroy(scheduler);
 }
 

@@ -236,7 +236,8 @@ take_record(Partition *partition, const Fetched *fetched)
 	if (partitions_is_done(partition, fetched->offset))
 		return;
 
-	record = parcel_wrap(fetched, partition->position.ordinal, partition->position.partition);
+	record = parcel_wrap(consumer.scheduler, fetched, partition->position.ordinal,
+						 partition->position.partition);
 	scheduler_track(consumer.scheduler, record);
 	outcome_apply_skip(record);
 	window_bytes += record->size;

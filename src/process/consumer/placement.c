@@ -192,6 +192,7 @@ forget_place(Partition *partition)
 {
 	Position *position = &partition->position;
 
+	ledger_note_replacement(consumer.stream->id, position->ordinal);
 	dead_letter_orphan(consumer.stream->id, position->topic, position->partition);
 	offsets_clear(&position->done);
 	position->cluster_id[0] = position->topic_id[0] = '\0';

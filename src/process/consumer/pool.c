@@ -226,7 +226,7 @@ waits_for_outbox(void)
 	}
 	if (full_publisher != 0)
 		consumer_wake_by(look_at);
-	return full_publisher != 0;
+	return full_publisher != 0 || consumer.task->refused_by != 0;
 }
 
 /* 0 if no batch may start now. */
@@ -440,7 +440,7 @@ find_bottleneck(void)
 		return outcome_has_trouble() ? BOTTLENECK_RETRIES : BOTTLENECK_INPUT;
 	if (outcome_has_trouble() && busy == 0)
 		return BOTTLENECK_RETRIES;
-	if (full_publisher != 0)
+	if (full_publisher != 0 || consumer.task->refused_by != 0)
 		return BOTTLENECK_OUTBOX;
 	if (rate_limited)
 		return BOTTLENECK_RATE_LIMIT;
