@@ -180,48 +180,11 @@ record_field(const RecordTypes *types, const Record *record, RecordField field, 
 	elog(ERROR, "unrecognized record field: %d", field);
 }
 
-static char *
-put_varlena(char *at, const void *datum)
-{
-	memcpy(at, datum, VARSIZE(datum));
-	return at + INTALIGN(VARSIZE(datum));
-}
-
-/* What heap_form_tuple() would do for a record with no nulls, without its loops. */
-static Datum
-form_whole_record(const RecordTypes *types, const Record *record, const void *headers)
-{
-	Size data_at = MAXALIGN(SizeofHeapTupleHeader);
-	Size numbers_at = DOUBLEALIGN(data_at + INTALIGN(VARSIZE(record->topic)) + sizeof(int32));
-	Size key_at = numbers_at + 2 * sizeof(int64);
-	Size headers_at = DOUBLEALIGN(key_at + INTALIGN(VARSIZE(record->key)) + VARSIZE(record->value));
-	char *base = palloc0(headers_at + VARSIZE(headers));
-	HeapTupleHeader tuple = (HeapTupleHeader) base;
-
-	HeapTupleHeaderSetDatumLength(tuple, headers_at + VARSIZE(headers));
-	HeapTupleHeaderSetTypeId(tuple, types->record);
-	HeapTupleHeaderSetTypMod(tuple, -1);
-	ItemPointerSetInvalid(&tuple->t_ctid);
-	HeapTupleHeaderSetNatts(tuple, RECORD_FIELDS);
-	tuple->t_infomask = HEAP_HASVARWIDTH;
-	tuple->t_hoff = data_at;
-
-	memcpy(put_varlena(base + data_at, record->topic), &record->partition, sizeof(int32));
-	memcpy(base + numbers_at, &record->offset, sizeof(int64));
-	memcpy(base + numbers_at + sizeof(int64), &record->timestamp, sizeof(int64));
-	(void) put_varlena(put_varlena(base + key_at, record->key), record->value);
-	(void) put_varlena(base + headers_at, headers);
-	return PointerGetDatum(tuple);
-}
-
 Datum
 record_to_datum(const RecordTypes *types, const Record *record)
 {
 	Datum values[RECORD_FIELDS];
 	bool nulls[RECORD_FIELDS];
-
-	if (record->key && record->value && record->has_timestamp)
-		return form_whole_record(types, record, DatumGetPointer(headers_to_datum(types, record)));
 
 	for (int field = 0; field < RECORD_FIELDS; field++)
 		values[field] = record_field(types, record, field, &nulls[field]);
