@@ -145,7 +145,7 @@ headers_to_datum(const RecordTypes *types, const Record *record)
 		if (header.value)
 			values[1] = PointerGetDatum(cstring_to_text_with_len(header.value, header.value_size));
 		elements[count] =
-			PointerGetDatum(heap_form_tuple(types->header_desc, values, nulls)->t_data);
+			HeapTupleGetDatum(heap_form_tuple(types->header_desc, values, nulls));
 	}
 	return PointerGetDatum(
 		construct_array(elements, count, types->header, -1, false, TYPALIGN_DOUBLE));
@@ -188,9 +188,7 @@ record_to_datum(const RecordTypes *types, const Record *record)
 
 	for (int field = 0; field < RECORD_FIELDS; field++)
 		values[field] = record_field(types, record, field, &nulls[field]);
-
-	/* Nothing in it is toasted, so the tuple is a valid composite Datum as it stands. */
-	return PointerGetDatum(heap_form_tuple(types->record_desc, values, nulls)->t_data);
+	return HeapTupleGetDatum(heap_form_tuple(types->record_desc, values, nulls));
 }
 
 void
