@@ -49,6 +49,9 @@ struct Producer
 	pg_atomic_uint32 finished;
 };
 
+/* Only the call's thread uses it. */
+static _Thread_local bool delivery_failed;
+
 static Refusal
 refusal_for(rd_kafka_resp_err_t error)
 {
@@ -83,8 +86,10 @@ note_error(Outgoing *record, rd_kafka_resp_err_t error)
 static void
 on_delivery(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
 {
-	if (message->err)
-		note_error(message->_private, message->err);
+	if (!message->err)
+		return;
+	note_error(message->_private, message->err);
+	delivery_failed = true;
 }
 
 static rd_kafka_error_t *
@@ -129,6 +134,21 @@ flush(rd_kafka_t *handle)
 	return error ? rd_kafka_error_new(error, NULL) : NULL;
 }
 
+/*
+ * A request that was in flight behind a refused one is queued again, but never sent, and
+ * librdkafka's own flush would wait for it to time out.
+ */
+static void
+settle(rd_kafka_t *handle, bool doomed)
+{
+	delivery_failed = doomed;
+	while (rd_kafka_flush(handle, 20) == RD_KAFKA_RESP_ERR__TIMED_OUT)
+	{
+		if (delivery_failed)
+			(void) rd_kafka_purge(handle, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_NON_BLOCKING);
+	}
+}
+
 static void
 run_call(void *argument)
 {
@@ -146,9 +166,11 @@ run_call(void *argument)
 			producer->error = flush(producer->handle);
 			break;
 		case CALL_COMMIT:
+			settle(producer->handle, false);
 			producer->error = rd_kafka_commit_transaction(producer->handle, -1);
 			break;
 		case CALL_ABORT:
+			settle(producer->handle, true);
 			producer->error = rd_kafka_abort_transaction(producer->handle, -1);
 			break;
 	}
