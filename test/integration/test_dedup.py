@@ -192,6 +192,20 @@ def test_looking_up_one_id_reads_a_few_pages(offline_db, condition, generic_plan
     assert pages("id_text || '' = $1") > 250
 
 
+def test_ids_put_during_a_concurrent_reindex_are_kept(offline_db):
+    db = offline_db
+    reindex = db.another()
+    put = "SELECT kafkastream.put_if_absent('s', %s || n) FROM generate_series(1, 100) n"
+    rounds = []
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(reindex.execute, f"REINDEX TABLE CONCURRENTLY {ENTRIES}")
+        while not rounds or not done.done():
+            rounds.append(f"round {len(rounds)}, id ")
+            assert all(db.column(put, rounds[-1]))
+        done.result()
+    assert not any(new for prefix in rounds for new in db.column(put, prefix))
+
+
 def test_dead_letter_leaves_its_id_free_and_is_checked_again_when_retried(db, topic):
     audit = Audit(db)
     audit.poison(1, 11)

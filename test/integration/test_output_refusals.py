@@ -57,6 +57,7 @@ def test_oversized_record_among_forwarded_ones_is_set_aside_alone(db, topic, mak
     db.catch_up("s")
     output.check()
     assert [len(row.value) for row in undelivered(db)] == [3000]
+    assert [notice for notice in db.notices if notice.startswith("WARNING")]
 
 
 @pytest.mark.every_librdkafka
@@ -81,19 +82,27 @@ def test_null_key_on_a_compacted_topic_is_set_aside_alone(db, make_topic):
     assert [row.value_text for row in undelivered(db)] == ["keyless"]
 
 
-def test_undelivered_records_count_towards_the_limit_until_discarded(
+def test_refused_records_past_the_limit_hold_up_only_their_own_stream(
     make_postgres, broker, topic, make_topic
 ):
     db = make_postgres({"kafkastream.outbox_limit": "64kB"}).create_database(broker=broker)
     output = Output(db, make_topic())
-    db.call("produce", "kafka", output.topic.name, "x" * 2_000_000)
-    wait_for_publisher(db, undelivered=1)
-    topic.produce(Record(n, "k") for n in output.numbers(500))
-    db.create_stream("s", topic, forward_to=output.topic.name, batch_size=10)
-    assert db.wait_for_status("s", limited_by="outbox").processed < 500
-    db.call("discard_undelivered", "kafka")
+    topic.produce(Record(f"{n:1000}", "k") for n in output.numbers(1000))
+    name = f"{topic}-later"
+    db.create_stream("refused", topic, forward_to=name, batch_size=20)
+    wait_until(lambda: len(undelivered(db)) > 60, "records to be set aside")
+
+    db.create_stream("s", topic, forward_to=output.topic.name)
     db.catch_up("s")
     output.check()
+    assert db.wait_for_status("refused", limited_by="outbox").processed < 300
+
+    later = make_topic(name)
+    wait_for_publisher(db, backlog=0)
+    db.call("retry_undelivered", "kafka")
+    db.catch_up("refused")
+    wait_for_publisher(db, backlog=0, undelivered=0)
+    assert sorted(values(later)) == values(topic)
 
 
 class Guarded:

@@ -88,6 +88,14 @@ SELECT is(feed('d', '{"id": 2, "n": 4}'), 'processed', 'and leaves its id free')
 SELECT results_eq($$SELECT feed('typed', jsonb_build_object('id', id, 'n', 6))
                     FROM unnest(ARRAY[repeat('ab', 16), repeat('AB', 16)]) id$$,
                   ARRAY['processed', 'duplicate'], 'an id of another type is its text form');
+DO $$ BEGIN
+    PERFORM alter_stream('typed', dedup_by => $e$ARRAY[value->>'a', value->>'b']$e$);
+END $$;
+SELECT results_eq($$SELECT feed('typed', v) FROM unnest(ARRAY[
+                        '{"n": 7}', '{"n": 7}', '{"a": 1, "n": 7}', '{"b": 1, "n": 7}',
+                        '{"a": 1, "n": 8}']) v$$,
+                  ARRAY['processed', 'processed', 'processed', 'processed', 'duplicate'],
+                  'an array is an id of several fields, unless all are missing');
 SELECT throws_ok(format($$SELECT alter_stream('d', dedup_by => %L)$$, expression), '42P17', NULL,
                  format('%s is not immutable', expression))
 FROM unnest(ARRAY['random()', 'to_timestamp(partition)']) expression;
