@@ -36,11 +36,12 @@ update_apt() {
 	fi
 }
 
-# Upgrading a server package restarts its clusters, and so would needrestart.
+# Upgrading a server package restarts its clusters, and so would needrestart.  A CI machine has
+# none that matter.
 apt_install() {
 	local upgrades='Inst (postgresql-[0-9]+) \['
 
-	if [[ $(apt-get install --simulate --no-install-recommends "$@") =~ $upgrades ]]; then
+	if [[ -z ${CI:-} && $(apt-get install --simulate --no-install-recommends "$@") =~ $upgrades ]]; then
 		die "installing $* would upgrade ${BASH_REMATCH[1]} and restart its clusters;" \
 			"upgrade it when that suits you, then try again"
 	fi
@@ -68,6 +69,19 @@ need() {
 	done
 }
 
+# Those of the installed server's own version, since newer ones would have apt upgrade the server.
+need_server_headers() {
+	local package=postgresql-server-dev-$1 version
+
+	installed "$package" && return
+	if installed "postgresql-$1"; then
+		update_apt
+		version=$(dpkg-query -W -f '${Version}' "postgresql-$1")
+		[[ $(apt-cache madison "$package") != *" $version "* ]] || package+="=$version"
+	fi
+	missing+=("$package")
+}
+
 # Sets PG_CONFIG to a full path, and asks for Debian's packages if it is Debian's server.
 need_postgresql() {
 	local found major
@@ -89,7 +103,8 @@ need_postgresql() {
 		fi
 	fi
 	PG_CONFIG=/usr/lib/postgresql/$major/bin/pg_config
-	need "postgresql-$major" "postgresql-server-dev-$major"
+	need "postgresql-$major"
+	need_server_headers "$major"
 	[[ $purpose != test ]] || need "postgresql-$major-pgtap"
 }
 

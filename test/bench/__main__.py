@@ -38,7 +38,7 @@ def main():
 
     print(f"\n{stage.build}, {os.cpu_count()} cores, scale {scale:g}, medians of {rounds}")
     for name, result in results:
-        print(f"{name:<12}{result}")
+        print(f"{name:<15}{result}")
 
 
 run_main(main)

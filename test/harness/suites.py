@@ -16,6 +16,9 @@ from harness.system import ROOT, CommandError, run_main
 
 PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
 
+# Each has servers of its own. Tests mostly wait, so this many keep two cores busy.
+PYTEST_PROCESSES = 3
+
 
 def call(command, env):
     """The exit status of a command, which gets the time to clean up if we are interrupted."""
@@ -94,6 +97,8 @@ def integration(build, arguments):
     command = [sys.executable, "-m", "pytest", "-c", "test/pytest.ini", *arguments]
     if not any(argument.startswith("test/") for argument in arguments):
         command.append("test/integration")
+    if not os.environ.get("ARGS"):
+        command += ["-n", str(PYTEST_PROCESSES), "--dist", "loadfile"]
     return verdict(call(command, os.environ | {"LIBRDKAFKA": build.librdkafka_choice}))
 
 
