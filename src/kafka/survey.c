@@ -80,6 +80,8 @@ find_topic(const Survey *survey, const char *name)
 {
 	SurveyedTopic key;
 
+	if (!survey->topics)
+		return NULL;
 	strlcpy(key.name, name, sizeof(key.name));
 	return bsearch(&key, survey->topics, survey->topic_count, sizeof(key), compare_topics);
 }
@@ -122,14 +124,15 @@ static void
 adopt_all_names(Job *job, const rd_kafka_metadata_t *metadata)
 {
 	Survey *survey = &job->survey;
+	SurveyedTopic *topics = calloc(metadata->topic_cnt + 1, sizeof(SurveyedTopic));
 
-	free(survey->topics);
-	survey->topics = calloc(metadata->topic_cnt + 1, sizeof(SurveyedTopic));
-	if (!survey->topics)
+	if (!topics)
 	{
 		job->error = RD_KAFKA_RESP_ERR__CRIT_SYS_RESOURCE;
 		return;
 	}
+	free(survey->topics);
+	survey->topics = topics;
 	survey->topic_count = metadata->topic_cnt;
 	for (int i = 0; i < metadata->topic_cnt; i++)
 		strlcpy(survey->topics[i].name, metadata->topics[i].topic, TOPIC_NAME_SIZE);
