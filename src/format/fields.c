@@ -405,9 +405,7 @@ fields_to_composite(Fields *fields, Source *source)
 			values[i] =
 				convert_value(fields->columns[i].converter, source, fields->matched[i], &nulls[i]);
 	}
-
-	/* Nothing in it is toasted, so the tuple is a valid composite Datum as it stands. */
 	tuple = heap_form_tuple(fields->desc, values, nulls);
 	pfree(values);
-	return PointerGetDatum(tuple->t_data);
+	return HeapTupleGetDatum(tuple);
 }

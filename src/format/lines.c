@@ -18,6 +18,7 @@ struct Lines
 	Document document;
 	Span text;
 	const Value *names;
+	uint32 needed; /* cells in a line: one for each name, less a header line's padding */
 	const Value *next;
 };
 
@@ -101,11 +102,12 @@ is_empty_line(const Value *line)
 
 /* Whether the line names the same cells as `names`, in the same order. */
 static bool
-repeats_names(const Value *line, const Value *names)
+repeats_names(const Lines *lines, const Value *line)
 {
+	const Value *names = lines->names;
 	bool any = false;
 
-	for (uint32 i = 1; i <= names->size; i++)
+	for (uint32 i = 1; i <= lines->needed; i++)
 	{
 		if (names[i].kind == VALUE_NULL)
 			continue;
@@ -151,6 +153,9 @@ take_header(Lines *lines)
 		cell->kind = name.size ? VALUE_CELL : VALUE_NULL;
 	}
 	lines->names = line;
+	lines->needed = line->size;
+	while (lines->needed > 0 && line[lines->needed].kind == VALUE_NULL)
+		lines->needed--;
 	lines->next = line + line->span;
 
 	/* If a file was sent a line a record, taking each for a header would drop them all. */
@@ -197,6 +202,7 @@ lines_open(Lines *lines, Span text)
 				errmsg("invalid CSV: there is no line"));
 
 	lines->names = lines->fixed_names;
+	lines->needed = lines->names ? lines->names->size : 0;
 	lines->next = document->values + 1;
 	if (lines->header == HEADER_FIRST_LINE)
 		take_header(lines);
@@ -213,7 +219,7 @@ is_skipped(const Lines *lines, const Value *line)
 	if (!lines->names)
 		return false;
 
-	repeats = repeats_names(line, lines->names);
+	repeats = repeats_names(lines, line);
 	if (repeats && lines->header != HEADER_NONE)
 		return true;
 	if (repeats || (lines->header != HEADER_FIRST_LINE && names_columns(lines, line)))
@@ -229,12 +235,9 @@ is_skipped(const Lines *lines, const Value *line)
 static void
 check_cell_count(const Lines *lines, const Value *line)
 {
-	uint32 expected = lines->names->size;
 	uint32 count = line->size;
+	uint32 expected = Min(Max(count, lines->needed), lines->names->size);
 
-	while (lines->header == HEADER_FIRST_LINE && count < expected &&
-		   lines->names[expected].kind == VALUE_NULL)
-		expected--;
 	while (count > expected && is_empty(&line[count]))
 		count--;
 	if (count != expected)

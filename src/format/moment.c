@@ -24,6 +24,10 @@ typedef struct Moment
 	Timestamp clock; /* what a clock in its zone shows */
 	bool has_zone;
 	int zone; /* seconds west of Greenwich */
+
+	/* The day that text names.  23:59:59.9999999 rounds `clock` into the next one. */
+	bool names_day;
+	DateADT day;
 } Moment;
 
 static _Noreturn void
@@ -233,7 +237,9 @@ parse_iso(const char *at, int size, Moment *moment)
 	if (year < 1 || year > 9999 || month < 1 || month > MONTHS_PER_YEAR || day < 1 ||
 		day > day_tab[isleap(year)][month - 1])
 		return false;
-	moment->clock = (date2j(year, month, day) - POSTGRES_EPOCH_JDATE) * USECS_PER_DAY;
+	moment->names_day = true;
+	moment->day = date2j(year, month, day) - POSTGRES_EPOCH_JDATE;
+	moment->clock = moment->day * USECS_PER_DAY;
 	if (size == 10)
 		return parse_iso_zone(end, 0, moment);
 
@@ -254,9 +260,10 @@ parse_iso(const char *at, int size, Moment *moment)
 			moment->clock += (*at++ - '0') * place;
 
 		/* Go, Java and .NET write more digits than we keep.  A possible tie is for PostgreSQL. */
-		if (at < end && *at == '5')
+		if (at < end && *at == '5' &&
+			(end - at < 3 || two_digits(at + 1) == 0 || two_digits(at + 1) > 99))
 			return false;
-		moment->clock += at < end && *at > '5' && *at <= '9';
+		moment->clock += at < end && *at >= '5' && *at <= '9';
 		while (at < end && *at >= '0' && *at <= '9')
 			at++;
 	}
@@ -335,7 +342,11 @@ parse_in_order(const char *string, int order, Moment *moment)
 		moment->clock = kind == DTK_LATE ? DT_NOEND : DT_NOBEGIN;
 		return true;
 	}
-	return kind == DTK_DATE && tm2timestamp(&tm, fraction, NULL, &moment->clock) == 0;
+	if (kind != DTK_DATE || tm2timestamp(&tm, fraction, NULL, &moment->clock) != 0)
+		return false;
+	moment->names_day = true;
+	moment->day = date2j(tm.tm_year, tm.tm_mon, tm.tm_mday) - POSTGRES_EPOCH_JDATE;
+	return true;
 }
 
 /* PostgreSQL takes the sign in "GMT+2" as POSIX does, and people mean the opposite. */
@@ -369,25 +380,45 @@ has_ambiguous_zone(const char *string)
 	return false;
 }
 
+/* Only a whole word counts: Asia/Novosibirsk names no month. */
+static bool
+has_month_name(const char *string)
+{
+	static const char *const names[] = {"January",	 "February", "March",	 "April",
+										"May",		 "June",	 "July",	 "August",
+										"September", "October",	 "November", "December"};
+
+	for (const char *at = string; *at;)
+	{
+		size_t size = 0;
+
+		while (isalpha((unsigned char) at[size]) || at[size] == '_')
+			size++;
+		for (size_t i = 0; size >= 3 && i < lengthof(names); i++)
+		{
+			if (pg_strncasecmp(at, names[i], size) == 0)
+				return true;
+		}
+		at += Max(size, 1);
+	}
+	return false;
+}
+
 /* Whether the year comes first, or the month has a name and the year its century. */
 static bool
 order_is_plain(const char *string)
 {
-	bool month_name = false;
 	bool full_year = false;
 
 	if (strspn(string, "0123456789") >= 4 || !strpbrk(string, "0123456789"))
 		return true;
 	for (const char *at = string; *at; at++)
 	{
-		for (int month = 0; month < MONTHS_PER_YEAR; month++)
-			month_name |= pg_strncasecmp(at, months[month], 3) == 0;
-
 		/* Four digits after a time may be a zone's offset. */
 		full_year |= strspn(at, "0123456789") == 4 && at[-1] != '+' && at[-1] != '.' &&
 					 (at[-1] != '-' || !memchr(string, ':', at - string));
 	}
-	return month_name && full_year;
+	return full_year && has_month_name(string);
 }
 
 static Moment
@@ -454,8 +485,9 @@ moment_to_date(Converter *converter, Source *source, const Value *value)
 	Moment moment = read_moment(converter, source, value);
 
 	/* Text names its day; which day an instant falls on depends on a zone. */
-	if ((!value_is_text(value) || is_count(value)) && moment.has_zone &&
-		!TIMESTAMP_NOT_FINITE(moment.clock) && moment.clock % USECS_PER_DAY != 0)
+	if (moment.names_day)
+		return DateADTGetDatum(moment.day);
+	if (moment.has_zone && !TIMESTAMP_NOT_FINITE(moment.clock) && moment.clock % USECS_PER_DAY != 0)
 		convert_refuse(converter, source, value,
 					   "It is not a midnight in UTC. Use a timestamptz column, or check "
 					   "\"epoch_unit\" in format_options.");
@@ -527,6 +559,7 @@ moment_to_time(Converter *converter, Source *source, const Value *value)
 {
 	Value time = *value;
 	const char *string;
+	const char *colon;
 
 	if (is_count(value))
 	{
@@ -539,8 +572,9 @@ moment_to_time(Converter *converter, Source *source, const Value *value)
 	else
 		string = trimmed_string(converter, source, value);
 
-	/* The input function would take today's offset in the session's zone. */
-	if (converter->type == TIMETZOID && !strpbrk(string, "+-Zz"))
+	/* The input function would take the session's zone.  A date before the time has hyphens too. */
+	colon = strchr(string, ':');
+	if (converter->type == TIMETZOID && !strpbrk(colon ? colon : string, "+-Zz"))
 		convert_refuse(converter, source, value, "It has no offset from UTC. Use a time column.");
 	return convert_string(converter, string);
 }

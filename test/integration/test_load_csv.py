@@ -72,6 +72,13 @@ def test_a_header_line_is_never_data_nor_data_a_header_line(offline_db):
     assert '"columns"' in table.refusal("b,a")
 
 
+def test_a_header_lines_padding_is_not_paid_for_on_every_line(offline_db):
+    table = Table(offline_db, "n int", {"header": True}, format="csv")
+    offline_db.execute("SET statement_timeout = '20 s'")
+    table.feed("n" + "," * 1_000_000 + "\n1" * 100_000)
+    assert offline_db.count(table.name) == 100_000
+
+
 def test_separators_must_stand_where_they_belong(offline_db):
     options = {"delimiter": ";", "decimal_separator": ",", "thousands_separator": "."}
     cases = [
