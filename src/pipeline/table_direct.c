@@ -7,9 +7,9 @@
  * and indexes are the executor's own.
  *
  * An upsert looks the key up and then updates, or inserts in bulk.  That spares ON CONFLICT's
- *second WAL record for each row, and takes repeated keys and differing columns in its stride.  The
- *price is that another transaction may insert the key in between, which is a serialization failure:
- *the batch runs again, and then its lookup waits for that transaction.
+ * second WAL record for each row, and takes repeated keys and differing columns in its stride.  The
+ * price is that another transaction may insert the key in between, which is a serialization
+ * failure: the batch runs again, and then its lookup waits for that transaction.
  */
 #include "postgres.h"
 
@@ -365,7 +365,6 @@ update_row(DirectWriter *writer, const Change *change)
 	}
 	if (!any)
 		return true;
-	CheckCmdReplicaIdentity(target->relation, CMD_UPDATE);
 
 	/* A command cannot change a row that it wrote itself. */
 	if (TransactionIdIsCurrentTransactionId(
@@ -389,7 +388,6 @@ delete_row(DirectWriter *writer, const Change *change)
 	Relation relation = writer->target->relation;
 	bool done = false;
 
-	CheckCmdReplicaIdentity(relation, CMD_DELETE);
 	while (!done)
 	{
 		TM_FailureData failure;

@@ -226,6 +226,22 @@ with_update(const SqlWriter *writer)
 
 #define NOT_UPDATED " WHERE NOT (r.n OPERATOR(pg_catalog.=) ANY (SELECT n FROM u))"
 
+/*
+ * A trigger may skip an update, and that row must not be taken for a new one.  The lock passes over
+ * a row that a rival has deleted, or that a policy shields.
+ */
+static char *
+not_skipped(const SqlWriter *writer)
+{
+	Relation relation = writer->target->relation;
+
+	if (relation->rd_rel->relkind == RELKIND_RELATION &&
+		!(relation->trigdesc && relation->trigdesc->trig_update_before_row))
+		return "";
+	return psprintf(" AND NOT EXISTS (SELECT FROM %s%s t WHERE %s FOR KEY SHARE)", writer->only,
+					writer->table, same_key(writer));
+}
+
 static char *
 write_text(const SqlWriter *writer)
 {
@@ -239,7 +255,8 @@ write_text(const SqlWriter *writer)
 		return insert;
 	conflict = on_conflict(writer, list_assignments(writer, true));
 	if (must_update_first(writer))
-		return psprintf("%s%s" NOT_UPDATED "%s", with_update(writer), insert, conflict);
+		return psprintf("%s%s" NOT_UPDATED "%s%s", with_update(writer), insert, not_skipped(writer),
+						conflict);
 	return psprintf("%s%s", insert, conflict);
 }
 

@@ -10,6 +10,8 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "common/hashfn.h"
+#include "executor/executor.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
 #include "utils/typcache.h"
@@ -62,6 +64,10 @@ check_kind(const Target *target)
 	if (relation->rd_rel->relpersistence == RELPERSISTENCE_TEMP)
 		refuse(target, "it is temporary",
 			   "Workers have their own sessions. Use a permanent table.");
+	if (kind == RELKIND_VIEW &&
+		!(relation_is_updatable(RelationGetRelid(relation), NIL, true, NULL) & (1 << CMD_INSERT)))
+		refuse(target, "the view takes no inserts",
+			   "Name a table as the target, or give the view an INSTEAD OF INSERT trigger.");
 
 	for (int i = 0; target->upsert && kind != RELKIND_VIEW && relation->rd_rules &&
 					i < relation->rd_rules->numLocks;
@@ -131,7 +137,13 @@ table_target_open(const Stream *stream, const FormatOptions *options, LOCKMODE l
 	target->is_key = palloc0(target->desc->natts * sizeof(bool));
 	check_kind(target);
 	if (target->upsert)
+	{
 		read_key(target);
+
+		/* Left until a row changes, a publication's refusal would be blamed on the record. */
+		CheckCmdReplicaIdentity(target->relation, CMD_UPDATE);
+		CheckCmdReplicaIdentity(target->relation, CMD_DELETE);
+	}
 	return target;
 }
 

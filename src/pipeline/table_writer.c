@@ -9,8 +9,10 @@
 
 #include "access/relation.h"
 #include "catalog/objectaddress.h"
+#include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/lsyscache.h"
 
 #include "format/fields.h"
 #include "pipeline/table_change.h"
@@ -65,6 +67,26 @@ check_paths(const Target *target, const FormatOptions *options)
 	}
 }
 
+static void
+check_partitions(const Target *target)
+{
+	ListCell *cell;
+
+	if (target->relation->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
+		return;
+	foreach (cell, find_all_inheritors(RelationGetRelid(target->relation), AccessShareLock, NULL))
+	{
+		Oid partition = lfirst_oid(cell);
+
+		if (get_rel_relkind(partition) == RELKIND_FOREIGN_TABLE)
+			ereport(WARNING,
+					errmsg("partition \"%s\" of the target is a foreign table",
+						   get_rel_name(partition)),
+					errdetail("It does not commit together with the stream's position, so a row "
+							  "that goes there can repeat."));
+	}
+}
+
 void
 table_writer_check(const Stream *stream, const FormatSettings *format)
 {
@@ -78,6 +100,7 @@ table_writer_check(const Stream *stream, const FormatSettings *format)
 		check_right(target, ACL_UPDATE);
 	}
 	check_paths(target, options);
+	check_partitions(target);
 	table_change_create(target, format, options, NULL, NULL);
 
 	if (target->upsert && stream->ordering == ORDERING_NONE)

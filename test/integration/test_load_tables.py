@@ -112,6 +112,52 @@ def test_triggers_foreign_keys_views_and_rules_take_part(offline_db):
     assert db.rows("TABLE children") == [(1, "TABLE"), (1, "RULE")]
 
 
+def test_a_view_that_takes_no_inserts_is_refused(offline_db):
+    offline_db.execute("CREATE VIEW fixed AS SELECT 1 AS n")
+    assert "takes no inserts" in refusal(offline_db.create_stream, "s", "unused", target="fixed")
+
+
+def test_a_foreign_partition_gets_a_warning(offline_db):
+    offline_db.execute("""
+        CREATE FOREIGN DATA WRAPPER elsewhere;
+        CREATE SERVER far FOREIGN DATA WRAPPER elsewhere;
+        CREATE TABLE whole (id int) PARTITION BY RANGE (id);
+        CREATE FOREIGN TABLE away PARTITION OF whole DEFAULT SERVER far""")
+    offline_db.create_stream("s", "unused", target="whole", paused=True)
+    assert any('"away"' in str(notice) for notice in offline_db.notices)
+
+
+@both_paths
+def test_a_publication_that_forbids_updates_condemns_no_record(db, topic, through_sql):
+    settings = {"mode": "upsert", "on_error": "dead_letter", "max_attempts": 1}
+    table = Table(db, "id int PRIMARY KEY, v int", topic=topic, through_sql=through_sql, **settings)
+    db.execute(f"CREATE PUBLICATION changes FOR TABLE {table}")
+    db.execute(f"ALTER TABLE {table} REPLICA IDENTITY NOTHING")
+    topic.produce(Record({"id": 1, "v": v}, 1) for v in [1, 2])
+    wait_until(lambda: "replica identity" in (db.status(table.name).last_error or ""))
+    db.execute(f"ALTER TABLE {table} REPLICA IDENTITY DEFAULT")
+    assert table.caught_up() == [(1, 2)]
+    assert db.status(table.name).dead_letters == 0
+
+
+def test_an_update_that_a_trigger_skips_is_no_insert(offline_db):
+    table = Table(offline_db, "id int PRIMARY KEY, a text NOT NULL, b text", mode="upsert")
+    offline_db.execute(f"""
+        CREATE TRIGGER quiet BEFORE UPDATE ON {table}
+        FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()""")
+    table.feed({"id": 1, "a": "x"}).feed({"id": 1, "b": "y"}).feed({"id": 1, "b": "y"})
+    assert table.rows() == [(1, "x", "y")]
+
+    other = offline_db.another()
+    feeder = threading.Thread(target=table.feed, args=({"id": 1, "a": "z"},))
+    with other.transaction():
+        other.execute(f"DELETE FROM {table}")
+        feeder.start()
+        wait_until(lambda: other.count("pg_locks WHERE NOT granted"), "the upsert to wait")
+    feeder.join()
+    assert table.rows() == [(1, "z", None)]
+
+
 def test_rows_go_to_their_partitions(offline_db):
     db = offline_db
     db.execute("""
