@@ -381,30 +381,37 @@ update_row(DirectWriter *writer, const Change *change)
 	return true;
 }
 
-/* A dirty snapshot can miss a row that is being updated, and here nothing would notice. */
+/* A dirty snapshot can miss a row that is being updated.  This is for when nothing would notice. */
+static bool
+find_latest_row(DirectWriter *writer, const Change *change)
+{
+	IndexScanDesc scan;
+	bool found;
+
+	CHECK_FOR_INTERRUPTS();
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
+	scan = compat_index_beginscan(writer->target->relation, writer->key_index, GetActiveSnapshot(),
+								  writer->target->key_count);
+	found = scan_for_key(writer, scan, change);
+	index_endscan(scan);
+	PopActiveSnapshot();
+	return found;
+}
+
 static void
 delete_row(DirectWriter *writer, const Change *change)
 {
-	Relation relation = writer->target->relation;
 	bool done = false;
 
-	while (!done)
+	while (!done && find_latest_row(writer, change))
 	{
 		TM_FailureData failure;
-		IndexScanDesc scan;
 
-		CHECK_FOR_INTERRUPTS();
-		CommandCounterIncrement();
-		PushActiveSnapshot(GetLatestSnapshot());
-		scan = compat_index_beginscan(relation, writer->key_index, GetActiveSnapshot(),
-									  writer->target->key_count);
-		done = !scan_for_key(writer, scan, change) ||
-			   took_effect(table_tuple_delete(relation, &writer->found->tts_tid,
+		done = took_effect(table_tuple_delete(writer->target->relation, &writer->found->tts_tid,
 											  GetCurrentCommandId(true), GetActiveSnapshot(),
 											  InvalidSnapshot, true, &failure, false));
 		ExecClearTuple(writer->found);
-		index_endscan(scan);
-		PopActiveSnapshot();
 	}
 }
 
@@ -430,7 +437,8 @@ table_direct_add(DirectWriter *writer, Change *change)
 		return;
 	}
 
-	while (find_row(writer, change))
+	while (find_row(writer, change) ||
+		   (change->kind == CHANGE_UPDATE && find_latest_row(writer, change)))
 	{
 		bool done;
 

@@ -131,6 +131,14 @@ def test_a_value_that_debezium_left_out_is_kept(db, topic, through_sql):
     assert "REPLICA IDENTITY FULL" in table.refusal(event("u", {"id": 2, "n": 2} | unsent))
 
 
+def test_a_row_that_rivals_are_updating_is_never_taken_for_missing(db, topic):
+    columns = "id int PRIMARY KEY, n int UNIQUE, body text"
+    table = Table(db, columns, topic=topic, envelope="debezium", batch_size=1, max_attempts=1)
+    table.feed(event("c", {"id": 1, "body": "kept"}))
+    topic.produce(event("u", {"id": 1, "n": n, "body": UNAVAILABLE}) for n in range(1000))
+    assert table.caught_up("id, body") == [(1, "kept")]
+
+
 @both_paths
 def test_deletes_and_key_changes_leave_one_row(offline_db, through_sql):
     columns = "id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, body text UNIQUE"
