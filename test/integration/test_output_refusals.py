@@ -3,6 +3,7 @@
 import pytest
 from confluent_kafka import admin
 
+from harness.kafka import Broker
 from harness.topic import Record
 from harness.wait import wait_until
 from output import Output, publisher, values, wait_for_publisher
@@ -54,6 +55,7 @@ def test_oversized_record_among_forwarded_ones_is_set_aside_alone(db, topic, mak
     records.insert(100, Record("x" * 3000, "k"))
     topic.produce(records)
     db.create_stream("s", topic, forward_to=output.topic.name)
+    db.notices.clear()
     db.catch_up("s")
     output.check()
     assert [len(row.value) for row in undelivered(db)] == [3000]
@@ -106,12 +108,11 @@ def test_refused_records_past_the_limit_hold_up_only_their_own_stream(
 
 
 class Guarded:
-    """A broker that allows its SASL user nothing but what `allow` grants."""
+    """A broker that allows a SASL user nothing but what `allow` grants."""
 
-    user = "publisher"
-
-    def __init__(self, broker):
+    def __init__(self, broker, user):
         self.broker = broker
+        self.user = user
 
     def allow(self, kind, name, *operations, pattern="LITERAL"):
         resource = [admin.ResourceType[kind], name, admin.ResourcePatternType[pattern]]
@@ -139,21 +140,24 @@ class Guarded:
         return Output(db, topic)
 
 
-@pytest.fixture
-def guarded(make_broker):
+@pytest.fixture(scope="module")
+def guarded_broker(stage):
     login = "org.apache.kafka.common.security.plain.PlainLoginModule required"
+    users = 'user_equipped="secret" user_newcomer="secret"'
     properties = {
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
         "listener.name.sasl.sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.sasl.plain.sasl.jaas.config": f'{login} user_{Guarded.user}="secret";',
+        "listener.name.sasl.plain.sasl.jaas.config": f"{login} {users};",
     }
-    return Guarded(make_broker(properties, listeners={"SASL": "SASL_PLAINTEXT"}))
+    with Broker(stage.scratch, properties, listeners={"SASL": "SASL_PLAINTEXT"}) as broker:
+        yield broker
 
 
 @pytest.mark.every_librdkafka
 @pytest.mark.parametrize("describable", [True, False])
-def test_record_for_a_forbidden_topic_waits_to_be_retried(postgres, guarded, describable):
+def test_record_for_a_forbidden_topic_waits_to_be_retried(postgres, guarded_broker, describable):
+    guarded = Guarded(guarded_broker, "equipped")
     guarded.allow("TOPIC", MARKERS, "CREATE", "READ", "WRITE")
     guarded.allow("TRANSACTIONAL_ID", "kafkastream-", "WRITE", pattern="PREFIXED")
     output = guarded.output(postgres)
@@ -174,7 +178,10 @@ def test_record_for_a_forbidden_topic_waits_to_be_retried(postgres, guarded, des
 
 
 @pytest.mark.slow
-def test_each_right_that_the_publisher_lacks_is_named_and_sets_nothing_aside(postgres, guarded):
+def test_each_right_that_the_publisher_lacks_is_named_and_sets_nothing_aside(
+    postgres, guarded_broker
+):
+    guarded = Guarded(guarded_broker, "newcomer")
     output = guarded.output(postgres)
     db = output.db
     output.produce(10)

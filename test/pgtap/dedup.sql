@@ -96,11 +96,12 @@ SELECT results_eq($$SELECT feed('typed', v) FROM unnest(ARRAY[
                         '{"a": 1, "n": 8}']) v$$,
                   ARRAY['processed', 'processed', 'processed', 'processed', 'duplicate'],
                   'an array is an id of several fields, unless all are missing');
-SELECT throws_ok(format($$SELECT alter_stream('d', dedup_by => %L)$$, expression), '42P17', NULL,
-                 format('%s is not immutable', expression))
-FROM unnest(ARRAY['random()', 'to_timestamp(partition)']) expression;
+SELECT throws_ok($$SELECT alter_stream('d', dedup_by => 'random()')$$, '42P17', NULL,
+                 'the expression must be immutable');
+SELECT throws_ok($$SELECT alter_stream('d', dedup_by => 'to_timestamp(partition)')$$, '42804', NULL,
+                 'and so must its text form');
 
-CREATE ROLE alice;
+CREATE ROLE alice LOGIN;
 CREATE ROLE helper IN ROLE alice;
 CREATE ROLE watcher IN ROLE pg_monitor;
 GRANT USAGE ON SCHEMA kafkastream TO alice, watcher;

@@ -78,8 +78,8 @@ SELECT results_eq($$SELECT backlog FROM publishers WHERE user_mapping = 'bob'$$,
 RESET ROLE;
 WITH refused AS (DELETE FROM kafkastream_internal.outbox WHERE topic = 't' RETURNING *)
 INSERT INTO kafkastream_internal.undelivered
-    (created_at, publisher_id, owner, topic, records, error)
-SELECT created_at, publisher_id, owner, topic, records, 'refused' FROM refused;
+    (created_at, publisher_id, owner, stream_id, topic, records, error)
+SELECT created_at, publisher_id, owner, stream_id, topic, records, 'refused' FROM refused;
 DELETE FROM kafkastream_internal.stamp;
 
 SET LOCAL ROLE alice;
