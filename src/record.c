@@ -144,8 +144,7 @@ headers_to_datum(const RecordTypes *types, const Record *record)
 
 		if (header.value)
 			values[1] = PointerGetDatum(cstring_to_text_with_len(header.value, header.value_size));
-		elements[count] =
-			HeapTupleGetDatum(heap_form_tuple(types->header_desc, values, nulls));
+		elements[count] = HeapTupleGetDatum(heap_form_tuple(types->header_desc, values, nulls));
 	}
 	return PointerGetDatum(
 		construct_array(elements, count, types->header, -1, false, TYPALIGN_DOUBLE));

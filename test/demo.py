@@ -124,7 +124,10 @@ def show_state(db, root):
     say("The dedup state, and the report that was set aside")
     show(db, "SELECT processed, duplicates, dead_letters, lag FROM kafkastream.status;")
     show(
-        db, 'SELECT id_text, partition, "offset", expires_at FROM kafkastream.dedup_state LIMIT 3;'
+        db,
+        """
+        SELECT left(encode(id, 'hex'), 16) AS digest, partition, "offset", expires_at
+        FROM kafkastream.dedup_state LIMIT 3;""",
     )
     show(db, r"SELECT split_part(error, E'\n', 1) AS error FROM kafkastream.dead_letters;")
 
@@ -165,8 +168,7 @@ def orders_story(db, broker):
         CREATE EXTENSION kafkastream_orders;
         SELECT kafkastream_orders.create_stream('orders', server => 'kafka', topic => 'executions',
                                                 completions_topic => 'completions');
-        SELECT kafkastream.alter_stream('orders',
-                                        dedup_by => $$value->'ExecutionReport'->>'execId'$$);""",
+        SELECT kafkastream.alter_stream('orders', dedup_by => 'sha256(raw_value)');""",
     )
 
     say(f"Send {len(reports):,} orders and fills out of order, {REPEATS:,} of them twice")

@@ -192,7 +192,8 @@ validate_url(const char *name, const char *url)
 static void
 validate_mechanism(const char *name, const char *value)
 {
-	static const char *const known[] = {"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "GSSAPI"};
+	static const char *const known[] = {"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER",
+										"GSSAPI"};
 
 	for (size_t i = 0; i < lengthof(known); i++)
 	{

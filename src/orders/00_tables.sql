@@ -42,7 +42,7 @@ CREATE TABLE kafkastream_orders_internal.order_state (
 CREATE INDEX order_state_by_order ON kafkastream_orders_internal.order_state (order_id)
     WHERE order_id <> '';
 
--- Only ever inserted into: whether a fill counts follows from its order's cancelled_at.
+-- Whether a fill counts follows from its order's cancelled_at.
 CREATE TABLE kafkastream_orders_internal.fill (
     filled_at timestamptz NOT NULL,
     root_id text COLLATE "C",
@@ -62,7 +62,7 @@ CREATE INDEX fill_by_time ON kafkastream_orders_internal.fill
 -- Where completions go.
 CREATE TABLE kafkastream_orders_internal.destination (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
-    server text NOT NULL,
+    stream text NOT NULL,
     topic text
 );
 

@@ -30,19 +30,35 @@ CREATE TYPE kafkastream_orders_internal.report AS (
 CREATE FUNCTION kafkastream_orders_internal.format_options() RETURNS jsonb
     LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT jsonb_build_object('timezone', 'UTC',
+    SELECT jsonb_build_object('timezone', 'UTC', 'nul', 'strip',
                               'paths', jsonb_object_agg(attname, string_to_array(attname, '.')))
     FROM pg_attribute
     WHERE attrelid = 'kafkastream_orders_internal.report'::regclass;
 END;
 
+-- Decoded as text, false or {} would pass for an id, and unrelated orders would share it.
+CREATE FUNCTION kafkastream_orders_internal.refuse_ids(value jsonb) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    RAISE EXCEPTION 'bad execution report: "orderId" and "parentId" must be strings or numbers'
+        USING ERRCODE = 'KS002';
+END $$;
+
 -- The stream's ordering key.  It must agree with root_id in read_events().
 CREATE FUNCTION kafkastream_orders_internal.hierarchy(value jsonb) RETURNS text
     LANGUAGE sql IMMUTABLE PARALLEL SAFE
-    RETURN CASE WHEN value -> 'ExecutionReport' ->> 'orderId' IS NULL
-                THEN coalesce(nullif(value ->> 'parentId', ''), value ->> 'orderId')
-                ELSE coalesce(nullif(value -> 'ExecutionReport' ->> 'parentId', ''),
-                              value -> 'ExecutionReport' ->> 'orderId') END;
+    RETURN CASE
+        WHEN value #>> '{ExecutionReport,orderId}' IS NULL THEN CASE
+            WHEN jsonb_typeof(value -> 'parentId') IN ('boolean', 'object', 'array')
+              OR jsonb_typeof(value -> 'orderId') IN ('boolean', 'object', 'array')
+                THEN kafkastream_orders_internal.refuse_ids(value)
+            ELSE coalesce(nullif(value ->> 'parentId', ''), value ->> 'orderId') END
+        WHEN jsonb_typeof(value #> '{ExecutionReport,parentId}') IN ('boolean', 'object', 'array')
+          OR jsonb_typeof(value #> '{ExecutionReport,orderId}') IN ('boolean', 'object', 'array')
+            THEN kafkastream_orders_internal.refuse_ids(value)
+        ELSE coalesce(nullif(value #>> '{ExecutionReport,parentId}', ''),
+                      value #>> '{ExecutionReport,orderId}') END;
 
 CREATE TYPE kafkastream_orders_internal.event AS (
     kind "char",

@@ -85,7 +85,7 @@ BEGIN
 END $$;
 
 -- Call this once the fills are stored: the first of each is then the one in the table.
-CREATE FUNCTION kafkastream_orders_internal.refuse_conflicting_fills(
+CREATE FUNCTION kafkastream_orders_internal.settle_repeated_fills(
     events kafkastream_orders_internal.event[]
 ) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -94,8 +94,8 @@ DECLARE
     conflict record;
 BEGIN
     SELECT e.order_id, e.exec_id,
-           concat_ws(' ', f.quantity, 'at', f.price, f.currency, 'on', f.filled_at) AS stored,
-           concat_ws(' ', e.quantity, 'at', e.price, e.currency, 'on', e.txn_time) AS repeated
+           concat_ws(' ', f.quantity, 'at', f.price, 'on', f.filled_at) AS stored,
+           concat_ws(' ', e.quantity, 'at', e.price, 'on', e.txn_time) AS repeated
     INTO conflict
     FROM unnest(events) e
     CROSS JOIN LATERAL (
@@ -104,8 +104,7 @@ BEGIN
         LIMIT 1
     ) f
     WHERE e.kind = 'F'
-      AND (f.quantity, f.price, f.currency, f.filled_at)
-          IS DISTINCT FROM (e.quantity, e.price, e.currency, e.txn_time);
+      AND (f.quantity, f.price, f.filled_at) IS DISTINCT FROM (e.quantity, e.price, e.txn_time);
 
     IF FOUND THEN
         RAISE EXCEPTION 'bad execution report: fill "%" of order "%" conflicts with an earlier one',
@@ -113,6 +112,14 @@ BEGIN
             USING ERRCODE = 'KS002',
                   DETAIL = format('It was %s, and is now %s.', conflict.stored, conflict.repeated);
     END IF;
+
+    -- Repeats may differ in their currency, and arrival must not decide which one stays.
+    UPDATE kafkastream_orders_internal.fill f SET currency = e.currency
+    FROM (SELECT root_id, order_id, exec_id, max(currency) AS currency
+          FROM unnest(events) WHERE kind = 'F' GROUP BY 1, 2, 3) e
+    WHERE f.ctid = (SELECT s.ctid FROM kafkastream_orders_internal.fill s
+                    WHERE s.root_id = e.root_id AND s.order_id = e.order_id
+                      AND s.exec_id = e.exec_id AND e.currency > coalesce(s.currency, ''));
 END $$;
 
 CREATE FUNCTION kafkastream_orders_internal.publish_completions(
@@ -124,9 +131,10 @@ DECLARE
     iso_8601 CONSTANT text := 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"';
     completed CONSTANT text := to_char(completed_at AT TIME ZONE 'UTC', iso_8601);
     pod CONSTANT text := to_json(current_setting('kafkastream.node_name'));
-    destination kafkastream_orders_internal.destination;
+    destination record;
 BEGIN
-    SELECT * INTO destination FROM kafkastream_orders_internal.destination;
+    SELECT s.server, d.topic INTO destination
+    FROM kafkastream_orders_internal.destination d, kafkastream.streams s WHERE s.name = d.stream;
     IF destination.topic IS NULL THEN
         RETURN;
     END IF;
@@ -237,7 +245,7 @@ BEGIN
             USING ERRCODE = 'serialization_failure', HINT = 'Run the transaction again.';
     END IF;
     IF outcome.has_repeats THEN
-        PERFORM kafkastream_orders_internal.refuse_conflicting_fills(events);
+        PERFORM kafkastream_orders_internal.settle_repeated_fills(events);
     END IF;
     IF outcome.root_ids IS NOT NULL THEN
         PERFORM kafkastream_orders_internal.publish_completions(

@@ -64,7 +64,7 @@ BEGIN
         on_error => 'dead_letter',
         batch_size => 5000); -- a larger batch finds more of a hierarchy's events together
 
-    INSERT INTO kafkastream_orders_internal.destination (server, topic)
-    VALUES (create_stream.server, completions_topic)
-    ON CONFLICT (only_row) DO UPDATE SET server = excluded.server, topic = excluded.topic;
+    INSERT INTO kafkastream_orders_internal.destination (stream, topic)
+    VALUES (create_stream.name, completions_topic)
+    ON CONFLICT (only_row) DO UPDATE SET stream = excluded.stream, topic = excluded.topic;
 END $$;

@@ -21,8 +21,8 @@ typedef struct BatchReport
 	int records;		  /* that were committed */
 	int64_t time;		  /* spent on them, commits left out */
 	int64_t fastest_call; /* for one record; the cost without lock waits */
-	bool failed; /* it ended at a record that failed */
-	bool collided; /* with another transaction: a deadlock or the like */
+	bool failed;		  /* it ended at a record that failed */
+	bool collided;		  /* with another transaction: a deadlock or the like */
 } BatchReport;
 
 /* Read `active`; the rest is private. */

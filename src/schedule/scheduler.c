@@ -281,6 +281,17 @@ pop_ready(Scheduler *scheduler)
 	return record;
 }
 
+/* `queue` is its key's, or NULL if that has none yet. */
+static void
+park(Scheduler *scheduler, QueuedRecord *record, KeyQueue *queue)
+{
+	record->queue = queue = queue ? queue : create_queue(scheduler, record->key);
+	if (!queue->parked.head && !queue->batch)
+		release_last(scheduler, queue);
+	list_append(&queue->parked, record);
+	scheduler->load.parked++;
+}
+
 /* Parks ready records up to the first that could join `batch`, and returns that one, unpopped. */
 static QueuedRecord *
 next_ready(Scheduler *scheduler, const Batch *batch)
@@ -295,13 +306,7 @@ next_ready(Scheduler *scheduler, const Batch *batch)
 		if (!busy && !record->alone)
 			return record;
 
-		pop_ready(scheduler);
-		if (!queue)
-			record->queue = queue = create_queue(scheduler, record->key);
-		if (!queue->parked.head && !queue->batch)
-			release_last(scheduler, queue);
-		list_append(&queue->parked, record);
-		scheduler->load.parked++;
+		park(scheduler, pop_ready(scheduler), queue);
 	}
 	return NULL;
 }
@@ -343,10 +348,10 @@ add_to_batch(Batch *batch, QueuedRecord *record)
 static void
 take_released(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 {
-	KeyQueue *queue;
-
-	while ((queue = scheduler->first_released) && fits(batch, queue->parked.head, limit))
+	while (scheduler->first_released && fits(batch, scheduler->first_released->parked.head, limit))
 	{
+		KeyQueue *queue = scheduler->first_released;
+
 		scheduler->first_released = queue->next;
 		do
 		{
@@ -360,11 +365,13 @@ static void
 take_ready(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 {
 	int32_t turn = -1;
-	QueuedRecord *record;
 
-	while (batch->count < limit.records && (record = next_ready(scheduler, batch)) &&
-		   fits(batch, record, limit))
+	while (batch->count < limit.records)
 	{
+		QueuedRecord *record = next_ready(scheduler, batch);
+
+		if (!record || !fits(batch, record, limit))
+			break;
 		pop_ready(scheduler);
 		if (!record->queue && record->key != SCHEDULER_UNORDERED)
 			record->queue = create_queue(scheduler, record->key);
@@ -508,6 +515,17 @@ scheduler_submit(Scheduler *scheduler, QueuedRecord *record)
 		join_turns(scheduler, record->partition);
 	list_append(ready, record);
 	scheduler->load.ready++;
+}
+
+void
+scheduler_gather(Scheduler *scheduler)
+{
+	while (scheduler->first_turn >= 0)
+	{
+		QueuedRecord *record = pop_ready(scheduler);
+
+		park(scheduler, record, find_queue(scheduler, record->key));
+	}
 }
 
 bool

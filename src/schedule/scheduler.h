@@ -77,6 +77,12 @@ extern QueuedRecord *scheduler_allocate(Scheduler *scheduler, size_t payload);
 extern void scheduler_track(Scheduler *scheduler, QueuedRecord *record);
 extern void scheduler_submit(Scheduler *scheduler, QueuedRecord *record);
 
+/*
+ * Parks every ready record, so that all that a key has waiting, in any partition, goes in one
+ * batch. Keys then run in the order in which they first came, and partitions do not take turns.
+ */
+extern void scheduler_gather(Scheduler *scheduler);
+
 /* Whether scheduler_take() would give a batch. */
 extern bool scheduler_has_work(Scheduler *scheduler, int64_t now);
 

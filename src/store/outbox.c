@@ -22,6 +22,7 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -58,8 +59,15 @@ typedef struct RowScan
 	Datum values[COLUMNS];
 } RowScan;
 
-/* In TopTransactionContext. */
+/* These last until the end of the transaction. */
 static List *tallies = NIL;
+static struct
+{
+	SubTransactionId subtransaction; /* whose rollback could have undone the publisher */
+	Oid role;
+	NameData server;
+	int32 publisher;
+} last_used;
 
 static int32 my_stream = 0;
 
@@ -79,6 +87,7 @@ void
 outbox_forget_tallies(void)
 {
 	tallies = NIL;
+	last_used.subtransaction = InvalidSubTransactionId;
 }
 
 void
@@ -164,13 +173,28 @@ outbox_next_record(const bytea *records, uint32 *cursor, RecordBytes *record)
 	return true;
 }
 
+static int32
+find_publisher(const char *server)
+{
+	if (last_used.subtransaction != GetCurrentSubTransactionId() || last_used.role != GetUserId() ||
+		strcmp(NameStr(last_used.server), server) != 0)
+	{
+		last_used.publisher = stamp_find_publisher(server, GetUserId());
+		last_used.subtransaction = GetCurrentSubTransactionId();
+		last_used.role = GetUserId();
+		namestrcpy(&last_used.server, server);
+	}
+	return last_used.publisher;
+}
+
 void
 outbox_append(const char *server, const char *topic, const Record *const *records, int count)
 {
-	int32 publisher = stamp_find_publisher(server, GetUserId());
-	Relation table = table_open(internal_table("outbox"), RowExclusiveLock);
+	int32 publisher = find_publisher(server);
+	Oid schema = internal_schema();
+	Relation table = table_open(get_relname_relid("outbox", schema), RowExclusiveLock);
 	CatalogIndexState indexes = CatalogOpenIndexes(table);
-	Oid sequence = internal_table("outbox_id_seq");
+	Oid sequence = get_relname_relid("outbox_id_seq", schema);
 	bool nulls[COLUMNS] = {false};
 	Datum values[COLUMNS] = {[COLUMN_CREATED_AT] = TimestampTzGetDatum(GetCurrentTimestamp()),
 							 [COLUMN_PUBLISHER] = Int32GetDatum(publisher),

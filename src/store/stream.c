@@ -204,7 +204,8 @@ stream_duration(const Interval *interval)
 static int64
 get_duration(const StreamRow *row, const char *name, bool may_be_zero)
 {
-	int64 duration = stream_duration(DatumGetIntervalP(get(row, name)));
+	const Interval *interval = DatumGetIntervalP(get(row, name));
+	int64 duration = interval ? stream_duration(interval) : 0;
 
 	if (duration < 0 || (duration == 0 && !may_be_zero))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

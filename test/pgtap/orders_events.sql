@@ -70,8 +70,6 @@ FROM (VALUES ('{"orderId": "c", "parentId": "p"}', 'p'),
 
 -- Bad events
 
-CREATE TEMP TABLE orders_before AS TABLE orders;
-CREATE TEMP TABLE fills_before AS TABLE fills;
 
 SELECT throws_ok(format('CALL send(%L)', value), 'KS002', 'bad execution report: ' || cause,
                  format('%s: %s', form, left(changes, 50)))
@@ -97,7 +95,8 @@ FROM (VALUES
     ('{"lastPx": "NaN"}', '"lastPx" is out of range'),
     ('{"lastQty": 41}', 'fill "e" of order "a" conflicts with an earlier one'),
     ('{"lastPx": 12.6}', 'fill "e" of order "a" conflicts with an earlier one'),
-    ('{"currency": "USD"}', 'fill "e" of order "a" conflicts with an earlier one'),
+    ('{"parentId": false}', '"orderId" and "parentId" must be strings or numbers'),
+    ('{"orderId": {}}', '"orderId" and "parentId" must be strings or numbers'),
     ('{"txnTime": "2026-03-02T09:30:06"}', 'fill "e" of order "a" conflicts with an earlier one')
 ) bad (changes, cause),
 LATERAL (VALUES ('bare', a_fill(changes::jsonb)),
@@ -113,8 +112,15 @@ SELECT throws_ok($$SELECT kafkastream.feed('orders', NULL::text)$$, 'KS002', NUL
 SELECT throws_like($$SELECT kafkastream.feed('orders', '{"orderId": ')$$, '%JSON%', 'broken JSON');
 SELECT throws_like($$CALL send('[1]')$$, '%not an object%', 'JSON that is no object');
 
-SELECT bag_eq('TABLE orders', 'TABLE orders_before', 'no bad event changed an order');
-SELECT bag_eq('TABLE fills', 'TABLE fills_before', 'or a fill');
+CALL send(a_fill('{"currency": "USD"}'));
+CALL send(a_fill('{"currency": null}'));
+CALL send(a_fill('{}'));
+SELECT results_eq($$SELECT quantity, currency COLLATE "default" FROM fills
+                    WHERE order_id = 'a' AND exec_id = 'e'$$,
+                  $$VALUES (40::numeric, 'USD')$$,
+                  'repeats in other currencies count once, and the greatest currency stays');
+SELECT is(kafkastream.feed('orders', replace(a_fill('{"note": "NUL"}')::text, 'NUL', '\u0000')),
+          'processed', 'a NUL in a field that is ignored does no harm');
 
 SELECT * FROM finish();
 ROLLBACK;

@@ -137,6 +137,8 @@ start(Batch *batch)
 	bool expected = model_has_work();
 	int count = 0;
 
+	if (random_below(10) == 0)
+		scheduler_gather(scheduler);
 	if (random_below(2))
 		CHECK(scheduler_has_work(scheduler, now) == expected);
 	CHECK(scheduler_take(scheduler, now, max_records, max_bytes, batch) == expected);

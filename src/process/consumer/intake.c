@@ -38,6 +38,9 @@
 #define SLOW_BYTES ((size_t) 4 * 1024 * 1024)
 #define SLOW_TIME MILLISECONDS(300)
 
+/* In microseconds. */
+#define FAST_RECORD_TIME 300
+
 #define END_OFFSET_INTERVAL MILLISECONDS(250)
 #define MIRROR_INTERVAL SECONDS(1)
 
@@ -479,6 +482,20 @@ intake_mirror(bool linger)
 	fetcher_mirror(fetcher, described, count, linger);
 }
 
+/*
+ * Under order_by a key's records can be in any partition, and a processor would touch its rows
+ * again for each.  Gathering makes partitions wait for the whole buffer, so it is for fast
+ * processors.
+ */
+static bool
+should_gather(void)
+{
+	double record_time = consumer.governor.record_time;
+
+	return consumer.stream->order_by && assigned_count > 1 && consumer.stream->workers > 1 &&
+		   consumer.stream->rate_limit == 0 && record_time > 0 && record_time < FAST_RECORD_TIME;
+}
+
 void
 intake_run(void)
 {
@@ -492,4 +509,6 @@ intake_run(void)
 		take_fetched();
 	}
 	key_what_is_due();
+	if (should_gather())
+		scheduler_gather(consumer.scheduler);
 }

@@ -255,7 +255,8 @@ outcome_of_failure(QueuedRecord *record, Failure *failure, bool has_key)
 
 	failure_name_record(failure, position->topic, position->partition, record->offset);
 
-	/* Contention is no record's fault, and is worth a word or a delay only if it keeps happening. */
+	/* Contention is no record's fault, and is worth a word or a delay only if it keeps happening.
+	 */
 	note = note_on(record);
 	if (failure->kind == FAILURE_CONTENTION && has_key && note->collisions++ < FREE_COLLISIONS)
 	{

@@ -127,6 +127,18 @@ mourn(Member *member)
 	}
 }
 
+static void
+welcome(Member *member)
+{
+	/* It may have exited since. */
+	member->process = member->slot->process;
+	if (!member->process)
+		return;
+	starting--;
+	failed_starts = 0;
+	member->idle_since = consumer.now;
+}
+
 void
 pool_collect(void)
 {
@@ -145,12 +157,8 @@ pool_collect(void)
 			finish_batch(member);
 		else if (phase == MAILBOX_STARTING)
 			exited |= GetBackgroundWorkerPid(member->handle, &pid) == BGWH_STOPPED;
-		else if (!member->process && (member->process = member->slot->process))
-		{
-			starting--;
-			failed_starts = 0;
-			member->idle_since = consumer.now;
-		}
+		else if (!member->process)
+			welcome(member);
 
 		if (exited)
 		{

@@ -154,8 +154,8 @@ check_topics(const Survey *survey, bool *all_exist)
 }
 
 /*
- * librdkafka can fail to find its way back to a broker that has restarted.  An open Kafka transaction
- * looks just the same from here, so we try a new fetcher ever more rarely.
+ * librdkafka can fail to find its way back to a broker that has restarted.  An open Kafka
+ * transaction looks just the same from here, so we try a new fetcher ever more rarely.
  */
 static bool
 is_stalled(Partition *partition, const SurveyedPartition *surveyed)

@@ -97,7 +97,8 @@ publish(const PoolState *pool)
 	task_lock(LW_EXCLUSIVE);
 	if (fence_is_current(consumer.task, consumer.generation))
 	{
-		if (activity.bottleneck == BOTTLENECK_SLOTS && consumer.task->status.failure.kind == FAILURE_NONE)
+		if (activity.bottleneck == BOTTLENECK_SLOTS &&
+			consumer.task->status.failure.kind == FAILURE_NONE)
 			capacity_complain(consumer.task);
 		consumer.task->status.activity = activity;
 
