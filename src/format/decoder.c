@@ -5,8 +5,11 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 #include "format/decoder.h"
 #include "format/pack.h"
@@ -26,6 +29,54 @@ decoder_check_settings(const FormatSettings *settings)
 
 	if (options->format == FORMAT_AVRO || options->key_format == FORMAT_AVRO)
 		registry_check(options);
+}
+
+static bool
+has_column(Oid type, const char *name)
+{
+	Oid element = get_base_element_type(type);
+	TupleDesc desc;
+
+	check_stack_depth();
+	type = getBaseType(OidIsValid(element) ? element : type);
+	if (!type_is_rowtype(type))
+		return false;
+
+	desc = lookup_rowtype_tupdesc_copy(type, -1);
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+
+		if (!column->attisdropped &&
+			(strcmp(NameStr(column->attname), name) == 0 || has_column(column->atttypid, name)))
+			return true;
+	}
+	return false;
+}
+
+void
+decoder_check_paths(const FormatSettings *settings, List *types)
+{
+	const FormatOptions *options = options_parse(settings);
+
+	if (!options->paths)
+		return;
+	value_foreach(path, options->paths)
+	{
+		const char *name =
+			pg_any_to_server(pnstrdup(path->name, path->name_size), path->name_size, PG_UTF8);
+		bool found = false;
+		ListCell *cell;
+
+		foreach (cell, types)
+			found = found || has_column(lfirst_oid(cell), name);
+		if (!found)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("\"paths\" in format_options names \"%s\", which is no column of the "
+						   "stream's target or of its processor's types",
+						   name),
+					errhint("Write the column's exact name, and then the path to its field."));
+	}
 }
 
 static bool

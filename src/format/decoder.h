@@ -31,6 +31,9 @@ typedef struct Decoder Decoder;
 /* Raises an error, with a hint, for a setting or a combination that makes no sense. */
 extern void decoder_check_settings(const FormatSettings *settings);
 
+/* Raises an error if "paths" names a column that none of these types has, at any depth. */
+extern void decoder_check_paths(const FormatSettings *settings, List *types);
+
 /* `part` is RECORD_KEY or RECORD_VALUE.  Refuses a type that the format cannot fill. */
 extern Decoder *decoder_create(const FormatSettings *settings, RecordField part, Oid type);
 

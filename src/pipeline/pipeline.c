@@ -5,9 +5,12 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/namespace.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/regproc.h"
 #include "utils/snapmgr.h"
 
 #include "pipeline/dedup_stage.h"
@@ -77,6 +80,19 @@ open_processor(const Stream *stream, const FormatSettings *format)
 	return processor;
 }
 
+static void
+check_processor(const Stream *stream, const FormatSettings *format)
+{
+	List *types = processor_decoded_types(open_processor(stream, format));
+
+	/* A misspelled name would leave its column empty. */
+	if (stream->target)
+		types = lappend_oid(types, get_rel_type_id(RangeVarGetRelid(
+									   makeRangeVarFromNameList(compat_parse_name(stream->target)),
+									   NoLock, false)));
+	decoder_check_paths(format, types);
+}
+
 static const char *
 forward_server(const Stream *stream)
 {
@@ -92,7 +108,7 @@ pipeline_check(const Stream *stream)
 	if (stream->order_by)
 		(void) expression_compile("order_by", stream->order_by, format);
 	if (stream->processor)
-		(void) open_processor(stream, format);
+		check_processor(stream, format);
 	if (stream->target)
 		table_writer_check(stream, format);
 	if (stream->dedup_by)

@@ -56,6 +56,7 @@ struct Processor
 	FunctionCallInfo call;
 	ExprContext *context;
 	Oid result_type;
+	List *decoded_types;
 	bool takes_batch;
 	int parameter_count;
 	Parameter parameters[FUNC_MAX_ARGS];
@@ -136,6 +137,7 @@ bind_field(Processor *processor, Parameter *parameter, Oid type, const FormatSet
 	if (parameter->field == RECORD_VALUE && OidIsValid(element) &&
 		(element == JSONBOID || type_is_rowtype(element)))
 		parameter->element = type = element;
+	processor->decoded_types = lappend_oid(processor->decoded_types, type);
 	parameter->source = SOURCE_DECODER;
 	parameter->decoder = decoder_create(format, parameter->field, type);
 }
@@ -290,6 +292,12 @@ processor_open(const char *name, const FormatSettings *format)
 							 (short) processor->parameter_count, DEFAULT_COLLATION_OID, NULL, NULL);
 	processor->context = CreateStandaloneExprContext();
 	return processor;
+}
+
+List *
+processor_decoded_types(const Processor *processor)
+{
+	return processor->decoded_types;
 }
 
 bool

@@ -18,6 +18,9 @@ extern char *processor_qualify(const char *name);
 /* Raises an error, with a hint, unless the current user can call it as a processor. */
 extern Processor *processor_open(const char *name, const FormatSettings *format);
 
+/* The OIDs of the types that its keys and values are decoded into. */
+extern List *processor_decoded_types(const Processor *processor);
+
 extern bool processor_returns_void(const Processor *processor);
 
 /* Returns how many records it got through, which is all unless `progress` cut it short. */

@@ -3,6 +3,7 @@
 import json
 import random
 
+import psycopg
 import pytest
 
 from harness.topic import Record
@@ -356,3 +357,14 @@ def test_one_bad_record_in_a_thousand_is_the_only_dead_letter(db, topic):
 )
 def test_a_mistake_in_the_settings_is_refused_at_once(offline_db, settings, phrase):
     assert phrase in refusal(Table, offline_db, "a int, b int", **settings)
+
+
+def test_path_for_a_column_that_the_processor_lacks_is_refused(offline_db):
+    offline_db.execute("""
+        CREATE TYPE visit AS (at timestamptz);
+        CREATE FUNCTION see(v visit) RETURNS void LANGUAGE sql AS ''""")
+    settings = {"processor": "see", "paused": True}
+
+    with pytest.raises(psycopg.errors.UndefinedColumn, match='names "ta"'):
+        offline_db.create_stream("s", "t", format_options={"paths": {"ta": ["a"]}}, **settings)
+    offline_db.create_stream("s", "t", format_options={"paths": {"at": ["a"]}}, **settings)
