@@ -92,9 +92,10 @@ def test_output_is_exact_after_a_second_death_during_recovery(output, relay, ste
     db = output.db
     with contextlib.ExitStack() as stack:
         db.execute("ALTER SYSTEM SET kafkastream.enabled = off")
-        with held_at(step, output, relay):
+        with held_at(step, output, relay) as pid:
             db.server.reload()
-            wait_until(lambda: not db.pids("publisher"), "the publisher to leave")
+            wait_until(lambda: db.value("SHOW kafkastream.enabled") == "off", "the reload")
+            db.terminate(pid)
         trap = stack.enter_context(relay.holding(INIT_PRODUCER_ID, delivered=delivered))
         db.execute("ALTER SYSTEM RESET kafkastream.enabled")
         db.server.reload()
