@@ -359,20 +359,26 @@ static SendResult
 give_up(Producer *producer, rd_kafka_error_t *error, bool may_abort, Failure *failure)
 {
 	rd_kafka_resp_err_t code = rd_kafka_error_code(error);
+	bool fenced = false;
 
 	failure_set(failure, ERRCODE_FDW_ERROR, NULL, "could not publish to server \"%s\": %s",
 				producer->server, describe(producer, error));
 	if (is_fenced(producer, code))
 		return SEND_FENCED;
-	if (!may_abort)
-		return SEND_UNKNOWN;
 
-	error = call(producer, CALL_ABORT);
-	if (!error)
-		return code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ? SEND_FORBIDDEN : SEND_ABORTED;
-	code = rd_kafka_error_code(error);
-	rd_kafka_error_destroy(error);
-	return is_fenced(producer, code) ? SEND_FENCED : SEND_UNKNOWN;
+	/* A transaction to which no partition could be added cannot always be aborted. */
+	error = may_abort ? call(producer, CALL_ABORT) : NULL;
+	if (error)
+	{
+		may_abort = false;
+		fenced = is_fenced(producer, rd_kafka_error_code(error));
+		rd_kafka_error_destroy(error);
+	}
+	if (fenced)
+		return SEND_FENCED;
+	if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
+		return SEND_FORBIDDEN;
+	return may_abort ? SEND_ABORTED : SEND_UNKNOWN;
 }
 
 SendResult

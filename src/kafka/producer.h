@@ -38,13 +38,14 @@ typedef struct Outgoing
 	const char *reason;
 } Outgoing;
 
+/* After any but the first, the producer is of no more use. */
 typedef enum SendResult
 {
 	SEND_COMMITTED,
 	SEND_ABORTED,	/* for certain; see the records' refusals */
-	SEND_FORBIDDEN, /* aborted for certain, for a topic that Kafka does not name */
+	SEND_FORBIDDEN, /* not committed, for a topic that Kafka does not name */
 	SEND_FENCED,	/* by another producer of this id, or by the transaction's timeout */
-	SEND_UNKNOWN	/* the producer is of no more use */
+	SEND_UNKNOWN
 } SendResult;
 
 /* Called now and then while a wait is taking long, with what seems to be wrong. */

@@ -372,6 +372,8 @@ send_pending(List *rows)
 		attempt.round = round;
 
 		verdict = refusals_judge(&attempt);
+		if (attempt.result == SEND_FORBIDDEN)
+			disconnect(request_bytes);
 		if (verdict.refused > 0)
 			set_aside(rows, &verdict);
 		else if (verdict.request_bytes < request_bytes)

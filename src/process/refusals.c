@@ -131,6 +131,8 @@ try_each_topic(const Attempted *attempt, Verdict *verdict)
 			record->reason = "the Kafka user is not authorized to write to it";
 			condemn(attempt, record, verdict);
 		}
+		if (result != SEND_COMMITTED)
+			return;
 	}
 }
 
