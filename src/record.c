@@ -43,7 +43,8 @@ lookup_type(const char *name)
 RecordTypes *
 record_types(void)
 {
-	RecordTypes *types = palloc(sizeof(RecordTypes));
+	RecordTypes *types = palloc0(sizeof(RecordTypes));
+	const text *empty;
 
 	types->record = lookup_type("kafka_record");
 	types->record_array = get_array_type(types->record);
@@ -52,6 +53,10 @@ record_types(void)
 	types->header_array = get_array_type(types->header);
 	types->header_desc = lookup_rowtype_tupdesc_copy(types->header, -1);
 	types->no_headers = PointerGetDatum(construct_empty_array(types->header));
+
+	empty = cstring_to_text("");
+	types->whole_record = DatumGetHeapTupleHeader(record_to_datum(
+		types, &(Record){.topic = empty, .has_timestamp = true, .key = empty, .value = empty}));
 	return types;
 }
 
@@ -179,11 +184,45 @@ record_field(const RecordTypes *types, const Record *record, RecordField field, 
 	elog(ERROR, "unrecognized record field: %d", field);
 }
 
+static char *
+put_varlena(char *at, const void *datum)
+{
+	memcpy(at, datum, VARSIZE(datum));
+	return at + INTALIGN(VARSIZE(datum));
+}
+
+/*
+ * What heap_form_tuple() would give for a record with no nulls, without its loops.  The header is
+ * copied from one that it made, since what goes in there differs even between minor releases.
+ */
+static Datum
+form_whole_record(const RecordTypes *types, const Record *record)
+{
+	const void *headers = DatumGetPointer(headers_to_datum(types, record));
+	Size data_at = types->whole_record->t_hoff;
+	Size numbers_at = DOUBLEALIGN(data_at + INTALIGN(VARSIZE(record->topic)) + sizeof(int32));
+	Size key_at = numbers_at + 2 * sizeof(int64);
+	Size headers_at = DOUBLEALIGN(key_at + INTALIGN(VARSIZE(record->key)) + VARSIZE(record->value));
+	char *tuple = palloc0(headers_at + VARSIZE(headers));
+
+	memcpy(tuple, types->whole_record, data_at);
+	HeapTupleHeaderSetDatumLength((HeapTupleHeader) tuple, headers_at + VARSIZE(headers));
+	memcpy(put_varlena(tuple + data_at, record->topic), &record->partition, sizeof(int32));
+	memcpy(tuple + numbers_at, &record->offset, sizeof(int64));
+	memcpy(tuple + numbers_at + sizeof(int64), &record->timestamp, sizeof(int64));
+	(void) put_varlena(put_varlena(tuple + key_at, record->key), record->value);
+	(void) put_varlena(tuple + headers_at, headers);
+	return PointerGetDatum(tuple);
+}
+
 Datum
 record_to_datum(const RecordTypes *types, const Record *record)
 {
 	Datum values[RECORD_FIELDS];
 	bool nulls[RECORD_FIELDS];
+
+	if (types->whole_record && record->key && record->value && record->has_timestamp)
+		return form_whole_record(types, record);
 
 	for (int field = 0; field < RECORD_FIELDS; field++)
 		values[field] = record_field(types, record, field, &nulls[field]);

@@ -5,6 +5,7 @@
 #ifndef KAFKASTREAM_RECORD_H
 #define KAFKASTREAM_RECORD_H
 
+#include "access/htup.h"
 #include "access/tupdesc.h"
 #include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
@@ -81,6 +82,7 @@ typedef struct RecordTypes
 	TupleDesc record_desc;
 	TupleDesc header_desc;
 	Datum no_headers;
+	HeapTupleHeader whole_record; /* any, with no nulls */
 } RecordTypes;
 
 /* Kafka counts milliseconds from 1970. */

@@ -44,6 +44,7 @@ struct Fetcher
 	rd_kafka_queue_t *queue;
 	rd_kafka_message_t *message;
 	StringInfoData headers;
+	bool values_lie_in_place;
 
 	HTAB *assigned;
 	const rd_kafka_topic_t *last_topic;
@@ -97,6 +98,7 @@ fetcher_open(List *options, const char *group, bool committed)
 	initStringInfo(&fetcher->headers);
 	fetcher->assigned =
 		hash_create("kafkastream partitions", 16, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	fetcher->values_lie_in_place = !client_library_is_at_least(2, 16, 0);
 	fetcher->must_wake = !has_backoff;
 	fetcher->username = options_value(options, "sasl.username");
 	fetcher->password = options_value(options, "sasl.password");
@@ -186,13 +188,28 @@ assigned_of(Fetcher *fetcher, const rd_kafka_message_t *message)
 	return fetcher->last_assigned;
 }
 
+/*
+ * Asking librdkafka for the headers costs more than all else that we do with a record, even if
+ * there are none.  On the wire their count follows the value, and the versions that we have read
+ * hand us the value where it lies.  The formats before Kafka 0.11 have no headers, whatever
+ * follows.
+ */
+static bool
+has_no_headers(const Fetcher *fetcher, const rd_kafka_message_t *message)
+{
+	return fetcher->values_lie_in_place && message->len > 0 &&
+		   ((const char *) message->payload)[message->len] == 0;
+}
+
 /* Returns false if the headers cannot be read. */
 static bool
 take_record(Fetcher *fetcher, const rd_kafka_message_t *message, Fetched *fetched)
 {
 	int64 milliseconds = rd_kafka_message_timestamp(message, NULL);
-	rd_kafka_headers_t *headers;
-	rd_kafka_resp_err_t error = rd_kafka_message_headers(message, &headers);
+	rd_kafka_headers_t *headers = NULL;
+	rd_kafka_resp_err_t error = has_no_headers(fetcher, message)
+									? RD_KAFKA_RESP_ERR__NOENT
+									: rd_kafka_message_headers(message, &headers);
 	RecordHeader header;
 	size_t size;
 

@@ -22,6 +22,22 @@ clock_now(void)
 	return SECONDS(now.tv_sec) + now.tv_nsec / 1000;
 }
 
+/* Several times cheaper to read, and behind by up to CLOCK_TICK. */
+#define CLOCK_TICK MILLISECONDS(10)
+
+static inline Instant
+clock_coarse(void)
+{
+#ifdef CLOCK_MONOTONIC_COARSE
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return SECONDS(now.tv_sec) + now.tv_nsec / 1000;
+#else
+	return clock_now();
+#endif
+}
+
 /* For WaitLatch(): rounded up, and a minute at most. */
 static inline long
 clock_timeout(Instant until, Instant now)

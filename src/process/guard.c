@@ -14,7 +14,7 @@
 
 #include "process/guard.h"
 
-/* Calls that start this close together share one timer, set that much later. */
+/* Calls that start this close together, or in one tick, share a timer, set that much later. */
 #define TIMER_SLACK MILLISECONDS(1)
 
 /* Code that swallows the cancel gets another. */
@@ -66,7 +66,8 @@ guard_start_timer(Instant now)
 	if (now - timer_started_at <= TIMER_SLACK)
 		return;
 	timer_started_at = now;
-	enable_timeout_every(timer, GetCurrentTimestamp() + my_timeout + TIMER_SLACK, TIMER_REPEAT_MS);
+	enable_timeout_every(timer, GetCurrentTimestamp() + my_timeout + TIMER_SLACK + CLOCK_TICK,
+						 TIMER_REPEAT_MS);
 }
 
 void

@@ -65,6 +65,8 @@ typedef struct Attempt
 	Instant started_at;
 	Instant call_started_at;
 	int calls;
+	int timed_calls; /* how many had been made when the clock was last read */
+	Instant tick;
 	int64 fastest_call;
 	int64 time;
 	Instant stretch_started_at;
@@ -165,8 +167,12 @@ load_stream(void)
 static void
 time_last_call(Attempt *attempt, Instant now)
 {
-	if (attempt->calls > 0)
-		attempt->fastest_call = Min(attempt->fastest_call, now - attempt->call_started_at);
+	int calls = attempt->calls - attempt->timed_calls;
+
+	if (calls > 0)
+		attempt->fastest_call =
+			Min(attempt->fastest_call, (now - attempt->call_started_at) / calls);
+	attempt->timed_calls = attempt->calls;
 	attempt->call_started_at = now;
 }
 
@@ -196,7 +202,17 @@ static bool
 before_call(Progress *progress, const Record *record)
 {
 	Attempt *attempt = (Attempt *) progress;
-	Instant now = clock_now();
+	Instant tick = clock_coarse();
+	Instant now;
+
+	if (tick == attempt->tick && attempt->calls > 1 && attempt->calls % STRETCH_CALLS != 0)
+	{
+		attempt->calls++;
+		guard_point_at(record);
+		return true;
+	}
+	attempt->tick = tick;
+	now = clock_now();
 
 	attempt->overtime = attempt->calls > 0 && now - attempt->started_at > OVERTIME;
 	if (attempt->overtime || is_slowing_down(attempt, now))
