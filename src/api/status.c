@@ -26,7 +26,7 @@ KS_FUNCTION(ks_warn_unless_preloaded);
 /* Reading the status of a stopped stream has its lag looked up again, at most this often. */
 #define REFRESH_INTERVAL SECONDS(1)
 
-#define MAX_COLUMNS 16
+#define MAX_COLUMNS 20
 
 static const char *const states[] = {
 	[TASK_STARTING] = "starting", [TASK_RUNNING] = "running", [TASK_RETRYING] = "retrying"};
@@ -77,8 +77,8 @@ finish_row(FunctionCallInfo fcinfo, Row *row)
 {
 	TupleDesc desc;
 
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
-		desc->natts != row->count)
+	/* Until ALTER EXTENSION UPDATE, the function is declared with an older version's columns. */
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE || desc->natts > row->count)
 		elog(ERROR, "unexpected result type");
 	return HeapTupleGetDatum(heap_form_tuple(desc, row->values, row->nulls));
 }
@@ -151,6 +151,8 @@ ks_live_status(PG_FUNCTION_ARGS)
 	add_text(&row, failed ? unpack_sql_state(failure->sqlstate) : NULL);
 	add_address(&row, failure->has_record, &failure->record);
 	add(&row, true, Float8GetDatum(restored));
+	add(&row, true, BoolGetDatum(status.state == TASK_RETRYING || !task_registry));
+	add_text(&row, NULL);
 
 	return finish_row(fcinfo, &row);
 }

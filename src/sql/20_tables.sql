@@ -80,6 +80,10 @@ CREATE TABLE kafkastream_internal.position (
     crashes integer NOT NULL, -- of the server, in the processor, at crash_offset or before
     crash_offset bigint NOT NULL,
     replaced_at timestamptz NOT NULL DEFAULT '-infinity', -- earlier offsets were another topic's
+    -- The last record that was read, by which the consumer knows the log again; -1 for none.
+    fingerprint_offset bigint NOT NULL DEFAULT -1,
+    fingerprint bigint NOT NULL DEFAULT 0,
+    unfinished_since timestamptz, -- the Kafka timestamp of the first unfinished record
     PRIMARY KEY (stream_id, ordinal)
 ) WITH (fillfactor = 40);
 
@@ -124,6 +128,7 @@ CREATE TABLE kafkastream_internal.dead_letter (
     attempts integer NOT NULL,
     failed_at timestamptz NOT NULL DEFAULT pg_catalog.clock_timestamp(),
     replayable boolean NOT NULL DEFAULT true, -- false once its topic has been replaced
+    held_key bytea, -- the bytes of the ordering key whose hash is in holds_key
     PRIMARY KEY (stream_id, id)
 );
 CREATE INDEX dead_letter_holds_key ON kafkastream_internal.dead_letter (stream_id, holds_key)

@@ -20,7 +20,9 @@ CREATE FUNCTION kafkastream_internal.live_status(
     OUT error_topic text,
     OUT error_partition integer,
     OUT error_offset bigint,
-    OUT restore_progress double precision
+    OUT restore_progress double precision,
+    OUT error_is_current boolean,
+    OUT stall text -- what a stream that has work and makes no progress waits for
 ) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'ks_live_status';
 
 CREATE FUNCTION kafkastream_internal.live_workers()
@@ -72,10 +74,7 @@ SELECT s.name AS stream,
             ELSE coalesce(l.state, 'starting') END AS state,
        CASE s.intent WHEN 'running' THEN greatest(l.state_since, s.since) ELSE s.since END
            AS state_since,
-       (SELECT coalesce(pg_catalog.sum(greatest(p.end_offset - p.next_offset, 0))::bigint,
-                        CASE WHEN s.group_id IS NOT NULL AND l.state = 'running'
-                                  AND a.restoring = 0 THEN 0 END)
-        FROM kafkastream_internal.position p WHERE p.stream_id = s.id AND p.subscribed) AS lag,
+       b.lag,
        coalesce(g.processed, 0) + coalesce(u.processed, 0) AS processed,
        coalesce(g.duplicates, 0) + coalesce(u.duplicates, 0) AS duplicates,
        (SELECT pg_catalog.count(*) FROM kafkastream_internal.dead_letter d
@@ -89,14 +88,17 @@ SELECT s.name AS stream,
        l.avg_process_ms,
        CASE s.intent WHEN 'running' THEN l.limited_by END AS limited_by,
        greatest(g.last_commit_at, u.last_commit_at) AS last_commit_at,
-       -- An error about a record can quote it.
-       CASE WHEN e.error_offset IS NULL OR e.error_sqlstate = 'KS003'
-                 OR kafkastream_internal.operates(s.owner) THEN e.error
-            ELSE 'a record failed; only the stream''s owner can read the message' END AS last_error,
+       m.last_error,
        e.error_at AS last_error_at,
        e.error_sqlstate, e.error_topic, e.error_partition, e.error_offset,
        a.restoring AS restoring_partitions,
-       CASE WHEN a.restoring > 0 THEN l.restore_progress END AS restore_progress
+       CASE WHEN a.restoring > 0 THEN l.restore_progress END AS restore_progress,
+       CASE WHEN s.intent = 'failed' THEN m.last_error
+            WHEN s.intent = 'paused' THEN NULL
+            WHEN l.error_is_current THEN m.last_error
+            ELSE l.stall END AS current_error,
+       CASE WHEN b.lag IS NOT NULL
+            THEN greatest(pg_catalog.clock_timestamp() - b.unfinished_since, '0') END AS lag_time
 FROM kafkastream_internal.visible_stream s
 CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native) l
 LEFT JOIN kafkastream_internal.progress g ON g.stream_id = s.id
@@ -116,7 +118,21 @@ CROSS JOIN LATERAL (
     UNION ALL
     SELECT l.error, l.error_at, l.error_sqlstate, l.error_topic, l.error_partition, l.error_offset
     WHERE s.intent <> 'failed'
-) e (error, error_at, error_sqlstate, error_topic, error_partition, error_offset);
+) e (error, error_at, error_sqlstate, error_topic, error_partition, error_offset)
+CROSS JOIN LATERAL (
+    -- An error about a record can quote it.
+    SELECT CASE WHEN e.error_offset IS NULL OR e.error_sqlstate = 'KS003'
+                     OR kafkastream_internal.operates(s.owner) THEN e.error
+                ELSE 'a record failed; only the stream''s owner can read the message' END
+) m (last_error)
+CROSS JOIN LATERAL (
+    SELECT coalesce(pg_catalog.sum(greatest(p.end_offset - p.next_offset, 0))::bigint,
+                    CASE WHEN s.group_id IS NOT NULL AND l.state = 'running'
+                              AND a.restoring = 0 THEN 0 END) AS lag,
+           pg_catalog.min(p.unfinished_since) FILTER (WHERE p.end_offset > p.next_offset)
+               AS unfinished_since
+    FROM kafkastream_internal.position p WHERE p.stream_id = s.id AND p.subscribed
+) b;
 
 CREATE VIEW kafkastream.workers WITH (security_barrier) AS
 SELECT s.name AS stream, w.pid, w.state, w.batch_records, w.busy_since, w.topic, w.partition,

@@ -15,6 +15,10 @@ BEGIN ATOMIC
         CROSS JOIN LATERAL (
             VALUES
                 ('lag_records', 'Offsets between the position and the end.', '', s.lag::numeric),
+                ('lag_seconds', 'Age of the oldest unfinished record.', '',
+                 extract(epoch FROM s.lag_time)),
+                ('stuck', '1 while current_error says what holds the stream up.', '',
+                 (s.current_error IS NOT NULL)::integer),
                 ('processed_total', 'Records processed.', '', s.processed),
                 ('duplicates_total', 'Records dropped as duplicates.', '', s.duplicates),
                 ('retries_total', 'Failures that were followed by another try.', '', s.retries),

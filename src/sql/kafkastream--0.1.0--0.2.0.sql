@@ -1,0 +1,220 @@
+\echo Use "ALTER EXTENSION kafkastream UPDATE" to load this file. \quit
+
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+-- The install scripts describe these objects.  Users' views and functions may depend on the public
+-- ones, so those are replaced in place and never dropped.
+
+ALTER TABLE kafkastream_internal.position
+    ADD fingerprint_offset bigint NOT NULL DEFAULT -1,
+    ADD fingerprint bigint NOT NULL DEFAULT 0,
+    ADD unfinished_since timestamptz;
+
+ALTER TABLE kafkastream_internal.dead_letter ADD held_key bytea;
+
+ALTER FUNCTION kafkastream_internal.live_status(integer, boolean) RENAME TO old_live_status;
+
+CREATE FUNCTION kafkastream_internal.live_status(
+    stream_id integer,
+    refresh boolean,
+    OUT state text,
+    OUT state_since timestamptz,
+    OUT workers integer,
+    OUT busy_workers integer,
+    OUT queued bigint,
+    OUT records_per_second double precision,
+    OUT avg_process_ms double precision,
+    OUT limited_by text,
+    OUT error text,
+    OUT error_at timestamptz,
+    OUT error_sqlstate text,
+    OUT error_topic text,
+    OUT error_partition integer,
+    OUT error_offset bigint,
+    OUT restore_progress double precision,
+    OUT error_is_current boolean,
+    OUT stall text -- what a stream that has work and makes no progress waits for
+) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'ks_live_status';
+
+CREATE OR REPLACE VIEW kafkastream.partitions WITH (security_barrier) AS
+SELECT s.name AS stream, p.topic, p.partition, p.next_offset, p.end_offset,
+       greatest(p.end_offset - p.next_offset, 0) AS lag,
+       kafkastream_internal.node_name() AS node
+FROM kafkastream_internal.visible_stream s
+CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native)
+JOIN kafkastream_internal.position p ON p.stream_id = s.id AND p.subscribed;
+
+CREATE OR REPLACE VIEW kafkastream.status WITH (security_barrier) AS
+SELECT s.name AS stream,
+       CASE WHEN s.intent <> 'running' THEN s.intent
+            WHEN l.state IN ('starting', 'running') AND a.restoring > 0 THEN 'restoring'
+            ELSE coalesce(l.state, 'starting') END AS state,
+       CASE s.intent WHEN 'running' THEN greatest(l.state_since, s.since) ELSE s.since END
+           AS state_since,
+       b.lag,
+       coalesce(g.processed, 0) + coalesce(u.processed, 0) AS processed,
+       coalesce(g.duplicates, 0) + coalesce(u.duplicates, 0) AS duplicates,
+       (SELECT pg_catalog.count(*) FROM kafkastream_internal.dead_letter d
+        WHERE d.stream_id = s.id) AS dead_letters,
+       coalesce(g.retries, 0) AS retries,
+       coalesce(g.skipped, 0) AS skipped,
+       coalesce(l.workers, 0) AS workers,
+       coalesce(l.busy_workers, 0) AS busy_workers,
+       coalesce(l.queued, 0) AS queued,
+       coalesce(l.records_per_second, 0) AS records_per_second,
+       l.avg_process_ms,
+       CASE s.intent WHEN 'running' THEN l.limited_by END AS limited_by,
+       greatest(g.last_commit_at, u.last_commit_at) AS last_commit_at,
+       m.last_error,
+       e.error_at AS last_error_at,
+       e.error_sqlstate, e.error_topic, e.error_partition, e.error_offset,
+       a.restoring AS restoring_partitions,
+       CASE WHEN a.restoring > 0 THEN l.restore_progress END AS restore_progress,
+       CASE WHEN s.intent = 'failed' THEN m.last_error
+            WHEN s.intent = 'paused' THEN NULL
+            WHEN l.error_is_current THEN m.last_error
+            ELSE l.stall END AS current_error,
+       CASE WHEN b.lag IS NOT NULL
+            THEN greatest(pg_catalog.clock_timestamp() - b.unfinished_since, '0') END AS lag_time
+FROM kafkastream_internal.visible_stream s
+CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native) l
+LEFT JOIN kafkastream_internal.progress g ON g.stream_id = s.id
+CROSS JOIN LATERAL (
+    SELECT pg_catalog.sum(r.processed) AS processed, pg_catalog.sum(r.duplicates) AS duplicates,
+           pg_catalog.max(r.committed_at) AS last_commit_at
+    FROM kafkastream_internal.ledger r WHERE r.stream_id = s.id
+) u
+CROSS JOIN LATERAL (
+    SELECT pg_catalog.count(*)::integer AS restoring FROM kafkastream_internal.assignment
+    WHERE stream_id = s.id
+      AND (state = 'restoring' OR (state = 'restored' AND s.intent = 'running'))
+) a
+CROSS JOIN LATERAL (
+    SELECT s.error, s.since, s.error_sqlstate, s.error_topic, s.error_partition, s.error_offset
+    WHERE s.intent = 'failed'
+    UNION ALL
+    SELECT l.error, l.error_at, l.error_sqlstate, l.error_topic, l.error_partition, l.error_offset
+    WHERE s.intent <> 'failed'
+) e (error, error_at, error_sqlstate, error_topic, error_partition, error_offset)
+CROSS JOIN LATERAL (
+    -- An error about a record can quote it.
+    SELECT CASE WHEN e.error_offset IS NULL OR e.error_sqlstate = 'KS003'
+                     OR kafkastream_internal.operates(s.owner) THEN e.error
+                ELSE 'a record failed; only the stream''s owner can read the message' END
+) m (last_error)
+CROSS JOIN LATERAL (
+    SELECT coalesce(pg_catalog.sum(greatest(p.end_offset - p.next_offset, 0))::bigint,
+                    CASE WHEN s.group_id IS NOT NULL AND l.state = 'running'
+                              AND a.restoring = 0 THEN 0 END) AS lag,
+           pg_catalog.min(p.unfinished_since) FILTER (WHERE p.end_offset > p.next_offset)
+               AS unfinished_since
+    FROM kafkastream_internal.position p WHERE p.stream_id = s.id AND p.subscribed
+) b;
+
+DROP FUNCTION kafkastream_internal.old_live_status(integer, boolean);
+
+CREATE OR REPLACE VIEW kafkastream.publishers WITH (security_barrier) AS
+SELECT *, CASE WHEN state IN ('retrying', 'stopped') THEN last_error END AS current_error
+FROM (
+    SELECT p.server,
+           nullif(p.mapping::oid, 0)::regrole::text AS user_mapping,
+           CASE WHEN s.publisher_id IS NULL OR s.stopped_because IS NOT NULL THEN 'stopped'
+                ELSE l.state END AS state,
+           (SELECT coalesce(pg_catalog.sum(o.count), 0) FROM kafkastream_internal.outbox o
+            WHERE o.publisher_id = p.id) AS backlog,
+           (SELECT pg_catalog.count(*) FROM kafkastream_internal.undelivered u
+            WHERE u.publisher_id = p.id) AS undelivered,
+           coalesce(s.published, 0) AS published,
+           CASE WHEN s.publisher_id IS NULL THEN pg_catalog.format(
+                    E'this database was restored or copied, so its outbox may hold what the original '
+                    'has published\nHINT: Run SELECT kafkastream.resume_publisher(%L, ''send''), or '
+                    '''discard'' to drop what is in the outbox.', p.server)
+                ELSE coalesce(s.stopped_because, l.error) END AS last_error,
+           l.error_at AS last_error_at,
+           'kafkastream-' || s.identity AS transactional_id,
+           NULL::text COLLATE "C" AS stream
+    FROM kafkastream_internal.publisher p
+    LEFT JOIN kafkastream_internal.stamp s
+           ON s.publisher_id = p.id AND s.database = kafkastream_internal.this_database()
+    CROSS JOIN LATERAL kafkastream_internal.live_publisher(p.id, false) l
+    WHERE kafkastream_internal.may_see(p.mapping)
+       OR (p.mapping::oid = 0 AND EXISTS (
+               SELECT FROM pg_catalog.pg_foreign_server f
+               WHERE f.srvname = p.server AND pg_catalog.has_server_privilege(f.oid, 'USAGE')))
+    UNION ALL
+    SELECT s.server, NULL, l.state,
+           (SELECT coalesce(pg_catalog.sum(j.count), 0) FROM kafkastream_internal.journal j
+            WHERE j.stream_id = s.id AND j.kind = 'o'),
+           0, l.published, l.error, l.error_at, NULL, s.name
+    FROM kafkastream_internal.visible_stream s
+    CROSS JOIN LATERAL kafkastream_internal.live_publisher(s.id, true) l
+    WHERE s.group_id IS NOT NULL
+) every_kind;
+
+CREATE OR REPLACE FUNCTION kafkastream.metrics() RETURNS text
+    LANGUAGE sql
+BEGIN ATOMIC
+    WITH sample (name, help, labels, value) AS (
+        SELECT m.name, m.help, kafkastream_internal.label('stream', s.stream) || m.labels, m.value
+        FROM kafkastream.status s
+        CROSS JOIN LATERAL (
+            VALUES
+                ('lag_records', 'Offsets between the position and the end.', '', s.lag::numeric),
+                ('lag_seconds', 'Age of the oldest unfinished record.', '',
+                 extract(epoch FROM s.lag_time)),
+                ('stuck', '1 while current_error says what holds the stream up.', '',
+                 (s.current_error IS NOT NULL)::integer),
+                ('processed_total', 'Records processed.', '', s.processed),
+                ('duplicates_total', 'Records dropped as duplicates.', '', s.duplicates),
+                ('retries_total', 'Failures that were followed by another try.', '', s.retries),
+                ('skipped_total', 'Offsets that seeks passed over.', '', s.skipped),
+                ('dead_letters', 'Records that are set aside.', '', s.dead_letters),
+                ('workers', 'Workers in the pool.', '', s.workers),
+                ('busy_workers', 'Workers that have a batch.', '', s.busy_workers),
+                ('queued_records', 'Records fetched and waiting for a worker.', '', s.queued),
+                ('process_seconds', 'Recent mean time for one record.', '',
+                 s.avg_process_ms::numeric * 0.001),
+                ('last_commit_timestamp_seconds', 'When a batch last committed.', '',
+                 extract(epoch FROM s.last_commit_at))
+            UNION ALL
+            SELECT 'state', '1 for the state that the stream is in.',
+                   ',' || kafkastream_internal.label('state', state), (state = s.state)::integer
+            FROM pg_catalog.unnest(
+                ARRAY['starting', 'restoring', 'running', 'retrying', 'paused', 'failed']) AS state
+        ) m (name, help, labels, value)
+        UNION ALL
+        SELECT 'partition_lag_records', 'Offsets between the position and the end of a partition.',
+               kafkastream_internal.label('stream', p.stream) || ','
+                   || kafkastream_internal.label('topic', p.topic) || ','
+                   || kafkastream_internal.label('partition', p.partition::text),
+               p.lag
+        FROM kafkastream.partitions p
+        UNION ALL
+        SELECT m.name, m.help,
+               kafkastream_internal.label('server', p.server) || ','
+                   || kafkastream_internal.label('user_mapping', coalesce(p.user_mapping, 'public'))
+                   || coalesce(',' || kafkastream_internal.label('stream', p.stream), ''),
+               m.value
+        FROM kafkastream.publishers p
+        CROSS JOIN LATERAL (
+            VALUES ('outbox_records', 'Records waiting to be published.', p.backlog),
+                   ('undelivered_records', 'Records that Kafka refused.', p.undelivered),
+                   ('published_total', 'Records published.', p.published),
+                   ('publisher_stopped', '1 if it waits for resume_publisher().',
+                    (p.state = 'stopped')::integer)
+        ) m (name, help, value)
+    ), family (name, lines) AS (
+        SELECT name,
+               pg_catalog.format(E'# HELP kafkastream_%1$s %2$s\n# TYPE kafkastream_%1$s %3$s\n',
+                   name, help, CASE WHEN name ~ '_total$' THEN 'counter' ELSE 'gauge' END)
+               || pg_catalog.string_agg(
+                   pg_catalog.format(E'kafkastream_%s{%s,%s} %s\n', name,
+                       kafkastream_internal.label('database', pg_catalog.current_database()),
+                       labels, value),
+                   '' ORDER BY labels)
+        FROM sample
+        WHERE value IS NOT NULL
+        GROUP BY name, help
+    )
+    SELECT coalesce(pg_catalog.string_agg(lines, '' ORDER BY name), '') FROM family;
+END;
