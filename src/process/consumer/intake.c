@@ -1,6 +1,6 @@
 /*
  * intake.c
- *		Takes fetched records, gives each its ordering key, and hands it to the scheduler.
+ *		Takes fetched records into the buffer, and hands them to keying.c.
  *
  * All partitions arrive on one queue, and when we have enough we simply stop taking from it.  That
  * is fair as long as records move.  When they do not, because one partition is stuck or deep and
@@ -12,29 +12,24 @@
 #include "postgres.h"
 
 #include "commands/dbcommands.h"
-#include "common/hashfn.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "kafka/fetcher.h"
-#include "pipeline/expression.h"
-#include "pipeline/pipeline.h"
 #include "process/consumer/intake.h"
+#include "process/consumer/keying.h"
 #include "process/consumer/outcome.h"
 #include "process/consumer/reconcile.h"
 #include "process/consumer/report.h"
 #include "process/consumer/turns.h"
-#include "process/guard.h"
 #include "process/parcel.h"
 
 /* Then the workers get their turn. */
 #define RECORDS_A_ROUND 1000
-#define KEYING_TIME MILLISECONDS(20)
 
 /* Less than this in that time, while more waits, is little moving. */
 #define SLOW_BYTES ((size_t) 4 * 1024 * 1024)
@@ -58,7 +53,6 @@ static bool hungry;
 static bool left_some; /* in this round, of what has been fetched and would fit */
 static int assigned_count;
 static List *paused = NIL;
-static List *unkeyed = NIL; /* the partitions that have records with no key yet */
 
 static Instant sated_at;
 static Instant behind_until;
@@ -236,31 +230,6 @@ ration(void)
 	}
 }
 
-/* In a group, the same key in two partitions is two keys: they can be on two servers. */
-static void
-submit(QueuedRecord *record, uint64 key)
-{
-	record->key = key;
-	if (consumer.stream->group_id && key != SCHEDULER_UNORDERED)
-		record->key =
-			(key ^ (uint64) record->partition * UINT64CONST(0x9E3779B97F4A7C15)) | 1ULL << 63;
-	scheduler_submit(consumer.scheduler, record);
-}
-
-static uint64
-plain_key(const Partition *partition, const Fetched *fetched)
-{
-	uint64 hash;
-
-	if (consumer.stream->ordering == ORDERING_PARTITION)
-		return partition->position.ordinal + 1;
-	if (consumer.stream->ordering == ORDERING_NONE || !fetched->bytes.key)
-		return SCHEDULER_UNORDERED;
-	hash = hash_bytes_extended((const unsigned char *) fetched->bytes.key,
-							   (int) fetched->bytes.key_size, 0);
-	return hash == SCHEDULER_UNORDERED ? 1 : hash;
-}
-
 static void
 take_record(Partition *partition, const Fetched *fetched)
 {
@@ -279,20 +248,7 @@ take_record(Partition *partition, const Fetched *fetched)
 	scheduler_track(consumer.scheduler, record);
 	outcome_apply_skip(record);
 	window_bytes += record->size;
-
-	if (!consumer.stream->order_by)
-		submit(record, plain_key(partition, fetched));
-	else
-	{
-		if (partition->first_unkeyed)
-			partition->last_unkeyed->next = record;
-		else
-		{
-			partition->first_unkeyed = record;
-			unkeyed = remember(unkeyed, partition);
-		}
-		partition->last_unkeyed = record;
-	}
+	keying_submit(record, fetched);
 
 	if (rationing && !partition->paused && has_enough() && bytes_of(partition) > share())
 	{
@@ -348,22 +304,10 @@ take_fetched(void)
 	}
 }
 
-static void
-submit_first(Partition *partition, uint64 key)
-{
-	QueuedRecord *record = partition->first_unkeyed;
-
-	partition->first_unkeyed = record->next;
-	submit(record, key);
-}
-
 void
 intake_drop(Partition *partition)
 {
-	while (partition->first_unkeyed)
-		submit_first(partition, SCHEDULER_UNORDERED);
-	unkeyed = list_delete_ptr(unkeyed, partition);
-	partition->key_at = 0;
+	keying_drop(partition);
 	if (!partition->assigned)
 		return;
 
@@ -373,113 +317,6 @@ intake_drop(Partition *partition)
 	partition->was_dropped = true;
 	partition->broken_at = 0;
 	assigned_count--;
-}
-
-/* Leaves in *current the partition whose first record an error is about. */
-static void
-evaluate_keys(Partition *volatile *current, volatile bool *prepared)
-{
-	Expression *expression;
-	ListCell *cell;
-
-	consumer_begin();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	expression =
-		expression_compile("order_by", consumer.stream->order_by, pipeline_format(consumer.stream));
-	*prepared = true;
-
-	foreach (cell, unkeyed)
-	{
-		Partition *partition = lfirst(cell);
-		Instant now = consumer.now;
-		Instant tick = 0;
-
-		*current = partition;
-		while (partition->first_unkeyed && partition->key_at <= consumer.now &&
-			   now - consumer.now < KEYING_TIME)
-		{
-			Record record;
-
-			parcel_peek(partition->first_unkeyed, partitions_topics()[partition->position.ordinal],
-						&record);
-			guard_point_at(&record);
-			if (tick != clock_coarse())
-			{
-				tick = clock_coarse();
-				now = clock_now();
-				guard_start_timer(now);
-			}
-			submit_first(partition, expression_hash(expression, &record));
-		}
-	}
-	*prepared = false;
-	guard_stop_timer();
-	guard_stop();
-	PopActiveSnapshot();
-	consumer_commit();
-}
-
-/* A record whose key cannot be had blocks its partition, since any later one might share it. */
-static void
-key_records(Partition *first_due)
-{
-	Partition *volatile current = first_due;
-	volatile bool prepared = false;
-	volatile bool failed = false;
-	MemoryContext context = CurrentMemoryContext;
-	static Failure failure;
-
-	PG_TRY();
-	{
-		evaluate_keys(&current, &prepared);
-	}
-	PG_CATCH();
-	{
-		guard_recover(&failure, "order_by");
-		failed = true;
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-
-	if (failed && current->first_unkeyed)
-	{
-		if (!prepared)
-			failure.kind = FAILURE_ENVIRONMENT;
-		current->key_at = outcome_of_failure(current->first_unkeyed, &failure, false);
-	}
-}
-
-static void
-key_what_is_due(void)
-{
-	Partition *first_due = NULL;
-	ListCell *cell;
-
-	foreach (cell, unkeyed)
-	{
-		Partition *partition = lfirst(cell);
-
-		/* One that is set aside needs no key, and may have none. */
-		while (partition->first_unkeyed && outcome_set_aside_for(partition->first_unkeyed))
-			submit_first(partition, SCHEDULER_UNORDERED);
-		if (!partition->first_unkeyed)
-			unkeyed = foreach_delete_current(unkeyed, cell);
-		else if (consumer_is_due(partition->key_at) && !first_due)
-			first_due = partition;
-	}
-	if (!first_due)
-		return;
-
-	key_records(first_due);
-	foreach (cell, unkeyed)
-	{
-		Partition *partition = lfirst(cell);
-
-		if (!partition->first_unkeyed)
-			unkeyed = foreach_delete_current(unkeyed, cell);
-		else
-			consumer_wake_by(partition->key_at);
-	}
 }
 
 static void
@@ -586,7 +423,7 @@ intake_run(void)
 			sated_at = consumer.now;
 		turns_run(fetcher, hungry);
 	}
-	key_what_is_due();
+	keying_run();
 	if (should_gather())
 		scheduler_gather(consumer.scheduler);
 }

@@ -31,9 +31,6 @@ typedef struct Partition
 	bool paused;
 	bool was_dropped;  /* from this fetcher */
 	Instant broken_at; /* 0, or since when nothing more is taken from it */
-	QueuedRecord *first_unkeyed;
-	QueuedRecord *last_unkeyed;
-	Instant key_at; /* when the first of those may be tried */
 
 	/* For turns.c */
 	size_t turn_bytes; /* taken in this turn */
