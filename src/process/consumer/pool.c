@@ -8,9 +8,12 @@
  */
 #include "postgres.h"
 
+#include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/freepage.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
+#include "utils/wait_event.h"
 
 #include "process/background.h"
 #include "process/capacity.h"
@@ -47,6 +50,7 @@ typedef struct Worker
 	PGPROC *process; /* NULL until it is ready */
 	dsm_segment *segment;
 	Batch batch; /* empty while it is idle */
+	Instant busy_since;
 	Instant idle_since;
 } Worker;
 
@@ -254,6 +258,7 @@ send_batch(Worker *worker)
 	mailbox_hand_over(mailbox, MAILBOX_FULL, worker->process);
 
 	busy++;
+	worker->busy_since = consumer.now;
 	governor_batch_started(&consumer.governor, worker->batch.count);
 	outcome_batch_started();
 }
@@ -518,6 +523,46 @@ int
 pool_busy(void)
 {
 	return busy;
+}
+
+static int
+first_blocker_of(int pid)
+{
+	ArrayType *pids = DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid)));
+
+	return ArrayGetNItems(ARR_NDIM(pids), ARR_DIMS(pids)) > 0 ? *(int32 *) ARR_DATA_PTR(pids) : 0;
+}
+
+bool
+pool_longest_batch(LongestBatch *batch)
+{
+	const Worker *longest = NULL;
+	const Position *position;
+	ListCell *cell;
+	uint32 event;
+
+	foreach (cell, workers)
+	{
+		const Worker *worker = lfirst(cell);
+
+		if (worker->batch.count > 0 && (!longest || worker->busy_since < longest->busy_since))
+			longest = worker;
+	}
+	if (!longest)
+		return false;
+
+	position = &partitions_at(longest->batch.first->partition)->position;
+	event = *(volatile uint32 *) &longest->process->wait_event_info;
+	*batch = (LongestBatch){
+		.pid = longest->process->pid,
+		.since = longest->busy_since,
+		.record = {.partition = position->partition, .offset = longest->batch.first->offset},
+		.wait_event_type = pgstat_get_wait_event_type(event),
+		.wait_event = pgstat_get_wait_event(event)};
+	strlcpy(batch->record.topic, position->topic, sizeof(batch->record.topic));
+	if ((event & 0xFF000000U) == PG_WAIT_LOCK)
+		batch->blocking_pid = first_blocker_of(batch->pid);
+	return true;
 }
 
 static Bottleneck
