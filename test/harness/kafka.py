@@ -1,4 +1,4 @@
-"""A real single-node Apache Kafka on loopback."""
+"""Real Apache Kafka on loopback: a process, the harness's clients, and a cluster of one node."""
 
 import base64
 import itertools
@@ -20,6 +20,8 @@ ARTIFACTS = ["org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36
 
 # Small and quick to start, and leaves no file in /tmp when killed. Later options override these.
 JVM_OPTIONS = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+
+STANDARD_LISTENERS = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT"}
 
 DEFAULT_PROPERTIES = {
     "node.id": 1,
@@ -59,28 +61,24 @@ def classpath():
     return cache.maven_classpath(*ARTIFACTS)
 
 
-class Broker(Daemon):
-    """An Apache Kafka cluster of one node.
+def new_cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
-    `listeners` maps the names of further listeners to their security protocols, and
-    `address(name)` says where each one is. The harness itself always uses PLAINTEXT.
-    """
 
-    def __init__(
-        self, scratch, properties=None, *, listeners=None, jvm_options=(), format_arguments=()
-    ):
+class Node:
+    """One Kafka process. `listeners` maps each listener's name to its security protocol."""
+
+    def __init__(self, scratch, listeners, jvm_options=()):
         self.directory = make_directory(scratch, "kafka")
         self.log_path = self.directory / "log"
         self.process = None
-        self._admin = None
-        self._producer = None
+        self.frozen = False
+        self.ports = {name: free_port() for name in listeners}
         self._configuration = self.directory / "server.properties"
         self._java = ["java", *JVM_OPTIONS, *jvm_options, "-cp", classpath()]
 
-        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
-        self.ports = {name: free_port() for name in protocols}
-        self.bootstrap = self.address("PLAINTEXT")
-        endpoints = ",".join(f"{name}://{self.address(name)}" for name in protocols)
+        protocols = STANDARD_LISTENERS | listeners
+        endpoints = ",".join(f"{name}://{self.address(name)}" for name in listeners)
         self.configure(
             DEFAULT_PROPERTIES
             | {
@@ -88,11 +86,8 @@ class Broker(Daemon):
                 "listeners": endpoints,
                 "advertised.listeners": endpoints,
                 "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
-                "controller.quorum.bootstrap.servers": self.address("CONTROLLER"),
             }
-            | (properties or {})
         )
-        self.format(*format_arguments)
 
     def address(self, listener):
         return f"127.0.0.1:{self.ports[listener]}"
@@ -102,38 +97,34 @@ class Broker(Daemon):
         with self._configuration.open("a") as file:
             file.writelines(f"{name}={value}\n" for name, value in properties.items())
 
-    def format(self, *arguments):
-        """Make the stopped broker a new, empty cluster at the same address."""
+    def format_controller(self, cluster_id, *arguments):
+        """Empty the stopped node, and make it the only controller of a new cluster."""
         shutil.rmtree(self.directory / "data", ignore_errors=True)
-        self.cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        options = ["--standalone", f"--cluster-id={self.cluster_id}", "-c", self._configuration]
+        options = ["--standalone", f"--cluster-id={cluster_id}", "-c", self._configuration]
         run(*self._java, "kafka.tools.StorageTool", "format", *options, *arguments)
 
     @property
     def running(self):
         return self.process is not None and self.process.poll() is None
 
-    def start(self):
-        """Return once every partition has its leader."""
+    def launch(self):
+        """Start the process without waiting for it."""
         self.process = start_daemon(
             [*self._java, "kafka.Kafka", self._configuration], self.log_path, orphan_signal="KILL"
         )
+
+    def start(self):
+        self.launch()
+        self.wait_until_listening()
+
+    def wait_until_listening(self):
         wait_until(self._listening, "Kafka to listen", timeout=120)
-        wait_until(self._serving, "Kafka to serve its partitions", timeout=120)
 
     def _listening(self):
         if not self.running:
             raise CommandError(f"Kafka has exited:\n{self.log()[-4000:]}")
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.ports["PLAINTEXT"])) == 0
-
-    def _serving(self):
-        try:
-            metadata = self.admin.list_topics(timeout=2)
-        except KafkaException:
-            return False
-        partitions = [p for topic in metadata.topics.values() for p in topic.partitions.values()]
-        return metadata.brokers and all(partition.leader >= 0 for partition in partitions)
+            return probe.connect_ex(("127.0.0.1", next(iter(self.ports.values())))) == 0
 
     def stop(self):
         self._end(signal.SIGTERM)
@@ -142,7 +133,6 @@ class Broker(Daemon):
         self._end(signal.SIGKILL)
 
     def _end(self, number):
-        self._admin = self._producer = None
         if self.running:
             self.process.send_signal(number)
             self.thaw()
@@ -155,17 +145,11 @@ class Broker(Daemon):
     def freeze(self):
         """Connections stay open, and nothing answers on them."""
         self.process.send_signal(signal.SIGSTOP)
+        self.frozen = True
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
-
-    def revive(self):
-        """Undo any stop, kill or freeze."""
-        if self.running:
-            self.thaw()
-            wait_until(self._serving, "Kafka to serve its partitions")
-        else:
-            self.start()
+        self.frozen = False
 
     def destroy(self):
         self.kill()
@@ -173,6 +157,14 @@ class Broker(Daemon):
 
     def log(self):
         return self.log_path.read_text(errors="replace")
+
+
+class Clients:
+    """The harness's own clients of a cluster. A subclass has `bootstrap`."""
+
+    replication_factor = 1
+    _admin = None
+    _producer = None
 
     def client_settings(self, settings=None):
         return {
@@ -212,10 +204,64 @@ class Broker(Daemon):
         producer.init_transactions(60)
         return producer
 
-    def create_topic(self, name=None, *, partitions=1, config=None):
+    def create_topic(self, name=None, *, partitions=1, config=None, replicas=None):
+        """`replicas` has a list of broker ids for each partition, with its leader first."""
         name = name or f"topic-{next(_topic_numbers)}"
-        request = NewTopic(name, partitions, 1, config=config or {})
+        if replicas:
+            partitions = len(replicas)
+            placement = {"replica_assignment": replicas}
+        else:
+            placement = {"replication_factor": self.replication_factor}
+        request = NewTopic(name, partitions, config=config or {}, **placement)
         self.admin.create_topics([request])[name].result()
         topic = Topic(self, name, partitions)
         topic.wait_until_served()
         return topic
+
+
+class Broker(Node, Clients, Daemon):
+    """An Apache Kafka cluster of one node.
+
+    `listeners` maps the names of further listeners to their security protocols, and
+    `address(name)` says where each one is. The harness itself always uses PLAINTEXT.
+    """
+
+    def __init__(
+        self, scratch, properties=None, *, listeners=None, jvm_options=(), format_arguments=()
+    ):
+        protocols = STANDARD_LISTENERS | (listeners or {})
+        super().__init__(scratch, protocols, jvm_options)
+        self.bootstrap = self.address("PLAINTEXT")
+        self.configure({"controller.quorum.bootstrap.servers": self.address("CONTROLLER")})
+        self.configure(properties or {})
+        self.format(*format_arguments)
+
+    def format(self, *arguments):
+        """Make the stopped broker a new, empty cluster at the same address."""
+        self.cluster_id = new_cluster_id()
+        self.format_controller(self.cluster_id, *arguments)
+
+    def start(self):
+        """Return once every partition has its leader."""
+        super().start()
+        wait_until(self._serving, "Kafka to serve its partitions", timeout=120)
+
+    def _serving(self):
+        try:
+            metadata = self.admin.list_topics(timeout=2)
+        except KafkaException:
+            return False
+        partitions = [p for topic in metadata.topics.values() for p in topic.partitions.values()]
+        return metadata.brokers and all(partition.leader >= 0 for partition in partitions)
+
+    def _end(self, number):
+        self._admin = self._producer = None
+        super()._end(number)
+
+    def revive(self):
+        """Undo any stop, kill or freeze."""
+        if self.running:
+            self.thaw()
+            wait_until(self._serving, "Kafka to serve its partitions")
+        else:
+            self.start()

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from harness import sanitizers
+from harness.cluster import Cluster
 from harness.kafka import Broker
 from harness.postgres import Postgres
 from harness.stage import staged
@@ -79,6 +80,13 @@ def shared_broker(stage):
 
 
 @pytest.fixture(scope="module")
+def shared_cluster(stage):
+    """Four Java processes are too many to leave running beside the other modules' tests."""
+    with Cluster(stage.scratch) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
 def relay(stage):
     """A broker of its own, which clients can also reach through a relay that holds requests."""
     with Relay(stage.scratch) as relay, relay.broker:
@@ -96,6 +104,13 @@ def broker(shared_broker):
     """The shared broker. A test may stop or freeze it; it is running again for the next."""
     yield shared_broker
     shared_broker.revive()
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """A controller and three brokers, shared by a module. They are revived for the next test."""
+    shared_cluster.revive()
+    return shared_cluster
 
 
 @pytest.fixture
