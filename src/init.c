@@ -16,6 +16,7 @@
 #include "process/ddl.h"
 #include "process/doorbell.h"
 #include "process/launcher.h"
+#include "process/server_log.h"
 #include "process/slot.h"
 #include "process/task.h"
 #include "schedule/memory.h"
@@ -64,6 +65,7 @@ _PG_init(void)
 	next_startup_hook = shmem_startup_hook;
 	shmem_startup_hook = attach_shared_memory;
 	ddl_install_hook();
+	server_log_install_hook();
 	launcher_register();
 }
 
