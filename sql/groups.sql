@@ -88,7 +88,8 @@ BEGIN;
 SAVEPOINT before;
 SELECT kafkastream.feed('s', 'SELECT 1 / 0');
 ROLLBACK TO before;
-SELECT count(*) FROM pg_backend_memory_contexts WHERE name LIKE 'kafkastream%';
+SELECT count(*) FROM pg_backend_memory_contexts WHERE name LIKE 'kafkastream%'
+    AND name <> 'kafkastream sample plans'; -- a cache, which outlives transactions
 ROLLBACK;
 
 -- Servers compare the names of state tables as text, whatever their settings and their keywords.

@@ -7,6 +7,7 @@
 #include "catalog/namespace.h"
 #include "funcapi.h"
 #include "nodes/makefuncs.h"
+#include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
 
@@ -83,19 +84,13 @@ column_array(const Column *column)
 										by_value, alignment))};
 }
 
-uint64
-statement_run(Statement *statement, const Argument *arguments, int count)
+static void
+prepare(Statement *statement, const Argument *arguments, int count)
 {
-	MemoryContext caller = CurrentMemoryContext;
 	Oid types[MOST_PARAMETERS] = {0};
-	Datum values[MOST_PARAMETERS];
-	int result;
 
 	for (int i = 0; i < count; i++)
-	{
 		types[i] = arguments[i].type;
-		values[i] = arguments[i].value;
-	}
 
 	/* The types are new ones once the extension has been dropped and created again. */
 	if (!statement->plan || memcmp(types, statement->types, sizeof(types)) != 0)
@@ -109,6 +104,37 @@ statement_run(Statement *statement, const Argument *arguments, int count)
 		statement->plan = plan;
 		memcpy(statement->types, types, sizeof(types));
 	}
+}
+
+bool
+statement_modifies_only(Statement *statement, Oid table)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	CachedPlan *cached;
+	const PlannedStmt *plan;
+	bool is_plain;
+
+	prepare(statement, NULL, 0);
+	cached = SPI_plan_get_cached_plan(statement->plan);
+	plan = list_length(cached->stmt_list) == 1 ? linitial(cached->stmt_list) : NULL;
+	is_plain = plan && plan->planTree && IsA(plan->planTree, ModifyTable) &&
+			   list_length(plan->resultRelations) == 1 &&
+			   rt_fetch(linitial_int(plan->resultRelations), plan->rtable)->relid == table;
+	ReleaseCachedPlan(cached, CurrentResourceOwner);
+	MemoryContextSwitchTo(caller);
+	return is_plain;
+}
+
+uint64
+statement_run(Statement *statement, const Argument *arguments, int count)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	Datum values[MOST_PARAMETERS];
+	int result;
+
+	for (int i = 0; i < count; i++)
+		values[i] = arguments[i].value;
+	prepare(statement, arguments, count);
 
 	result = SPI_execute_plan(statement->plan, values, NULL, false, 0);
 	if (result < 0)

@@ -79,6 +79,9 @@ column_add(Column *column, Datum value)
 /* Returns SPI_processed.  The rows last until SPI_finish(). */
 extern uint64 statement_run(Statement *statement, const Argument *arguments, int count);
 
+/* Whether the plan of a statement without parameters is PostgreSQL's own write to that table. */
+extern bool statement_modifies_only(Statement *statement, Oid table);
+
 /* From the last statement's result. */
 extern Datum statement_value(uint64 row, int column);
 

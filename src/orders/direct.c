@@ -21,6 +21,7 @@
 
 #include "compat.h"
 #include "direct.h"
+#include "kafkastream.h"
 
 /* Few enough that the waiting rows are still in the processor's cache when they are written. */
 #define WAITING_ROWS 250
@@ -63,9 +64,27 @@ hides_rows(Relation table)
 	return check_enable_rls(RelationGetRelid(table), InvalidOid, true) == RLS_ENABLED;
 }
 
+/*
+ * An extension can take a table over in the planner's hook, and keep its rows somewhere else, where
+ * a Finder would not see them.  The plan tells us nothing if rules have changed it.
+ */
+static void
+check_not_taken_over(Relation table)
+{
+	static Statement sample = {"INSERT INTO " SCHEMA ".order_state "
+							   "SELECT * FROM ONLY " SCHEMA ".order_state"};
+
+	if (!table->rd_rules && !statement_modifies_only(&sample, RelationGetRelid(table)))
+		ereport(ERROR, errcode(ERRCODE_KAFKASTREAM_RETRY),
+				errmsg("orders cannot be matched while another extension has taken over %s.%s",
+					   SCHEMA, RelationGetRelationName(table)),
+				errhint("Make it an ordinary table again."));
+}
+
 Finder *
 finder_begin(void)
 {
+	static Statement announce = {"SELECT * FROM " SCHEMA ".order_state WHERE false"};
 	Finder *finder = palloc(sizeof(Finder));
 	Relation table = finder->table = open_orders(AccessShareLock);
 
@@ -75,6 +94,9 @@ finder_begin(void)
 				errhint("Give the stream's owner BYPASSRLS."));
 	if (!may_use(table, ACL_SELECT))
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, RelationGetRelationName(table));
+	check_not_taken_over(table);
+	if (ExecutorCheckPerms_hook)
+		(void) statement_run(&announce, NULL, 0);
 
 	/* This is what looks the primary key up. */
 	list_free(RelationGetIndexList(table));
@@ -134,7 +156,7 @@ inserter_begin(void)
 	Inserter *inserter;
 
 	if (table->trigdesc || table->rd_rules || XactReadOnly || IsInParallelMode() ||
-		hides_rows(table) || !may_use(table, ACL_INSERT))
+		hides_rows(table) || !may_use(table, ACL_INSERT) || ExecutorCheckPerms_hook)
 	{
 		table_close(table, NoLock);
 		return NULL;

@@ -9,7 +9,7 @@
 
 typedef struct Finder Finder;
 
-/* It sees what a statement would see, if one began now. */
+/* It sees what a statement would see, if one began now.  The caller is connected to SPI. */
 extern Finder *finder_begin(void);
 extern void finder_end(Finder *finder);
 
@@ -19,7 +19,10 @@ extern bool finder_find(Finder *finder, const text *root_id, const text *child_i
 
 typedef struct Inserter Inserter;
 
-/* Returns NULL if the table has triggers, rules or the like, which only a statement heeds. */
+/*
+ * Returns NULL if the table has triggers, rules or the like, or the executor a permission hook,
+ * which only a statement heeds.  A Finder has checked that the table keeps its own rows.
+ */
 extern Inserter *inserter_begin(void);
 extern void inserter_add(Inserter *inserter, const RowType *row);
 extern void inserter_end(Inserter *inserter);

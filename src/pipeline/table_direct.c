@@ -3,8 +3,9 @@
  *		Changes to a plain table, straight through its access method, as COPY makes them.
  *
  * "Plain" means no triggers (and so no foreign keys or deferred constraints), rules, row-level
- * security or partitions, and rights on the whole table.  Constraints, defaults, generated columns
- * and indexes are the executor's own.  For a state table, we do the work of its triggers ourselves.
+ * security or partitions, no extension that has taken the table over, and rights on all of it.
+ * Constraints, defaults, generated columns and indexes are the executor's own.  For a state table,
+ * we do the work of its triggers ourselves.
  *
  * An upsert looks the key up and then updates, or inserts in bulk.  That spares ON CONFLICT's
  * second WAL record for each row, and takes repeated keys and differing columns in its stride.  The
@@ -34,6 +35,7 @@
 #include "utils/snapmgr.h"
 
 #include "compat.h"
+#include "direct_write.h"
 #include "pipeline/table_direct.h"
 #include "state/capture.h"
 #include "store/journal.h"
@@ -65,6 +67,7 @@ struct DirectWriter
 	KeySet keys; /* of the waiting rows */
 	List *arbiters;
 	bool has_other_unique;
+	bool has_announced_delete;
 	Relation key_index;
 	ScanKeyData scan_keys[INDEX_MAX_KEYS];
 	SnapshotData dirty;
@@ -86,7 +89,9 @@ is_plain(const Target *target)
 		   check_enable_rls(RelationGetRelid(relation), InvalidOid, true) != RLS_ENABLED &&
 		   pg_class_aclmask(RelationGetRelid(relation), GetUserId(), needed, ACLMASK_ALL) ==
 			   needed &&
-		   !(target->upsert && IsolationUsesXactSnapshot());
+		   !(target->upsert && IsolationUsesXactSnapshot()) &&
+		   !(target->upsert ? direct_write_is_any_taken_over(relation)
+							: direct_write_is_taken_over(relation, CMD_INSERT));
 }
 
 /* With the table's own descriptor, each slot would take a reference that is slow to drop. */
@@ -142,6 +147,9 @@ table_direct_begin(Target *target)
 		return NULL;
 	PreventCommandIfReadOnly("INSERT");
 	PreventCommandIfParallelMode("INSERT");
+	direct_write_announce(target->relation, CMD_INSERT);
+	if (target->upsert)
+		direct_write_announce(target->relation, CMD_UPDATE);
 
 	writer = palloc0(sizeof(DirectWriter));
 	writer->target = target;
@@ -414,6 +422,10 @@ static void
 delete_row(DirectWriter *writer, const Change *change)
 {
 	bool done = false;
+
+	if (!writer->has_announced_delete)
+		direct_write_announce(writer->target->relation, CMD_DELETE);
+	writer->has_announced_delete = true;
 
 	while (!done && find_latest_row(writer, change))
 	{

@@ -18,6 +18,7 @@
 #include "utils/rls.h"
 #include "utils/tuplestore.h"
 
+#include "direct_write.h"
 #include "pipeline/table_sql.h"
 
 #define ROWS "kafkastream_rows"
@@ -35,7 +36,7 @@ struct SqlWriter
 	Target *target;
 	MemoryContext context;
 	const char *table;
-	const char *only; /* children by inheritance share no primary key with their parent */
+	const char *only; /* "ONLY " or "" */
 	bool *null_by_default;
 
 	EphemeralNamedRelation rows;
@@ -96,6 +97,17 @@ find_null_defaults(SqlWriter *writer)
 	}
 }
 
+/*
+ * Children by inheritance share no primary key with their parent, so an upsert leaves them alone.
+ * But where an extension routes the inserts, the children are where the rows go.
+ */
+static bool
+keeps_its_own_rows(Relation relation)
+{
+	return relation->rd_rel->relkind == RELKIND_RELATION &&
+		   !direct_write_is_taken_over(relation, CMD_INSERT);
+}
+
 SqlWriter *
 table_sql_begin(Target *target)
 {
@@ -107,7 +119,7 @@ table_sql_begin(Target *target)
 	writer->context = CurrentMemoryContext;
 	writer->table = quote_qualified_identifier(get_namespace_name(RelationGetNamespace(relation)),
 											   RelationGetRelationName(relation));
-	writer->only = relation->rd_rel->relkind == RELKIND_RELATION ? "ONLY " : "";
+	writer->only = keeps_its_own_rows(relation) ? "ONLY " : "";
 	writer->null_by_default = palloc0(count * sizeof(bool));
 	writer->values = palloc0((count + 1) * sizeof(Datum));
 	writer->nulls = palloc0((count + 1) * sizeof(bool));

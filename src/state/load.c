@@ -13,6 +13,7 @@
 #include "utils/snapmgr.h"
 
 #include "compat.h"
+#include "direct_write.h"
 #include "state/load.h"
 #include "state/row.h"
 
@@ -43,6 +44,7 @@ load_begin(const StateTable *table, int32 partition)
 	Loader *loader = palloc0(sizeof(Loader));
 	RangeTblEntry *entry = makeNode(RangeTblEntry);
 
+	direct_write_announce(table->relation, CMD_INSERT);
 	entry->rtekind = RTE_RELATION;
 	entry->relid = RelationGetRelid(table->relation);
 	entry->relkind = RELKIND_RELATION;

@@ -2,8 +2,8 @@
  * table.c
  *		State tables: what they must be like, and the triggers that guard them.
  *
- * The checks read only the relation cache, so each batch makes them again, and a table that has
- * been altered stops the stream before a change goes unrecorded.
+ * The checks read only this process's caches, so each batch makes them again, and a table that
+ * has been altered stops the stream before a change goes unrecorded.
  */
 #include "postgres.h"
 
@@ -16,6 +16,7 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
+#include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -28,6 +29,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "direct_write.h"
 #include "state/table.h"
 #include "store/internal.h"
 
@@ -117,6 +119,15 @@ check_references(const Stream *stream, const StateTable *table)
 	}
 }
 
+/* Rows are captured, restored and deleted in the table's own storage. */
+static void
+check_not_taken_over(const StateTable *table)
+{
+	if (direct_write_is_any_taken_over(table->relation))
+		refuse(table, "Another extension has taken over its writes, as for a hypertable.",
+			   "Name an ordinary table.");
+}
+
 static StateTable *
 open_table(const Stream *stream, const char *name, LOCKMODE lock)
 {
@@ -202,6 +213,7 @@ state_tables_open(const Stream *stream)
 	{
 		StateTable *table = open_table(stream, strVal(lfirst(cell)), RowExclusiveLock);
 
+		check_not_taken_over(table);
 		for (size_t i = 0; i < lengthof(guards); i++)
 		{
 			if (!fires(find_guard(table->relation, function, i)))
@@ -295,6 +307,9 @@ state_tables_guard(const Stream *stream, List *in_use)
 			was_unguarded |= list_member(in_use, lfirst(cell));
 		}
 
+		/* Its lock, if taken before the triggers' stronger one, could deadlock two such calls. */
+		check_not_taken_over(table);
+
 		keeper = stream_keeping_table(table->name, stream->id);
 		if (keeper)
 			refuse(table, psprintf("It is a state table of stream \"%s\".", keeper),
@@ -332,6 +347,21 @@ state_tables_release(const Stream *stream)
 		}
 		relation_close(relation, NoLock);
 	}
+}
+
+/* Whoever drops a stream does not need the rights on its tables that its owner has. */
+static void
+announce_delete(const Stream *stream, Relation relation)
+{
+	Oid user;
+	int security;
+
+	GetUserIdAndSecContext(&user, &security);
+	SetUserIdAndSecContext(stream->owner,
+						   security | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	if (ExecutorCheckPerms_hook && !direct_write_is_taken_over(relation, CMD_DELETE))
+		direct_write_announce(relation, CMD_DELETE);
+	SetUserIdAndSecContext(user, security);
 }
 
 static void
@@ -379,6 +409,7 @@ state_tables_delete(const Stream *stream, List *partitions)
 			aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, name);
 
 		relation = relation_open(oid, NoLock);
+		announce_delete(stream, relation);
 		delete_rows(relation, column, numbers);
 		relation_close(relation, NoLock);
 	}
