@@ -5,6 +5,12 @@
  * A batch is sized by time and by a fair share of what waits, never by lingering for more.  It
  * starts at one record and grows as the processor proves fast, and it shrinks after a failure.
  *
+ * Part of a batch's time can be a fixed cost, such as one call to a remote service, which a smaller
+ * batch would not save.  So we size by the time that each record adds to a batch of one.  If one
+ * record takes 200 ms and eleven take 210 ms, a record adds 1 ms and the rest is fixed.  The
+ * records may then add as much as the fixed cost, which gives batches of about 200.  Batches of one
+ * cannot tell the two costs apart, so among those we send a pair now and then.
+ *
  * Batches that touch shared rows wait for each other or deadlock, and more workers then make a
  * stream slower.  The answer depends on the processor.  For a fast one the lock is most of the
  * work, so we run fewer batches.  A slow one does most of its work outside the lock, but a batch
@@ -24,6 +30,11 @@
 
 /* From this cost a record, a commit for each record is cheap. */
 #define SLOW_RECORD_TIME 1000
+
+/* However large the fixed cost is, the records add no more than this to a batch. */
+#define MOST_ADDED_TIME 1000000
+
+#define SINGLES_BEFORE_PAIR 32
 
 #define WINDOW_TIME 100000
 #define PROBE_TIME 300000
@@ -71,6 +82,7 @@ governor_init(Governor *governor, int workers, int batch_size, double rate_limit
 		.max_workers = workers,
 		.max_batch = batch_size,
 		.rate_limit = rate_limit,
+		.singles = SINGLES_BEFORE_PAIR,
 		.ramp = 1,
 		.batch_cap = batch_size,
 		.tokens = 1,
@@ -146,11 +158,17 @@ rate_step(const Governor *governor)
 static double
 timed_size(const Governor *governor)
 {
-	double size = governor->ramp;
+	double size = governor->singles >= SINGLES_BEFORE_PAIR ? 2 : 1;
 
 	if (governor->record_time > 0)
-		size = smaller(size, GOVERNOR_BATCH_TIME / governor->record_time);
-	return larger(1, size);
+		size = larger(size, GOVERNOR_BATCH_TIME / governor->record_time);
+	if (governor->extra_time > 0)
+	{
+		double fixed = smaller(governor->single_time - governor->extra_time, MOST_ADDED_TIME);
+
+		size = larger(size, larger(GOVERNOR_BATCH_TIME, fixed) / governor->extra_time);
+	}
+	return smaller(size, governor->ramp);
 }
 
 int
@@ -202,6 +220,10 @@ void
 governor_batch_started(Governor *governor, int records)
 {
 	governor->tokens -= records;
+	if (records > 1)
+		governor->singles = 0;
+	else if (governor->singles < SINGLES_BEFORE_PAIR && ++governor->singles == SINGLES_BEFORE_PAIR)
+		governor->extra_time = 0;
 }
 
 static void
@@ -247,6 +269,27 @@ probe(Governor *governor, int64_t now)
 }
 
 static void
+separate_costs(Governor *governor, const BatchReport *report)
+{
+	double time = (double) report->time;
+	double extra;
+
+	/* No batch is faster than one of a single record would be. */
+	if (governor->single_time == 0 || time < governor->single_time)
+		governor->single_time = time;
+	else if (report->records == 1)
+		governor->single_time += (time - governor->single_time) / 2;
+	if (report->records == 1)
+		return;
+
+	extra = larger(0.01, (time - governor->single_time) / (report->records - 1));
+	if (governor->extra_time == 0)
+		governor->extra_time = extra;
+	else
+		governor->extra_time += (extra - governor->extra_time) / 2;
+}
+
+static void
 measure(Governor *governor, const BatchReport *report)
 {
 	double time = larger(0.01, (double) report->time / report->records);
@@ -267,7 +310,10 @@ void
 governor_batch_ended(Governor *governor, const BatchReport *report, int busy, int64_t now)
 {
 	if (report->records > 0)
+	{
 		measure(governor, report);
+		separate_costs(governor, report);
+	}
 
 	if (report->failed)
 		governor->ramp = (int) larger(governor->ramp / 2.0, larger(1, report->records));

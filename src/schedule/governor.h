@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* A batch is sized to take about this long. */
+/* A batch is sized so that its records take about this long, beyond its fixed cost. */
 #define GOVERNOR_BATCH_TIME 100000
 
 /* How often, at most, the caller should sample lock waits. */
@@ -41,8 +41,11 @@ typedef struct Governor
 
 	double record_time; /* running mean; 0 until measured */
 	double unloaded_time;
-	int ramp;	   /* the batch size that experience supports so far */
-	int batch_cap; /* the one that contention allows */
+	double single_time; /* of a batch of one record */
+	double extra_time;	/* that each further record adds; 0 while that is not known */
+	int singles;		/* how many batches in a row have had one record */
+	int ramp;			/* the batch size that experience supports so far */
+	int batch_cap;		/* the one that contention allows */
 
 	double tokens;
 	int64_t tokens_at;

@@ -62,6 +62,90 @@ a_batch_starts_at_one_record_and_is_sized_by_time(void)
 	CHECK(!governor_is_throttling(&governor));
 }
 
+/* Runs that many batches of a backlog, each up to `jitter` longer.  Returns their mean size. */
+static double
+run_with_costs(int batches, int64_t fixed, int64_t each, int64_t jitter)
+{
+	int64_t records = 0;
+
+	for (int i = 0; i < batches; i++)
+	{
+		int size = governor_batch_size(&governor, BACKLOG, now);
+		int64_t time = fixed + size * each + jitter * (i * 7 % 11) / 10;
+		BatchReport report = {.records = size, .time = time, .fastest_call = time / size};
+
+		governor_batch_started(&governor, size);
+		now += time;
+		governor_batch_ended(&governor, &report, 0, now);
+		records += size;
+	}
+	return (double) records / batches;
+}
+
+static void
+a_fixed_cost_does_not_keep_batches_small(void)
+{
+	for (int64_t fixed = 25000; fixed < 10 * SECOND; fixed *= 2)
+	{
+		begin(1, 0);
+		(void) run_with_costs(20, fixed, 1, fixed / 10);
+		CHECK(run_with_costs(100, fixed, 1, fixed / 10) == 1000);
+	}
+}
+
+static void
+records_may_add_as_much_as_the_fixed_cost_up_to_a_second(void)
+{
+	begin(1, 0);
+	(void) run_with_costs(20, 200000, 1000, 0);
+	CHECK(run_with_costs(10, 200000, 1000, 0) == 200);
+
+	begin(1, 0);
+	(void) run_with_costs(20, 20 * SECOND, 100000, 0);
+	CHECK(run_with_costs(10, 20 * SECOND, 100000, 0) == 10);
+}
+
+static void
+a_cost_for_each_record_keeps_batches_small(void)
+{
+	begin(1, 0);
+	CHECK(run_with_costs(1000, 0, 200000, 20000) < 1.05);
+
+	/* The first call is slow, as when it has to connect. */
+	begin(1, 0);
+	(void) run_with_costs(1, 5 * SECOND, 0, 0);
+	(void) run_with_costs(10, 0, 10000, 0);
+	CHECK(run_with_costs(100, 0, 10000, 0) <= 12);
+}
+
+static void
+batches_follow_costs_that_change(void)
+{
+	begin(1, 0);
+	(void) run_with_costs(20, 0, 10, 0);
+	(void) run_with_costs(80, 200000, 0, 0);
+	CHECK(run_with_costs(10, 200000, 0, 0) == 1000);
+	(void) run_with_costs(10, 0, 200000, 0);
+	CHECK(run_with_costs(100, 0, 200000, 0) < 1.05);
+	(void) run_with_costs(50, 600000, 0, 0);
+	CHECK(run_with_costs(10, 600000, 0, 0) == 1000);
+}
+
+static void
+a_backlog_after_a_trickle_gets_large_batches_at_once(void)
+{
+	BatchReport report = {.records = 1, .time = 200000, .fastest_call = 200000};
+
+	begin(1, 0);
+	for (int i = 0; i < 1000; i++)
+	{
+		governor_batch_started(&governor, 1);
+		governor_batch_ended(&governor, &report, 0, now);
+	}
+	(void) run_with_costs(6, 200000, 0, 0);
+	CHECK(governor_batch_size(&governor, BACKLOG, now) == 1000);
+}
+
 static void
 slow_work_is_shared_out_and_fast_work_is_not(void)
 {
@@ -189,6 +273,11 @@ int
 main(void)
 {
 	RUN(a_batch_starts_at_one_record_and_is_sized_by_time);
+	RUN(a_fixed_cost_does_not_keep_batches_small);
+	RUN(records_may_add_as_much_as_the_fixed_cost_up_to_a_second);
+	RUN(a_cost_for_each_record_keeps_batches_small);
+	RUN(batches_follow_costs_that_change);
+	RUN(a_backlog_after_a_trickle_gets_large_batches_at_once);
 	RUN(slow_work_is_shared_out_and_fast_work_is_not);
 	RUN(fast_batches_that_deadlock_run_one_at_a_time_until_they_stop);
 	RUN(slow_batches_that_queue_shrink_and_keep_their_workers);
