@@ -66,6 +66,7 @@ static const ClientSetting common_settings[] = {
 	{"log.connection.close", "false"},
 	{"log.thread.name", "false"},
 	{"reconnect.backoff.max.ms", "2000"},
+	{"socket.connection.setup.timeout.ms", "5000"},
 	{"socket.keepalive.enable", "true"},
 	{"socket.nagle.disable", "true"},
 	{NULL, NULL},

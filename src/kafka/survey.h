@@ -14,11 +14,20 @@
 
 typedef struct SurveyedPartition
 {
-	bool known; /* false while it has no leader that answers */
+	bool known;			 /* false while it has no leader that answers */
+	int32 leader;		 /* the broker's id, or -1 */
+	const char *problem; /* NULL, or what came from the leader instead of offsets */
 	int64 first;
 	int64 end;	   /* the high watermark */
 	int64 at_time; /* of the first record at or after the time asked for, or `end` */
 } SurveyedPartition;
+
+typedef enum Compaction
+{
+	COMPACTION_UNKNOWN, /* not asked for, or not answered */
+	COMPACTION_OFF,
+	COMPACTION_POSSIBLE
+} Compaction;
 
 typedef struct SurveyedTopic
 {
@@ -28,6 +37,7 @@ typedef struct SurveyedTopic
 	bool missing;			 /* the problem is that it does not exist */
 	int partition_count;
 	int replicas; /* the most that a partition has */
+	Compaction compaction;
 	SurveyedPartition *partitions;
 } SurveyedTopic;
 
@@ -42,7 +52,8 @@ typedef struct SurveyRequest
 {
 	List *topics; /* names; NIL for all */
 	bool names_only;
-	int64 time; /* milliseconds since 1970, or SURVEY_NO_TIME */
+	bool with_compaction; /* costs a request for each topic */
+	int64 time;			  /* milliseconds since 1970, or SURVEY_NO_TIME */
 } SurveyRequest;
 
 typedef enum SurveyState
@@ -71,7 +82,7 @@ extern const SurveyedTopic *survey_topic(Surveyor *surveyor, const char *name, i
 
 extern const SurveyedTopic *survey_find(const Survey *survey, const char *topic);
 
-/* Describes the topic's `problem`. */
+/* Describes the topic's `problem`, or its first partition that is not known. */
 extern void survey_explain(const Surveyor *surveyor, const SurveyedTopic *topic, Failure *failure);
 
 #endif

@@ -344,47 +344,66 @@ apply_in_group(const Survey *survey)
 	}
 }
 
+/* A seek of the whole stream needs every partition's offsets, and any other only those of its own.
+ */
+static bool
+can_carry_out(const Survey *survey, const Request *request, bool complete)
+{
+	const RecordAddress *address = &request->subject.record;
+	const SurveyedTopic *topic = request->start_from ? NULL : survey_find(survey, address->topic);
+
+	return complete || (topic && address->partition < topic->partition_count &&
+						topic->partitions[address->partition].known);
+}
+
+/* Partitions whose leader answers start at once.  start_from holds until the last one is placed. */
+static bool
+apply_start(const Survey *survey, bool complete)
+{
+	if (!place_new_partitions(survey, consumer.stream->start_from) && !complete)
+		return seeks == NIL;
+
+	/* If this were lost, 'latest' would be resolved again, to somewhere else. */
+	consumer_begin();
+	if (complete)
+		partitions_set_started();
+	partitions_save_durably();
+	consumer_commit();
+	return seeks == NIL;
+}
+
 bool
 placement_apply(const Survey *survey, bool complete)
 {
-	bool has_sought = partitions_started();
-
 	if (consumer.stream->group_id)
 	{
 		apply_in_group(survey);
 		return true;
 	}
-	if (partitions_started() && seeks == NIL)
+	if (!partitions_started())
+		return apply_start(survey, complete);
+	if (seeks == NIL)
 	{
 		/* The ledger's rows can name a partition only once it is stored. */
 		if (place_new_partitions(survey, "earliest"))
 			partitions_fold(true);
 		return true;
 	}
-	if (!complete)
+	if (!can_carry_out(survey, linitial(seeks), complete))
 		return false;
 
-	/* If this were lost, 'latest' would be resolved again, to somewhere else. */
 	consumer_begin();
-	if (!partitions_started())
+	(void) place_new_partitions(survey, "earliest");
+	do
 	{
-		(void) place_new_partitions(survey, consumer.stream->start_from);
-		partitions_set_started();
-	}
-	else
-	{
-		(void) place_new_partitions(survey, "earliest");
-		do
-		{
-			carry_out(survey, linitial(seeks));
-			seeks = list_delete_first(seeks);
-		} while (seeks != NIL && !next_start());
-	}
+		carry_out(survey, linitial(seeks));
+		seeks = list_delete_first(seeks);
+	} while (seeks != NIL && !next_start() && can_carry_out(survey, linitial(seeks), complete));
 	partitions_save_durably();
 	consumer_commit();
 
 	/* A seek can release held keys and undo skips, which were read before it. */
-	if (has_sought && !consumer.watching)
+	if (!consumer.watching)
 		background_finish(DUTY_RUN, 0);
 	return seeks == NIL;
 }

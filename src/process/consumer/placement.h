@@ -15,8 +15,8 @@ extern void placement_load(void);
 extern int64 placement_time(void);
 
 /*
- * Places new partitions and carries out start_from and the seeks, which wait for a survey that is
- * `complete`.  Returns false if that takes another survey.
+ * Places new partitions and carries out start_from and the seeks.  A survey is `complete` if every
+ * partition answered.  Returns false if a seek takes another survey, so that nothing may run yet.
  */
 extern bool placement_apply(const Survey *survey, bool complete);
 

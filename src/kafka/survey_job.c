@@ -1,0 +1,463 @@
+/*
+ * survey_job.c
+ *		The requests that make up one survey.  They run on a thread, and call nothing of
+ * PostgreSQL's.
+ *
+ * In a cluster, any one broker can be dead, frozen or unreachable while the others work.  Such a
+ * broker must cost us only the partitions that it leads, and only a few seconds.  So metadata comes
+ * from whichever broker answers, offsets from each partition's leader, and topic ids and settings
+ * from a leader that has just answered.
+ */
+#include "postgres.h"
+
+#include "kafka/survey_job.h"
+
+#define ALL_LEADERS_TIMEOUT_MS 1000
+#define ONE_LEADER_TIMEOUT_MS 4000
+
+/* librdkafka connects to one bootstrap address at a time, and the first may be a bad one. */
+#define TRIES_TO_CONNECT 5
+
+/* For more topics than this, one request for all of the cluster's is cheaper. */
+#define MAX_SINGLE_REQUESTS 8
+
+#define ANY_BROKER (-1)
+
+void
+survey_job_free(Job *job)
+{
+	for (int i = 0; i < job->survey.topic_count; i++)
+		free(job->survey.topics[i].partitions);
+	free(job->survey.topics);
+	if (job->metadata)
+		rd_kafka_metadata_destroy(job->metadata);
+	free(job);
+}
+
+int
+survey_job_compare_topics(const void *a, const void *b)
+{
+	return strcmp(((const SurveyedTopic *) a)->name, ((const SurveyedTopic *) b)->name);
+}
+
+SurveyedTopic *
+survey_job_find_topic(const Survey *survey, const char *name)
+{
+	SurveyedTopic key;
+
+	if (!survey->topics)
+		return NULL;
+	strlcpy(key.name, name, sizeof(key.name));
+	return bsearch(&key, survey->topics, survey->topic_count, sizeof(key),
+				   survey_job_compare_topics);
+}
+
+static void
+set_problem(SurveyedTopic *topic, rd_kafka_resp_err_t error)
+{
+	topic->problem = error ? rd_kafka_err2str(error) : NULL;
+	topic->missing = error == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+}
+
+static void
+take_topic(Job *job, const rd_kafka_metadata_topic_t *from)
+{
+	SurveyedTopic *topic = survey_job_find_topic(&job->survey, from->topic);
+
+	if (!topic || topic->partitions)
+		return;
+	set_problem(topic, from->err);
+	if (from->err || job->names_only)
+		return;
+
+	topic->partitions = calloc(from->partition_cnt + 1, sizeof(SurveyedPartition));
+	if (!topic->partitions)
+	{
+		job->error = RD_KAFKA_RESP_ERR__CRIT_SYS_RESOURCE;
+		return;
+	}
+	topic->partition_count = from->partition_cnt;
+	for (int i = 0; i < from->partition_cnt; i++)
+	{
+		int32 number = from->partitions[i].id;
+
+		if (number >= 0 && number < from->partition_cnt)
+		{
+			topic->partitions[number].leader = from->partitions[i].leader;
+			topic->partitions[number].known = from->partitions[i].leader >= 0;
+		}
+		topic->replicas = Max(topic->replicas, from->partitions[i].replica_cnt);
+	}
+}
+
+static void
+adopt_all_names(Job *job, const rd_kafka_metadata_t *metadata)
+{
+	Survey *survey = &job->survey;
+	SurveyedTopic *topics = calloc(metadata->topic_cnt + 1, sizeof(SurveyedTopic));
+
+	if (!topics)
+	{
+		job->error = RD_KAFKA_RESP_ERR__CRIT_SYS_RESOURCE;
+		return;
+	}
+	free(survey->topics);
+	survey->topics = topics;
+	survey->topic_count = metadata->topic_cnt;
+	for (int i = 0; i < metadata->topic_cnt; i++)
+		strlcpy(survey->topics[i].name, metadata->topics[i].topic, TOPIC_NAME_SIZE);
+	qsort(survey->topics, survey->topic_count, sizeof(SurveyedTopic), survey_job_compare_topics);
+}
+
+/* Returns false if the job has been abandoned. */
+static bool
+set_stage(Job *job, JobStage stage)
+{
+	uint32 before = pg_atomic_read_u32(&job->stage);
+
+	return before != JOB_ABANDONED && pg_atomic_compare_exchange_u32(&job->stage, &before, stage);
+}
+
+/*
+ * librdkafka asks a random broker among those that it is connected to, and one of them may be
+ * frozen.  So we give up early at first, and draw again.  `name` is NULL for every topic.
+ */
+static void
+read_metadata(Job *job, const char *name)
+{
+	static const int timeouts_ms[] = {
+		400, 400, 400, 400, 800, 800, 800, 1600, SURVEY_REQUEST_TIMEOUT_MS};
+	rd_kafka_topic_t *topic = name ? rd_kafka_topic_new(job->handle, name, NULL) : NULL;
+	const rd_kafka_metadata_t *metadata = NULL;
+
+	for (int try = 0; try < (int) lengthof(timeouts_ms); try++)
+	{
+		bool found_no_broker;
+
+		job->error = rd_kafka_metadata(job->handle, !topic, topic, &metadata, timeouts_ms[try]);
+		found_no_broker = job->error == RD_KAFKA_RESP_ERR__TRANSPORT && try + 1 >= TRIES_TO_CONNECT;
+		if (!job->error || !set_stage(job, found_no_broker ? JOB_UNCONNECTED : JOB_CONNECTING))
+			break;
+	}
+	if (topic)
+		rd_kafka_topic_destroy(topic);
+	if (job->error)
+		return;
+
+	if (job->all_topics)
+		adopt_all_names(job, metadata);
+	for (int i = 0; i < metadata->topic_cnt && !job->error; i++)
+		take_topic(job, &metadata->topics[i]);
+	if (job->metadata)
+		rd_kafka_metadata_destroy(job->metadata);
+	job->metadata = metadata;
+}
+
+static void
+read_cluster_id(Job *job)
+{
+	char *id = rd_kafka_clusterid(job->handle, SURVEY_REQUEST_TIMEOUT_MS);
+
+	if (id)
+		strlcpy(job->survey.cluster_id, id, SURVEY_ID_SIZE);
+	rd_kafka_mem_free(job->handle, id);
+}
+
+/* The lowest id above `after` that leads a known partition, or ANY_BROKER if there is none. */
+static int32
+next_leader(const Job *job, int32 after)
+{
+	int32 next = ANY_BROKER;
+
+	for (int i = 0; i < job->survey.topic_count; i++)
+	{
+		const SurveyedTopic *topic = &job->survey.topics[i];
+
+		for (int number = 0; number < topic->partition_count; number++)
+		{
+			const SurveyedPartition *partition = &topic->partitions[number];
+
+			if (partition->known && partition->leader > after &&
+				(next == ANY_BROKER || partition->leader < next))
+				next = partition->leader;
+		}
+	}
+	return next;
+}
+
+/* The partitions that are still known, of one leader or of ANY_BROKER. */
+static rd_kafka_topic_partition_list_t *
+list_partitions(const Job *job, int32 leader, int64 time)
+{
+	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(16);
+
+	for (int i = 0; i < job->survey.topic_count; i++)
+	{
+		const SurveyedTopic *topic = &job->survey.topics[i];
+
+		for (int number = 0; number < topic->partition_count; number++)
+		{
+			const SurveyedPartition *partition = &topic->partitions[number];
+
+			if (partition->known && (leader == ANY_BROKER || partition->leader == leader))
+				rd_kafka_topic_partition_list_add(list, topic->name, number)->offset = time;
+		}
+	}
+	return list;
+}
+
+/* `error` is that of the whole request. */
+static void
+take_offsets(Job *job, const rd_kafka_topic_partition_list_t *list, int64 time,
+			 rd_kafka_resp_err_t error)
+{
+	for (int i = 0; i < list->cnt; i++)
+	{
+		const rd_kafka_topic_partition_t *answer = &list->elems[i];
+		SurveyedPartition *partition =
+			&survey_job_find_topic(&job->survey, answer->topic)->partitions[answer->partition];
+
+		if (error || answer->err || (time < 0 && answer->offset < 0))
+		{
+			partition->known = false;
+			partition->problem =
+				rd_kafka_err2str(error		   ? error
+								 : answer->err ? answer->err
+											   : RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE);
+		}
+		else if (time == RD_KAFKA_OFFSET_BEGINNING)
+			partition->first = answer->offset;
+		else if (time == RD_KAFKA_OFFSET_END)
+			partition->end = partition->at_time = answer->offset;
+		else if (answer->offset >= 0)
+			partition->at_time = answer->offset;
+	}
+}
+
+/* Returns whether that worked.  If it did not for one leader, its partitions become unknown. */
+static bool
+ask_for_offsets(Job *job, int32 leader, int64 time, int timeout_ms)
+{
+	rd_kafka_topic_partition_list_t *list = list_partitions(job, leader, time);
+	rd_kafka_resp_err_t error = list->cnt > 0
+									? rd_kafka_offsets_for_times(job->handle, list, timeout_ms)
+									: RD_KAFKA_RESP_ERR_NO_ERROR;
+
+	if (!error || leader != ANY_BROKER)
+		take_offsets(job, list, time, error);
+	rd_kafka_topic_partition_list_destroy(list);
+	return !error;
+}
+
+/*
+ * Asking all leaders at once is quickest, but fails as a whole if one of them is silent.  Then we
+ * ask each by itself.  `time` is milliseconds since 1970, RD_KAFKA_OFFSET_BEGINNING or
+ * RD_KAFKA_OFFSET_END.
+ */
+static void
+read_offsets(Job *job, int64 time)
+{
+	int timeout_ms = time >= 0 ? SURVEY_REQUEST_TIMEOUT_MS : ONE_LEADER_TIMEOUT_MS;
+	int32 leader = ANY_BROKER;
+
+	if (ask_for_offsets(job, ANY_BROKER, time, ALL_LEADERS_TIMEOUT_MS))
+		return;
+	while ((leader = next_leader(job, leader)) != ANY_BROKER && set_stage(job, JOB_REACHED))
+		(void) ask_for_offsets(job, leader, time, timeout_ms);
+}
+
+/* Left to itself, librdkafka would send an admin request to a random broker, which may be dead. */
+static rd_kafka_AdminOptions_t *
+options_for(const Job *job, rd_kafka_admin_op_t kind, int32 broker)
+{
+	rd_kafka_AdminOptions_t *options = rd_kafka_AdminOptions_new(job->handle, kind);
+
+	(void) rd_kafka_AdminOptions_set_request_timeout(options, ONE_LEADER_TIMEOUT_MS, NULL, 0);
+	(void) rd_kafka_AdminOptions_set_broker(options, broker, NULL, 0);
+	return options;
+}
+
+/* Frees the options and the queue.  Returns NULL unless the request succeeded. */
+static rd_kafka_event_t *
+await_answer(rd_kafka_AdminOptions_t *options, rd_kafka_queue_t *queue)
+{
+	rd_kafka_event_t *event = rd_kafka_queue_poll(queue, SURVEY_REQUEST_TIMEOUT_MS);
+
+	rd_kafka_queue_destroy(queue);
+	rd_kafka_AdminOptions_destroy(options);
+	if (!event || !rd_kafka_event_error(event))
+		return event;
+	rd_kafka_event_destroy(event);
+	return NULL;
+}
+
+#if RD_KAFKA_VERSION >= 0x020300ff
+static void
+take_topic_ids(Job *job, rd_kafka_event_t *event)
+{
+	size_t count;
+	const rd_kafka_TopicDescription_t **descriptions =
+		rd_kafka_DescribeTopics_result_topics(rd_kafka_event_DescribeTopics_result(event), &count);
+
+	for (size_t i = 0; i < count; i++)
+	{
+		SurveyedTopic *topic =
+			survey_job_find_topic(&job->survey, rd_kafka_TopicDescription_name(descriptions[i]));
+		const rd_kafka_error_t *error = rd_kafka_TopicDescription_error(descriptions[i]);
+		const rd_kafka_Uuid_t *id = rd_kafka_TopicDescription_topic_id(descriptions[i]);
+		uint64 high = rd_kafka_Uuid_most_significant_bits(id);
+		uint64 low = rd_kafka_Uuid_least_significant_bits(id);
+
+		if (!topic || topic->problem)
+			continue;
+		if (error)
+		{
+			set_problem(topic, rd_kafka_error_code(error));
+			topic->partition_count = 0;
+		}
+		else if (high != 0 || low != 0)
+			snprintf(topic->id, SURVEY_ID_SIZE, "%016llx%016llx", (unsigned long long) high,
+					 (unsigned long long) low);
+	}
+}
+
+/* Returns whether the broker answered. */
+static bool
+read_topic_ids(Job *job, int32 broker)
+{
+	const char **names = calloc(job->survey.topic_count + 1, sizeof(char *));
+	rd_kafka_TopicCollection_t *collection;
+	rd_kafka_AdminOptions_t *options;
+	rd_kafka_queue_t *queue;
+	rd_kafka_event_t *event;
+	size_t count = 0;
+
+	if (!names)
+		return false;
+	for (int i = 0; i < job->survey.topic_count; i++)
+	{
+		if (!job->survey.topics[i].problem)
+			names[count++] = job->survey.topics[i].name;
+	}
+
+	collection = rd_kafka_TopicCollection_of_topic_names(names, count);
+	options = options_for(job, RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, broker);
+	queue = rd_kafka_queue_new(job->handle);
+	rd_kafka_DescribeTopics(job->handle, collection, options, queue);
+	event = await_answer(options, queue);
+	rd_kafka_TopicCollection_destroy(collection);
+	free(names);
+	if (!event)
+		return false;
+	take_topic_ids(job, event);
+	rd_kafka_event_destroy(event);
+	return true;
+}
+#else
+/* librdkafka tells topic ids from 2.3. */
+static bool
+read_topic_ids(Job *job, int32 broker)
+{
+	return true;
+}
+#endif
+
+/* A user who may not read the topic's settings cannot rule compaction out. */
+static Compaction
+compaction_of(const rd_kafka_ConfigResource_t *resource)
+{
+	size_t count;
+	const rd_kafka_ConfigEntry_t **entries = rd_kafka_ConfigResource_configs(resource, &count);
+
+	for (size_t i = 0; i < count; i++)
+	{
+		const char *value = rd_kafka_ConfigEntry_value(entries[i]);
+
+		if (value && strcmp(rd_kafka_ConfigEntry_name(entries[i]), "cleanup.policy") == 0)
+			return strcasestr(value, "compact") ? COMPACTION_POSSIBLE : COMPACTION_OFF;
+	}
+	return COMPACTION_POSSIBLE;
+}
+
+static void
+read_compaction(const Job *job, SurveyedTopic *topic, int32 broker)
+{
+	rd_kafka_ConfigResource_t *resource =
+		rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic->name);
+	rd_kafka_AdminOptions_t *options = options_for(job, RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, broker);
+	rd_kafka_queue_t *queue = rd_kafka_queue_new(job->handle);
+	const rd_kafka_ConfigResource_t **answers;
+	rd_kafka_event_t *event;
+	size_t count;
+
+	rd_kafka_DescribeConfigs(job->handle, &resource, 1, options, queue);
+	event = await_answer(options, queue);
+	rd_kafka_ConfigResource_destroy(resource);
+	if (!event)
+		return;
+	answers = rd_kafka_DescribeConfigs_result_resources(
+		rd_kafka_event_DescribeConfigs_result(event), &count);
+	if (count == 1)
+		topic->compaction = compaction_of(answers[0]);
+	rd_kafka_event_destroy(event);
+}
+
+/* Asks the leaders that have just answered, one after another, until one answers this too. */
+static void
+describe_topics(Job *job)
+{
+	int32 broker = next_leader(job, ANY_BROKER);
+
+	if (broker == ANY_BROKER)
+		return;
+	while (!read_topic_ids(job, broker))
+	{
+		broker = next_leader(job, broker);
+		if (broker == ANY_BROKER)
+		{
+			/* Offsets are of no use without knowing which topic they belong to. */
+			rd_kafka_topic_partition_list_t *all = list_partitions(job, ANY_BROKER, 0);
+
+			take_offsets(job, all, 0, RD_KAFKA_RESP_ERR__TIMED_OUT);
+			rd_kafka_topic_partition_list_destroy(all);
+			return;
+		}
+	}
+	for (int i = 0; job->with_compaction && i < job->survey.topic_count; i++)
+	{
+		if (!job->survey.topics[i].problem)
+			read_compaction(job, &job->survey.topics[i], broker);
+	}
+}
+
+void
+survey_job_run(void *argument)
+{
+	Job *job = argument;
+
+	if (job->all_topics || job->survey.topic_count > MAX_SINGLE_REQUESTS)
+		read_metadata(job, NULL);
+	else
+	{
+		for (int i = 0; i < job->survey.topic_count && !job->error; i++)
+			read_metadata(job, job->survey.topics[i].name);
+	}
+
+	if (!job->error && !job->names_only && set_stage(job, JOB_REACHED))
+	{
+		read_cluster_id(job);
+
+		/* The end comes before the time, so that no record can fall between the two. */
+		read_offsets(job, RD_KAFKA_OFFSET_BEGINNING);
+		read_offsets(job, RD_KAFKA_OFFSET_END);
+		if (job->time != SURVEY_NO_TIME)
+			read_offsets(job, job->time);
+		describe_topics(job);
+	}
+
+	/* Nobody else serves this handle's events. */
+	(void) rd_kafka_poll(job->handle, 0);
+
+	if (pg_atomic_exchange_u32(&job->stage, JOB_FINISHED) == JOB_ABANDONED)
+		survey_job_free(job);
+}

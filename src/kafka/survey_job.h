@@ -1,0 +1,50 @@
+/*
+ * survey_job.h
+ *		The requests that make up one survey.  Only survey.c uses this.
+ */
+#ifndef KAFKASTREAM_SURVEY_JOB_H
+#define KAFKASTREAM_SURVEY_JOB_H
+
+#include <librdkafka/rdkafka.h>
+
+#include "port/atomics.h"
+
+#include "kafka/survey.h"
+
+/* The longest that one request may take. */
+#define SURVEY_REQUEST_TIMEOUT_MS 10000
+
+typedef enum JobStage
+{
+	JOB_CONNECTING,
+	JOB_UNCONNECTED, /* still trying, and several tries have found no broker to ask */
+	JOB_REACHED,
+	JOB_FINISHED,
+	JOB_ABANDONED
+} JobStage;
+
+/* It belongs to its thread until it is JOB_FINISHED.  If it is abandoned first, the thread frees
+ * it. */
+typedef struct Job
+{
+	pg_atomic_uint32 stage;
+	rd_kafka_t *handle;
+	bool all_topics;
+	bool names_only;
+	bool with_compaction;
+	int64 time;
+	rd_kafka_resp_err_t error;
+	const rd_kafka_metadata_t *metadata; /* the last answer, for the brokers' addresses */
+	Survey survey;
+} Job;
+
+/* Blocks, so it is for client_run_in_thread(). */
+extern void survey_job_run(void *job);
+
+extern void survey_job_free(Job *job);
+
+/* By name, for qsort(). */
+extern int survey_job_compare_topics(const void *a, const void *b);
+extern SurveyedTopic *survey_job_find_topic(const Survey *survey, const char *name);
+
+#endif
