@@ -17,13 +17,15 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/regproc.h"
 #include "utils/syscache.h"
 
 #include "api/access.h"
+#include "api/dependencies.h"
 #include "api/grouping.h"
 #include "kafka/topics.h"
 #include "pipeline/pipeline.h"
-#include "pipeline/processor.h"
+#include "pipeline/processor_name.h"
 #include "process/capacity.h"
 #include "process/fence.h"
 #include "start_from.h"
@@ -96,8 +98,19 @@ current_search_path(void)
 	return path.data;
 }
 
+static void
+set_processor(StreamRow *row, const char *name)
+{
+	Oid function;
+
+	stream_row_set_text(row, "processor", processor_name_qualify(name, &function));
+	stream_row_set_text(row, "processor_signature", format_procedure_qualified(function));
+	dependencies_accept(row, function);
+}
+
+/* Returns the name to store. */
 static char *
-qualify_table(const char *what, const char *name)
+accept_table(StreamRow *row, const char *what, const char *name)
 {
 	Oid table = stream_find_table(name, NoLock, true);
 
@@ -108,6 +121,7 @@ qualify_table(const char *what, const char *name)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s %s is temporary", what, name),
 				errhint("Workers cannot see it. Create it in an ordinary schema."));
+	dependencies_accept(row, table);
 	return stream_table_name(table);
 }
 
@@ -128,7 +142,7 @@ qualify_state_tables(StreamRow *row)
 		if (isnull)
 			ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 					errmsg("\"state_tables\" must not contain a null"));
-		table = makeString(qualify_table("state table", TextDatumGetCString(name)));
+		table = makeString(accept_table(row, "state table", TextDatumGetCString(name)));
 		if (!list_member(seen, table))
 			(void) accumArrayResult(qualified, CStringGetTextDatum(strVal(table)), false, TEXTOID,
 									CurrentMemoryContext);
@@ -163,9 +177,10 @@ apply_arguments(const Call *call, StreamRow *row)
 	if (argument(call, "owner"))
 		set_owner(row, get_role_oid(text_argument(call, "owner"), false));
 	if (argument(call, "processor"))
-		stream_row_set_text(row, "processor", processor_qualify(text_argument(call, "processor")));
+		set_processor(row, text_argument(call, "processor"));
 	if (argument(call, "target"))
-		stream_row_set_text(row, "target", qualify_table("target", text_argument(call, "target")));
+		stream_row_set_text(row, "target",
+							accept_table(row, "target", text_argument(call, "target")));
 	if (argument(call, "state_tables"))
 		qualify_state_tables(row);
 	if (argument(call, "start_from"))
@@ -263,9 +278,11 @@ refuse_if(bool contradictory, const char *message, const char *hint)
 				errhint("%s", hint));
 }
 
-static void
-check_definition(const Stream *stream)
+/* Also notes in the row what the definition depends on. */
+static Stream *
+check_definition(StreamRow *row)
 {
+	const Stream *stream = stream_from_row(row);
 	PipelineSession session;
 
 	check_owner(stream->owner);
@@ -297,7 +314,9 @@ check_definition(const Stream *stream)
 
 	session = pipeline_enter(stream);
 	pipeline_check(stream);
+	dependencies_note(row);
 	pipeline_leave(&session);
+	return stream_from_row(row);
 }
 
 static bool
@@ -359,11 +378,10 @@ set_running(const Stream *stream, bool running)
 }
 
 static void
-redefine(const Stream *before, const StreamRow *row, bool warn)
+redefine(const Stream *before, StreamRow *row, bool warn)
 {
-	Stream *after = stream_from_row(row);
+	Stream *after = check_definition(row);
 
-	check_definition(after);
 	grouping_define(before, after);
 	check_held_keys(before, after);
 	stream_update(row);
@@ -377,9 +395,8 @@ redefine(const Stream *before, const StreamRow *row, bool warn)
 static bool
 create(const Call *call, StreamRow *row)
 {
-	Stream *stream = stream_from_row(row);
+	Stream *stream = check_definition(row);
 
-	check_definition(stream);
 	stream->id = stream_insert(row);
 	if (stream->id == 0)
 		return false;

@@ -9,7 +9,6 @@
 
 #include "access/htup_details.h"
 #include "access/xact.h"
-#include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_proc.h"
@@ -24,12 +23,12 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/regproc.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "pipeline/array_writer.h"
 #include "pipeline/processor.h"
+#include "pipeline/processor_name.h"
 
 typedef enum Source
 {
@@ -66,55 +65,6 @@ struct Processor
 #define refuse(processor, hint, format, ...) \
 	ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION), \
 			errmsg("processor %s " format, (processor)->name, ##__VA_ARGS__), errhint("%s", hint))
-
-static bool
-has_signature(const char *name)
-{
-	bool quoted = false;
-
-	for (; *name; name++)
-	{
-		quoted ^= *name == '"';
-		if (*name == '(' && !quoted)
-			return true;
-	}
-	return false;
-}
-
-static Oid
-find_function(const char *name)
-{
-	FuncCandidateList found;
-
-	if (has_signature(name))
-		return DatumGetObjectId(DirectFunctionCall1(regprocedurein, CStringGetDatum(name)));
-
-	found = FuncnameGetCandidates(compat_parse_name(name), -1, NIL, false, false, false, false);
-	if (!found)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
-				errmsg("function %s does not exist", name),
-				errhint("Create the function, or name it with its schema."));
-	if (found->next || !OidIsValid(found->oid))
-		ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_FUNCTION),
-				errmsg("more than one function is named %s", name),
-				errhint("Give its parameter types too, as in '%s(jsonb)'.", name));
-	return found->oid;
-}
-
-char *
-processor_qualify(const char *name)
-{
-	Oid function = find_function(name);
-	Oid schema = get_func_namespace(function);
-
-	if (isAnyTempNamespace(schema))
-		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
-				errmsg("processor %s is temporary", name),
-				errhint("Workers cannot see it. Create it in an ordinary schema."));
-	if (has_signature(name))
-		return format_procedure_qualified(function);
-	return quote_qualified_identifier(get_namespace_name(schema), get_func_name(function));
-}
 
 static void
 bind_field(Processor *processor, Parameter *parameter, Oid type, const FormatSettings *format)
@@ -252,7 +202,9 @@ Processor *
 processor_open(const char *name, const FormatSettings *format)
 {
 	Processor *processor = palloc(sizeof(Processor));
-	Oid function = find_function(name);
+	Oid owner;
+	Oid function = processor_name_find(
+		&(Stream){.processor = unconstify(char *, name), .accepts_any = true}, &owner);
 	HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
 	Form_pg_proc form;
 	List *placeholders;

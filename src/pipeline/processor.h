@@ -9,11 +9,9 @@
 
 #include "format/decoder.h"
 #include "pipeline/progress.h"
+#include "store/stream.h"
 
 typedef struct Processor Processor;
-
-/* The name with its schema, and with its parameter types if they were given. */
-extern char *processor_qualify(const char *name);
 
 /* Raises an error, with a hint, unless the current user can call it as a processor. */
 extern Processor *processor_open(const char *name, const FormatSettings *format);

@@ -16,6 +16,7 @@
 
 #include "choice.h"
 #include "pipeline/table_target.h"
+#include "store/accepted.h"
 
 StaticAssertDecl(lengthof(((KeySet *) NULL)->hashes) >= 2 * TABLE_RUN_ROWS, "KeySet is too small");
 
@@ -127,6 +128,8 @@ table_target_open(const Stream *stream, const FormatOptions *options, LOCKMODE l
 	target->stream = stream;
 	target->upsert = is_upsert(stream, options);
 	target->relation = relation_open(stream_find_table(stream->target, lock, false), NoLock);
+	accepted_check(stream, DEPENDENCY_TARGET, stream->target, RelationGetRelid(target->relation),
+				   target->relation->rd_rel->relowner);
 
 	/* Our lock admits some forms of ALTER TABLE, which replace the relation's own descriptor. */
 	target->desc = CreateTupleDescCopyConstr(RelationGetDescr(target->relation));

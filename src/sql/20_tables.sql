@@ -34,8 +34,41 @@ CREATE TABLE kafkastream_internal.stream (
     dedup_ttl interval NOT NULL DEFAULT '30 days',
     group_id text,
     state_tables text[],
-    upstream text
+    upstream text,
+    -- What the names above meant when they were set.  See src/store/accepted.c.
+    processor_signature text,
+    accepted_objects oid[],
+    accepted_owners text[]
 );
+
+-- Completes a definition that comes from elsewhere.  One from a dump has another database's OIDs.
+-- One from version 0.1.0 has accepted nothing yet, so it accepts what its names mean now.
+CREATE FUNCTION kafkastream_internal.adopt_stream(stream_id integer) RETURNS void
+    LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE kafkastream_internal.stream SET accepted_objects = NULL WHERE id = stream_id;
+
+    UPDATE kafkastream_internal.stream s
+    SET (processor_signature, accepted_objects, accepted_owners) = (
+        WITH namesake AS (
+            SELECT p.oid, p.proowner, i.identity
+            FROM pg_catalog.pg_proc p,
+                 pg_catalog.pg_identify_object(p.tableoid, p.oid, 0) i
+            WHERE pg_catalog.strpos(s.processor, pg_catalog.replace(p.proname, '"', '""')) > 0
+              AND s.processor IN (i.identity, pg_catalog.format('%s.%I', i.schema, p.proname))
+        ), object (oid, owner, signature) AS (
+            SELECT * FROM namesake WHERE (SELECT pg_catalog.count(*) FROM namesake) = 1
+            UNION ALL
+            SELECT c.oid, c.relowner, NULL
+            FROM pg_catalog.unnest(pg_catalog.array_append(s.state_tables, s.target)) name
+            JOIN pg_catalog.pg_class c ON c.oid = pg_catalog.to_regclass(name)
+        )
+        SELECT pg_catalog.max(signature), pg_catalog.array_agg(oid),
+               coalesce(pg_catalog.array_agg(pg_catalog.pg_get_userbyid(owner)::text), '{}')
+        FROM object)
+    WHERE s.id = stream_id AND s.accepted_owners IS NULL;
+END;
+REVOKE EXECUTE ON FUNCTION kafkastream_internal.adopt_stream(integer) FROM PUBLIC;
 
 -- Whether a stream is meant to run.  Dumps leave this table out, and a row counts only in the
 -- database that wrote it, so that a restored or copied stream comes up paused.

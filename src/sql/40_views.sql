@@ -33,8 +33,13 @@ CREATE FUNCTION kafkastream_internal.live_workers()
 CREATE FUNCTION kafkastream_internal.node_name() RETURNS text
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'ks_node_name';
 
+-- An upgrade can add a view's column only at the end, so the stream's columns are listed.
 CREATE VIEW kafkastream_internal.visible_stream WITH (security_barrier) AS
-SELECT s.*,
+SELECT s.id, s.name, s.owner, s.search_path, s.created_at, s.server, s.topic, s.start_from,
+       s.processor, s.target, s.mode, s.workers, s.ordering, s.order_by, s.batch_size, s.rate_limit,
+       s.on_error, s.max_attempts, s.retry_delay, s.timeout, s.format, s.key_format,
+       s.format_options, s.envelope, s.forward_to, s.forward_server, s.dedup_by, s.dedup_ttl,
+       s.group_id, s.state_tables, s.upstream,
        coalesce(i.state, 'paused') AS intent,
        i.stream_id IS NOT NULL AS is_native, -- not fresh from a dump or a template
        i.since, i.error, i.error_sqlstate, i.error_topic, i.error_partition, i.error_offset

@@ -5,6 +5,40 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 -- The install scripts describe these objects.  Users' views and functions may depend on the public
 -- ones, so those are replaced in place and never dropped.
 
+ALTER TABLE kafkastream_internal.stream
+    ADD processor_signature text,
+    ADD accepted_objects oid[],
+    ADD accepted_owners text[];
+
+CREATE FUNCTION kafkastream_internal.adopt_stream(stream_id integer) RETURNS void
+    LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE kafkastream_internal.stream SET accepted_objects = NULL WHERE id = stream_id;
+
+    UPDATE kafkastream_internal.stream s
+    SET (processor_signature, accepted_objects, accepted_owners) = (
+        WITH namesake AS (
+            SELECT p.oid, p.proowner, i.identity
+            FROM pg_catalog.pg_proc p,
+                 pg_catalog.pg_identify_object(p.tableoid, p.oid, 0) i
+            WHERE pg_catalog.strpos(s.processor, pg_catalog.replace(p.proname, '"', '""')) > 0
+              AND s.processor IN (i.identity, pg_catalog.format('%s.%I', i.schema, p.proname))
+        ), object (oid, owner, signature) AS (
+            SELECT * FROM namesake WHERE (SELECT pg_catalog.count(*) FROM namesake) = 1
+            UNION ALL
+            SELECT c.oid, c.relowner, NULL
+            FROM pg_catalog.unnest(pg_catalog.array_append(s.state_tables, s.target)) name
+            JOIN pg_catalog.pg_class c ON c.oid = pg_catalog.to_regclass(name)
+        )
+        SELECT pg_catalog.max(signature), pg_catalog.array_agg(oid),
+               coalesce(pg_catalog.array_agg(pg_catalog.pg_get_userbyid(owner)::text), '{}')
+        FROM object)
+    WHERE s.id = stream_id AND s.accepted_owners IS NULL;
+END;
+REVOKE EXECUTE ON FUNCTION kafkastream_internal.adopt_stream(integer) FROM PUBLIC;
+
+SELECT kafkastream_internal.adopt_stream(id) FROM kafkastream_internal.stream;
+
 ALTER TABLE kafkastream_internal.position
     ADD fingerprint_offset bigint NOT NULL DEFAULT -1,
     ADD fingerprint bigint NOT NULL DEFAULT 0,

@@ -31,6 +31,7 @@
 
 #include "direct_write.h"
 #include "state/table.h"
+#include "store/accepted.h"
 #include "store/internal.h"
 
 #define PARTITION_COLUMN "kafka_partition"
@@ -153,6 +154,7 @@ open_table(const Stream *stream, const char *name, LOCKMODE lock)
 	table->name = name;
 	table->relation = relation_open(oid, lock);
 	form = table->relation->rd_rel;
+	accepted_check(stream, DEPENDENCY_STATE_TABLE, name, oid, form->relowner);
 	if (form->relkind != RELKIND_RELATION || form->relispartition ||
 		(form->relhassubclass && find_inheritance_children(oid, NoLock) != NIL))
 		refuse(table, "Only an ordinary table can be, with no partitions or children.",

@@ -73,8 +73,15 @@ stream_row_by_name(const char *name, bool lock)
 							  {TEXTOID}};
 	static Statement locking = {
 		"SELECT s FROM kafkastream_internal.stream s WHERE name = $1 FOR UPDATE", {TEXTOID}};
+	static Statement adopt = {
+		"SELECT kafkastream_internal.adopt_stream(id) FROM kafkastream_internal.stream s "
+		"WHERE name = $1 AND NOT EXISTS (SELECT FROM kafkastream_internal.intent "
+		"WHERE stream_id = s.id AND database = $2)",
+		{TEXTOID, OIDOID}};
 	Rows rows = internal_run(lock ? &locking : &plain, ARG_TEXT(name));
 
+	if (lock && internal_run(&adopt, ARG_TEXT(name), ARG(ObjectIdGetDatum(MyDatabaseId))).count > 0)
+		rows = internal_run(&plain, ARG_TEXT(name));
 	return first_row(&rows);
 }
 
@@ -193,6 +200,26 @@ stream_row_set_text(StreamRow *row, const char *name, const char *value)
 	row->nulls[column] = value == NULL;
 }
 
+void
+stream_row_set_accepted(StreamRow *row, List *objects, List *owners)
+{
+	ArrayBuildState *oids = initArrayResult(OIDOID, CurrentMemoryContext, false);
+	ArrayBuildState *names = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	int oid_column = column_of(row, "accepted_objects");
+	int name_column = column_of(row, "accepted_owners");
+	ListCell *cell;
+
+	foreach (cell, objects)
+		(void) accumArrayResult(oids, ObjectIdGetDatum(lfirst_oid(cell)), false, OIDOID,
+								CurrentMemoryContext);
+	foreach (cell, owners)
+		(void) accumArrayResult(names, CStringGetTextDatum(strVal(lfirst(cell))), false, TEXTOID,
+								CurrentMemoryContext);
+	row->values[oid_column] = makeArrayResult(oids, CurrentMemoryContext);
+	row->values[name_column] = makeArrayResult(names, CurrentMemoryContext);
+	row->nulls[oid_column] = row->nulls[name_column] = false;
+}
+
 /* A null gives 0. */
 static Datum
 get(const StreamRow *row, const char *name)
@@ -212,10 +239,12 @@ get_text(const StreamRow *row, const char *name)
 	return value ? TextDatumGetCString(value) : NULL;
 }
 
+/* An array of text gives a list of String, and one of oid a list of Oid. */
 static List *
-get_names(const StreamRow *row, const char *name)
+get_list(const StreamRow *row, const char *name)
 {
-	List *names = NIL;
+	bool is_text = TupleDescAttr(row->desc, column_of(row, name))->atttypid == TEXTARRAYOID;
+	List *list = NIL;
 	ArrayIterator elements;
 	Datum element;
 	bool isnull;
@@ -226,9 +255,10 @@ get_names(const StreamRow *row, const char *name)
 	while (array_iterate(elements, &element, &isnull))
 	{
 		if (!isnull)
-			names = lappend(names, makeString(TextDatumGetCString(element)));
+			list = is_text ? lappend(list, makeString(TextDatumGetCString(element)))
+						   : lappend_oid(list, DatumGetObjectId(element));
 	}
-	return names;
+	return list;
 }
 
 static int
@@ -305,7 +335,7 @@ stream_from_row(const StreamRow *row)
 	stream->dedup_ttl = get_duration(row, "dedup_ttl", false);
 
 	stream->group_id = get_text(row, "group_id");
-	stream->state_tables = get_names(row, "state_tables");
+	stream->state_tables = get_list(row, "state_tables");
 	stream->upstream = get_text(row, "upstream");
 
 	stream->workers = get_count(row, "workers", MAX_WORKERS);
@@ -325,6 +355,11 @@ stream_from_row(const StreamRow *row)
 	stream->key_format = get_text(row, "key_format");
 	stream->envelope = get_text(row, "envelope");
 	stream->format_options = DatumGetJsonbPCopy(get(row, "format_options"));
+
+	stream->processor_signature = get_text(row, "processor_signature");
+	stream->accepted_objects = get_list(row, "accepted_objects");
+	stream->accepted_owners = get_list(row, "accepted_owners");
+	stream->accepts_any = !get(row, "accepted_owners");
 	return stream;
 }
 

@@ -66,6 +66,12 @@ typedef struct Stream
 	char *key_format;
 	char *envelope;
 	Jsonb *format_options;
+
+	/* What the names of the processor and the tables meant when they were set; see accepted.c. */
+	char *processor_signature;
+	List *accepted_objects; /* of Oid */
+	List *accepted_owners;	/* of String */
+	bool accepts_any;		/* it is from a dump of version 0.1.0, and is not yet adopted */
 } Stream;
 
 typedef enum StreamIntent
@@ -84,7 +90,10 @@ typedef struct StreamRow
 	bool *nulls;
 } StreamRow;
 
-/* These return NULL when there is no such stream.  `lock` holds off other control calls. */
+/*
+ * These return NULL when there is no such stream.  `lock` holds off other control calls, and adopts
+ * a definition that is fresh from a dump or a template; see adopt_stream() in SQL.
+ */
 extern StreamRow *stream_row_by_name(const char *name, bool lock);
 extern Stream *stream_by_id(int32 id);
 
@@ -99,6 +108,9 @@ extern StreamRow *stream_row_defaults(void);
 extern int stream_row_column(const StreamRow *row, const char *name);
 extern void stream_row_set_text(StreamRow *row, const char *name, const char *value);
 extern void stream_row_reset(StreamRow *row, int column);
+
+/* Lists of Oid and of String. */
+extern void stream_row_set_accepted(StreamRow *row, List *objects, List *owners);
 
 /* Raises an error for a setting that is out of its range. */
 extern Stream *stream_from_row(const StreamRow *row);

@@ -1,0 +1,19 @@
+/*
+ * dependencies.h
+ *		Notes in a stream's definition which processor and tables it has accepted.
+ */
+#ifndef KAFKASTREAM_DEPENDENCIES_H
+#define KAFKASTREAM_DEPENDENCIES_H
+
+#include "store/stream.h"
+
+/* For a function or table that the caller has just named. */
+extern void dependencies_accept(StreamRow *row, Oid object);
+
+/*
+ * Raises an error unless all that the stream uses is accepted.  Then notes those objects and their
+ * owners, and forgets any others.
+ */
+extern void dependencies_note(StreamRow *row);
+
+#endif

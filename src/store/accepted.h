@@ -1,0 +1,24 @@
+/*
+ * accepted.h
+ *		Whose functions and tables a stream may use.
+ */
+#ifndef KAFKASTREAM_ACCEPTED_H
+#define KAFKASTREAM_ACCEPTED_H
+
+#include "store/stream.h"
+
+typedef enum Dependency
+{
+	DEPENDENCY_PROCESSOR,
+	DEPENDENCY_TARGET,
+	DEPENDENCY_STATE_TABLE
+} Dependency;
+
+/*
+ * Raises an error unless the stream may use this function or table, which belongs to `owner`.
+ * `name` is how the hint should name it.
+ */
+extern void accepted_check(const Stream *stream, Dependency kind, const char *name, Oid object,
+						   Oid owner);
+
+#endif
