@@ -3,10 +3,11 @@
 import socket
 import struct
 
-from confluent_kafka import ElectionType, KafkaException
+from confluent_kafka import ElectionType
 
 from harness.kafka import Clients, Node, new_cluster_id
 from harness.system import Daemon, free_port
+from harness.topic import fetch_metadata
 from harness.wait import wait_until
 
 # Each has one partition, whose leader is therefore the coordinator of every group or transaction.
@@ -137,14 +138,7 @@ class Cluster(Clients, Daemon):
 
     def metadata(self):
         """What one of the brokers knows of the cluster, as a ClusterMetadata."""
-
-        def answer():
-            try:
-                return self.admin.list_topics(timeout=1)
-            except KafkaException:
-                return None
-
-        return wait_until(answer, "a broker to answer")
+        return fetch_metadata(self.admin)
 
     def partition(self, topic, partition=0):
         """Its `leader`, which is -1 if it has none, its `replicas`, and those in sync: `isrs`."""
@@ -162,6 +156,11 @@ class Cluster(Clients, Daemon):
 
     def transaction_coordinator(self):
         return self.leader(TRANSACTION_LOG)
+
+    def partitions(self):
+        """(topic's name, partition as above) for the whole cluster."""
+        topics = self.metadata().topics.items()
+        return [(name, p) for name, topic in topics for p in topic.partitions.values()]
 
     def _wait_for_every_partition(self, condition, what, brokers=()):
         def holds():

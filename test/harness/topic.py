@@ -1,5 +1,6 @@
 """Producing to, reading and changing one topic."""
 
+import itertools
 import json
 from dataclasses import dataclass
 
@@ -24,6 +25,20 @@ def encode(data):
     return data if data is None or isinstance(data, bytes | str) else json.dumps(data)
 
 
+def fetch_metadata(client, topic=None):
+    """A ClusterMetadata. The client picks a broker at random, so ask again if that is silent."""
+
+    timeouts = itertools.count(1)
+
+    def answer():
+        try:
+            return client.list_topics(topic, timeout=next(timeouts))
+        except KafkaException:
+            return None
+
+    return wait_until(answer, "a broker to answer")
+
+
 class Topic:
     def __init__(self, broker, name, partitions):
         self.broker = broker
@@ -38,7 +53,7 @@ class Topic:
         if producer is None:
             producer = self.broker.producer
         # Left to itself, a producer would not learn of new partitions for minutes.
-        producer.list_topics(self.name, timeout=60)
+        fetch_metadata(producer, self.name)
         errors = []
 
         def note_error(error, _message):
