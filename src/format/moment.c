@@ -189,7 +189,7 @@ count_to_microseconds(Converter *converter, Source *source, const Value *value, 
 
 	text = render_scalar(value);
 	product = DirectFunctionCall2(
-		numeric_mul, number_parse(convert_trim(text.bytes, text.size), -1),
+		numeric_mul, number_parse(source, convert_trim(text.bytes, text.size), -1),
 		NumericGetDatum(int64_div_fast_to_numeric(to_microseconds(1000, unit), 3)));
 	return DatumGetInt64(DirectFunctionCall1(numeric_int8, product));
 }

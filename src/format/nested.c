@@ -9,6 +9,7 @@
 #include "utils/array.h"
 #include "utils/memutils.h"
 
+#include "format/exponent.h"
 #include "format/fields.h"
 #include "format/json.h"
 #include "format/nested.h"
@@ -41,6 +42,9 @@ nested_from_literal(Converter *converter, Source *source, const Value *value)
 		session_timezone = timezone;
 	}
 	PG_END_TRY();
+
+	if (!converter->element || converter->element->category != TYPCATEGORY_STRING)
+		exponent_count_in_literal(source, (Span){value->bytes, (int) value->size});
 	return result;
 }
 

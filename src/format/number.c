@@ -12,6 +12,7 @@
 #include "utils/builtins.h"
 #include "utils/numeric.h"
 
+#include "format/exponent.h"
 #include "format/number.h"
 #include "format/render.h"
 
@@ -118,14 +119,17 @@ number_pack(Span text, int32 typmod, void *result)
 }
 
 Datum
-number_parse(Span text, int32 typmod)
+number_parse(Source *source, Span text, int32 typmod)
 {
-	void *result = palloc(NUMBER_PACKED_BYTES);
+	void *packed = palloc(NUMBER_PACKED_BYTES);
+	Datum result;
 
-	if (number_pack(text, typmod, result))
-		return PointerGetDatum(result);
-	return DirectFunctionCall3(numeric_in, CStringGetDatum(pnstrdup(text.bytes, text.size)),
-							   ObjectIdGetDatum(InvalidOid), Int32GetDatum(typmod));
+	if (number_pack(text, typmod, packed))
+		return PointerGetDatum(packed);
+	result = DirectFunctionCall3(numeric_in, CStringGetDatum(pnstrdup(text.bytes, text.size)),
+								 ObjectIdGetDatum(InvalidOid), Int32GetDatum(typmod));
+	exponent_count(source, text);
+	return result;
 }
 
 /* Writes the magnitude of a two's complement number, and returns how many digits it has. */
@@ -375,7 +379,7 @@ whole_number_text(Converter *converter, Source *source, const Value *value)
 		convert_refuse(converter, source, value,
 					   "A spreadsheet drops digits when it writes a long number this way.");
 
-	number = number_parse(text, -1);
+	number = number_parse(source, text, -1);
 	whole = DirectFunctionCall2(numeric_trunc, number, Int32GetDatum(0));
 	if (!DatumGetBool(DirectFunctionCall2(numeric_eq, number, whole)))
 		convert_refuse(converter, source, value, "It is not a whole number. Use a numeric column.");
@@ -442,7 +446,7 @@ number_to_float(Converter *converter, Source *source, const Value *value)
 Datum
 number_to_numeric(Converter *converter, Source *source, const Value *value)
 {
-	return number_parse(number_text(converter, source, value), converter->typmod);
+	return number_parse(source, number_text(converter, source, value), converter->typmod);
 }
 
 /* money's own input function reads the point as lc_monetary says, and skips commas. */

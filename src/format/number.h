@@ -21,8 +21,8 @@ extern Datum number_to_money(Converter *converter, Source *source, const Value *
  */
 extern bool number_pack(Span text, int32 typmod, void *result);
 
-/* As numeric's input function, with no limit on the form. */
-extern Datum number_parse(Span text, int32 typmod);
+/* As numeric's input function, with no limit on the form.  Counts toward exponent.c's limits. */
+extern Datum number_parse(Source *source, Span text, int32 typmod);
 
 /* The digits of a LOGICAL_DECIMAL or LOGICAL_SCALED value. */
 extern Span number_render_decimal(const Value *value);

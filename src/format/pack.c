@@ -144,7 +144,7 @@ pack_object(StringInfo buffer, Source *source, const Value *object)
 }
 
 static void
-pack_number(StringInfo buffer, Span text)
+pack_number(StringInfo buffer, Source *source, Span text)
 {
 	void *number;
 
@@ -154,7 +154,7 @@ pack_number(StringInfo buffer, Span text)
 		buffer->len += VARSIZE(number);
 	else
 	{
-		number = DatumGetPointer(number_parse(text, -1));
+		number = DatumGetPointer(number_parse(source, text, -1));
 		append(buffer, number, VARSIZE(number));
 	}
 }
@@ -188,7 +188,7 @@ pack_value(StringInfo buffer, Source *source, const Value *value)
 									   : render_scalar(value);
 	if (value->kind != VALUE_STRING && render_is_number(value))
 	{
-		pack_number(buffer, text);
+		pack_number(buffer, source, text);
 		source->current = outer;
 		return JENTRY_ISNUMERIC;
 	}

@@ -8,14 +8,18 @@
  */
 #include "postgres.h"
 
+#include "format/exponent.h"
 #include "format/pick.h"
 #include "format/render.h"
 
 /* Each is far within what jsonb, numeric and the stack can take. */
-#define MOST_VALUES 100000
+#define MOST_VALUES 50000
 #define MOST_DEPTH 32
 #define MOST_NUMBER_BYTES 200
-#define MOST_EXPONENT_BYTES 4
+#define MOST_EXPONENT_BYTES 4 /* as in "e999" */
+
+StaticAssertDecl(EXPONENT_LARGE > 999 && MOST_VALUES * 999 <= EXPONENT_MAX_DIGITS,
+				 "a document that we pick from must be within the limits on exponents");
 
 static bool
 is_modest_number(const Value *number)

@@ -14,6 +14,8 @@ value_reset(Document *document)
 {
 	document->count = 0;
 	document->has_nul = false;
+	document->exponent_digits = 0;
+	document->large_exponent_digits = 0;
 	document->error = NULL;
 	document->over_limit = false;
 }

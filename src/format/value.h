@@ -86,6 +86,10 @@ typedef struct Document
 	size_t scratch_capacity;
 	bool has_nul; /* some name or string holds U+0000 */
 
+	/* The digits that the exponents of its numbers stand for; see exponent.c. */
+	int64_t exponent_digits;
+	int64_t large_exponent_digits;
+
 	/* After a failure. */
 	const char *error;
 	size_t error_offset;
