@@ -2,15 +2,24 @@
  * peek.c
  *		peek(): reads some of a topic's records from the caller's session, with no stream.
  *
+ * It reads up to max_records from each partition, merges the partitions by time, and returns the
+ * first max_records of the merge, or for 'latest' the last.  The merge is a sort, which can spill
+ * to disk.  Producers set the timestamps, which can therefore go backward, so a record is sorted by
+ * the latest time that its partition has shown so far: that keeps a partition in offset order.
+ * Partitions take turns among records of the same time.
+ *
  * It reads no further than each partition's end at the call.  Its clients belong to a memory
  * context, so an error or a cancel closes them too.
  */
 #include "postgres.h"
 
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
+#include "utils/tuplesort.h"
 
 #include "api/access.h"
 #include "compat.h"
@@ -25,83 +34,259 @@
 KS_FUNCTION(ks_peek);
 
 #define FETCH_PATIENCE SECONDS(15)
+#define REACH_FACTOR 8
 
-typedef struct Peek
+/* Kafka's offset for "latest", which to a reader of committed records is the last stable one. */
+#define STABLE_END (-1)
+
+/* The result's columns are a record's fields, key_text and value_text.  The sort adds its keys. */
+enum
 {
-	ReturnSetInfo *result;
-	const RecordTypes *types;
-	text *topic;
-	int left;
-} Peek;
+	COLUMN_KEY_TEXT = RECORD_FIELDS,
+	COLUMN_VALUE_TEXT,
+	COLUMN_MERGE_TIME,
+	COLUMN_MERGE_RANK,
+	COLUMN_MERGE_PARTITION,
+	COLUMN_COUNT
+};
+
+#define SORT_KEYS (COLUMN_COUNT - COLUMN_MERGE_TIME)
 
 typedef struct PeekedPartition
 {
 	int32 number;
+	int64 first;
+	int64 start;
 	int64 end;
-	bool finished;
+
+	/* Of the present reading. */
+	int64 count;
+	TimestampTz latest_time;
 } PeekedPartition;
 
+typedef struct Peek
+{
+	List *options;
+	const RecordTypes *types;
+	char *topic;
+	text *topic_text;
+	int max_records;
+	bool from_end;
+	PeekedPartition *partitions;
+	int partition_count;
+
+	TupleDesc desc;
+	TupleTableSlot *slot;
+	Tuplesortstate *sort;
+	int64 count; /* of the records in the sort */
+} Peek;
+
 static void
-put_record(Peek *peek, int32 partition, const Fetched *fetched)
+describe_rows(Peek *peek, TupleDesc result)
+{
+	peek->desc = CreateTemplateTupleDesc(COLUMN_COUNT);
+	for (int number = 1; number <= COLUMN_COUNT; number++)
+	{
+		if (number <= COLUMN_MERGE_TIME)
+			TupleDescCopyEntry(peek->desc, (AttrNumber) number, result, (AttrNumber) number);
+		else
+			TupleDescInitEntry(peek->desc, (AttrNumber) number, NULL, INT8OID, -1, 0);
+	}
+	peek->slot = MakeSingleTupleTableSlot(peek->desc, &TTSOpsVirtual);
+}
+
+static void
+begin_sort(Peek *peek)
+{
+	AttrNumber columns[SORT_KEYS];
+	Oid operators[SORT_KEYS];
+	Oid collations[SORT_KEYS] = {InvalidOid};
+	bool nulls_first[SORT_KEYS] = {false};
+
+	for (int i = 0; i < SORT_KEYS; i++)
+	{
+		columns[i] = (AttrNumber) (COLUMN_MERGE_TIME + i + 1);
+		operators[i] = Int8LessOperator;
+	}
+	peek->sort = tuplesort_begin_heap(peek->desc, SORT_KEYS, columns, operators, collations,
+									  nulls_first, work_mem, NULL, TUPLESORT_ALLOWBOUNDED);
+	if (!peek->from_end)
+		tuplesort_set_bound(peek->sort, peek->max_records);
+
+	peek->count = 0;
+	for (int i = 0; i < peek->partition_count; i++)
+	{
+		peek->partitions[i].count = 0;
+		peek->partitions[i].latest_time = DT_NOBEGIN;
+	}
+}
+
+static void
+put_record(Peek *peek, PeekedPartition *partition, const Fetched *fetched)
 {
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream record", ALLOCSET_DEFAULT_SIZES));
 	Record record = record_from_bytes(&fetched->bytes);
-	Datum values[RECORD_FIELDS + 2] = {0};
-	bool nulls[RECORD_FIELDS + 2];
+	Datum *values = ExecClearTuple(peek->slot)->tts_values;
+	bool *nulls = memset(peek->slot->tts_isnull, 0, COLUMN_COUNT * sizeof(bool));
 
-	record.topic = peek->topic;
-	record.partition = partition;
+	record.topic = peek->topic_text;
+	record.partition = partition->number;
 	record.offset = fetched->offset;
 	for (int field = 0; field < RECORD_FIELDS; field++)
 		values[field] = record_field(peek->types, &record, field, &nulls[field]);
+	values[COLUMN_KEY_TEXT] = values[COLUMN_VALUE_TEXT] = 0;
 	if (fetched->bytes.key)
-		values[RECORD_FIELDS] = PointerGetDatum(
+		values[COLUMN_KEY_TEXT] = PointerGetDatum(
 			record_bytes_to_text(fetched->bytes.key, (int) fetched->bytes.key_size));
 	if (fetched->bytes.value)
-		values[RECORD_FIELDS + 1] = PointerGetDatum(
+		values[COLUMN_VALUE_TEXT] = PointerGetDatum(
 			record_bytes_to_text(fetched->bytes.value, (int) fetched->bytes.value_size));
-	nulls[RECORD_FIELDS] = values[RECORD_FIELDS] == 0;
-	nulls[RECORD_FIELDS + 1] = values[RECORD_FIELDS + 1] == 0;
+	nulls[COLUMN_KEY_TEXT] = values[COLUMN_KEY_TEXT] == 0;
+	nulls[COLUMN_VALUE_TEXT] = values[COLUMN_VALUE_TEXT] == 0;
 
-	tuplestore_putvalues(peek->result->setResult, peek->result->setDesc, values, nulls);
-	peek->left--;
+	if (fetched->bytes.has_timestamp)
+		partition->latest_time = Max(partition->latest_time, fetched->bytes.timestamp);
+	values[COLUMN_MERGE_TIME] = Int64GetDatum(partition->latest_time);
+	values[COLUMN_MERGE_RANK] =
+		Int64GetDatum(fetched->offset - (peek->from_end ? partition->end : partition->start));
+	values[COLUMN_MERGE_PARTITION] = Int64GetDatum(partition->number);
+
+	tuplesort_puttupleslot(peek->sort, ExecStoreVirtualTuple(peek->slot));
+	partition->count++;
+	peek->count++;
 	MemoryContextDelete(MemoryContextSwitchTo(before));
 }
 
-static void
-read_records(Peek *peek, Fetcher *fetcher, int unfinished)
+static FetchedKind
+wait_for_next(const Peek *peek, Fetcher *fetcher, Fetched *fetched)
 {
 	Instant give_up_at = clock_now() + FETCH_PATIENCE;
 
-	while (peek->left > 0 && unfinished > 0)
+	for (;;)
 	{
-		Fetched fetched;
-		FetchedKind kind = fetcher_next(fetcher, &fetched);
-		PeekedPartition *partition;
+		FetchedKind kind = fetcher_next(fetcher, fetched);
 
 		CHECK_FOR_INTERRUPTS();
 		if (kind == FETCHED_BREAK || kind == FETCHED_REPLACED)
 			fetcher_raise(fetcher, kind);
-		if (kind == FETCHED_NOTHING)
-		{
-			if (clock_now() > give_up_at)
-				ereport(
-					ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-					errmsg("timed out fetching from topic \"%s\"", text_to_cstring(peek->topic)),
+		if (kind != FETCHED_NOTHING)
+			return kind;
+		if (clock_now() > give_up_at)
+			ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+					errmsg("timed out fetching from topic \"%s\"", peek->topic),
 					errhint("Check that the leaders of its partitions are up."));
-			client_wait(100);
-			continue;
-		}
+		client_wait(100);
+	}
+}
 
-		give_up_at = clock_now() + FETCH_PATIENCE;
-		partition = fetched.tag;
-		if (partition->finished)
+/* Takes what was fetched from a partition, and returns whether it wants more from there. */
+typedef bool (*Receiver)(Peek *peek, FetchedKind kind, const Fetched *fetched);
+
+/* Fetches each partition that has something in its range, from `start` or from the stable end. */
+static void
+fetch_partitions(Peek *peek, bool from_stable_end, Receiver receive)
+{
+	MemoryContext before = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream client", ALLOCSET_DEFAULT_SIZES));
+	FetcherPartition *wanted = palloc(peek->partition_count * sizeof(FetcherPartition));
+	Fetcher *fetcher = NULL;
+	int unfinished = 0;
+
+	for (int i = 0; i < peek->partition_count; i++)
+	{
+		PeekedPartition *partition = &peek->partitions[i];
+
+		if (partition->start < partition->end)
+			wanted[unfinished++] =
+				(FetcherPartition){peek->topic, partition->number,
+								   from_stable_end ? STABLE_END : partition->start, partition};
+	}
+	if (unfinished > 0)
+	{
+		fetcher = fetcher_open(peek->options, "kafkastream.peek", true);
+		fetcher_assign(fetcher, wanted, unfinished);
+	}
+	while (unfinished > 0)
+	{
+		Fetched fetched;
+		FetchedKind kind = wait_for_next(peek, fetcher, &fetched);
+
+		if (receive(peek, kind, &fetched))
 			continue;
-		if (kind == FETCHED_RECORD && fetched.offset < partition->end)
-			put_record(peek, partition->number, &fetched);
-		partition->finished = kind == FETCHED_END || fetched.offset + 1 >= partition->end;
-		unfinished -= partition->finished;
+		fetcher_unassign(fetcher, peek->topic, ((PeekedPartition *) fetched.tag)->number);
+		unfinished--;
+	}
+	MemoryContextDelete(MemoryContextSwitchTo(before));
+}
+
+static bool
+receive_record(Peek *peek, FetchedKind kind, const Fetched *fetched)
+{
+	PeekedPartition *partition = fetched->tag;
+
+	if (kind == FETCHED_END || fetched->offset >= partition->end)
+		return false;
+	put_record(peek, partition, fetched);
+	return fetched->offset + 1 < partition->end &&
+		   (peek->from_end || partition->count < peek->max_records);
+}
+
+/*
+ * An open transaction hides everything from its first record on, and a fetch that starts beyond
+ * that record gets no answer until the transaction ends.  So the partition ends there for us.
+ */
+static bool
+receive_stable_end(Peek *peek, FetchedKind kind, const Fetched *fetched)
+{
+	PeekedPartition *partition = fetched->tag;
+
+	partition->end = Min(partition->end, fetched->offset);
+
+	/* Twice as many offsets as records are enough even if each has a transaction of its own. */
+	if (peek->from_end)
+		partition->start = Max(partition->end - 2 * (int64) peek->max_records, partition->first);
+	return false;
+}
+
+/*
+ * Transaction markers, aborted records and compaction leave offsets without a record, so a
+ * partition's last offsets can hold too few.  Moves the start of each such partition back, and
+ * returns whether there was any.
+ */
+static bool
+reach_further_back(Peek *peek)
+{
+	bool moved = false;
+
+	for (int i = 0; i < peek->partition_count; i++)
+	{
+		PeekedPartition *partition = &peek->partitions[i];
+		int64 width = partition->end - partition->start;
+
+		if (partition->count >= peek->max_records || partition->start == partition->first)
+			continue;
+		partition->start = Max(partition->end - width * REACH_FACTOR, partition->first);
+		moved = true;
+	}
+	return moved;
+}
+
+static void
+return_records(Peek *peek, ReturnSetInfo *result)
+{
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(peek->desc, &TTSOpsMinimalTuple);
+	int64 count = Min(peek->count, peek->max_records);
+
+	tuplesort_performsort(peek->sort);
+	if (peek->from_end)
+		(void) tuplesort_skiptuples(peek->sort, peek->count - count, true);
+	while (count-- > 0 && tuplesort_gettupleslot(peek->sort, true, false, slot, NULL))
+	{
+		CHECK_FOR_INTERRUPTS();
+		slot_getallattrs(slot);
+		tuplestore_putvalues(result->setResult, result->setDesc, slot->tts_values,
+							 slot->tts_isnull);
 	}
 }
 
@@ -111,24 +296,25 @@ peek_start(FunctionCallInfo fcinfo, StartKind kind, const SurveyedPartition *sur
 	if (!PG_ARGISNULL(5))
 		return Max(PG_GETARG_INT64(5), surveyed->first);
 
-	/* Nothing is after the end, so 'latest' shows what is just before it. */
-	if (kind == START_AT_LATEST)
-		return Max(surveyed->end - PG_GETARG_INT32(3), surveyed->first);
-	return kind == START_AT_EARLIEST ? surveyed->first : surveyed->at_time;
+	/* The start for 'latest' is settled once the stable end is known. */
+	return kind == START_AT_TIME ? surveyed->at_time : surveyed->first;
 }
 
 static void
 peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom start)
 {
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	List *options = server_options(server, GetUserId());
 	Surveyor *surveyor = survey_open(server, options);
 	const SurveyedTopic *topic = survey_topic(
 		surveyor, name, start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME, false);
-	FetcherPartition *wanted = palloc((topic->partition_count + 1) * sizeof(FetcherPartition));
-	Peek peek = {(ReturnSetInfo *) fcinfo->resultinfo, record_types(), cstring_to_text(name),
-				 PG_GETARG_INT32(3)};
-	Fetcher *fetcher;
-	int count = 0;
+	Peek peek = {.options = options,
+				 .types = record_types(),
+				 .topic = name,
+				 .topic_text = cstring_to_text(name),
+				 .max_records = PG_GETARG_INT32(3),
+				 .from_end = start.kind == START_AT_LATEST,
+				 .partitions = palloc(topic->partition_count * sizeof(PeekedPartition))};
 
 	if (!PG_ARGISNULL(4) &&
 		(PG_GETARG_INT32(4) < 0 || PG_GETARG_INT32(4) >= topic->partition_count))
@@ -138,21 +324,32 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 
 	for (int number = 0; number < topic->partition_count; number++)
 	{
-		PeekedPartition *partition = palloc(sizeof(PeekedPartition));
+		const SurveyedPartition *surveyed = &topic->partitions[number];
+		PeekedPartition partition = {.number = number,
+									 .first = surveyed->first,
+									 .start = peek_start(fcinfo, start.kind, surveyed),
+									 .end = surveyed->end};
 
-		*partition = (PeekedPartition){number, topic->partitions[number].end};
-		wanted[count] = (FetcherPartition){
-			name, number, peek_start(fcinfo, start.kind, &topic->partitions[number]), partition};
-		if (wanted[count].offset < partition->end &&
-			(PG_ARGISNULL(4) || PG_GETARG_INT32(4) == number))
-			count++;
+		if (partition.start < partition.end && (PG_ARGISNULL(4) || PG_GETARG_INT32(4) == number))
+			peek.partitions[peek.partition_count++] = partition;
 	}
-	if (count == 0 || peek.left == 0)
+	if (peek.partition_count == 0 || peek.max_records == 0)
 		return;
 
-	fetcher = fetcher_open(options, "kafkastream.peek", true);
-	fetcher_assign(fetcher, wanted, count);
-	read_records(&peek, fetcher, count);
+	if (start.kind != START_AT_EARLIEST || !PG_ARGISNULL(5))
+		fetch_partitions(&peek, true, receive_stable_end);
+
+	describe_rows(&peek, result->setDesc);
+	for (;;)
+	{
+		begin_sort(&peek);
+		fetch_partitions(&peek, false, receive_record);
+		if (!peek.from_end || !reach_further_back(&peek))
+			break;
+		tuplesort_end(peek.sort);
+	}
+	return_records(&peek, result);
+	tuplesort_end(peek.sort);
 }
 
 Datum
