@@ -40,12 +40,21 @@ typedef struct Selection
 	int count;
 } Selection;
 
+/* The keys with one hash that have a row that stays, so that their later rows must stay too. */
+typedef struct BlockedKeys
+{
+	uint64 hash;
+	bool all;
+	List *digests;
+} BlockedKeys;
+
 typedef struct Retry
 {
 	const Stream *stream;
 	Selection selection;
 	List *partitions;	/* in a group, those that may be worked on */
-	HTAB *blocked_keys; /* an earlier row of theirs stays, so the later ones must too */
+	HTAB *blocked_keys; /* of BlockedKeys */
+	MemoryContext context;
 	int batch_size;
 	int64 removed;
 } Retry;
@@ -184,11 +193,51 @@ try_batch(const Stream *stream, const int64 *ids, int count, Failure *failure)
 	return false;
 }
 
+static bool
+has_digest(const BlockedKeys *blocked, const DeadLetter *letter)
+{
+	ListCell *cell;
+
+	foreach (cell, blocked->digests)
+	{
+		if (memcmp(lfirst(cell), letter->key_digest, sizeof(letter->key_digest)) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* A row without its key's bytes can belong to any key with its hash. */
+static bool
+is_blocked(const Retry *retry, const DeadLetter *letter)
+{
+	const BlockedKeys *blocked =
+		hash_search(retry->blocked_keys, &letter->holds_key, HASH_FIND, NULL);
+
+	return blocked && (blocked->all || !letter->has_key_digest || has_digest(blocked, letter));
+}
+
 static void
 block_key(Retry *retry, const DeadLetter *letter)
 {
-	if (letter->holds_key != 0)
-		(void) hash_search(retry->blocked_keys, &letter->holds_key, HASH_ENTER, NULL);
+	BlockedKeys *blocked;
+	bool found;
+
+	if (letter->holds_key == 0)
+		return;
+	blocked = hash_search(retry->blocked_keys, &letter->holds_key, HASH_ENTER, &found);
+	if (!found)
+		*blocked = (BlockedKeys){.hash = letter->holds_key};
+	if (!letter->has_key_digest)
+		blocked->all = true;
+	else if (!has_digest(blocked, letter))
+	{
+		MemoryContext before = MemoryContextSwitchTo(retry->context);
+		size_t size = sizeof(letter->key_digest);
+
+		blocked->digests =
+			lappend(blocked->digests, memcpy(palloc(size), letter->key_digest, size));
+		MemoryContextSwitchTo(before);
+	}
 }
 
 static bool
@@ -224,7 +273,7 @@ retry_some(Retry *retry, const DeadLetter *letters, int count)
 	while (taken < Min(count, retry->batch_size) && bytes < BATCH_BYTES &&
 		   is_selected(retry, &letters[taken]) &&
 		   (!retry->stream->group_id || letters[taken].partition == letters->partition) &&
-		   !hash_search(retry->blocked_keys, &letters[taken].holds_key, HASH_FIND, NULL))
+		   !is_blocked(retry, &letters[taken]))
 	{
 		ids[taken] = letters[taken].id;
 		bytes += letters[taken++].size;
@@ -251,9 +300,11 @@ Datum
 ks_retry_dead_letters(PG_FUNCTION_ARGS)
 {
 	HASHCTL table = {
-		.keysize = sizeof(uint64), .entrysize = sizeof(uint64), .hcxt = CurrentMemoryContext};
-	Retry retry = {
-		.stream = access_lock_stream(fcinfo), .selection = read_selection(fcinfo), .batch_size = 1};
+		.keysize = sizeof(uint64), .entrysize = sizeof(BlockedKeys), .hcxt = CurrentMemoryContext};
+	Retry retry = {.stream = access_lock_stream(fcinfo),
+				   .selection = read_selection(fcinfo),
+				   .context = CurrentMemoryContext,
+				   .batch_size = 1};
 	DeadLetter *letters = palloc(BATCH_RECORDS * sizeof(DeadLetter));
 	MemoryContext scratch;
 	MemoryContext before;

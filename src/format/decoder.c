@@ -120,6 +120,8 @@ decoder_create_with_typmod(const FormatSettings *settings, RecordField part, Oid
 
 	decoder->converter = converter;
 	decoder->reader = reader_create(options, part, format, converter->fields);
+	if (settings->decoders)
+		*settings->decoders = lappend(*settings->decoders, decoder);
 	return decoder;
 }
 
@@ -248,4 +250,19 @@ decoder_run(Decoder *decoder, const Record *record, bool *isnull)
 	}
 	convert_check_domain(converter, result, *isnull);
 	return result;
+}
+
+bool
+decoder_may_raise(int sqlstate)
+{
+	/* The input functions of tsvector, jsonpath and others raise syntax errors. */
+	return ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_DATA_EXCEPTION ||
+		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_PROGRAM_LIMIT_EXCEEDED ||
+		   sqlstate == ERRCODE_SYNTAX_ERROR || sqlstate == ERRCODE_KS_BAD_RECORD;
+}
+
+bool
+decoder_error_is_final(const ErrorData *error)
+{
+	return decoder_may_raise(error->sqlerrcode) && !registry_lacks_schema(error);
 }

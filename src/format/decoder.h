@@ -24,6 +24,7 @@ typedef struct FormatSettings
 	const char *envelope;
 	Jsonb *options;
 	List *server_options; /* DefElem: those of the server and of the owner's user mapping */
+	List **decoders;	  /* unless NULL, each Decoder that is made with these settings is added */
 } FormatSettings;
 
 typedef struct Decoder Decoder;
@@ -43,6 +44,15 @@ extern Decoder *decoder_create_with_typmod(const FormatSettings *settings, Recor
 
 /* The result is in the current memory context, or points into the record. */
 extern Datum decoder_run(Decoder *decoder, const Record *record, bool *isnull);
+
+/* Whether bytes that cannot be decoded can raise this SQLSTATE. */
+extern bool decoder_may_raise(int sqlstate);
+
+/*
+ * For an error that was raised while decoding: whether the same bytes would always raise it.  That
+ * is not so for trouble with the registry, a schema id that it does not know yet, or a constraint.
+ */
+extern bool decoder_error_is_final(const ErrorData *error);
 
 typedef struct Pick
 {

@@ -25,6 +25,8 @@
 #define CACHE_BYTES (32 * 1024 * 1024)
 #define MAX_REFERENCES 1000
 
+#define REFUSAL "cannot use schema %s: %s"
+
 typedef struct CacheKey
 {
 	uint8 client[PG_SHA256_DIGEST_LENGTH];
@@ -114,7 +116,7 @@ parse(const char *bytes, size_t size)
 static _Noreturn void
 refuse_schema_as(const Fetch *fetch, int sqlstate, const char *reason)
 {
-	ereport(ERROR, errcode(sqlstate), errmsg("cannot use schema %s: %s", fetch->id, reason),
+	ereport(ERROR, errcode(sqlstate), errmsg(REFUSAL, fetch->id, reason),
 			errhint("Check that the record was written as Avro, with the registry that "
 					"\"schema.registry.url\" names."));
 }
@@ -123,6 +125,13 @@ static _Noreturn void
 refuse_schema(const Fetch *fetch, const char *reason)
 {
 	refuse_schema_as(fetch, ERRCODE_KS_BAD_RECORD, reason);
+}
+
+bool
+registry_lacks_schema(const ErrorData *error)
+{
+	return error->sqlerrcode != ERRCODE_KS_BAD_RECORD && error->message_id &&
+		   strcmp(error->message_id, REFUSAL) == 0;
 }
 
 static _Noreturn void

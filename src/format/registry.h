@@ -26,4 +26,7 @@ extern void registry_check(const FormatOptions *options);
 /* Good until the transaction ends.  A registry in trouble raises ERRCODE_KS_RETRY_FOREVER. */
 extern const AvroType *registry_schema(const FormatOptions *options, const SchemaId *id);
 
+/* Whether the error says that the registry does not know a schema, which it may yet learn of. */
+extern bool registry_lacks_schema(const ErrorData *error);
+
 #endif

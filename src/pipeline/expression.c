@@ -372,6 +372,56 @@ expression_hash(Expression *expression, const Record *record)
 	return hash;
 }
 
+bool
+expression_equal(Expression *expression, const Record *a, const Record *b)
+{
+	TypeCacheEntry *type = lookup_type_cache(expression->type, TYPECACHE_EQ_OPR_FINFO);
+	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
+	bool isnull;
+	Datum first = evaluate(expression, a, &isnull);
+	bool same = false;
+
+	if (!isnull)
+	{
+		Datum second;
+
+		first = datumCopy(first, type->typbyval, type->typlen);
+		second = evaluate(expression, b, &isnull);
+		same = !isnull && DatumGetBool(FunctionCall2Coll(&type->eq_opr_finfo, expression->collation,
+														 first, second));
+	}
+	MemoryContextSwitchTo(before);
+	ResetExprContext(expression->context);
+	return same;
+}
+
+bytea *
+expression_image(Expression *expression, const Record *record)
+{
+	const TypeCacheEntry *type = lookup_type_cache(expression->type, 0);
+	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
+	bool isnull;
+	Datum result = evaluate(expression, record, &isnull);
+	bytea *image;
+	Datum stored;
+
+	MemoryContextSwitchTo(before);
+	if (isnull)
+		image = NULL;
+	else if (type->typlen == -1)
+		image = PG_DETOAST_DATUM_COPY(result);
+	else if (type->typbyval)
+	{
+		store_att_byval(&stored, result, type->typlen);
+		image = cstring_to_text_with_len((const char *) &stored, type->typlen);
+	}
+	else
+		image = cstring_to_text_with_len(DatumGetPointer(result),
+										 (int) datumGetSize(result, false, type->typlen));
+	ResetExprContext(expression->context);
+	return image;
+}
+
 void
 expression_prepare_bytes(Expression *expression)
 {

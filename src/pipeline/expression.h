@@ -18,6 +18,15 @@ extern Expression *expression_compile(const char *setting, const char *source,
 /* Equal results give equal hashes.  Only NULL gives 0. */
 extern uint64 expression_hash(Expression *expression, const Record *record);
 
+/* Whether neither result is NULL, and the two are equal by their type's equality. */
+extern bool expression_equal(Expression *expression, const Record *a, const Record *b);
+
+/*
+ * The result's bytes as they lie in memory, in the current memory context; NULL for a null.  Equal
+ * bytes mean equal results, but equal results can have different bytes.
+ */
+extern bytea *expression_image(Expression *expression, const Record *record);
+
 /* Raises an error unless its results have bytes that are the same in every session. */
 extern void expression_prepare_bytes(Expression *expression);
 

@@ -3,7 +3,7 @@
  *		How records are laid out on their way from the consumer to a worker.
  *
  * A batch is a run of items.  Each is a label, the topic's name if it differs from the item before,
- * and a packed record, all of them MAXALIGNed.
+ * the reason if the record is to be set aside, and a packed record, all of them MAXALIGNed.
  */
 #include "postgres.h"
 
@@ -26,10 +26,19 @@ typedef struct Packed
 
 typedef struct Label
 {
-	uint64 holds_key;
+	uint64 held_hash;
 	int32 ordinal;
 	bool has_topic;
+	bool has_reason;
+	bool starts_hold;
 } Label;
+
+/* Its message follows. */
+typedef struct PackedReason
+{
+	int sqlstate;
+	int attempts;
+} PackedReason;
 
 static const Packed *
 packed_of(const QueuedRecord *queued)
@@ -121,8 +130,31 @@ put(char *base, size_t room, size_t at, const void *data, size_t size)
 	return at + MAXALIGN(size);
 }
 
+static size_t
+put_reason(char *base, size_t room, size_t at, const Failure *failure)
+{
+	PackedReason packed = {failure->sqlstate, failure->attempts};
+
+	at = put(base, room, at, &packed, sizeof(packed));
+	return put(base, room, at, failure->message, strlen(failure->message) + 1);
+}
+
+/* Returns where the reason ends. */
+static const char *
+read_reason(const char *base, ParcelRecord *record)
+{
+	const PackedReason *packed = (const PackedReason *) base;
+	DeadLetterReason *reason = palloc(sizeof(DeadLetterReason));
+
+	*reason = (DeadLetterReason){packed->sqlstate, packed->attempts,
+								 base + MAXALIGN(sizeof(PackedReason))};
+	record->reason = reason;
+	return reason->message + MAXALIGN(strlen(reason->message) + 1);
+}
+
 size_t
-parcel_pack(const Batch *batch, const text *const *topics, char *base, size_t room)
+parcel_pack(const Batch *batch, const text *const *topics, SetAsideLookup lookup, char *base,
+			size_t room)
 {
 	const text *last_topic = NULL;
 	size_t at = 0;
@@ -130,13 +162,20 @@ parcel_pack(const Batch *batch, const text *const *topics, char *base, size_t ro
 	for (const QueuedRecord *queued = batch->first; queued; queued = queued->next)
 	{
 		const text *topic = topics[queued->partition];
-		Label label = {queued->held ? queued->key : 0, queued->partition, topic != last_topic};
+		const SetAside *set_aside = queued->note ? lookup(queued) : NULL;
+		Label label = {.held_hash = queued->held ? queued->key : 0,
+					   .ordinal = queued->partition,
+					   .has_topic = topic != last_topic,
+					   .has_reason = set_aside != NULL,
+					   .starts_hold = set_aside && set_aside->starts_hold};
 
 		if (queued->next)
 			scheduler_prefetch(queued->next, queued->size);
 		at = put(base, room, at, &label, sizeof(label));
 		if (label.has_topic)
 			at = put(base, room, at, topic, VARSIZE(topic));
+		if (set_aside)
+			at = put_reason(base, room, at, &set_aside->failure);
 		at = put(base, room, at, packed_of(queued), packed_of(queued)->size);
 		last_topic = topic;
 	}
@@ -159,10 +198,16 @@ parcel_unpack(const char *base, int count)
 			topic = (const text *) base;
 			base += MAXALIGN(VARSIZE(topic));
 		}
+		records[i].reason = NULL;
+		if (label->has_reason)
+			base = read_reason(base, &records[i]);
 		read_packed((const Packed *) base, topic, &records[i].record);
 		records[i].record.ordinal = label->ordinal;
 		records[i].record.has_ordinal = true;
-		records[i].holds_key = label->holds_key;
+		records[i].held_hash = label->held_hash;
+		records[i].starts_hold = label->starts_hold;
+		records[i].knows_hold = false;
+		records[i].hold = NULL;
 		base += MAXALIGN(((const Packed *) base)->size);
 	}
 	return records;

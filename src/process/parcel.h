@@ -11,12 +11,29 @@
 #include "kafka/fetcher.h"
 #include "record.h"
 #include "schedule/scheduler.h"
+#include "store/dead_letter.h"
 
 typedef struct ParcelRecord
 {
 	Record record;
-	uint64 holds_key; /* not 0 if its key is on hold */
+	uint64 held_hash;				/* not 0 if a key with the hash of its key is on hold */
+	const DeadLetterReason *reason; /* not NULL if it is not to run, but to be set aside */
+	bool starts_hold;				/* setting it aside puts its key on hold */
+
+	/* The worker finds these for a record with a held_hash. */
+	bool knows_hold;
+	const Hold *hold; /* NULL if its own key is free */
 } ParcelRecord;
+
+/* The consumer's decision to set a record aside. */
+typedef struct SetAside
+{
+	bool starts_hold;
+	Failure failure;
+} SetAside;
+
+/* Asked about each record that has a note.  Returns NULL for one that is to run. */
+typedef const SetAside *(*SetAsideLookup)(const QueuedRecord *record);
 
 /* A new block for the scheduler, with everything but the key set. */
 extern QueuedRecord *parcel_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal,
@@ -29,7 +46,8 @@ extern void parcel_peek(const QueuedRecord *queued, const text *topic, Record *r
  * Lays the batch out at `base`, and returns its size.  If that is more than `room`, it is cut.
  * `topics` is indexed by ordinal, and has one pointer for each name.
  */
-extern size_t parcel_pack(const Batch *batch, const text *const *topics, char *base, size_t room);
+extern size_t parcel_pack(const Batch *batch, const text *const *topics, SetAsideLookup lookup,
+						  char *base, size_t room);
 
 extern ParcelRecord *parcel_unpack(const char *base, int count);
 

@@ -30,13 +30,14 @@ typedef struct Mailbox
 	dsm_handle segment; /* holds the records; see parcel.h */
 	int64 batch;
 	int count;
-	bool set_aside; /* the one record is not to run, but to become a dead letter for `failure` */
+	uint64 holds_version; /* see holds_begin_batch(); 0 if no key has been held */
 	TimestampTz sent_at;
 	int64 output_patience; /* see doorbell_set_patience() */
 
 	BatchReport report;
-	int32 full_publisher; /* one that the batch has left over its limit, or 0 */
-	Failure failure;	  /* of the first record that was not committed, or why the worker died */
+	int32 full_publisher;	/* one that the batch has left over its limit, or 0 */
+	bool found_undecodable; /* nothing failed, and `failure` is of a record that was set aside */
+	Failure failure;		/* of the first record that was not committed, or why the worker died */
 } Mailbox;
 
 typedef struct Slot

@@ -9,6 +9,11 @@
  * failure surely that record's.  So what it has committed is always a prefix of the batch, and the
  * consumer takes back the rest.
  *
+ * Bytes that cannot be decoded will never succeed, and often come by the thousand.  After an error
+ * that may be of that kind, the worker decodes the rest of the batch without running it.  Under
+ * 'dead_letter', the records that fail there become dead letters in the transaction that runs the
+ * others.  Under the other policies the consumer hears that the failure is final.
+ *
  * A worker serves one generation of one stream, and leaves when that is over.
  */
 #include "postgres.h"
@@ -24,11 +29,13 @@
 #include "utils/timestamp.h"
 
 #include "pipeline/pipeline.h"
+#include "pipeline/screen.h"
 #include "process/background.h"
 #include "process/crash.h"
 #include "process/doorbell.h"
 #include "process/fence.h"
 #include "process/guard.h"
+#include "process/holds.h"
 #include "process/parcel.h"
 #include "process/worker.h"
 #include "state/capture.h"
@@ -51,6 +58,9 @@
 #define DEADLOCK_TIMEOUT "10ms"
 
 #define STATISTICS_DELAY_MS 1000
+
+/* Screening stops when failed decoding has left this much memory behind. */
+#define SCREEN_BYTES ((Size) 16 * 1024 * 1024)
 
 #define PURGE_LEAST 4000
 #define PURGE_MOST 16000
@@ -75,6 +85,20 @@ typedef struct Attempt
 	int slow_stretches; /* in a row */
 	bool overtime;
 } Attempt;
+
+/* The search for undecodable records in a batch. */
+typedef struct Screening
+{
+	ParcelRecord *records;
+	int next; /* those before it have been looked at */
+	int end;
+	Screen *screen;
+	Instant started_at;
+
+	int found;
+	int first_found;
+	Failure first_failure;
+} Screening;
 
 static Task *task;
 static Slot *slot;
@@ -261,7 +285,43 @@ encode_offsets(const ParcelRecord *records, int count, bool with_ordinals)
 static bool
 is_set_aside(const ParcelRecord *record)
 {
-	return slot->mailbox.set_aside || record->holds_key != 0;
+	return record->reason || record->hold;
+}
+
+static void
+find_holds(Attempt *attempt)
+{
+	HoldFinder finder = {.stream = stream};
+
+	for (ParcelRecord *each = attempt->records; each < attempt->records + attempt->count; each++)
+	{
+		if (each->held_hash == 0 || each->knows_hold)
+			continue;
+		attempt->progress.culprit = &each->record;
+		guard_point_at(&each->record);
+		guard_start_timer(clock_now());
+		each->hold = each->starts_hold ? holds_start(&finder, &each->record, each->held_hash)
+									   : holds_find(&finder, &each->record, each->held_hash);
+		each->knows_hold = true;
+	}
+	if (attempt->progress.culprit)
+		guard_stop_timer();
+	attempt->progress.culprit = NULL;
+}
+
+static void
+write_dead_letters(const ParcelRecord *records, int count)
+{
+	NewDeadLetter *letters = palloc(count * sizeof(NewDeadLetter));
+	int found = 0;
+
+	for (const ParcelRecord *each = records; each < records + count; each++)
+	{
+		if (is_set_aside(each))
+			letters[found++] = (NewDeadLetter){&each->record, each->reason, each->hold};
+	}
+	if (found > 0)
+		dead_letter_insert(stream->id, letters, found);
 }
 
 static void
@@ -285,15 +345,8 @@ apply(Attempt *attempt)
 						? (int) ((const ParcelRecord *) runnable[result.done] - attempt->records)
 						: attempt->count;
 
-	for (int i = 0; count < attempt->count && i < attempt->done; i++)
-	{
-		const ParcelRecord *record = &attempt->records[i];
-
-		if (is_set_aside(record))
-			dead_letter_insert(stream->id, &record->record,
-							   slot->mailbox.set_aside ? &slot->mailbox.failure : NULL,
-							   record->holds_key);
-	}
+	if (count < attempt->count)
+		write_dead_letters(attempt->records, attempt->done);
 
 	entry.processed = result.done - result.duplicates;
 	entry.duplicates = result.duplicates;
@@ -312,6 +365,8 @@ run_attempt(Attempt *attempt, Failure *failure)
 		begin_transaction();
 		PushActiveSnapshot(GetTransactionSnapshot());
 		attempt->started_at = clock_now();
+		if (slot->mailbox.holds_version != 0)
+			find_holds(attempt);
 		guard_point_at(&attempt->records[attempt->count - 1].record);
 		attempt->progress.preparing = true;
 		capture_begin(stream, attempt->records->record.partition, false);
@@ -344,6 +399,116 @@ run_attempt(Attempt *attempt, Failure *failure)
 }
 
 static void
+decode_records(void *argument)
+{
+	Screening *screening = argument;
+
+	while (screening->next < screening->end)
+	{
+		const ParcelRecord *record = &screening->records[screening->next++];
+		Instant now;
+
+		if (is_set_aside(record))
+			continue;
+		CHECK_FOR_INTERRUPTS();
+		now = clock_now();
+		if (now - screening->started_at > OVERTIME)
+			screening->end = screening->next;
+		guard_point_at(&record->record);
+		guard_start_timer(now);
+		screen_decode(screening->screen, &record->record);
+	}
+}
+
+static void
+note_undecodable(Screening *screening, const Failure *failure)
+{
+	ParcelRecord *found = &screening->records[screening->next - 1];
+	DeadLetterReason *reason;
+
+	if (screening->found++ == 0)
+	{
+		screening->first_found = screening->next - 1;
+		screening->first_failure = *failure;
+		screening->first_failure.attempts = 1;
+		failure_name_record(&screening->first_failure, text_to_cstring(found->record.topic),
+							found->record.partition, found->record.offset);
+	}
+	if (stream->on_error != ON_ERROR_DEAD_LETTER)
+		return;
+	reason = MemoryContextAlloc(batch_context, sizeof(DeadLetterReason));
+	*reason = (DeadLetterReason){failure->sqlstate, 1,
+								 MemoryContextStrdup(batch_context, failure->message)};
+	found->reason = reason;
+}
+
+/*
+ * Looks for undecodable records from `first` up to `end`, and returns whether it found any.  Any
+ * other error just ends the search, since the record will raise it again when it runs.
+ */
+static bool
+screen_records(Screening *screening, int first, int end)
+{
+	int found_before = screening->found;
+	Failure failure;
+
+	screening->next = first;
+	screening->end = end;
+	screening->started_at = clock_now();
+	PG_TRY();
+	{
+		begin_transaction();
+		PushActiveSnapshot(GetTransactionSnapshot());
+		guard_start_timer(screening->started_at);
+		capture_begin(stream, screening->records[first].record.partition, false);
+		screening->screen = screen_open(stream);
+		while (!screen_try(decode_records, screening, &failure))
+		{
+			if (!screen_was_duplicate(screening->screen))
+				note_undecodable(screening, &failure);
+			if (MemoryContextMemAllocated(TopTransactionContext, true) > SCREEN_BYTES)
+				break;
+		}
+		guard_stop_timer();
+		guard_stop();
+		AbortCurrentTransaction();
+	}
+	PG_CATCH();
+	{
+		guard_recover(&failure, "decoding");
+	}
+	PG_END_TRY();
+
+	MemoryContextSwitchTo(batch_context);
+	leave_if_evicted();
+	return screening->found > found_before;
+}
+
+static bool
+may_be_undecodable(const Failure *failure)
+{
+	return (failure->kind == FAILURE_RECORD || failure->kind == FAILURE_FINAL) &&
+		   decoder_may_raise(failure->sqlstate);
+}
+
+/* Settles the kind of failure for the record at `index`, which had nothing before it. */
+static void
+judge_failure(Screening *screening, int index, Failure *failure)
+{
+	const ParcelRecord *record = &screening->records[index];
+
+	if (failure->kind == FAILURE_CONTENTION)
+		return;
+
+	/* The record did not run, so what failed is the work on its dead letter or its hold. */
+	if (is_set_aside(record) || (record->held_hash != 0 && !record->knows_hold))
+		failure->kind = FAILURE_ENVIRONMENT;
+	else if (stream->on_error != ON_ERROR_DEAD_LETTER && may_be_undecodable(failure) &&
+			 screen_records(screening, index, index + 1))
+		failure->kind = FAILURE_FINAL;
+}
+
+static void
 add_to_report(BatchReport *report, const Attempt *attempt)
 {
 	/* With one call or none, the batch's mean is all that we know of a record. */
@@ -359,6 +524,7 @@ static void
 run_batch(Mailbox *mailbox, ParcelRecord *records)
 {
 	BatchReport report = {0};
+	Screening screening = {.records = records};
 	Failure failure;
 	int suspects_end = 0; /* a record below this has failed, but not yet with nothing before it */
 	int count = mailbox->count;
@@ -389,8 +555,16 @@ run_batch(Mailbox *mailbox, ParcelRecord *records)
 			culprit = attempt.records;
 		}
 		report.collided |= failure.kind == FAILURE_CONTENTION;
+		if (stream->on_error == ON_ERROR_DEAD_LETTER && may_be_undecodable(&failure) &&
+			(culprit ? culprit - records : report.records) >= screening.next &&
+			screen_records(&screening, report.records, mailbox->count))
+		{
+			count = screening.next - report.records;
+			continue;
+		}
 		if (attempt.count == 1 || culprit == attempt.records)
 		{
+			judge_failure(&screening, report.records, &failure);
 			report.failed = true;
 			mailbox->failure = failure;
 			break;
@@ -398,6 +572,10 @@ run_batch(Mailbox *mailbox, ParcelRecord *records)
 		count = culprit ? (int) (culprit - attempt.records) : attempt.count / 2;
 		suspects_end = report.records + (culprit ? count + 1 : attempt.count);
 	}
+	mailbox->found_undecodable =
+		!report.failed && screening.found > 0 && screening.first_found < report.records;
+	if (mailbox->found_undecodable)
+		mailbox->failure = screening.first_failure;
 	mailbox->report = report;
 	mailbox->full_publisher = doorbell_take_full_publisher();
 }
@@ -481,6 +659,7 @@ serve(Mailbox *mailbox)
 				 mailbox->count, text_to_cstring(records->record.topic), records->record.partition,
 				 (long long) records->record.offset));
 	doorbell_set_patience(mailbox->output_patience);
+	holds_begin_batch(mailbox->holds_version);
 	run_batch(mailbox, records);
 	hand_back(MAILBOX_ANSWERED);
 	if (stream->dedup_by)

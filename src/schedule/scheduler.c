@@ -48,7 +48,7 @@ typedef struct KeyQueue
 	int64_t retry_at;
 	int in_batch; /* how many of its records the batch has */
 	bool held;
-	int32_t held_for; /* a partition */
+	int32_t held_for; /* a partition, or -1 */
 } KeyQueue;
 
 typedef struct PartitionQueue
@@ -684,8 +684,8 @@ scheduler_hold_key(Scheduler *scheduler, uint64_t key, int32_t partition)
 	if (!queue)
 		queue = create_queue(scheduler, key);
 	scheduler->load.held_keys += !queue->held;
+	queue->held_for = queue->held && queue->held_for != partition ? -1 : partition;
 	queue->held = true;
-	queue->held_for = partition;
 }
 
 static void

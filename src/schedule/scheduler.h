@@ -105,7 +105,10 @@ extern bool scheduler_take(Scheduler *scheduler, int64_t now, int max_records, s
  */
 extern void scheduler_finish(Scheduler *scheduler, Batch *batch, int done, int64_t retry_at);
 
-/* Until that partition is dropped, the key's records come out marked `held`. */
+/*
+ * Until that partition is dropped, the key's records come out marked `held`.  The mark lasts for
+ * good if the partition is -1, or if the key is held for two different partitions.
+ */
 extern void scheduler_hold_key(Scheduler *scheduler, uint64_t key, int32_t partition);
 
 /*

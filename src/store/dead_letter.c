@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 
 #include "store/changelog.h"
@@ -12,12 +13,12 @@
 #include "store/internal.h"
 #include "store/journal.h"
 
-/* The changelog has these, as the fields of a JSON object. */
+/* The changelog has these, as the fields of a JSON object.  A reader ignores unknown fields. */
 #define MOVING_COLUMNS \
 	"topic, partition, \"offset\", \"timestamp\", key, value, headers, held, holds_key, error, " \
-	"error_sqlstate, attempts, failed_at"
+	"error_sqlstate, attempts, failed_at, held_key"
 
-/* Takes the id of the row that a statement has returned. */
+/* Takes the ids of the rows that a statement has returned. */
 static void
 note_in_changelog(int32 stream, Rows changed)
 {
@@ -25,13 +26,14 @@ note_in_changelog(int32 stream, Rows changed)
 							  "(SELECT " MOVING_COLUMNS " FROM kafkastream_internal.dead_letter "
 							  "WHERE stream_id = $1 AND id = $2) d",
 							  {INT4OID, INT8OID}};
-	Rows rows;
 
-	if (!journal_stream() || changed.count == 0)
-		return;
-	rows = internal_run(&query, ARG_INT(stream), ARG(internal_value(&changed, 0, 0)));
-	changelog_note_dead_letter(DatumGetInt64(internal_value(&rows, 0, 0)),
-							   DatumGetByteaPP(internal_value(&rows, 0, 1)));
+	for (uint64 i = 0; journal_stream() && i < changed.count; i++)
+	{
+		Rows rows = internal_run(&query, ARG_INT(stream), ARG(internal_value(&changed, i, 0)));
+
+		changelog_note_dead_letter(DatumGetInt64(internal_value(&rows, 0, 0)),
+								   DatumGetByteaPP(internal_value(&rows, 0, 1)));
+	}
 }
 
 void
@@ -48,33 +50,76 @@ dead_letter_restore(int32 stream, const char *json, int size)
 }
 
 void
-dead_letter_insert(int32 stream, const Record *record, const Failure *failure, uint64 holds_key)
+dead_letter_insert(int32 stream, const NewDeadLetter *letters, int count)
 {
 	static Statement query = {
 		"INSERT INTO kafkastream_internal.dead_letter (stream_id, topic, partition, \"offset\", "
-		"\"timestamp\", key, value, headers, held, holds_key, error, error_sqlstate, attempts) "
-		"VALUES ($1, ($2).topic, ($2).partition, ($2).offset, ($2).timestamp, ($2).key, "
-		"($2).value, ($2).headers, $3, nullif($4, 0), $5, $6, $7) RETURNING id",
-		{INT4OID, InvalidOid, BOOLOID, INT8OID, TEXTOID, TEXTOID, INT4OID}};
+		"\"timestamp\", key, value, headers, held, holds_key, held_key, error, error_sqlstate, "
+		"attempts) SELECT $1, (r).topic, (r).partition, (r).offset, (r).timestamp, (r).key, "
+		"(r).value, (r).headers, error IS NULL, nullif(hash, 0), held_key, "
+		"coalesce(error, 'an earlier record of this key is set aside'), sqlstate, attempts "
+		"FROM (SELECT unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7)) "
+		"AS given (r, hash, held_key, error, sqlstate, attempts) RETURNING id",
+		{INT4OID, InvalidOid, INT8ARRAYOID, BYTEAARRAYOID, TEXTARRAYOID, TEXTARRAYOID,
+		 INT4ARRAYOID}};
 	const RecordTypes *types = record_types();
-	Rows rows;
+	const Oid elements[] = {types->record, INT8OID, BYTEAOID, TEXTOID, TEXTOID, INT4OID};
+	ArrayBuildState *columns[lengthof(elements)] = {0};
+	NullableDatum arguments[1 + lengthof(elements)] = {ARG_INT(stream)};
 
 	/* Only workers come here, and none outlives the extension's types. */
-	query.types[1] = types->record;
+	query.types[1] = types->record_array;
 
-	rows = internal_run(
-		&query, ARG_INT(stream), ARG(record_to_datum(types, record)), ARG_BOOL(failure == NULL),
-		ARG_BIGINT((int64) holds_key),
-		ARG_TEXT(failure ? failure->message : "an earlier record of this key is set aside"),
-		ARG_TEXT(failure ? unpack_sql_state(failure->sqlstate) : NULL),
-		ARG_INT(failure ? failure->attempts : 0));
-	note_in_changelog(stream, rows);
+	Assert(count > 0);
+	for (int i = 0; i < count; i++)
+	{
+		const DeadLetterReason *reason = letters[i].reason;
+		const Hold *hold = letters[i].hold;
+		NullableDatum row[] = {ARG(record_to_datum(types, letters[i].record)),
+							   ARG_BIGINT(hold ? (int64) hold->hash : 0),
+							   hold && hold->key ? ARG(PointerGetDatum(hold->key)) : ARG_NULL,
+							   ARG_TEXT(reason ? reason->message : NULL),
+							   ARG_TEXT(reason ? unpack_sql_state(reason->sqlstate) : NULL),
+							   ARG_INT(reason ? reason->attempts : 0)};
+
+		for (size_t at = 0; at < lengthof(elements); at++)
+			columns[at] = accumArrayResult(columns[at], row[at].value, row[at].isnull, elements[at],
+										   CurrentMemoryContext);
+	}
+	for (size_t at = 0; at < lengthof(elements); at++)
+		arguments[1 + at] = ARG(makeArrayResult(columns[at], CurrentMemoryContext));
+	note_in_changelog(stream, internal_run_array(&query, arguments));
+}
+
+bool
+dead_letter_find_holder(int32 stream, uint64 hash, List *except, int64 *id, bytea **key)
+{
+	/* Asking for an order keeps the plan on the index of hashes, however small the table was. */
+	static Statement query = {"SELECT id, held_key FROM kafkastream_internal.dead_letter "
+							  "WHERE stream_id = $1 AND holds_key BETWEEN $2 AND $2 "
+							  "AND (held_key = ANY ($3)) IS NOT TRUE ORDER BY holds_key LIMIT 1",
+							  {INT4OID, INT8OID, BYTEAARRAYOID}};
+	ArrayBuildState *keys = initArrayResult(BYTEAOID, CurrentMemoryContext, true);
+	ListCell *cell;
+	Rows rows;
+
+	foreach (cell, except)
+		accumArrayResult(keys, PointerGetDatum(lfirst(cell)), false, BYTEAOID,
+						 CurrentMemoryContext);
+	rows = internal_run(&query, ARG_INT(stream), ARG_BIGINT((int64) hash),
+						ARG(makeArrayResult(keys, CurrentMemoryContext)));
+	if (rows.count == 0)
+		return false;
+	*id = DatumGetInt64(internal_value(&rows, 0, 0));
+	*key = internal_is_null(&rows, 0, 1) ? NULL : DatumGetByteaP(internal_value(&rows, 0, 1));
+	return true;
 }
 
 int
 dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
 {
-	static Statement query = {"SELECT id, holds_key, coalesce(octet_length(value), 0), partition "
+	static Statement query = {"SELECT id, holds_key, coalesce(octet_length(value), 0), partition, "
+							  "sha256(held_key) "
 							  "FROM kafkastream_internal.dead_letter "
 							  "WHERE stream_id = $1 AND id > $2 ORDER BY id LIMIT $3",
 							  {INT4OID, INT8OID, INT4OID}};
@@ -87,6 +132,10 @@ dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
 			internal_is_null(&rows, i, 1) ? 0 : DatumGetUInt64(internal_value(&rows, i, 1));
 		letters[i].size = DatumGetInt32(internal_value(&rows, i, 2));
 		letters[i].partition = DatumGetInt32(internal_value(&rows, i, 3));
+		letters[i].has_key_digest = !internal_is_null(&rows, i, 4);
+		if (letters[i].has_key_digest)
+			memcpy(letters[i].key_digest, VARDATA_ANY(DatumGetByteaPP(internal_value(&rows, i, 4))),
+				   sizeof(letters[i].key_digest));
 	}
 	return (int) rows.count;
 }

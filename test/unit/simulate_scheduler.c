@@ -171,8 +171,10 @@ finish(Batch *batch)
 			record->alone = true;
 			if (record->key != SCHEDULER_UNORDERED && random_below(5) == 0)
 			{
+				bool twice = held[record->key] && held_for[record->key] != record->partition;
+
 				held[record->key] = true;
-				held_for[record->key] = record->partition;
+				held_for[record->key] = twice ? -1 : record->partition;
 				scheduler_hold_key(scheduler, record->key, record->partition);
 			}
 		}

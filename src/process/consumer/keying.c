@@ -13,6 +13,7 @@
 
 #include "pipeline/expression.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/screen.h"
 #include "process/consumer/keying.h"
 #include "process/consumer/outcome.h"
 #include "process/guard.h"
@@ -28,6 +29,15 @@ typedef struct Unkeyed
 	QueuedRecord *last;
 	Instant key_at; /* when the first may be tried */
 } Unkeyed;
+
+/* One transaction's work on the queues. */
+typedef struct Keying
+{
+	Expression *volatile expression; /* NULL until it is compiled, and after the last record */
+	Unkeyed *volatile queue;		 /* whose first record an error is about */
+	Instant now;
+	Instant tick;
+} Keying;
 
 static List *queues = NIL;	/* indexed by the partition's ordinal */
 static List *unkeyed = NIL; /* the queues that are not empty */
@@ -117,42 +127,69 @@ keying_drop(const Partition *partition)
 	queue->key_at = 0;
 }
 
-/* Leaves in *current the queue whose first record an error is about. */
-static void
-evaluate_keys(Unkeyed *volatile *current, volatile bool *prepared)
+static bool
+may_key(const Keying *keying)
 {
-	Expression *expression;
+	return keying->queue->first && keying->queue->key_at <= consumer.now &&
+		   keying->now - consumer.now < KEYING_TIME;
+}
+
+static void
+evaluate_queue(void *argument)
+{
+	Keying *keying = argument;
+	Unkeyed *queue = keying->queue;
+
+	while (may_key(keying))
+	{
+		Record record;
+
+		/* A record that is to be skipped needs no key, and may have none. */
+		if (queue->first->note && outcome_set_aside_for(queue->first))
+		{
+			submit_first(queue, SCHEDULER_UNORDERED);
+			continue;
+		}
+		parcel_peek(queue->first, partitions_topics()[queue->first->partition], &record);
+		guard_point_at(&record);
+		if (keying->tick != clock_coarse())
+		{
+			keying->tick = clock_coarse();
+			keying->now = clock_now();
+			guard_start_timer(keying->now);
+		}
+		submit_first(queue, expression_hash(keying->expression, &record));
+	}
+}
+
+static void
+evaluate_keys(Keying *keying)
+{
 	ListCell *cell;
 
 	consumer_begin();
 	PushActiveSnapshot(GetTransactionSnapshot());
-	expression =
+	keying->expression =
 		expression_compile("order_by", consumer.stream->order_by, pipeline_format(consumer.stream));
-	*prepared = true;
 
 	foreach (cell, unkeyed)
 	{
-		Unkeyed *queue = lfirst(cell);
-		Instant now = consumer.now;
-		Instant tick = 0;
+		Unkeyed *queue = keying->queue = lfirst(cell);
+		Failure failure;
 
-		*current = queue;
-		while (queue->first && queue->key_at <= consumer.now && now - consumer.now < KEYING_TIME)
+		/* Every queue gets at least one key, even if the others have used up the time. */
+		keying->now = consumer.now;
+		keying->tick = 0;
+		while (may_key(keying) && outcome_has_room_for_undecodable() &&
+			   !screen_try(evaluate_queue, keying, &failure))
 		{
-			Record record;
-
-			parcel_peek(queue->first, partitions_topics()[queue->first->partition], &record);
-			guard_point_at(&record);
-			if (tick != clock_coarse())
-			{
-				tick = clock_coarse();
-				now = clock_now();
-				guard_start_timer(now);
-			}
-			submit_first(queue, expression_hash(expression, &record));
+			if (outcome_of_undecodable(queue->first, &failure))
+				submit_first(queue, SCHEDULER_UNORDERED);
+			else
+				queue->key_at = NEVER;
 		}
 	}
-	*prepared = false;
+	keying->expression = NULL;
 	guard_stop_timer();
 	guard_stop();
 	PopActiveSnapshot();
@@ -163,15 +200,14 @@ evaluate_keys(Unkeyed *volatile *current, volatile bool *prepared)
 static void
 key_records(Unkeyed *first_due)
 {
-	Unkeyed *volatile current = first_due;
-	volatile bool prepared = false;
+	Keying keying = {.queue = first_due};
 	volatile bool failed = false;
 	MemoryContext context = CurrentMemoryContext;
 	static Failure failure;
 
 	PG_TRY();
 	{
-		evaluate_keys(&current, &prepared);
+		evaluate_keys(&keying);
 	}
 	PG_CATCH();
 	{
@@ -181,11 +217,11 @@ key_records(Unkeyed *first_due)
 	PG_END_TRY();
 	MemoryContextSwitchTo(context);
 
-	if (failed && current->first)
+	if (failed && keying.queue->first)
 	{
-		if (!prepared)
+		if (!keying.expression)
 			failure.kind = FAILURE_ENVIRONMENT;
-		current->key_at = outcome_of_failure(current->first, &failure, false);
+		keying.queue->key_at = outcome_of_failure(keying.queue->first, &failure, false);
 	}
 }
 
@@ -207,7 +243,9 @@ keying_run(void)
 		else if (consumer_is_due(queue->key_at) && !first_due)
 			first_due = queue;
 	}
-	if (!first_due)
+
+	/* Room comes when a batch ends, which starts another round. */
+	if (!first_due || !outcome_has_room_for_undecodable())
 		return;
 
 	key_records(first_due);

@@ -6,6 +6,9 @@
  * fails for a reason that is not its own, the whole stream slows to a batch now and then, until one
  * commits.  Setting a record aside is a batch like any other, so that its dead letter and its
  * ledger row commit together.
+ *
+ * Records that cannot be decoded do not fail one by one under 'dead_letter'.  A worker sets them
+ * aside within their batch, and those whose order_by fails share batches with other records.
  */
 #include "postgres.h"
 
@@ -37,6 +40,9 @@
 /* A held key costs memory for as long as it is held. */
 #define BYTES_PER_HELD_KEY 256
 
+/* Records that wait to be set aside in bulk get this fraction of the buffer for their failures. */
+#define BULK_SHARE 16
+
 /* Hangs on a QueuedRecord that has failed. */
 typedef struct Note
 {
@@ -45,12 +51,15 @@ typedef struct Note
 	int64 collisions;
 	bool troubled;
 	bool set_aside;
-	Failure failure[FLEXIBLE_ARRAY_MEMBER]; /* one, if it is set aside */
+	bool in_bulk;
+	SetAside decision[FLEXIBLE_ARRAY_MEMBER]; /* one, if it is set aside */
 } Note;
 
 static List *skips = NIL;
 static const Partition *crashed;
 static int64 troubled_records;
+static size_t bulk_records;
+static uint64 holds_version;
 
 /* The status names one record for as long as it fails, so that skip_record() is no lottery. */
 static const QueuedRecord *named;
@@ -138,6 +147,13 @@ hold_keys(int32 partition)
 
 	for (int i = 0; i < count; i++)
 		scheduler_hold_key(consumer.scheduler, keys[i], partition);
+	holds_version += count;
+}
+
+uint64
+outcome_holds_version(void)
+{
+	return holds_version;
 }
 
 void
@@ -171,18 +187,18 @@ note_on(QueuedRecord *record)
 	{
 		record->note = memory_resize(NULL, sizeof(Note));
 		memset(record->note, 0, sizeof(Note));
-		record->alone = true;
 	}
 	return record->note;
 }
 
 static void
-set_aside(QueuedRecord *record, const Failure *failure)
+set_aside(QueuedRecord *record, const Failure *failure, bool starts_hold)
 {
-	Note *note = record->note = memory_resize(note_on(record), sizeof(Note) + sizeof(Failure));
+	Note *note = record->note = memory_resize(note_on(record), sizeof(Note) + sizeof(SetAside));
 
 	note->set_aside = true;
-	note->failure[0] = *failure;
+	note->decision->starts_hold = starts_hold;
+	note->decision->failure = *failure;
 }
 
 void
@@ -197,16 +213,26 @@ outcome_apply_skip(QueuedRecord *record)
 		if (subject->record.offset == record->offset &&
 			partitions_find(subject->record.topic, subject->record.partition) ==
 				partitions_at(record->partition))
-			set_aside(record, subject);
+		{
+			set_aside(record, subject, false);
+			record->alone = true;
+		}
 	}
 }
 
-const Failure *
+const SetAside *
 outcome_set_aside_for(const QueuedRecord *record)
 {
 	const Note *note = record->note;
 
-	return note && note->set_aside ? note->failure : NULL;
+	return note && note->set_aside ? note->decision : NULL;
+}
+
+void
+outcome_report_set_aside(const Failure *failure)
+{
+	if (!named)
+		report_failure(failure, "sets a record aside");
 }
 
 static void
@@ -253,8 +279,11 @@ give_up(QueuedRecord *record, const Failure *failure, bool has_key)
 	}
 
 	if (policy == ON_ERROR_HOLD_KEY)
+	{
 		scheduler_hold_key(consumer.scheduler, record->key, record->partition);
-	set_aside(record, failure);
+		holds_version++;
+	}
+	set_aside(record, failure, policy == ON_ERROR_HOLD_KEY);
 	if (!named || named == record)
 		report_failure(failure, "sets a record aside");
 	return 0;
@@ -269,8 +298,10 @@ outcome_of_failure(QueuedRecord *record, Failure *failure, bool has_key)
 
 	failure_name_record(failure, position->topic, position->partition, record->offset);
 
-	/* Contention is no record's fault, and is worth a word or a delay only if it persists. */
 	note = note_on(record);
+	record->alone = true;
+
+	/* Contention is no record's fault, and is worth a word or a delay only if it persists. */
 	if (failure->kind == FAILURE_CONTENTION && has_key && note->collisions++ < FREE_COLLISIONS)
 	{
 		partitions_note_counts(1, 0);
@@ -281,7 +312,7 @@ outcome_of_failure(QueuedRecord *record, Failure *failure, bool has_key)
 
 	/* If even the dead letter cannot be written, there is nothing for it but to try again. */
 	if (failure->kind == FAILURE_CONTENTION || failure->kind == FAILURE_ENVIRONMENT ||
-		note->set_aside || record->held)
+		note->set_aside)
 	{
 		if (note->outages == 0)
 			lengthen_streak();
@@ -299,21 +330,49 @@ outcome_of_failure(QueuedRecord *record, Failure *failure, bool has_key)
 	return consumer.now + clock_backoff(stream->retry_delay, note->attempts, LONGEST_RETRY_DELAY);
 }
 
+bool
+outcome_of_undecodable(QueuedRecord *record, Failure *failure)
+{
+	const Position *position = &partitions_at(record->partition)->position;
+	Note *note = note_on(record);
+
+	failure_name_record(failure, position->topic, position->partition, record->offset);
+	failure->attempts = ++note->attempts;
+	note->in_bulk = true;
+	bulk_records++;
+	return give_up(record, failure, false) != NEVER;
+}
+
+bool
+outcome_has_room_for_undecodable(void)
+{
+	return bulk_records * sizeof(SetAside) < consumer_queue_bytes() / BULK_SHARE;
+}
+
 void
 outcome_forget(const QueuedRecord *record)
 {
-	if (record->note && ((const Note *) record->note)->troubled && --troubled_records == 0)
+	const Note *note = record->note;
+
+	if (note && note->troubled && --troubled_records == 0)
 		streak = 0;
+	if (note && note->in_bulk)
+		bulk_records--;
 	if (named == record)
 		named = NULL;
 }
 
 void
-outcome_of_commit(const QueuedRecord *first)
+outcome_of_commit(const QueuedRecord *first, int count)
 {
 	streak = 0;
 	next_batch_at = 0;
-	outcome_forget(first);
+
+	/* Any other record with a note runs alone. */
+	if (bulk_records == 0)
+		count = 1;
+	for (const QueuedRecord *record = first; count > 0; record = record->next, count--)
+		outcome_forget(record);
 }
 
 int

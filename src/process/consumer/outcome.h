@@ -6,6 +6,7 @@
 #define KAFKASTREAM_OUTCOME_H
 
 #include "process/consumer/partitions.h"
+#include "process/parcel.h"
 
 /* Under the fence, after partitions_load(): held keys, skips, and a crash of the last run. */
 extern void outcome_load(void);
@@ -20,13 +21,27 @@ extern void outcome_forget(const QueuedRecord *record);
 extern void outcome_apply_skip(QueuedRecord *record);
 
 /* Why the record is to be set aside instead of run, or NULL. */
-extern const Failure *outcome_set_aside_for(const QueuedRecord *record);
+extern const SetAside *outcome_set_aside_for(const QueuedRecord *record);
+
+/* Is 0 until a key is put on hold, and changes whenever another is. */
+extern uint64 outcome_holds_version(void);
+
+/* Shows in the status and the log that the record which `failure` names is set aside. */
+extern void outcome_report_set_aside(const Failure *failure);
+
+/*
+ * For a record whose order_by will never succeed.  Returns false if it cannot be set aside, in
+ * which case the stream stops.  Each such record takes extra memory until its dead letter is
+ * written, so evaluate order_by only while there is room.
+ */
+extern bool outcome_of_undecodable(QueuedRecord *record, Failure *failure);
+extern bool outcome_has_room_for_undecodable(void);
 
 /* Returns when to try it again, or 0 for at once.  `has_key` is false if its order_by failed. */
 extern Instant outcome_of_failure(QueuedRecord *record, Failure *failure, bool has_key);
 
-/* For a batch that committed anything, with its first record. */
-extern void outcome_of_commit(const QueuedRecord *first);
+/* For a batch that committed anything, with its first record and how many it committed. */
+extern void outcome_of_commit(const QueuedRecord *first, int count);
 
 /* The most records that a batch may have now; 0 if none may start. */
 extern int outcome_batch_limit(void);

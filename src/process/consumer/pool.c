@@ -111,17 +111,21 @@ finish_batch(Worker *worker)
 {
 	Mailbox *mailbox = &worker->slot->mailbox;
 	const BatchReport *report = &mailbox->report;
+	const QueuedRecord *first = worker->batch.first;
+	bool only_set_aside = first->alone && outcome_set_aside_for(first);
 	Instant retry_at = 0;
 
 	if (report->records > 0)
 	{
-		outcome_of_commit(worker->batch.first);
+		outcome_of_commit(first, report->records);
 		partitions_note_batch(mailbox->batch);
 		committed += report->records;
 		background_note_progress();
 	}
 	if (mailbox->full_publisher != 0)
 		full_publisher = mailbox->full_publisher;
+	if (mailbox->found_undecodable)
+		outcome_report_set_aside(&mailbox->failure);
 	if (report->failed)
 	{
 		QueuedRecord *record = worker->batch.first;
@@ -134,8 +138,8 @@ finish_batch(Worker *worker)
 	scheduler_finish(consumer.scheduler, &worker->batch, report->records, retry_at);
 	busy--;
 
-	/* Writing a dead letter says nothing of how fast the processor is. */
-	if (!mailbox->set_aside)
+	/* Writing one dead letter says nothing of how fast the processor is. */
+	if (!only_set_aside)
 		governor_batch_ended(&consumer.governor, report, busy, consumer.now);
 	worker->idle_since = consumer.now;
 	mailbox_hand_over(mailbox, MAILBOX_EMPTY, NULL);
@@ -232,7 +236,7 @@ replace_segment(Worker *worker, size_t needed)
 static size_t
 pack_batch(const Worker *worker)
 {
-	return parcel_pack(&worker->batch, partitions_topics(),
+	return parcel_pack(&worker->batch, partitions_topics(), outcome_set_aside_for,
 					   worker->segment ? dsm_segment_address(worker->segment) : NULL,
 					   segment_size(worker));
 }
@@ -241,7 +245,6 @@ static void
 send_batch(Worker *worker)
 {
 	Mailbox *mailbox = &worker->slot->mailbox;
-	const Failure *reason = outcome_set_aside_for(worker->batch.first);
 
 	if (replace_segment(worker, pack_batch(worker)))
 		(void) pack_batch(worker);
@@ -252,9 +255,7 @@ send_batch(Worker *worker)
 	mailbox->segment = dsm_segment_handle(worker->segment);
 	mailbox->count = worker->batch.count;
 	mailbox->output_patience = Min(intake_time_behind() / 2, MOST_OUTPUT_PATIENCE);
-	mailbox->set_aside = reason != NULL;
-	if (reason)
-		mailbox->failure = *reason;
+	mailbox->holds_version = outcome_holds_version();
 	mailbox_hand_over(mailbox, MAILBOX_FULL, worker->process);
 
 	busy++;
