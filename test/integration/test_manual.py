@@ -33,19 +33,34 @@ def test_every_page_with_sql_has_a_test():
     assert {str(page) for page in pages if examples(page)} == tested
 
 
-def test_readme_connects_then_loads_and_sums_a_payment(postgres, broker, make_topic):
+def run_readme(postgres, broker):
+    """Runs its SQL as the role that it creates. Returns a session, and the closing query."""
     streaming, connecting = examples("README.md")
-    make_topic("payments")
     db = postgres.create_database(extension=False)
+    psql(db, connecting.replace("localhost:9092", broker.bootstrap))
+    psql(db, f"\\connect - app\n{streaming}")
+    assert db.column("SELECT owner FROM kafkastream.streams") == ["app", "app"]
+    return db, streaming.splitlines()[-1]
 
-    assert "payments|0|0|0" in psql(db, connecting.replace("localhost:9092", broker.bootstrap))
-    db.execute("GRANT CREATE ON SCHEMA public TO app")
-    psql(db, f"SET ROLE app; {streaming}")
-    for stream in ("load", "balances"):
-        db.wait_for_status(stream, processed=1)
 
+def check_readme_outcome(db, status):
+    done = ["balances|running|1|0|", "load|running|1|0|"]
+    wait_until(lambda: sorted(psql(db, status)) == done, "both streams to run with no error")
     assert db.rows("TABLE payments") == [("a1", Decimal("19.99"), None)]
     assert db.rows("TABLE balances") == [("a1", Decimal("19.99"))]
+
+
+def test_readme_waits_for_its_topic_then_loads_and_sums_a_payment(postgres, broker, make_topic):
+    db, status = run_readme(postgres, broker)
+    wait_until(lambda: "".join(psql(db, status)).count('topic "payments" does not exist') == 2)
+    make_topic("payments")
+    check_readme_outcome(db, status)
+    assert "payments" in db.column("SELECT topic FROM kafkastream.topics('kafka')")
+
+
+@pytest.mark.slow
+def test_readme_needs_no_topic_on_a_broker_that_creates_them(postgres, make_broker):
+    check_readme_outcome(*run_readme(postgres, make_broker({"auto.create.topics.enable": "true"})))
 
 
 def test_processor_examples_keep_the_latest_reading_and_count_them(db, make_topic):
