@@ -3,6 +3,7 @@
 import re
 import shutil
 
+from harness import cache
 from harness.system import ROOT, run
 
 CONTROL = "kafkastream.control"
@@ -32,10 +33,19 @@ def check_out(commit, path):
     return path
 
 
-def last_commit_of_previous_version():
-    """None if there has only been one version."""
+def cached_tree(commit):
+    """The commit's tree. It is in the cache, and so are the builds that are made in it."""
+    commit = run("git", "rev-parse", "--verify", f"{commit}^{{commit}}", cwd=ROOT).strip()
+    return cache.cached(f"source-{commit[:12]}", lambda path: check_out(commit, path))
+
+
+def earlier_versions():
+    """The last commit of each, newest first. A source archive or a shallow clone has none."""
+    if not (ROOT / ".git").exists():
+        return {}
     changes = run("git", "log", "--format=%H^", "--", CONTROL, cwd=ROOT).split()
+    commits = {}
     for commit in ["HEAD", *changes[:-1]]:
-        if _version_in(run("git", "show", f"{commit}:{CONTROL}", cwd=ROOT)) != version():
-            return commit
-    return None
+        commits.setdefault(_version_in(run("git", "show", f"{commit}:{CONTROL}", cwd=ROOT)), commit)
+    commits.pop(version(), None)
+    return commits

@@ -34,6 +34,13 @@ def set_enabled(db, value):
     db.execute("SELECT pg_reload_conf()")
 
 
+def disable(db):
+    set_enabled(db, "off")
+    resting = "SELECT current_setting('kafkastream.enabled') = 'off'"
+    ours = "pg_stat_activity WHERE backend_type ^@ 'kafkastream' AND datname IS NOT NULL"
+    wait_until(lambda: db.value(resting) and db.count(ours) == 0, "the streams to stop")
+
+
 def execution(kind, exec_id, **fields):
     common = {"orderId": "a", "txnTime": "2026-03-02T09:30:00", "lastPx": 10}
     return Record({"type": kind, "execId": exec_id, **common, **fields}, "a")
@@ -52,16 +59,16 @@ class Populated:
         self.output = output.Output(db, make_topic())
         self._run_streams()
 
-        set_enabled(db, "off")
-        ours = "pg_stat_activity WHERE backend_type ^@ 'kafkastream' AND datname IS NOT NULL"
-        wait_until(lambda: db.count(ours) == 0, "the streams to stop")
+        disable(db)
         self.output.produce(30)
         self.state = {name: self._read(query) for name, query in STATE.items()}
         assert all(self.state.values())
 
     def _run_streams(self):
         db, audit = self.db, self.audit
-        db.execute("CREATE ROLE app LOGIN SUPERUSER; CREATE EXTENSION kafkastream_orders")
+        db.execute(
+            "CREATE ROLE app LOGIN SUPERUSER; CREATE EXTENSION IF NOT EXISTS kafkastream_orders"
+        )
 
         # Record 0 stays unfinished, below others that are done. Record 7 is set aside.
         audit.block(0)

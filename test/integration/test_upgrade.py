@@ -1,18 +1,25 @@
 """ALTER EXTENSION UPDATE and pg_upgrade keep all that is stored."""
 
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 
+from dependants import Dependants, customize
 from harness import servers, sources
 from harness.build import Build
 from harness.postgres import Postgres
 from harness.stage import staged
 from harness.system import ROOT, as_server_user, run
-from populated import DISABLED, Populated
+from output import publisher
+from populated import DISABLED, Populated, disable, set_enabled
+from test_manual import examples, psql
+from test_other_extensions import take_over
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
+
+UPDATE, RECOVER = examples("docs/upgrading.md")
 
 CATALOG = Path(__file__).with_name("catalog.sql").read_text()
 
@@ -20,29 +27,91 @@ NEW_COLUMN = "ALTER TABLE kafkastream_internal.dead_letter ADD note text;\n"
 NEW_VIEW = "CREATE VIEW kafkastream_orders.roots AS SELECT root_id FROM kafkastream_orders.fills;\n"
 
 
-def check_update(old_tree, new_tree, broker, make_topic):
-    with staged(Build(source=old_tree)) as stage, Postgres(stage) as server:
-        db = server.create_database(broker=broker)
-        populated = Populated(db, make_topic)
-        server.stop()
-        stage.install(Build(source=new_tree))
-        server.start()
-        db.execute("ALTER EXTENSION kafkastream UPDATE; ALTER EXTENSION kafkastream_orders UPDATE")
-
-        fresh = server.create_database()
-        fresh.execute("CREATE EXTENSION kafkastream_orders")
-        updated, created = set(db.column(CATALOG)), set(fresh.column(CATALOG))
-        assert f"kafkastream {sources.version(new_tree)}" in updated
-        assert updated == created, "the upgrade differs from a new installation"
-        populated.check(db)
-        assert not server.crashed()
+@contextlib.contextmanager
+def old_database(tree, broker):
+    """A database at the tree's version, on a server that has that version's example in C."""
+    with staged(Build(source=tree, extra_cflags="-O0")) as stage:
+        stage.install_module(tree / "docs/examples/c_processor")
+        stage.install_module(Path(__file__).with_name("hook_modules"))
+        with Postgres(stage, {"shared_preload_libraries": "kafkastream,takeover"}) as server:
+            db = server.create_database(broker=broker)
+            db.execute("CREATE EXTENSION kafkastream_orders")
+            yield db
+            assert not server.crashed()
 
 
-def test_update_from_an_earlier_commit_keeps_everything(broker, make_topic, tmp_path):
-    commit = os.environ.get("UPGRADE_FROM") or sources.last_commit_of_previous_version()
+def check_waiting_for_update(db, new_version):
+    """Every view can be read, and those of streams and publishers name both versions."""
+    old_version = db.value("SELECT extversion FROM pg_extension WHERE extname = 'kafkastream'")
+    message = f"is at version {old_version}, but the loaded library is version {new_version}"
+    set_enabled(db, "on")
+    db.wait_for_status("audit", state="retrying")
+    db.server.wait_for_log(message)
+    assert message in db.status("audit").last_error
+    assert message in publisher(db).last_error
+    for view in db.column("SELECT viewname FROM pg_views WHERE schemaname = 'kafkastream'"):
+        db.rows(f"SELECT r::text FROM kafkastream.{view} r")
+    assert 'state="retrying"} 1' in db.call("metrics")
+    disable(db)
+
+
+def check_update(db, new_tree, make_topic, before_update=lambda: None):
+    server = db.server
+    dependants = Dependants(db, make_topic())
+    populated = Populated(db, make_topic)
+    dependants.produce()
+    server.stop()
+    server.stage.install(Build(source=new_tree))
+    server.start()
+
+    check_waiting_for_update(db, sources.version(new_tree))
+    before_update()
+    psql(db, UPDATE)
+
+    fresh = server.create_database()
+    fresh.execute("CREATE EXTENSION kafkastream_orders")
+    customize(fresh)
+    updated, created = set(db.column(CATALOG)), set(fresh.column(CATALOG))
+    assert f"kafkastream {sources.version(new_tree)}" in updated
+    assert updated == created, "the upgrade differs from a new installation"
+    populated.check(db)
+    db.catch_up("in_c")
+    dependants.check(db, records=20)
+
+    copy = server.create_database(extension=False)
+    psql(copy, server.client("pg_dump", dbname=db.dbname))
+    assert set(copy.column(CATALOG)) == created, "the dump differs from a new installation"
+    dependants.check(copy, records=20)
+
+
+def test_update_from_0_1_0_keeps_everything_and_its_notes_recover_hidden_rows(broker, make_topic):
+    commit = sources.earlier_versions().get("0.1.0")
+    if not commit:
+        pytest.skip("version 0.1.0 is not in this tree's history")
+    with old_database(sources.cached_tree(commit), broker) as db:
+        readings = make_topic()
+        readings.produce({"n": n} for n in range(100))
+        db.execute("CREATE TABLE readings (id int GENERATED ALWAYS AS IDENTITY, n int)")
+        take_over(db, "readings")
+        db.create_stream("readings", readings, target="readings")
+        db.catch_up("readings")
+        assert db.count("readings") == 0
+
+        check_update(db, ROOT, make_topic, before_update=lambda: psql(db, RECOVER))
+
+        readings.produce({"n": n} for n in range(100, 200))
+        db.catch_up("readings")
+        assert db.column("SELECT n FROM readings ORDER BY n") == list(range(200))
+        assert db.count("ONLY readings") == 0
+
+
+@pytest.mark.slow
+def test_update_from_the_previous_version_keeps_everything(broker, make_topic):
+    commit = os.environ.get("UPGRADE_FROM") or next(iter(sources.earlier_versions().values()), None)
     if not commit:
         pytest.skip("there is no earlier version; UPGRADE_FROM names a commit to start from")
-    check_update(sources.check_out(commit, tmp_path), ROOT, broker, make_topic)
+    with old_database(sources.cached_tree(commit), broker) as db:
+        check_update(db, ROOT, make_topic)
 
 
 @pytest.fixture(scope="module")
@@ -63,10 +132,13 @@ def next_release(tmp_path_factory):
     return with_script
 
 
+@pytest.mark.slow
 def test_update_to_a_next_release_keeps_everything(next_release, broker, make_topic):
-    check_update(ROOT, next_release(NEW_COLUMN), broker, make_topic)
+    with old_database(ROOT, broker) as db:
+        check_update(db, next_release(NEW_COLUMN), make_topic)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [
@@ -76,8 +148,8 @@ def test_update_to_a_next_release_keeps_everything(next_release, broker, make_to
     ids=["forgets a column", "loses rows"],
 )
 def test_a_faulty_upgrade_script_is_noticed(next_release, broker, make_topic, script, complaint):
-    with pytest.raises(AssertionError, match=complaint):
-        check_update(ROOT, next_release(script), broker, make_topic)
+    with old_database(ROOT, broker) as db, pytest.raises(AssertionError, match=complaint):
+        check_update(db, next_release(script), make_topic)
 
 
 def enable_checksums(server):
@@ -87,6 +159,7 @@ def enable_checksums(server):
         run(*as_server_user(*command), cwd=server.directory)
 
 
+@pytest.mark.slow
 @pytest.mark.sanitized(False)
 def test_pg_upgrade_to_the_newest_server_keeps_everything(private_db, make_topic):
     populated = Populated(private_db, make_topic)
