@@ -33,12 +33,15 @@ KS_FUNCTION(ks_catch_up);
 typedef struct Wait
 {
 	const Stream *stream;
+	MemoryContext context; /* lasts as long as the wait */
 	bool may_commit;
 	Instant task_created_at; /* a ticket is good only for the task that gave it */
 	uint64 ticket;
 	int64 left;
 	TaskStatus status;
 	int64 last_output; /* the outbox's last id when the ticket was called, or 0 */
+	List *publishers;  /* those that may still have some of that output */
+	int64 awaited_row; /* the first of them has none of it with a higher id */
 	GroupWait *group;  /* until the whole group has caught up */
 } Wait;
 
@@ -85,19 +88,30 @@ read_group_status(Wait *wait)
 static bool
 is_published(Wait *wait)
 {
-	ListCell *cell;
-
 	if (wait->last_output == 0)
-		wait->last_output = outbox_last_id();
-	foreach (cell, stamp_list_publishers(NULL))
 	{
+		List *publishers = stamp_list_publishers(NULL);
+		MemoryContext before = MemoryContextSwitchTo(wait->context);
+
+		wait->publishers = list_copy(publishers);
+		MemoryContextSwitchTo(before);
+		wait->awaited_row = wait->last_output = outbox_last_id();
+	}
+	while (wait->publishers != NIL)
+	{
+		int32 publisher = linitial_int(wait->publishers);
 		Stamp *stamp;
 		const Task *task;
 
-		if (!outbox_has_rows(lfirst_int(cell), wait->stream->id, wait->last_output))
+		wait->awaited_row = outbox_last_row(publisher, wait->stream->id, wait->awaited_row);
+		if (wait->awaited_row == 0)
+		{
+			wait->publishers = list_delete_first(wait->publishers);
+			wait->awaited_row = wait->last_output;
 			continue;
+		}
 
-		stamp = stamp_load(lfirst_int(cell));
+		stamp = stamp_load(publisher);
 		offsets_clear(&stamp->pending_rows);
 		if (stamp_is_stopped(stamp))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -205,7 +219,8 @@ wait_for(const Stream *stream, Instant deadline, bool may_commit)
 {
 	MemoryContext caller = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream wait", ALLOCSET_SMALL_SIZES));
-	Wait wait = {.stream = stream, .may_commit = may_commit, .left = -1};
+	Wait wait = {
+		.stream = stream, .context = CurrentMemoryContext, .may_commit = may_commit, .left = -1};
 	Instant now = clock_now();
 	Instant intent_at = now;
 	Instant progress_at = now + PROGRESS_INTERVAL;

@@ -36,7 +36,7 @@ catch_up_group_begin(const Stream *stream)
 
 	wait->stream = stream;
 	wait->surveyor = survey_open(stream->server, options);
-	wait->reader = commits_open(options, stream->group_id);
+	wait->reader = commits_open(stream->server, options, stream->group_id);
 	wait->left = -1;
 	wait->last_unit = journal_last_unit();
 	return wait;

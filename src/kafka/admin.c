@@ -1,76 +1,83 @@
 /*
  * admin.c
  *		Creating a topic and reading its settings.  Nothing here calls into PostgreSQL.
+ *
+ * librdkafka sends these requests to the controller, and under KRaft the brokers name a random one
+ * of themselves as that.  It may be one that we cannot reach.  So we give it only a short time, and
+ * then ask each broker in turn.
  */
 #include "postgres.h"
 
 #include <librdkafka/rdkafka.h>
 
 #include "kafka/admin.h"
+#include "kafka/deadline.h"
 
-#define TIMEOUT_MS 15000
+#define TURN_MS 2000
+#define PAUSE_MS 100
+#define CONTROLLER (-1)
 
-typedef struct Request
-{
-	rd_kafka_AdminOptions_t *options;
-	rd_kafka_queue_t *queue;
-	rd_kafka_event_t *answer;
-} Request;
-
-static Request
-begin_request(rd_kafka_t *handle, rd_kafka_admin_op_t kind)
-{
-	Request request = {rd_kafka_AdminOptions_new(handle, kind), rd_kafka_queue_new(handle)};
-
-	(void) rd_kafka_AdminOptions_set_request_timeout(request.options, TIMEOUT_MS, NULL, 0);
-	return request;
-}
-
-static rd_kafka_resp_err_t
-await_answer(Request *request)
-{
-	request->answer = rd_kafka_queue_poll(request->queue, 2 * TIMEOUT_MS);
-	return request->answer ? rd_kafka_event_error(request->answer) : RD_KAFKA_RESP_ERR__TIMED_OUT;
-}
-
-static rd_kafka_error_t *
-end_request(Request *request, rd_kafka_resp_err_t error)
-{
-	rd_kafka_event_destroy(request->answer);
-	rd_kafka_queue_destroy(request->queue);
-	rd_kafka_AdminOptions_destroy(request->options);
-	return error ? rd_kafka_error_new(error, NULL) : NULL;
-}
-
-rd_kafka_error_t *
-admin_create_topic(rd_kafka_t *handle, const TopicPlan *plan)
+AdminRequest
+admin_topic_request(const TopicPlan *plan)
 {
 	rd_kafka_NewTopic_t *topic = rd_kafka_NewTopic_new(
 		plan->name, plan->partitions, plan->replicas > 0 ? plan->replicas : -1, NULL, 0);
-	Request request;
-	rd_kafka_resp_err_t error;
-	size_t count;
 
-	if (!topic)
-		return rd_kafka_error_new(RD_KAFKA_RESP_ERR_INVALID_PARTITIONS, NULL);
-	for (const ClientSetting *setting = plan->settings; setting && setting->name; setting++)
+	for (const ClientSetting *setting = plan->settings; topic && setting && setting->name;
+		 setting++)
 		(void) rd_kafka_NewTopic_set_config(topic, setting->name, setting->value);
-
-	request = begin_request(handle, RD_KAFKA_ADMIN_OP_CREATETOPICS);
-	(void) rd_kafka_AdminOptions_set_operation_timeout(request.options, TIMEOUT_MS / 2, NULL, 0);
-	rd_kafka_CreateTopics(handle, &topic, 1, request.options, request.queue);
-	error = await_answer(&request);
-	if (!error)
-		error = rd_kafka_topic_result_error(rd_kafka_CreateTopics_result_topics(
-			rd_kafka_event_CreateTopics_result(request.answer), &count)[0]);
-	rd_kafka_NewTopic_destroy(topic);
-	return end_request(&request, error == RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS
-									 ? RD_KAFKA_RESP_ERR_NO_ERROR
-									 : error);
+	return (AdminRequest){.new_topic = topic};
 }
 
-static rd_kafka_resp_err_t
-find_setting(rd_kafka_event_t *answer, const char *name, char *value)
+AdminRequest
+admin_setting_request(const char *topic, const char *name)
+{
+	AdminRequest request = {.resource =
+								rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic)};
+
+	strlcpy(request.setting, name, sizeof(request.setting));
+	return request;
+}
+
+void
+admin_free(AdminRequest *request)
+{
+	if (request->new_topic)
+		rd_kafka_NewTopic_destroy(request->new_topic);
+	if (request->resource)
+		rd_kafka_ConfigResource_destroy(request->resource);
+}
+
+/* NULL if `code` is no error. */
+static rd_kafka_error_t *
+make_error(rd_kafka_resp_err_t code, const char *reason)
+{
+	const char *kind = rd_kafka_err2str(code);
+
+	if (!code)
+		return NULL;
+	if (!reason || !reason[0] || strcmp(reason, kind) == 0)
+		return rd_kafka_error_new(code, NULL);
+	return rd_kafka_error_new(code, "%s: %s", kind, reason);
+}
+
+static rd_kafka_error_t *
+read_creation(rd_kafka_event_t *answer)
+{
+	size_t count;
+	const rd_kafka_topic_result_t **results =
+		rd_kafka_CreateTopics_result_topics(rd_kafka_event_CreateTopics_result(answer), &count);
+
+	if (count == 0)
+		return make_error(RD_KAFKA_RESP_ERR__BAD_MSG, NULL);
+	if (rd_kafka_topic_result_error(results[0]) == RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS)
+		return NULL;
+	return make_error(rd_kafka_topic_result_error(results[0]),
+					  rd_kafka_topic_result_error_string(results[0]));
+}
+
+static rd_kafka_error_t *
+read_setting(rd_kafka_event_t *answer, AdminRequest *request)
 {
 	size_t count;
 	const rd_kafka_ConfigResource_t **resources = rd_kafka_DescribeConfigs_result_resources(
@@ -78,30 +85,97 @@ find_setting(rd_kafka_event_t *answer, const char *name, char *value)
 	const rd_kafka_ConfigEntry_t **entries;
 
 	if (count == 0)
-		return RD_KAFKA_RESP_ERR__BAD_MSG;
+		return make_error(RD_KAFKA_RESP_ERR__BAD_MSG, NULL);
 	entries = rd_kafka_ConfigResource_configs(resources[0], &count);
 	for (size_t i = 0; i < count; i++)
 	{
-		if (strcmp(rd_kafka_ConfigEntry_name(entries[i]), name) == 0 &&
+		if (strcmp(rd_kafka_ConfigEntry_name(entries[i]), request->setting) == 0 &&
 			rd_kafka_ConfigEntry_value(entries[i]))
-			strlcpy(value, rd_kafka_ConfigEntry_value(entries[i]), ADMIN_VALUE_SIZE);
+			strlcpy(request->value, rd_kafka_ConfigEntry_value(entries[i]), sizeof(request->value));
 	}
-	return rd_kafka_ConfigResource_error(resources[0]);
+	return make_error(rd_kafka_ConfigResource_error(resources[0]),
+					  rd_kafka_ConfigResource_error_string(resources[0]));
+}
+
+static rd_kafka_error_t *
+ask_broker(rd_kafka_t *handle, AdminRequest *request, int32 broker, int milliseconds)
+{
+	rd_kafka_AdminOptions_t *options = rd_kafka_AdminOptions_new(handle, RD_KAFKA_ADMIN_OP_ANY);
+	rd_kafka_queue_t *queue = rd_kafka_queue_new(handle);
+	rd_kafka_event_t *answer;
+	rd_kafka_error_t *error;
+
+	(void) rd_kafka_AdminOptions_set_request_timeout(options, milliseconds, NULL, 0);
+	(void) rd_kafka_AdminOptions_set_operation_timeout(options, milliseconds, NULL, 0);
+	if (broker != CONTROLLER)
+		(void) rd_kafka_AdminOptions_set_broker(options, broker, NULL, 0);
+	if (request->new_topic)
+		rd_kafka_CreateTopics(handle, &request->new_topic, 1, options, queue);
+	else
+		rd_kafka_DescribeConfigs(handle, &request->resource, 1, options, queue);
+
+	answer = rd_kafka_queue_poll(queue, 2 * milliseconds);
+	if (!answer)
+		error = make_error(RD_KAFKA_RESP_ERR__TIMED_OUT, NULL);
+	else if (rd_kafka_event_error(answer))
+		error = make_error(rd_kafka_event_error(answer), rd_kafka_event_error_string(answer));
+	else
+		error = request->new_topic ? read_creation(answer) : read_setting(answer, request);
+
+	rd_kafka_event_destroy(answer);
+	rd_kafka_queue_destroy(queue);
+	rd_kafka_AdminOptions_destroy(options);
+	return error;
+}
+
+static bool
+another_broker_may_do_better(const rd_kafka_error_t *error)
+{
+	switch (error ? rd_kafka_error_code(error) : RD_KAFKA_RESP_ERR_NO_ERROR)
+	{
+		case RD_KAFKA_RESP_ERR__TIMED_OUT:
+		case RD_KAFKA_RESP_ERR__TIMED_OUT_QUEUE:
+		case RD_KAFKA_RESP_ERR__TRANSPORT:
+		case RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT:
+		case RD_KAFKA_RESP_ERR_NOT_CONTROLLER:
+		case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART: /* it has yet to hear of a new topic */
+			return true;
+		default:
+			return false;
+	}
+}
+
+static int32
+broker_for_turn(rd_kafka_t *handle, int turn, int milliseconds)
+{
+	const struct rd_kafka_metadata *metadata;
+	int32 broker = CONTROLLER;
+
+	if (rd_kafka_metadata(handle, false, NULL, &metadata, milliseconds))
+		return broker;
+	if (metadata->broker_cnt > 0)
+		broker = metadata->brokers[turn % metadata->broker_cnt].id;
+	rd_kafka_metadata_destroy(metadata);
+	return broker;
 }
 
 rd_kafka_error_t *
-admin_read_setting(rd_kafka_t *handle, const char *topic, const char *name, char *value)
+admin_run(rd_kafka_t *handle, AdminRequest *request, int milliseconds)
 {
-	rd_kafka_ConfigResource_t *resource =
-		rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic);
-	Request request = begin_request(handle, RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS);
-	rd_kafka_resp_err_t error;
+	int turn_ms = Max(TURN_MS, milliseconds / 5);
+	Deadline last_turn = deadline_start(milliseconds - turn_ms);
+	rd_kafka_error_t *error;
 
-	value[0] = '\0';
-	rd_kafka_DescribeConfigs(handle, &resource, 1, request.options, request.queue);
-	error = await_answer(&request);
-	if (!error)
-		error = find_setting(request.answer, name, value);
-	rd_kafka_ConfigResource_destroy(resource);
-	return end_request(&request, error);
+	if (!request->new_topic && !request->resource)
+		return make_error(RD_KAFKA_RESP_ERR__INVALID_ARG, NULL);
+
+	error = ask_broker(handle, request, CONTROLLER, turn_ms);
+	for (int turn = 0; another_broker_may_do_better(error) && !deadline_has_passed(&last_turn);
+		 turn++)
+	{
+		rd_kafka_error_destroy(error);
+		pg_usleep(PAUSE_MS * 1000L);
+		error = ask_broker(handle, request, broker_for_turn(handle, turn, turn_ms), turn_ms);
+	}
+	return error;
 }

@@ -1,13 +1,13 @@
 /*
  * admin.h
- *		Creating a topic and reading its settings.  These calls block, so they are for a thread.
+ *		Creating a topic and reading its settings.
  */
 #ifndef KAFKASTREAM_ADMIN_H
 #define KAFKASTREAM_ADMIN_H
 
 #include "kafka/client.h"
 
-#define ADMIN_VALUE_SIZE 64
+#define ADMIN_TEXT_SIZE 64
 
 typedef struct TopicPlan
 {
@@ -17,12 +17,23 @@ typedef struct TopicPlan
 	int replicas; /* 0 for the brokers' default */
 } TopicPlan;
 
-/* It is no error if the topic exists. */
-extern struct rd_kafka_error_s *admin_create_topic(struct rd_kafka_s *handle,
-												   const TopicPlan *plan);
+/* It points at no memory of its maker's, so a thread that has been abandoned can keep it. */
+typedef struct AdminRequest
+{
+	struct rd_kafka_NewTopic_s *new_topic;
+	struct rd_kafka_ConfigResource_s *resource;
+	char setting[ADMIN_TEXT_SIZE];
+	char value[ADMIN_TEXT_SIZE]; /* the answer; empty if the topic has no such setting */
+} AdminRequest;
 
-/* `value` has room for ADMIN_VALUE_SIZE, and is left empty if the topic has no such setting. */
-extern struct rd_kafka_error_s *admin_read_setting(struct rd_kafka_s *handle, const char *topic,
-												   const char *name, char *value);
+/* It is no error if the topic exists. */
+extern AdminRequest admin_topic_request(const TopicPlan *plan);
+extern AdminRequest admin_setting_request(const char *topic, const char *name);
+
+/* Blocks for about that long at most, so it is for a thread.  An error has the broker's reason. */
+extern struct rd_kafka_error_s *admin_run(struct rd_kafka_s *handle, AdminRequest *request,
+										  int milliseconds);
+
+extern void admin_free(AdminRequest *request);
 
 #endif

@@ -8,6 +8,7 @@
 #include "nodes/pg_list.h"
 
 #include "failure.h"
+#include "kafka/deadline.h"
 
 #define COMMIT_NOTE_SIZE 96
 
@@ -21,7 +22,7 @@ typedef struct Commit
 typedef enum CommitsState
 {
 	COMMITS_PENDING,
-	COMMITS_UNSETTLED, /* a transaction is open for one of them; ask again */
+	COMMITS_UNSETTLED, /* a transaction is open for one of them, or no answer came; ask again */
 	COMMITS_FAILED,
 	COMMITS_DONE
 } CommitsState;
@@ -29,12 +30,22 @@ typedef enum CommitsState
 typedef struct CommitReader CommitReader;
 
 /* It is closed when the current memory context is reset. */
-extern CommitReader *commits_open(List *options, const char *group);
+extern CommitReader *commits_open(const char *server, List *options, const char *group);
 
 /* One question at a time, for a list of partitions.  client_wakeup_socket() signals the end. */
 extern void commits_ask(CommitReader *reader, const char *topic, List *partitions);
 
-/* There is an answer for each partition, in no particular order. */
+/*
+ * There is an answer for each partition, in no particular order.  For any state but COMMITS_DONE,
+ * `failure` says what is wrong or what it waits for.  No question stays pending past its deadline.
+ */
 extern CommitsState commits_poll(CommitReader *reader, Commit **answers, Failure *failure);
+
+/* Asks until the offsets are settled, and complains meanwhile.  Raises an error on a refusal. */
+extern Commit *commits_await(CommitReader *reader, const char *topic, List *partitions,
+							 Complaint complain);
+
+/* The partition must be one of those that were asked for. */
+extern const Commit *commits_find(const Commit *answers, int32 partition);
 
 #endif

@@ -7,7 +7,6 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "kafka/client.h"
 #include "kafka/fetcher.h"
@@ -16,9 +15,6 @@
 
 #define BEFORE_BATCH "{\"version\":1,\"batch\":"
 #define BEFORE_TOKEN ",\"token\":"
-
-/* Longer than another publisher's transaction can stay open, by default. */
-#define PATIENCE_MS 90000
 
 /* Every start reads it whole, and only closed segments are compacted. */
 static const ClientSetting topic_settings[] = {
@@ -64,11 +60,23 @@ parse(const RecordBytes *record)
 	return (Marker){-1, 0};
 }
 
-static Marker
-read_to_end(Fetcher *fetcher, const char *transactional_id, int unfinished)
+static void
+complain_of_wait(const char *server, Complaint complain)
 {
-	TimestampTz started_at = GetCurrentTimestamp();
-	Marker marker = {0};
+	Failure failure;
+
+	deadline_explain(&failure, NULL, server, "give the end of topic \"" MARKER_TOPIC "\"",
+					 "Check that it has a leader. A transaction that another publisher has left "
+					 "open also holds it back, until that transaction times out.");
+	complain(&failure);
+}
+
+/* Returns false if nothing comes for that many milliseconds. */
+static bool
+read_to_end(Fetcher *fetcher, const char *server, const char *transactional_id, int unfinished,
+			int milliseconds, Complaint complain, Marker *marker)
+{
+	Deadline deadline = deadline_start(milliseconds);
 
 	while (unfinished > 0)
 	{
@@ -82,17 +90,19 @@ read_to_end(Fetcher *fetcher, const char *transactional_id, int unfinished)
 			fetcher_raise(fetcher, kind);
 		if (kind == FETCHED_NOTHING)
 		{
-			if (TimestampDifferenceExceeds(started_at, GetCurrentTimestamp(), PATIENCE_MS))
-				ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-						errmsg("timed out reading topic \"%s\"", MARKER_TOPIC),
-						errhint("Check that it has a leader, and no transaction that hangs."));
+			if (deadline_has_passed(&deadline))
+				return false;
+			if (deadline_calls_for_complaint(&deadline))
+				complain_of_wait(server, complain);
 			client_wait(100);
 			continue;
 		}
 
+		if (kind == FETCHED_RECORD)
+			deadline = deadline_start(milliseconds);
 		if (kind == FETCHED_RECORD && record->key_size == strlen(transactional_id) &&
 			memcmp(record->key, transactional_id, record->key_size) == 0)
-			marker = parse(record);
+			*marker = parse(record);
 
 		end = fetched.tag;
 		if (fetched.offset + (kind == FETCHED_RECORD) >= *end)
@@ -101,19 +111,19 @@ read_to_end(Fetcher *fetcher, const char *transactional_id, int unfinished)
 			unfinished--;
 		}
 	}
-	return marker;
+	return true;
 }
 
-bool
+MarkerResult
 marker_read(const char *server, List *options, const char *transactional_id, bool committed,
-			Marker *marker)
+			Complaint complain, Marker *marker)
 {
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream marker", ALLOCSET_DEFAULT_SIZES));
 	const SurveyedTopic *topic =
 		survey_topic(survey_open(server, options), MARKER_TOPIC, SURVEY_NO_TIME, true);
 	FetcherPartition *wanted = palloc((topic->partition_count + 1) * sizeof(FetcherPartition));
-	bool exists = !topic->missing;
+	MarkerResult result = topic->missing ? MARKER_NO_TOPIC : MARKER_READ;
 	int count = 0;
 
 	for (int number = 0; number < topic->partition_count; number++)
@@ -134,8 +144,10 @@ marker_read(const char *server, List *options, const char *transactional_id, boo
 			fetcher_open(lappend(list_copy(options), short_wait), transactional_id, committed);
 
 		fetcher_assign(fetcher, wanted, count);
-		*marker = read_to_end(fetcher, transactional_id, count);
+		if (!read_to_end(fetcher, server, transactional_id, count, deadline_length(options),
+						 complain, marker))
+			result = MARKER_LATE;
 	}
 	MemoryContextDelete(MemoryContextSwitchTo(before));
-	return exists;
+	return result;
 }

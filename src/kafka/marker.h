@@ -21,13 +21,19 @@ typedef struct Marker
 
 extern Outgoing marker_record(const char *transactional_id, Marker marker);
 
+typedef enum MarkerResult
+{
+	MARKER_READ,
+	MARKER_NO_TOPIC, /* says one broker, which may be behind */
+	MARKER_LATE		 /* Kafka was silent past the deadline; ask again */
+} MarkerResult;
+
 /*
  * The last marker of that id.  With `committed`, it waits for the transactions that are open now
- * and counts only those that commit; without, it counts every one at once.  Returns false if the
- * topic does not exist.
+ * and counts only those that commit; without, it counts every one at once.
  */
-extern bool marker_read(const char *server, List *options, const char *transactional_id,
-						bool committed, Marker *marker);
+extern MarkerResult marker_read(const char *server, List *options, const char *transactional_id,
+								bool committed, Complaint complain, Marker *marker);
 
 extern const TopicPlan marker_topic;
 

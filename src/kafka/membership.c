@@ -7,12 +7,17 @@
  * generation in our credentials never belongs to an assignment that lacks a partition which we
  * still count as ours.  When it forgets its member id, its credentials turn into ones that Kafka
  * does not check at all, so any change of that id is a loss.
+ *
+ * When the coordinator freezes, we must find its successor before the session runs out.  Kafka
+ * takes 9 s of the session's 20 to name one, so requests time out quickly, and we keep asking who
+ * it is. No call here waits for a broker, except the one to leave, which is given a time.
  */
 #include "postgres.h"
 
 #include <librdkafka/rdkafka.h>
 
 #include "kafka/client.h"
+#include "kafka/deadline.h"
 #include "kafka/membership.h"
 #include "kafka/options.h"
 
@@ -50,10 +55,12 @@ membership_join(List *options, const char *group, const char *topic)
 {
 	const ClientSetting settings[] = {
 		{"group.id", group},
+		{"coordinator.query.interval.ms", "2000"},
 		{"enable.auto.commit", "false"},
 		{"heartbeat.interval.ms", "500"},
 		{"partition.assignment.strategy", membership_is_eager() ? "range" : "cooperative-sticky"},
 		{"session.timeout.ms", "20000"},
+		{"socket.timeout.ms", "4000"},
 		{"topic.metadata.refresh.interval.ms", "10000"},
 		{NULL, NULL},
 	};
@@ -147,6 +154,7 @@ take_rebalance(Membership *membership, rd_kafka_event_t *event, List **partition
 	if (membership_is_lost(membership))
 		return MEMBERSHIP_LOST;
 	answer(membership, true);
+	client_forget_trouble(membership->client);
 	return MEMBERSHIP_ASSIGNED;
 }
 
@@ -194,6 +202,15 @@ membership_poll(Membership *membership, List **partitions, Failure *failure)
 		rd_kafka_event_destroy(event);
 	}
 	return news;
+}
+
+void
+membership_explain_wait(const Membership *membership, const char *server, Failure *failure)
+{
+	deadline_explain(failure, membership->client, server,
+					 psprintf("finish a rebalance of group \"%s\"", membership->group),
+					 "A rebalance waits for every server of the group, so see kafkastream.status "
+					 "on the others, and check that the group's coordinator is up.");
 }
 
 const rd_kafka_consumer_group_metadata_t *

@@ -28,6 +28,10 @@ extern MembershipNews membership_poll(Membership *membership, List **partitions,
 
 extern void membership_give_up(Membership *membership);
 
+/* Describes a rebalance that has not ended. */
+extern void membership_explain_wait(const Membership *membership, const char *server,
+									Failure *failure);
+
 /* Whether every rebalance revokes all partitions, even those that it gives back. */
 extern bool membership_is_eager(void);
 

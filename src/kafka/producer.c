@@ -1,38 +1,71 @@
 /*
  * producer.c
- *		Sends records in Kafka transactions.  Its waits serve interrupts.
+ *		Sends records in Kafka transactions.  Its waits serve interrupts, and have deadlines.
  *
- * The transactional calls block, so each runs on a thread while we wait on the latch.  The only way
- * out of that wait but its end is an error, and an error ends the process, so a thread never
- * outlives what it points at.
+ * The transactional calls block, so each runs on a thread while we wait on the latch.  When Kafka
+ * stays silent past the deadline, we abandon the thread.  It may run on for minutes, so all that it
+ * uses is in its Call, which the last side to let go frees, and librdkafka copies the records.
  */
 #include "postgres.h"
+
+#include <pthread.h>
 
 #include <librdkafka/rdkafka.h>
 
 #include "nodes/makefuncs.h"
-#include "port/atomics.h"
-#include "utils/timestamp.h"
 
 #include "kafka/client.h"
 #include "kafka/options.h"
 #include "kafka/producer.h"
 
-#define CALL_TIMEOUT_MS 120000
-#define PATIENCE_MS 3000
+/* librdkafka's own timeouts come this much after ours, and only end abandoned threads. */
+#define GRACE_MS 1000
+
+/* Each abandoned call keeps a client's threads and sockets.  Only exiting is sure to free them. */
+#define MAX_ABANDONED_CALLS 8
+
+/* A request is answered only once all of it has arrived, so a large record is given longer. */
+#define BYTES_PER_MS 1000
 
 /* Up to here it is for the broker to refuse a record; a larger one would cost the connection. */
 #define MAX_RECORD_BYTES 67108864
 
-typedef enum Call
+typedef enum CallKind
 {
-	CALL_CREATE_TOPIC,
-	CALL_READ_SETTING,
+	CALL_ADMIN,
 	CALL_INIT,
 	CALL_FLUSH,
 	CALL_SEND_OFFSETS,
 	CALL_COMMIT,
 	CALL_ABORT
+} CallKind;
+
+/* What each kind waits for Kafka to do, once it has taken the records. */
+static const char *const call_purposes[] = {
+	[CALL_ADMIN] = "answer a request about a topic",
+	[CALL_INIT] = "start transactions",
+	[CALL_FLUSH] = "take records",
+	[CALL_SEND_OFFSETS] = "take the group's offsets",
+	[CALL_COMMIT] = "commit a transaction",
+	[CALL_ABORT] = "abort a transaction",
+};
+
+typedef struct Call
+{
+	/* These are the thread's until it has finished. */
+	CallKind kind;
+	Client *client;
+	int timeout_ms;
+	AdminRequest admin;
+	rd_kafka_topic_partition_list_t *offsets;
+	rd_kafka_consumer_group_metadata_t *credentials;
+	rd_kafka_error_t *error;
+	bool delivery_failed;
+	bool has_reconnected;
+
+	/* Guarded by call_mutex.  Whichever side sets the second of them frees the call. */
+	bool is_finished;
+	bool is_abandoned;
 } Call;
 
 struct Producer
@@ -41,22 +74,19 @@ struct Producer
 	char *server;
 	Client *client;
 	rd_kafka_t *handle;
-	ProducerComplaint complain;
+	Complaint complain;
+	int deadline_ms;
+	size_t largest_record; /* of this transaction */
+	Call *call;			   /* the one in progress, or the last */
+	bool is_late;		   /* that call missed its deadline */
+	Failure lateness;	   /* what it waited for */
 	bool is_spent;
-
-	/* The call in progress; the thread's until `finished`. */
-	Call call;
-	const TopicPlan *plan;
-	const char *topic;
-	const char *setting;
-	char value[ADMIN_VALUE_SIZE];
-	const GroupOffsets *offsets;
-	rd_kafka_error_t *error;
-	pg_atomic_uint32 finished;
 };
 
-/* Only the call's thread uses it. */
-static _Thread_local bool delivery_failed;
+static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
+static int abandoned_calls; /* that still run */
+
+static _Thread_local Call *this_threads_call;
 
 static Refusal
 refusal_for(rd_kafka_resp_err_t error)
@@ -92,54 +122,48 @@ note_error(Outgoing *record, rd_kafka_resp_err_t error)
 static void
 on_delivery(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
 {
-	if (!message->err)
+	Call *call = this_threads_call;
+
+	if (!message->err || !call)
 		return;
-	note_error(message->_private, message->err);
-	delivery_failed = true;
+	call->delivery_failed = true;
+
+	/* The caller of an abandoned call may have freed its records. */
+	pthread_mutex_lock(&call_mutex);
+	if (!call->is_abandoned)
+		note_error(message->_private, message->err);
+	pthread_mutex_unlock(&call_mutex);
 }
 
-static rd_kafka_error_t *
-flush(rd_kafka_t *handle)
+static bool
+read_flag(const bool *flag)
 {
-	rd_kafka_resp_err_t error = rd_kafka_flush(handle, CALL_TIMEOUT_MS);
+	bool value;
 
-	return error ? rd_kafka_error_new(error, NULL) : NULL;
+	pthread_mutex_lock(&call_mutex);
+	value = *flag;
+	pthread_mutex_unlock(&call_mutex);
+	return value;
 }
 
 /*
+ * Waits until Kafka has taken or refused every record.  Returns false if the call is abandoned.
+ *
  * A request that was in flight behind a refused one is queued again, but never sent, and
  * librdkafka's own flush would wait for it to time out.
  */
-static void
-settle(rd_kafka_t *handle, bool doomed)
+static bool
+settle(Call *call)
 {
-	delivery_failed = doomed;
-	while (rd_kafka_flush(handle, 20) == RD_KAFKA_RESP_ERR__TIMED_OUT)
+	rd_kafka_t *handle = client_handle(call->client);
+
+	while (rd_kafka_flush(handle, 20) == RD_KAFKA_RESP_ERR__TIMED_OUT &&
+		   !read_flag(&call->is_abandoned))
 	{
-		if (delivery_failed)
+		if (call->delivery_failed || call->kind == CALL_ABORT)
 			(void) rd_kafka_purge(handle, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_NON_BLOCKING);
 	}
-}
-
-static rd_kafka_error_t *
-send_offsets(rd_kafka_t *handle, const GroupOffsets *offsets)
-{
-	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(offsets->count);
-	rd_kafka_error_t *error;
-
-	for (int i = 0; i < offsets->count; i++)
-	{
-		rd_kafka_topic_partition_t *entry =
-			rd_kafka_topic_partition_list_add(list, offsets->topic, offsets->partitions[i]);
-
-		entry->offset = offsets->offsets[i];
-		entry->metadata_size = strlen(offsets->note);
-		entry->metadata = rd_kafka_mem_malloc(handle, entry->metadata_size);
-		memcpy(entry->metadata, offsets->note, entry->metadata_size);
-	}
-	error = rd_kafka_send_offsets_to_transaction(handle, list, offsets->credentials, -1);
-	rd_kafka_topic_partition_list_destroy(list);
-	return error;
+	return !read_flag(&call->is_abandoned);
 }
 
 /*
@@ -149,84 +173,209 @@ send_offsets(rd_kafka_t *handle, const GroupOffsets *offsets)
  * its connection and repeated it on another.
  */
 static rd_kafka_error_t *
-commit(Producer *producer)
+commit(Call *call)
 {
-	uint32 connections = client_connections(producer->client);
-	rd_kafka_error_t *error = rd_kafka_commit_transaction(producer->handle, -1);
+	uint32 connections = client_connections(call->client);
+	rd_kafka_error_t *error =
+		rd_kafka_commit_transaction(client_handle(call->client), call->timeout_ms);
 
-	producer->is_spent = client_connections(producer->client) != connections;
+	call->has_reconnected = client_connections(call->client) != connections;
 	return error;
 }
 
+static rd_kafka_error_t *
+perform(Call *call)
+{
+	rd_kafka_t *handle = client_handle(call->client);
+
+	if (call->kind == CALL_ADMIN)
+		return admin_run(handle, &call->admin, call->timeout_ms - 2 * GRACE_MS);
+	if (call->kind == CALL_INIT)
+		return rd_kafka_init_transactions(handle, call->timeout_ms);
+	if (!settle(call) || call->kind == CALL_FLUSH)
+		return NULL;
+	if (call->kind == CALL_SEND_OFFSETS)
+		return rd_kafka_send_offsets_to_transaction(handle, call->offsets, call->credentials,
+													call->timeout_ms);
+	return call->kind == CALL_COMMIT ? commit(call)
+									 : rd_kafka_abort_transaction(handle, call->timeout_ms);
+}
+
+static void
+free_call(Call *call)
+{
+	admin_free(&call->admin);
+	if (call->offsets)
+		rd_kafka_topic_partition_list_destroy(call->offsets);
+	if (call->credentials)
+		rd_kafka_consumer_group_metadata_destroy(call->credentials);
+	if (call->error)
+		rd_kafka_error_destroy(call->error);
+	free(call);
+}
+
+/* Runs on a thread. */
 static void
 run_call(void *argument)
 {
-	Producer *producer = argument;
+	Call *call = this_threads_call = argument;
+	bool is_abandoned;
 
-	switch (producer->call)
+	call->error = perform(call);
+	this_threads_call = NULL;
+
+	pthread_mutex_lock(&call_mutex);
+	call->is_finished = true;
+	is_abandoned = call->is_abandoned;
+	abandoned_calls -= is_abandoned;
+	pthread_mutex_unlock(&call_mutex);
+	if (is_abandoned)
+		free_call(call);
+}
+
+/* Returns how many abandoned calls still run. */
+static int
+let_go_of_call(Producer *producer)
+{
+	Call *call = producer->call;
+	bool is_finished;
+	int abandoned;
+
+	if (!call)
+		return 0;
+	producer->call = NULL;
+
+	pthread_mutex_lock(&call_mutex);
+	call->is_abandoned = true;
+	is_finished = call->is_finished;
+	abandoned = abandoned_calls += !is_finished;
+	pthread_mutex_unlock(&call_mutex);
+	if (is_finished)
+		free_call(call);
+	return abandoned;
+}
+
+/* The caller fills in the arguments, and then calls await_call(). */
+static Call *
+prepare_call(Producer *producer, CallKind kind)
+{
+	(void) let_go_of_call(producer);
+	producer->call = calloc(1, sizeof(Call));
+	if (!producer->call)
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+	producer->call->kind = kind;
+	producer->call->client = producer->client;
+	producer->call->timeout_ms = producer->deadline_ms + GRACE_MS;
+	return producer->call;
+}
+
+static void
+explain_wait(Producer *producer, int unsent)
+{
+	char purpose[64];
+
+	if (unsent > 0)
+		snprintf(purpose, sizeof(purpose), "take %d record(s)", unsent);
+	else
+		strlcpy(purpose, call_purposes[producer->call->kind], sizeof(purpose));
+	deadline_explain(&producer->lateness, producer->client, producer->server, purpose,
+					 "Check that the topics, and Kafka's own for transactions and offsets, have "
+					 "leaders and enough replicas in sync. If the brokers are only slow, raise the "
+					 "server's option \"socket.timeout.ms\".");
+}
+
+/* The deadline starts again whenever Kafka takes a record.  The caller frees the error. */
+static rd_kafka_error_t *
+await_call(Producer *producer)
+{
+	Call *call = producer->call;
+	int unsent = rd_kafka_outq_len(producer->handle);
+	Deadline deadline = deadline_start(
+		producer->deadline_ms + (unsent > 0 ? (int) (producer->largest_record / BYTES_PER_MS) : 0));
+	rd_kafka_error_t *error;
+
+	producer->is_late = false;
+	client_run_in_thread(producer->client, run_call, call);
+	while (!read_flag(&call->is_finished))
 	{
-		case CALL_CREATE_TOPIC:
-			producer->error = admin_create_topic(producer->handle, producer->plan);
+		int unsent_before = unsent;
+
+		client_wait(250);
+		if (read_flag(&call->is_finished))
 			break;
-		case CALL_READ_SETTING:
-			producer->error = admin_read_setting(producer->handle, producer->topic,
-												 producer->setting, producer->value);
-			break;
-		case CALL_INIT:
-			producer->error = rd_kafka_init_transactions(producer->handle, CALL_TIMEOUT_MS);
-			break;
-		case CALL_FLUSH:
-			producer->error = flush(producer->handle);
-			break;
-		case CALL_SEND_OFFSETS:
-			settle(producer->handle, false);
-			producer->error = send_offsets(producer->handle, producer->offsets);
-			break;
-		case CALL_COMMIT:
-			settle(producer->handle, false);
-			producer->error = commit(producer);
-			break;
-		case CALL_ABORT:
-			settle(producer->handle, true);
-			producer->error = rd_kafka_abort_transaction(producer->handle, -1);
-			break;
+		unsent = rd_kafka_outq_len(producer->handle);
+		if (unsent < unsent_before)
+			deadline = deadline_start(deadline.milliseconds);
+		if (deadline_has_passed(&deadline))
+		{
+			explain_wait(producer, unsent);
+			producer->is_late = true;
+			if (let_go_of_call(producer) > MAX_ABANDONED_CALLS)
+				failure_raise(&producer->lateness, NULL);
+			return rd_kafka_error_new(RD_KAFKA_RESP_ERR__TIMED_OUT, NULL);
+		}
+		if (deadline_calls_for_complaint(&deadline))
+		{
+			explain_wait(producer, unsent);
+			producer->complain(&producer->lateness);
+		}
 	}
-	(void) pg_atomic_exchange_u32(&producer->finished, true);
+	error = call->error;
+	call->error = NULL;
+	return error;
 }
 
 static rd_kafka_error_t *
-call(Producer *producer, Call what)
+make_call(Producer *producer, CallKind kind)
 {
-	TimestampTz complain_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), PATIENCE_MS);
+	(void) prepare_call(producer, kind);
+	return await_call(producer);
+}
 
-	producer->call = what;
-	pg_atomic_write_u32(&producer->finished, false);
-	client_run_in_thread(producer->client, run_call, producer);
-	while (!pg_atomic_read_u32(&producer->finished))
+static rd_kafka_error_t *
+call_admin(Producer *producer, AdminRequest request)
+{
+	prepare_call(producer, CALL_ADMIN)->admin = request;
+	return await_call(producer);
+}
+
+static rd_kafka_error_t *
+send_offsets(Producer *producer, const GroupOffsets *offsets)
+{
+	Call *call = prepare_call(producer, CALL_SEND_OFFSETS);
+	void *bytes = NULL;
+	size_t size;
+	rd_kafka_error_t *error;
+
+	call->offsets = rd_kafka_topic_partition_list_new(offsets->count);
+	for (int i = 0; i < offsets->count; i++)
 	{
-		client_wait(250);
-		if (GetCurrentTimestamp() >= complain_at && !pg_atomic_read_u32(&producer->finished))
-		{
-			Failure failure;
-			char *cause;
-			char *hint;
-			bool has_cause = client_trouble(producer->client, &cause, &hint);
+		rd_kafka_topic_partition_t *entry = rd_kafka_topic_partition_list_add(
+			call->offsets, offsets->topic, offsets->partitions[i]);
 
-			failure_set(&failure, ERRCODE_CONNECTION_FAILURE, hint,
-						"still waiting for the Kafka brokers of server \"%s\"%s%s",
-						producer->server, has_cause ? ": " : "", cause);
-			producer->complain(&failure);
-			complain_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 1000);
-		}
+		entry->offset = offsets->offsets[i];
+		entry->metadata_size = strlen(offsets->note);
+		entry->metadata = rd_kafka_mem_malloc(producer->handle, entry->metadata_size);
+		memcpy(entry->metadata, offsets->note, entry->metadata_size);
 	}
-	pg_read_barrier();
-	return producer->error;
+
+	/* librdkafka has no other way to copy them. */
+	error = rd_kafka_consumer_group_metadata_write(offsets->credentials, &bytes, &size);
+	if (!error)
+		error = rd_kafka_consumer_group_metadata_read(&call->credentials, bytes, size);
+	rd_kafka_mem_free(producer->handle, bytes);
+	if (error)
+		elog(ERROR, "could not copy the group's credentials: %s", rd_kafka_error_string(error));
+	return await_call(producer);
 }
 
 static void
 close_producer(void *argument)
 {
-	client_close(((Producer *) argument)->client);
+	Producer *producer = argument;
+
+	(void) let_go_of_call(producer);
+	client_close(producer->client);
 }
 
 static void
@@ -237,7 +386,7 @@ configure(rd_kafka_conf_t *conf)
 
 Producer *
 producer_open(const char *server, List *options, const char *transactional_id, int request_bytes,
-			  ProducerComplaint complain)
+			  Complaint complain)
 {
 	const ClientSetting settings[] = {
 		{"transactional.id", transactional_id},
@@ -257,7 +406,7 @@ producer_open(const char *server, List *options, const char *transactional_id, i
 				makeDefElem("batch.size", (Node *) makeString(psprintf("%d", request_bytes)), -1));
 	producer->server = pstrdup(server);
 	producer->complain = complain;
-	pg_atomic_init_u32(&producer->finished, true);
+	producer->deadline_ms = deadline_length(options);
 	producer->client = client_create(OPTION_PRODUCER, options, settings, configure);
 	producer->handle = client_handle(producer->client);
 	producer->on_reset.func = close_producer;
@@ -279,11 +428,9 @@ describe(const Producer *producer, rd_kafka_error_t *error)
 void
 producer_create_topic(Producer *producer, const TopicPlan *plan)
 {
-	rd_kafka_error_t *error;
+	rd_kafka_error_t *error = call_admin(producer, admin_topic_request(plan));
 	StringInfoData settings;
 
-	producer->plan = plan;
-	error = call(producer, CALL_CREATE_TOPIC);
 	if (!error)
 		return;
 
@@ -299,26 +446,32 @@ producer_create_topic(Producer *producer, const TopicPlan *plan)
 }
 
 char *
-producer_topic_setting(Producer *producer, const char *topic, const char *name)
+producer_topic_setting(Producer *producer, const char *topic, const char *name, Failure *failure)
 {
-	rd_kafka_error_t *error;
+	rd_kafka_error_t *error = call_admin(producer, admin_setting_request(topic, name));
 
-	producer->topic = topic;
-	producer->setting = name;
-	error = call(producer, CALL_READ_SETTING);
-	if (error)
-		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
-				errmsg("could not read the settings of topic \"%s\" on server \"%s\": %s", topic,
-					   producer->server, describe(producer, error)),
-				errhint("The Kafka user needs DescribeConfigs on it."));
-	return pstrdup(producer->value);
+	if (!error)
+		return pstrdup(producer->call->admin.value);
+	failure_set(failure, ERRCODE_FDW_ERROR,
+				"Check that the brokers are up, and that the Kafka user has DescribeConfigs on it.",
+				"could not read the settings of topic \"%s\" on server \"%s\": %s", topic,
+				producer->server, describe(producer, error));
+	return NULL;
 }
 
-void
+bool
 producer_take_over(Producer *producer)
 {
-	rd_kafka_error_t *error = call(producer, CALL_INIT);
+	rd_kafka_error_t *error = make_call(producer, CALL_INIT);
 
+	if (error && (producer->is_late || rd_kafka_error_is_retriable(error)))
+	{
+		rd_kafka_error_destroy(error);
+		if (!producer->is_late)
+			explain_wait(producer, 0);
+		producer->complain(&producer->lateness);
+		return false;
+	}
 	if (error)
 		ereport(
 			ERROR, errcode(ERRCODE_FDW_ERROR),
@@ -328,6 +481,7 @@ producer_take_over(Producer *producer)
 					"\"kafkastream-\", and the cluster needs enough brokers for "
 					"transaction.state.log.replication.factor."));
 	client_forget_trouble(producer->client);
+	return true;
 }
 
 static rd_kafka_headers_t *
@@ -351,6 +505,7 @@ enqueue(Producer *producer, Outgoing *records, int count)
 	rd_kafka_resp_err_t first_error = RD_KAFKA_RESP_ERR_NO_ERROR;
 	rd_kafka_topic_t *topic = NULL;
 
+	producer->largest_record = 0;
 	for (Outgoing *record = records; record < records + count; record++)
 	{
 		const RecordBytes *bytes = &record->bytes;
@@ -373,9 +528,15 @@ enqueue(Producer *producer, Outgoing *records, int count)
 			RD_KAFKA_V_VALUE(unconstify(char *, bytes->value), bytes->value_size),
 			RD_KAFKA_V_TIMESTAMP(bytes->has_timestamp ? record_time_to_kafka(bytes->timestamp) : 0),
 			RD_KAFKA_V_PARTITION(record->is_placed ? record->partition : RD_KAFKA_PARTITION_UA),
-			RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE(record), RD_KAFKA_V_END);
+			RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+			RD_KAFKA_V_OPAQUE(record), RD_KAFKA_V_END);
 		if (!error)
+		{
+			size_t size = (size_t) bytes->key_size + bytes->value_size + bytes->headers_size;
+
+			producer->largest_record = Max(producer->largest_record, size);
 			continue;
+		}
 
 		if (headers)
 			rd_kafka_headers_destroy(headers);
@@ -406,9 +567,14 @@ give_up(Producer *producer, rd_kafka_error_t *error, bool may_abort, Failure *fa
 				producer->server, describe(producer, error));
 	if (is_fenced(producer, code))
 		return SEND_FENCED;
+	if (producer->is_late)
+	{
+		*failure = producer->lateness;
+		return SEND_LATE;
+	}
 
 	/* A transaction to which no partition could be added cannot always be aborted. */
-	error = may_abort ? call(producer, CALL_ABORT) : NULL;
+	error = may_abort ? make_call(producer, CALL_ABORT) : NULL;
 	if (error)
 	{
 		may_abort = false;
@@ -419,7 +585,7 @@ give_up(Producer *producer, rd_kafka_error_t *error, bool may_abort, Failure *fa
 		return SEND_FENCED;
 	if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
 		return SEND_FORBIDDEN;
-	return may_abort ? SEND_ABORTED : SEND_UNKNOWN;
+	return may_abort ? SEND_ABORTED : producer->is_late ? SEND_LATE : SEND_UNKNOWN;
 }
 
 static SendResult
@@ -429,6 +595,7 @@ transact(Producer *producer, Outgoing *records, int count, bool trial, const Gro
 	rd_kafka_error_t *error = rd_kafka_begin_transaction(producer->handle);
 	rd_kafka_resp_err_t code;
 
+	producer->is_late = false;
 	if (error)
 		return give_up(producer, error, false, failure);
 
@@ -439,9 +606,9 @@ transact(Producer *producer, Outgoing *records, int count, bool trial, const Gro
 
 	if (trial)
 	{
-		error = call(producer, CALL_FLUSH);
+		error = make_call(producer, CALL_FLUSH);
 		if (!error && !records->reason)
-			error = call(producer, CALL_ABORT);
+			error = make_call(producer, CALL_ABORT);
 		if (error)
 			return give_up(producer, error, false, failure);
 		if (!records->reason)
@@ -456,15 +623,15 @@ transact(Producer *producer, Outgoing *records, int count, bool trial, const Gro
 	 */
 	if (offsets)
 	{
-		producer->offsets = offsets;
-		error = call(producer, CALL_SEND_OFFSETS);
+		error = send_offsets(producer, offsets);
 		if (error)
 			return give_up(producer, error, true, failure);
 	}
 
-	error = call(producer, CALL_COMMIT);
+	error = make_call(producer, CALL_COMMIT);
 	if (error)
 		return give_up(producer, error, rd_kafka_error_txn_requires_abort(error), failure);
+	producer->is_spent = producer->call->has_reconnected;
 	client_forget_trouble(producer->client);
 	return SEND_COMMITTED;
 }

@@ -1,6 +1,6 @@
 /*
  * producer.h
- *		Sends records in Kafka transactions.  Its waits serve interrupts.
+ *		Sends records in Kafka transactions.  Its waits serve interrupts, and have deadlines.
  */
 #ifndef KAFKASTREAM_PRODUCER_H
 #define KAFKASTREAM_PRODUCER_H
@@ -9,6 +9,7 @@
 
 #include "failure.h"
 #include "kafka/admin.h"
+#include "kafka/deadline.h"
 #include "record.h"
 
 /* librdkafka's default for the size of a request's records for one partition. */
@@ -34,8 +35,8 @@ typedef enum Refusal
 typedef struct Outgoing
 {
 	const char *topic;
-	RecordBytes bytes; /* must stay as they are until the process ends or the transaction has */
-	Refusal refusal;   /* set for an aborted transaction */
+	RecordBytes bytes;
+	Refusal refusal; /* set for an aborted transaction */
 	const char *reason;
 	bool is_placed; /* otherwise its key picks the partition */
 	int32 partition;
@@ -59,22 +60,28 @@ typedef enum SendResult
 	SEND_ABORTED,	/* for certain; see the records' refusals */
 	SEND_FORBIDDEN, /* not committed, for a topic that Kafka does not name */
 	SEND_FENCED,	/* by another producer of this id, or by the transaction's timeout */
+
+	/* It may have committed.  Once another producer has taken over, that can no longer change. */
+	SEND_LATE, /* Kafka was silent past the deadline */
 	SEND_UNKNOWN
 } SendResult;
 
-/* Called now and then while a wait is taking long, with what seems to be wrong. */
-typedef void (*ProducerComplaint)(const Failure *failure);
-
 /* It is closed when the current memory context is reset. */
 extern Producer *producer_open(const char *server, List *options, const char *transactional_id,
-							   int request_bytes, ProducerComplaint complain);
+							   int request_bytes, Complaint complain);
 
 /* Unless it exists.  If it cannot, the error says what to create. */
 extern void producer_create_topic(Producer *producer, const TopicPlan *plan);
-extern char *producer_topic_setting(Producer *producer, const char *topic, const char *name);
 
-/* Fences every earlier producer of this id and settles its transaction, or raises an error. */
-extern void producer_take_over(Producer *producer);
+/* Returns NULL, and sets `failure`, if Kafka does not tell. */
+extern char *producer_topic_setting(Producer *producer, const char *topic, const char *name,
+									Failure *failure);
+
+/*
+ * Fences every earlier producer of this id and settles its transaction.  Raises an error if Kafka
+ * refuses.  If Kafka does not answer in time, it complains and returns false: try a new producer.
+ */
+extern bool producer_take_over(Producer *producer);
 
 /*
  * Sends them in one transaction, and commits it or, for a trial of one, aborts it once Kafka has

@@ -26,13 +26,39 @@ is_replicated(XLogRecPtr position)
 	return replicated;
 }
 
-void
-durable_commit(void (*commit)(void), void (*attend)(void))
+static void
+complain_of_standby(Complaint complain)
 {
-	background_set_locally("synchronous_commit", "on");
-	commit();
+	Failure failure;
 
-	/* A commit's own wait for the standby ends in silence on a cancel, so we look for ourselves. */
-	for (XLogRecPtr position = XactLastCommitEnd; !is_replicated(position); attend())
-		client_wait(10);
+	failure_set(&failure, ERRCODE_CONNECTION_FAILURE,
+				"Nothing goes to Kafka before it is replicated. See pg_stat_replication, and bring "
+				"the standby back or change synchronous_standby_names.",
+				"still waiting for a synchronous standby (%s)", SyncRepStandbyNames);
+	complain(&failure);
+}
+
+/*
+ * We wait for the standby ourselves.  A commit's own wait could not say that it is taking long, and
+ * ends in silence on a cancel.
+ */
+void
+durable_commit(void (*commit)(void), void (*attend)(void), Complaint complain)
+{
+	XLogRecPtr position;
+	Deadline patience;
+
+	background_set_locally("synchronous_commit", "local");
+	commit();
+	position = XactLastCommitEnd;
+	patience = deadline_start(0);
+
+	/* The pause grows from 1 ms to 20 ms, as most standbys answer within a few. */
+	for (int looks = 0; !is_replicated(position); looks = Min(looks + 1, 190))
+	{
+		if (deadline_calls_for_complaint(&patience))
+			complain_of_standby(complain);
+		client_wait(1 + looks / 10);
+		attend();
+	}
 }

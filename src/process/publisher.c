@@ -14,7 +14,7 @@
  * Its pending marker means sent, and the one before means not.  Any other was written by another
  * copy of this database, and it stops.  It asks twice: before it takes over the transactional id,
  * so that a copy does not fence the original, and after, when its predecessor's transaction has
- * been settled.
+ * been settled.  A publisher that Kafka leaves without an answer does the same, with a new client.
  *
  * A stamp never changes.  After a confirmed abort, records that Kafka will never take are moved out
  * of its rows, and the rest go again under the same marker.
@@ -37,6 +37,7 @@
 #include "process/durable.h"
 #include "process/fence.h"
 #include "process/refusals.h"
+#include "process/stall.h"
 #include "settings.h"
 #include "store/internal.h"
 #include "store/outbox.h"
@@ -56,6 +57,10 @@
 /* Being fenced can also mean that a transaction timed out, so it takes this many to stop us. */
 #define MAX_FENCINGS 3
 #define FENCED_DELAY SECONDS(3)
+
+/* A broker that is just starting can be wrong about a topic, so bad news must last this long. */
+#define DOUBT_TIME SECONDS(3)
+#define DOUBT_PAUSE_MS 100
 
 static Task *task;
 static uint64 generation;
@@ -117,11 +122,18 @@ attend(void)
 }
 
 static void
+complain(const Failure *failure)
+{
+	stall_report(failure);
+	attend();
+}
+
+static void
 commit_durably(void)
 {
 	stamp_save(stamp);
 	pgstat_report_activity(STATE_RUNNING, "committing a stamp");
-	durable_commit(commit, attend);
+	durable_commit(commit, attend, complain);
 }
 
 static void
@@ -169,28 +181,50 @@ stop(const char *reason)
 	background_finish(DUTY_REST, STOPPED_DELAY);
 }
 
-static void
-complain(const Failure *failure)
-{
-	task_report(task, TASK_RETRYING, failure);
-	attend();
-}
-
 static Marker
 pending_marker(void)
 {
 	return (Marker){stamp->sent_batch + 1, stamp->pending_token};
 }
 
+/* The last marker, or none if the topic stays missing although we have written to it. */
+static Marker
+find_marker(bool committed)
+{
+	Instant doubt_until = NEVER;
+
+	for (;; client_wait(DOUBT_PAUSE_MS))
+	{
+		Marker marker;
+		MarkerResult result =
+			marker_read(stamp->server, options, transactional_id, committed, complain, &marker);
+
+		if (result == MARKER_LATE)
+			continue;
+		if (result == MARKER_READ && marker.batch >= stamp->sent_batch)
+			return marker;
+
+		/* To take a missing topic for an empty one could send the first batch twice. */
+		if (result == MARKER_NO_TOPIC && stamp->sent_batch == 0)
+		{
+			if (doubt_until == NEVER)
+				producer_create_topic(producer, &marker_topic);
+			else if (clock_now() > doubt_until)
+				ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+						errmsg("topic \"%s\" was created, but server \"%s\" does not list it yet",
+							   MARKER_TOPIC, stamp->server));
+		}
+		else if (clock_now() > doubt_until)
+			return marker;
+		doubt_until = Min(doubt_until, clock_now() + DOUBT_TIME);
+	}
+}
+
 /* Returns whether it is the pending batch's, and stops unless it is that or the one before. */
 static bool
 read_marker(bool committed)
 {
-	Marker marker;
-
-	if (!marker_read(stamp->server, options, transactional_id, committed, &marker) &&
-		stamp->sent_batch == 0)
-		producer_create_topic(producer, &marker_topic);
+	Marker marker = find_marker(committed);
 
 	if (marker.batch == pending_marker().batch && marker.token == pending_marker().token)
 		return true;
@@ -220,12 +254,14 @@ static bool
 connect_to_kafka(void)
 {
 	pgstat_report_activity(STATE_RUNNING, "asking Kafka what was sent");
-	MemoryContextSwitchTo(producer_context);
-	producer = producer_open(stamp->server, options, transactional_id, request_bytes, complain);
-	MemoryContextSwitchTo(batch_context);
-
-	(void) read_marker(false);
-	producer_take_over(producer);
+	do
+	{
+		disconnect(request_bytes);
+		MemoryContextSwitchTo(producer_context);
+		producer = producer_open(stamp->server, options, transactional_id, request_bytes, complain);
+		MemoryContextSwitchTo(batch_context);
+		(void) read_marker(false);
+	} while (!producer_take_over(producer));
 	return read_marker(true);
 }
 
@@ -314,7 +350,9 @@ give_way(const Failure *failure)
 static void
 send_pending(List *rows)
 {
-	for (int round = 0; producer || !connect_to_kafka(); round++)
+	int round = 0;
+
+	while (producer || !connect_to_kafka())
 	{
 		Attempted attempt = unpack(rows);
 		Failure failure;
@@ -329,13 +367,19 @@ send_pending(List *rows)
 			give_way(&failure);
 		if (attempt.result == SEND_UNKNOWN)
 			failure_raise(&failure, NULL);
+		if (attempt.result == SEND_LATE)
+		{
+			complain(&failure);
+			disconnect(request_bytes);
+			pfree(attempt.records);
+			continue;
+		}
 
 		/* librdkafka can lose track of its sequence numbers over an abort. */
-		disconnect(request_bytes);
 		if (connect_to_kafka())
 			break;
 		attempt.producer = producer;
-		attempt.round = round;
+		attempt.round = round++;
 
 		verdict = refusals_judge(&attempt);
 		if (attempt.result == SEND_FORBIDDEN)
@@ -352,7 +396,7 @@ send_pending(List *rows)
 
 	task->fencings = 0;
 	background_note_progress();
-	task_report(task, TASK_RUNNING, NULL);
+	stall_end();
 	if (request_bytes != usual_request_bytes &&
 		(request_bytes == 1 || clock_now() - shrunk_at > SMALL_REQUEST_TIME))
 		disconnect(usual_request_bytes);
@@ -457,11 +501,12 @@ load(void)
 	stamp = OidIsValid(internal_table("stamp")) ? stamp_load(task->key.id) : NULL;
 	if (!stamp)
 		background_finish(may_appear ? DUTY_CHECK : DUTY_REST, may_appear ? CHECK_INTERVAL : 0);
+	stall_set_name(stamp->server);
 	count_backlog();
 	hold_refused_streams();
 	if (stamp_is_stopped(stamp))
 		background_finish(DUTY_REST, STOPPED_DELAY);
-	if (!may_appear && !outbox_has_rows(stamp->publisher, 0, PG_INT64_MAX))
+	if (!may_appear && outbox_last_row(stamp->publisher, 0, PG_INT64_MAX) == 0)
 		background_finish(DUTY_REST, 0);
 
 	transactional_id = psprintf("kafkastream-%s", stamp->identity);
@@ -496,6 +541,7 @@ kafkastream_publisher_main(Datum unused)
 
 	task = background_claim(NULL);
 	generation = background_generation();
+	stall_watch(task);
 	batch_context =
 		AllocSetContextCreate(TopMemoryContext, "kafkastream batch", ALLOCSET_DEFAULT_SIZES);
 	producer_context =
@@ -526,6 +572,10 @@ kafkastream_publisher_main(Datum unused)
 			busy_at = clock_now();
 			continue;
 		}
+
+		/* Whatever a predecessor failed at is done. */
+		if (task->status.state != TASK_RUNNING)
+			stall_end();
 		if (may_leave)
 			background_finish(DUTY_REST, 0);
 

@@ -26,8 +26,25 @@ size_of(const Outgoing *record)
 	return record->bytes.key_size + record->bytes.value_size;
 }
 
+/*
+ * A compacted topic takes no record without a key.  Kafka gives the same error for a record that a
+ * broker's own validation refuses, so only the topic's settings tell, if we may read them.
+ */
 static bool
-shares_fate(const Attempted *attempt, const Outgoing *refused, const Outgoing *other)
+lacks_needed_key(const Attempted *attempt, const Outgoing *refused)
+{
+	const char *policy;
+	Failure ignored;
+
+	if (refused->refusal != REFUSAL_RECORD || refused->bytes.key)
+		return false;
+	policy = producer_topic_setting(attempt->producer, refused->topic, "cleanup.policy", &ignored);
+	return policy ? strstr(policy, "compact") != NULL : attempt->round >= MAX_ROUNDS;
+}
+
+static bool
+shares_fate(const Attempted *attempt, const Outgoing *refused, bool needs_key,
+			const Outgoing *other)
 {
 	const char *compression = option_list_value(attempt->options, "compression.type");
 
@@ -36,6 +53,8 @@ shares_fate(const Attempted *attempt, const Outgoing *refused, const Outgoing *o
 	if (other->topic != refused->topic && strcmp(other->topic, refused->topic) != 0)
 		return false;
 
+	if (needs_key)
+		return !other->bytes.key;
 	if (attempt->round >= MAX_ROUNDS)
 		return true;
 
@@ -46,8 +65,7 @@ shares_fate(const Attempted *attempt, const Outgoing *refused, const Outgoing *o
 				   other->bytes.headers_size >= refused->bytes.headers_size &&
 				   (!compression || strcmp(compression, "none") == 0);
 		case REFUSAL_RECORD:
-			/* A compacted topic takes no record without a key. */
-			return !refused->bytes.key && !other->bytes.key;
+			return false;
 		case REFUSAL_TIME:
 			/* It is too far from the present, and so is any that is further. */
 			return other->bytes.has_timestamp &&
@@ -67,6 +85,7 @@ condemn(const Attempted *attempt, const Outgoing *refused, Verdict *verdict)
 			? "Kafka refused one record after another for topic \"%s\", perhaps not this one: %s"
 			: "Kafka refused it for topic \"%s\": %s",
 		refused->topic, refused->reason);
+	bool needs_key = lacks_needed_key(attempt, refused);
 
 	if (refused == attempt->records)
 		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
@@ -76,7 +95,7 @@ condemn(const Attempted *attempt, const Outgoing *refused, Verdict *verdict)
 
 	for (int i = 1; i < attempt->count; i++)
 	{
-		if (!verdict->errors[i] && shares_fate(attempt, refused, &attempt->records[i]))
+		if (!verdict->errors[i] && shares_fate(attempt, refused, needs_key, &attempt->records[i]))
 		{
 			verdict->errors[i] = error;
 			verdict->refused++;
@@ -123,7 +142,7 @@ try_each_topic(const Attempted *attempt, Verdict *verdict)
 			continue;
 		record->reason = NULL;
 		result = producer_send(attempt->producer, record, 1, true, &failure);
-		if (result == SEND_FENCED || result == SEND_UNKNOWN)
+		if (result == SEND_FENCED || result == SEND_LATE || result == SEND_UNKNOWN)
 			failure_raise(&failure, NULL);
 		if (result == SEND_FORBIDDEN)
 		{

@@ -28,6 +28,7 @@
 #include "process/fence.h"
 #include "process/group.h"
 #include "process/purger.h"
+#include "process/stall.h"
 #include "start_from.h"
 #include "state/restore.h"
 #include "store/changelog.h"
@@ -36,8 +37,8 @@
 #define CHECK_INTERVAL MILLISECONDS(250)
 #define WAIT_MS 50
 
-/* Far longer than a transaction of ours can stay open, by default. */
-#define PATIENCE SECONDS(120)
+/* Waiting out a transaction that the last owner left open is routine, and not yet worth a word. */
+#define QUIET_TIME SECONDS(25)
 
 /* The partitions that waited at one time, and what Kafka then said. */
 typedef struct Pass
@@ -49,11 +50,15 @@ typedef struct Pass
 	const SurveyedTopic *input;
 	const SurveyedTopic *changelog;
 	const SurveyedTopic *dedup;
+	Surveyor *surveyor;
+	MemoryContext fetcher_context;
 	Fetcher *fetcher;
 } Pass;
 
 static Task *task;
 static MemoryContext pass_context;
+static Instant moved_at;
+static bool has_complained; /* since then */
 
 extern KS_EXPORT void kafkastream_restorer_main(Datum unused);
 
@@ -99,63 +104,65 @@ check_claim(const Pass *pass, const Assignment *assignment)
 }
 
 static void
-check_patience(Instant since, const char *what)
+note_movement(void)
 {
-	if (clock_now() - since > PATIENCE)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE), errmsg("timed out reading %s", what),
-				errhint("Check that the brokers are up, and that no Kafka transaction hangs."));
+	moved_at = clock_coarse();
+	if (has_complained)
+		stall_end();
+	has_complained = false;
 }
 
 static void
-await_commits(Pass *pass, List *partitions)
+complain(const Failure *failure)
 {
-	CommitReader *reader = commits_open(pass->options, pass->stream->group_id);
-	CommitsState state = COMMITS_UNSETTLED;
-	Instant started_at = clock_now();
-	Failure failure;
-
-	while (state != COMMITS_DONE)
+	if (clock_now() - moved_at > QUIET_TIME)
 	{
-		if (state == COMMITS_FAILED)
-			failure_raise(&failure, NULL);
-		if (state == COMMITS_UNSETTLED)
-			commits_ask(reader, pass->stream->topic, partitions);
-		client_wait(WAIT_MS);
-		check_patience(started_at, "the group's offsets");
-		state = commits_poll(reader, &pass->commits, &failure);
+		stall_report(failure);
+		has_complained = true;
 	}
+	if (!fence_is_current(task, background_generation()))
+		proc_exit(0);
 }
 
-static const SurveyedTopic *
-surveyed(Surveyor *surveyor, const Survey *survey, const char *name, const Pass *pass)
+/* Leaves after a while, so that its successor sees any change to the claims or the server. */
+static void
+complain_of_commits(const Failure *failure)
 {
-	const SurveyedTopic *topic = survey_find(survey, name);
-	bool known = !topic->problem;
-	Failure failure;
+	complain(failure);
+	if (clock_now() - moved_at > 4 * QUIET_TIME)
+		background_retry(failure);
+}
 
-	for (int number = 0; number < topic->partition_count; number++)
-		known &= topic->partitions[number].known;
-	if (known &&
-		topic->partition_count > ((const Assignment *) llast(pass->assignments))->partition)
-		return topic;
-	survey_explain(surveyor, topic, &failure);
-	failure_raise(&failure, NULL);
+/* The first of the three topics in which that partition did not answer the survey, or NULL. */
+static const SurveyedTopic *
+silent_topic(const Pass *pass, int32 partition)
+{
+	const SurveyedTopic *topics[] = {pass->input, pass->changelog, pass->dedup};
+
+	for (size_t i = 0; i < lengthof(topics); i++)
+	{
+		if (topics[i]->problem || partition >= topics[i]->partition_count ||
+			!topics[i]->partitions[partition].known)
+			return topics[i];
+	}
+	return NULL;
 }
 
 static void
 survey_topics(Pass *pass)
 {
 	const Stream *stream = pass->stream;
-	Surveyor *surveyor = survey_open(stream->server, pass->options);
 	StartFrom start = start_from_parse(stream->start_from);
 	SurveyRequest request = {
 		.topics = list_make3(stream->topic, changelog_topic(stream), changelog_dedup_topic(stream)),
 		.time = start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME};
-	const Survey *survey = survey_run(surveyor, &request);
+	const Survey *survey;
 
-	pass->input = surveyed(surveyor, survey, linitial(request.topics), pass);
-	pass->changelog = surveyed(surveyor, survey, lsecond(request.topics), pass);
-	pass->dedup = surveyed(surveyor, survey, lthird(request.topics), pass);
+	pass->surveyor = survey_open(stream->server, pass->options);
+	survey = survey_run(pass->surveyor, &request);
+	pass->input = survey_find(survey, linitial(request.topics));
+	pass->changelog = survey_find(survey, lsecond(request.topics));
+	pass->dedup = survey_find(survey, lthird(request.topics));
 }
 
 static int64
@@ -171,11 +178,42 @@ work_of(const Pass *pass, int32 partition)
 	return 2 * length_of(pass->changelog, partition) + length_of(pass->dedup, partition);
 }
 
+/* Replaces the one before, if there was one. */
+static void
+open_fetcher(Pass *pass)
+{
+	MemoryContext before;
+	DefElem *short_wait;
+
+	MemoryContextReset(pass->fetcher_context);
+	before = MemoryContextSwitchTo(pass->fetcher_context);
+
+	/* The end is known only from a fetch that comes back empty. */
+	short_wait = makeDefElem("fetch.wait.max.ms", (Node *) makeString("10"), -1);
+	pass->fetcher =
+		fetcher_open(lappend(list_copy(pass->options), short_wait), pass->stream->group_id, true);
+	MemoryContextSwitchTo(before);
+}
+
+static void
+complain_of_topic(const Pass *pass, const SurveyedTopic *topic, int32 partition, int64 offset)
+{
+	char purpose[TOPIC_NAME_SIZE + 128];
+	Failure failure;
+
+	snprintf(purpose, sizeof(purpose), "give offset %lld of partition %d of topic \"%s\"",
+			 (long long) offset, partition, topic->name);
+	deadline_explain(&failure, NULL, pass->stream->server, purpose,
+					 "Check that the partition has a leader, and no Kafka transaction that hangs.");
+	complain(&failure);
+}
+
 static void
 read_topic(Pass *pass, const SurveyedTopic *topic, const Assignment *assignment, Restore *restore)
 {
 	const SurveyedPartition *range = &topic->partitions[assignment->partition];
-	Instant moved_at = clock_now();
+	Deadline deadline = deadline_start(deadline_length(pass->options));
+	bool has_moved = true;
 	int64 next = range->first;
 
 	if (range->first == range->end)
@@ -192,7 +230,18 @@ read_topic(Pass *pass, const SurveyedTopic *topic, const Assignment *assignment,
 			fetcher_raise(pass->fetcher, kind);
 		if (kind == FETCHED_NOTHING)
 		{
-			check_patience(moved_at, topic->name);
+			if (has_moved)
+				deadline = deadline_start(deadline.milliseconds);
+			has_moved = false;
+			if (deadline_calls_for_complaint(&deadline))
+				complain_of_topic(pass, topic, assignment->partition, next);
+			if (deadline_has_passed(&deadline))
+			{
+				open_fetcher(pass);
+				fetcher_assign(pass->fetcher,
+							   &(FetcherPartition){topic->name, assignment->partition, next}, 1);
+				deadline = deadline_start(deadline.milliseconds);
+			}
 			client_wait(WAIT_MS);
 			continue;
 		}
@@ -204,27 +253,21 @@ read_topic(Pass *pass, const SurveyedTopic *topic, const Assignment *assignment,
 		}
 		reached = Max(Min(fetched.offset + (kind == FETCHED_RECORD), range->end), next);
 		task->restore_done += reached - next;
+		if (reached > next)
+		{
+			has_moved = true;
+			note_movement();
+		}
 		next = reached;
-		moved_at = clock_coarse();
 	}
 	fetcher_unassign(pass->fetcher, topic->name, assignment->partition);
-}
-
-static const Commit *
-commit_of(const Pass *pass, int32 partition)
-{
-	const Commit *found = pass->commits;
-
-	while (found->partition != partition)
-		found++;
-	return found;
 }
 
 /* The changelog says where to go on, since a group's offsets expire. */
 static void
 settle_position(const Pass *pass, Assignment *assignment)
 {
-	const Commit *committed = commit_of(pass, assignment->partition);
+	const Commit *committed = commits_find(pass->commits, assignment->partition);
 	const SurveyedPartition *input = &pass->input->partitions[assignment->partition];
 	bool is_ours = strncmp(committed->note, CHANGELOG_NOTE, strlen(CHANGELOG_NOTE)) == 0;
 
@@ -276,7 +319,7 @@ static bool
 is_still_here(const Pass *pass, const Assignment *assignment)
 {
 	return assignment->next_offset >= 0 && assignment->note[0] &&
-		   strcmp(assignment->note, commit_of(pass, assignment->partition)->note) == 0;
+		   strcmp(assignment->note, commits_find(pass->commits, assignment->partition)->note) == 0;
 }
 
 static void
@@ -296,7 +339,8 @@ restore_partition(Pass *pass, Assignment *assignment)
 
 	task->restore_done = done;
 	background_note_progress();
-	task_report(task, TASK_RUNNING, NULL);
+	moved_at = clock_now();
+	stall_end();
 	group_call(TASK_STREAM, pass->stream);
 }
 
@@ -304,9 +348,8 @@ restore_partition(Pass *pass, Assignment *assignment)
 static bool
 run_pass(void)
 {
-	/* The end is known only from a fetch that comes back empty. */
-	DefElem *short_wait = makeDefElem("fetch.wait.max.ms", (Node *) makeString("10"), -1);
 	Pass pass = {0};
+	const SurveyedTopic *silent = NULL;
 	List *partitions;
 	int64 total = 0;
 	int count;
@@ -328,17 +371,43 @@ run_pass(void)
 
 	background_adopt(pass.stream);
 	task->restore_done = task->restore_total = 0;
-	await_commits(&pass, partitions);
+	stall_set_name(pass.stream->name);
+	moved_at = clock_now();
+	pass.commits =
+		commits_await(commits_open(pass.stream->server, pass.options, pass.stream->group_id),
+					  pass.stream->topic, partitions, complain_of_commits);
 	survey_topics(&pass);
 	for (int i = 0; i < count; i++)
-		total += work_of(&pass, ((const Assignment *) list_nth(pass.assignments, i))->partition);
+	{
+		int32 partition = ((const Assignment *) list_nth(pass.assignments, i))->partition;
+
+		if (!silent_topic(&pass, partition))
+			total += work_of(&pass, partition);
+	}
 	task->restore_total = total;
-	pass.fetcher = fetcher_open(lappend(pass.options, short_wait), pass.stream->group_id, true);
+	pass.fetcher_context =
+		AllocSetContextCreate(pass_context, "kafkastream fetcher", ALLOCSET_DEFAULT_SIZES);
+	open_fetcher(&pass);
 
 	/* One that cannot be restored must not always be in front of the rest. */
 	first = (int) pg_prng_uint64_range(&pg_global_prng_state, 0, count - 1);
 	for (int i = 0; i < count; i++)
-		restore_partition(&pass, list_nth(pass.assignments, (first + i) % count));
+	{
+		Assignment *assignment = list_nth(pass.assignments, (first + i) % count);
+		const SurveyedTopic *topic = silent_topic(&pass, assignment->partition);
+
+		if (topic)
+			silent = topic;
+		else
+			restore_partition(&pass, assignment);
+	}
+	if (silent)
+	{
+		Failure failure;
+
+		survey_explain(pass.surveyor, silent, &failure);
+		failure_raise(&failure, NULL);
+	}
 	return true;
 }
 
@@ -346,6 +415,7 @@ void
 kafkastream_restorer_main(Datum unused)
 {
 	task = background_claim(NULL);
+	stall_watch(task);
 	pass_context =
 		AllocSetContextCreate(TopMemoryContext, "kafkastream restore", ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(pass_context);
@@ -353,6 +423,6 @@ kafkastream_restorer_main(Datum unused)
 		MemoryContextReset(pass_context);
 
 	task->restore_done = task->restore_total = 0;
-	task_report(task, TASK_RUNNING, NULL);
+	stall_end();
 	background_finish(DUTY_REST, 0);
 }

@@ -279,26 +279,33 @@ outbox_raise_floor(OutboxFloor *floor, Snapshot snapshot, int64 first, int64 las
 }
 
 static void
-begin_scan(RowScan *scan, int32 publisher, Snapshot snapshot, int64 floor, const OffsetSet *only)
+begin_scan(RowScan *scan, int32 publisher, Snapshot snapshot, int64 first, int64 last,
+		   LOCKMODE lock)
 {
-	int64 end = only ? only->ranges[only->count - 1].end : PG_INT64_MAX;
 	ScanKeyData keys[3];
 
 	ScanKeyInit(&keys[0], COLUMN_PUBLISHER + 1, BTEqualStrategyNumber, F_INT4EQ,
 				Int32GetDatum(publisher));
 	ScanKeyInit(&keys[1], COLUMN_ID + 1, BTGreaterEqualStrategyNumber, F_INT8GE,
-				Int64GetDatum(only ? only->ranges[0].start : floor));
-	ScanKeyInit(&keys[2], COLUMN_ID + 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(end));
-	scan->table = table_open(internal_table("outbox"), RowExclusiveLock);
+				Int64GetDatum(first));
+	ScanKeyInit(&keys[2], COLUMN_ID + 1, BTLessEqualStrategyNumber, F_INT8LE, Int64GetDatum(last));
+	scan->table = table_open(internal_table("outbox"), lock);
 	scan->index = index_open(internal_table("outbox_pkey"), AccessShareLock);
 	scan->snapshot = RegisterSnapshot(snapshot);
 	scan->scan = systable_beginscan_ordered(scan->table, scan->index, scan->snapshot, 3, keys);
 }
 
-static bool
-next_row(RowScan *scan, const OffsetSet *only)
+static void
+begin_scan_of(RowScan *scan, int32 publisher, Snapshot snapshot, const OffsetSet *ids)
 {
-	while ((scan->tuple = systable_getnext_ordered(scan->scan, ForwardScanDirection)))
+	begin_scan(scan, publisher, snapshot, ids->ranges[0].start, ids->ranges[ids->count - 1].end - 1,
+			   RowExclusiveLock);
+}
+
+static bool
+next_row(RowScan *scan, ScanDirection direction, const OffsetSet *only)
+{
+	while ((scan->tuple = systable_getnext_ordered(scan->scan, direction)))
 	{
 		bool nulls[COLUMNS];
 		int64 id;
@@ -327,8 +334,11 @@ outbox_read(int32 publisher, Snapshot snapshot, int64 floor, int64 max_bytes, co
 	List *rows = NIL;
 	RowScan scan;
 
-	begin_scan(&scan, publisher, snapshot, floor, only);
-	while (max_bytes > 0 && next_row(&scan, only))
+	if (only)
+		begin_scan_of(&scan, publisher, snapshot, only);
+	else
+		begin_scan(&scan, publisher, snapshot, floor, PG_INT64_MAX, RowExclusiveLock);
+	while (max_bytes > 0 && next_row(&scan, ForwardScanDirection, only))
 	{
 		OutboxRow *row = palloc(sizeof(OutboxRow));
 
@@ -350,8 +360,8 @@ outbox_delete(int32 publisher, const OffsetSet *ids, int64 *records)
 	RowScan scan;
 
 	*records = 0;
-	begin_scan(&scan, publisher, GetActiveSnapshot(), 0, ids);
-	while (next_row(&scan, ids))
+	begin_scan_of(&scan, publisher, GetActiveSnapshot(), ids);
+	while (next_row(&scan, ForwardScanDirection, ids))
 	{
 		bytes += (int64) toast_raw_datum_size(scan.values[COLUMN_RECORDS]) - VARHDRSZ;
 		*records += DatumGetInt32(scan.values[COLUMN_COUNT]);
@@ -428,15 +438,21 @@ outbox_streams_refused(int32 publisher, int64 bytes)
 	return internal_integers(&rows);
 }
 
-bool
-outbox_has_rows(int32 publisher, int32 stream, int64 id)
+/* Not a query, whose plan may date from when the outbox was empty and read all of a backlog. */
+int64
+outbox_last_row(int32 publisher, int32 stream, int64 id)
 {
-	static Statement query = {
-		"SELECT FROM kafkastream_internal.outbox "
-		"WHERE publisher_id = $1 AND $2 IN (0, stream_id) AND id <= $3 LIMIT 1",
-		{INT4OID, INT4OID, INT8OID}};
+	int64 found = 0;
+	RowScan scan;
 
-	return internal_run(&query, ARG_INT(publisher), ARG_INT(stream), ARG_BIGINT(id)).count > 0;
+	begin_scan(&scan, publisher, GetLatestSnapshot(), 0, id, AccessShareLock);
+	while (found == 0 && next_row(&scan, BackwardScanDirection, NULL))
+	{
+		if (stream == 0 || stream == DatumGetInt32(scan.values[COLUMN_STREAM]))
+			found = DatumGetInt64(scan.values[COLUMN_ID]);
+	}
+	end_scan(&scan);
+	return found;
 }
 
 int64

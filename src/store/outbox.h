@@ -76,8 +76,11 @@ extern int64 outbox_bytes(int32 publisher);
 /* The ids of the streams whose undelivered records add up to more than that. */
 extern List *outbox_streams_refused(int32 publisher, int64 bytes);
 
-/* Whether it has a row, from this stream or for 0 any, with an id up to `id`. */
-extern bool outbox_has_rows(int32 publisher, int32 stream, int64 id);
+/*
+ * The highest id up to `id` among its rows from this stream, or from any for stream 0.  Returns 0
+ * if there is none.  Asking again with the answer reads one row, for as long as that row is there.
+ */
+extern int64 outbox_last_row(int32 publisher, int32 stream, int64 id);
 extern int64 outbox_last_id(void);
 
 extern void outbox_discard(int32 publisher);

@@ -1,16 +1,22 @@
 """A relay in front of the tests' own broker, to stop a client at one kind of request."""
 
+import collections
 import contextlib
 import socket
 import socketserver
 import struct
 import threading
+import time
 
 from harness.kafka import Broker
 from harness.wait import wait_until
 
 ANY = None
 PRODUCE = 0
+FETCH = 1
+METADATA = 3
+OFFSET_FETCH = 9
+JOIN_GROUP = 11
 INIT_PRODUCER_ID = 22
 ADD_OFFSETS_TO_TRANSACTION = 25
 END_TRANSACTION = 26
@@ -33,6 +39,7 @@ def hang_up(*connections):
 class Link(socketserver.BaseRequestHandler):
     def handle(self):
         self.unanswered = set()
+        self.edits = {}
         with contextlib.suppress(OSError), socket.create_connection(self.server.target) as broker:
             for connection in (self.request, broker):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -43,6 +50,7 @@ class Link(socketserver.BaseRequestHandler):
     def pass_requests(self, broker):
         for frame in frames(self.request):
             (api,) = struct.unpack_from(">h", frame, 4)
+            self.server.seen[api] += 1
             siding = self.server.siding
             if siding and siding.api == api and siding.naming in frame:
                 siding.requests.append((self.request, frame))
@@ -53,7 +61,9 @@ class Link(socketserver.BaseRequestHandler):
                     trap.spring()
                     return
                 self.unanswered.add(frame[8:12])
-            broker.sendall(frame)
+            passed, edit = self.server.fib(api, frame) if self.server.fib else (frame, None)
+            self.edits[frame[8:12]] = edit
+            broker.sendall(passed)
 
     def pass_responses(self, broker):
         with contextlib.suppress(OSError):
@@ -61,7 +71,8 @@ class Link(socketserver.BaseRequestHandler):
                 if frame[4:8] in self.unanswered and (trap := self.server.trap):
                     trap.spring()
                     break
-                self.request.sendall(frame)
+                edit = self.edits.pop(frame[4:8], None)
+                self.request.sendall(edit(frame) if edit else frame)
         hang_up(self.request)
 
 
@@ -107,6 +118,8 @@ class Relay(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), Link)
         self.trap = None
         self.siding = None
+        self.fib = None
+        self.seen = collections.Counter()
         self.bootstrap = f"127.0.0.1:{self.server_address[1]}"
         self.broker = Broker(scratch, listeners={"RELAYED": "PLAINTEXT"})
         self.target = ("127.0.0.1", self.broker.ports["RELAYED"])
@@ -138,3 +151,49 @@ class Relay(socketserver.ThreadingTCPServer):
         finally:
             self.siding = None
             hang_up(*(connection for connection, _ in siding.requests))
+
+    @contextlib.contextmanager
+    def _fibbing(self, fib):
+        """`fib(api, request)` gives the request to pass on, and None or an edit for its answer."""
+        self.fib = fib
+        try:
+            yield
+        finally:
+            self.fib = None
+
+    @contextlib.contextmanager
+    def denying(self, topic, seconds):
+        """Says that the topic does not exist, for that long after it is first asked about."""
+        name = topic.encode()
+        absent = name[:-1] + b"-"
+        asked_at = []
+
+        def fib(api, request):
+            if api != METADATA or name not in request:
+                return request, None
+            asked_at.append(time.monotonic())
+            if asked_at[-1] > asked_at[0] + seconds:
+                return request, None
+            return request.replace(name, absent), lambda answer: answer.replace(absent, name)
+
+        with self._fibbing(fib):
+            yield asked_at
+        assert asked_at, f"nobody asked about {topic}"
+
+    def refusing(self, topic, content, error):
+        """Gives this error for the topic's records that are sent together with these bytes."""
+        name = topic.encode()
+
+        def fib(api, request):
+            if api != PRODUCE or name not in request or content not in request:
+                return request, None
+            (version,) = struct.unpack_from(">h", request, 6)
+
+            def refuse(answer):
+                # The name is followed by the count of partitions, and the first one's number.
+                at = answer.index(name) + len(name) + (1 if version >= 9 else 4) + 4
+                return answer[:at] + struct.pack(">h", error) + answer[at + 2 :]
+
+            return request, refuse
+
+        return self._fibbing(fib)

@@ -119,8 +119,8 @@ def test_nothing_is_published_before_a_synchronous_standby_has_it(make_postgres,
     wait_until(lambda: db.value("SHOW synchronous_standby_names") == "*")
     db.terminate(db.pids("consumer")[0])
     group.topic.send(1)
-    waits = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-    assert wait_until(lambda: db.column(waits), "a wait for the standby") == db.pids("publisher")
+    db.wait_for_status("s", lambda status: "synchronous standby" in (status.current_error or ""))
+    assert db.count("pg_stat_activity WHERE wait_event = 'SyncRep'") == 0
     assert output.end_offsets() == [0]
 
     make_postgres(primary=db.server)

@@ -5,7 +5,9 @@ import pytest
 
 from audit import EXACT
 from harness.wait import wait_until
-from output import Output, publisher, wait_for_activity, wait_for_publisher
+from output import Output, publisher, wait_for_activity, wait_for_complaint, wait_for_publisher
+
+AWAITS_STANDBY = "query = 'committing a stamp' AND wait_event_type = 'Extension'"
 
 
 def wait_for_replay(primary, standby):
@@ -46,23 +48,34 @@ def test_nothing_is_sent_until_the_synchronous_standby_has_it(lonely, upset):
     output, standby = lonely
     db = output.db
     output.produce(10)
-    pid = wait_for_activity(db, "wait_event = 'SyncRep'")
+    pid = wait_for_activity(db, AWAITS_STANDBY)
     if upset:
         db.execute(f"SELECT {upset}(%s)", pid)
-        waits_again = f"(wait_event_type = 'Extension' OR pid <> {pid} AND wait_event = 'SyncRep')"
-        wait_for_activity(db, f"query = 'committing a stamp' AND {waits_again}")
+        # A cancel may end the process or only wake it, so wait until one has waited for seconds.
+        wait_for_complaint(db, "synchronous standby")
     assert len(output.topic.read("read_uncommitted")) == 5
     standby.start()
     output.check()
+
+
+def test_publisher_says_that_it_waits_for_the_standby(lonely):
+    output, standby = lonely
+    db = output.db
+    output.produce(10)
+    wait_for_complaint(db, "synchronous standby")
+    standby.start()
+    output.check()
+    wait_for_publisher(db, state="running", current_error=None)
+    assert db.server.log().count("is held up: still waiting for a synchronous standby") == 1
 
 
 @pytest.mark.slow
 def test_fast_shutdown_sends_nothing_that_the_standby_lacks(lonely):
     output, standby = lonely
     output.produce(10)
-    wait_for_activity(output.db, "wait_event = 'SyncRep'")
+    wait_for_activity(output.db, AWAITS_STANDBY)
     output.db.server.restart("fast")
-    wait_for_activity(output.db, "wait_event = 'SyncRep'")
+    wait_for_activity(output.db, AWAITS_STANDBY)
     assert len(output.topic.read("read_uncommitted")) == 5
     standby.start()
     output.check()

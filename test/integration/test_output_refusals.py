@@ -84,6 +84,16 @@ def test_null_key_on_a_compacted_topic_is_set_aside_alone(db, make_topic):
     assert [row.value_text for row in undelivered(db)] == ["keyless"]
 
 
+def test_many_null_keys_on_a_compacted_topic_take_no_keyed_record_with_them(db, make_topic):
+    output = Output(db, make_topic(config={"cleanup.policy": "compact"}))
+    with db.transaction():
+        for _ in range(80):
+            output.produce(1)
+            db.call("produce", "kafka", output.topic.name, "keyless")
+    output.check()
+    assert [row.value_text for row in undelivered(db)] == ["keyless"] * 80
+
+
 @pytest.mark.every_librdkafka
 def test_records_too_old_for_their_topic_are_set_aside_alone(db, topic, make_topic):
     output = Output(db, make_topic(config={"message.timestamp.before.max.ms": 3_600_000}))

@@ -8,7 +8,8 @@
  * is what fences a server whose partitions have gone elsewhere.
  *
  * After an abort the units are still in the journal, and go again.  When we cannot tell what became
- * of a transaction, only the changelog knows, and we start afresh from there.
+ * of a transaction, a new producer takes over our transactional id, which settles it for good.  The
+ * note that each transaction stores with its offsets then tells whether it committed.
  */
 #include "postgres.h"
 
@@ -17,6 +18,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "kafka/commits.h"
 #include "option_list.h"
 #include "process/background.h"
 #include "process/doorbell.h"
@@ -63,7 +65,6 @@ typedef struct Cut
 
 static MemoryContext producer_context;
 static Producer *producer;
-static bool is_connected;
 static char transactional_id[sizeof(CHANGELOG_NOTE) + 32];
 static int64 cuts;
 static OutboxFloor journal_floor;
@@ -133,12 +134,23 @@ cut_producer(void)
 	return producer;
 }
 
+static void
+close_producer(void)
+{
+	MemoryContextReset(producer_context);
+	producer = NULL;
+}
+
+/* Once it has joined, the member has state to lose, so it keeps trying while it has its place. */
 void
 cut_connect(void)
 {
-	if (!is_connected)
-		producer_take_over(cut_producer());
-	is_connected = true;
+	while (!producer_take_over(cut_producer()))
+	{
+		if (!member.membership)
+			background_retry(&member.task->status.failure);
+		close_producer();
+	}
 }
 
 static int64
@@ -266,9 +278,7 @@ compose(Cut *cut)
 static void
 renew_producer(void)
 {
-	MemoryContextReset(producer_context);
-	producer = NULL;
-	is_connected = false;
+	close_producer();
 	cut_connect();
 }
 
@@ -306,7 +316,38 @@ note_abort(const Cut *cut, Failure *failure)
 		failure_log(failure, member.stream->name, "cannot publish");
 	if (cut_is_stuck())
 		task_report(member.task, TASK_RETRYING, failure);
-	renew_producer();
+}
+
+/* The note that a member stored with the partition's offset, or an empty one. */
+static const char *
+our_note(const Commit *commits, int32 partition)
+{
+	const char *note = commits_find(commits, partition)->note;
+
+	return strncmp(note, CHANGELOG_NOTE, strlen(CHANGELOG_NOTE)) == 0 ? note : "";
+}
+
+/*
+ * Whether the transaction with these offsets committed.  It must have been settled.  It is all or
+ * nothing, so we ask about its first partition, which had `note_before` until then.
+ */
+static bool
+has_committed(const GroupOffsets *offsets, const char *note_before)
+{
+	MemoryContext before = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream doubt", ALLOCSET_SMALL_SIZES));
+	CommitReader *reader =
+		commits_open(member.stream->server, member.options, member.stream->group_id);
+	int32 partition = offsets->partitions[0];
+	const char *note =
+		our_note(commits_await(reader, offsets->topic, list_make1_int(partition), member_complain),
+				 partition);
+	bool committed = strcmp(note, offsets->note) == 0;
+
+	if (!committed && strcmp(note, note_before) != 0)
+		member_lose_all("the group's offsets are not those that it committed");
+	MemoryContextDelete(MemoryContextSwitchTo(before));
+	return committed;
 }
 
 /* Returns whether Kafka has committed it. */
@@ -317,6 +358,7 @@ send_cut(Cut *cut)
 							.note = psprintf("%s:%lld", transactional_id, (long long) ++cuts),
 							.partitions = palloc(list_length(cut->assignments) * sizeof(int32)),
 							.offsets = palloc(list_length(cut->assignments) * sizeof(int64))};
+	const char *note_before = ((const Assignment *) linitial(cut->assignments))->note;
 	Failure failure;
 	SendResult result;
 	ListCell *cell;
@@ -336,11 +378,21 @@ send_cut(Cut *cut)
 		member_lose_all("the group has not heard from it in time");
 
 	result = producer_send_for_group(producer, cut->records, cut->count, &offsets, &failure);
-	if (result == SEND_FENCED || result == SEND_UNKNOWN)
-		member_lose_all(failure.message);
-	if (result != SEND_COMMITTED)
+	if (result == SEND_COMMITTED)
+		return true;
+	if (result == SEND_ABORTED || result == SEND_FORBIDDEN)
+	{
 		note_abort(cut, &failure);
-	return result == SEND_COMMITTED;
+		renew_producer();
+		return false;
+	}
+
+	member_complain(&failure);
+	renew_producer();
+	if (has_committed(&offsets, note_before))
+		return true;
+	note_abort(cut, &failure);
+	return false;
 }
 
 static void
@@ -385,7 +437,7 @@ cut_publish(void)
 	else
 	{
 		assignment_touch(member.stream->id, linitial(cut.assignments));
-		durable_commit(member_commit, member_attend);
+		durable_commit(member_commit, member_attend, member_complain);
 		if (!send_cut(&cut))
 			return CUT_ABORTED;
 	}

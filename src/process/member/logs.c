@@ -32,10 +32,34 @@ static Surveyor *surveyor;
 static Log changelog;
 static Log dedup;
 
+/* A partition that has no leader holds up only whoever is given it, so it is no error here. */
 static const SurveyedTopic *
 look_up(const char *name, bool missing_ok)
 {
-	return survey_topic(surveyor, name, SURVEY_NO_TIME, missing_ok);
+	SurveyRequest request = {.topics = list_make1(unconstify(char *, name)),
+							 .time = SURVEY_NO_TIME};
+	const SurveyedTopic *topic = survey_find(survey_run(surveyor, &request), name);
+	Failure failure;
+
+	if (topic->missing ? missing_ok : !topic->problem)
+		return topic;
+	survey_explain(surveyor, topic, &failure);
+	failure_raise(&failure, NULL);
+}
+
+/* A broker that is just starting can be wrong about a topic. */
+static bool
+stays_missing(const char *name)
+{
+	Instant until = clock_now() + SURVEY_INTERVAL;
+
+	while (look_up(name, true)->missing)
+	{
+		if (clock_now() > until)
+			return true;
+		client_wait(100);
+	}
+	return false;
 }
 
 static void
@@ -134,9 +158,9 @@ judge_setting(const Log *log, const char *name, bool is_right, const char *found
 static bool
 has_exactly(const Log *log, const char *name, const char *wanted, Failure *failure)
 {
-	const char *found = producer_topic_setting(cut_producer(), log->name, name);
+	const char *found = producer_topic_setting(cut_producer(), log->name, name, failure);
 
-	return judge_setting(log, name, strcmp(found, wanted) == 0, found, wanted, failure);
+	return found && judge_setting(log, name, strcmp(found, wanted) == 0, found, wanted, failure);
 }
 
 static char *
@@ -150,10 +174,11 @@ wanted_retention(void)
 bool
 logs_retain_enough(Failure *failure)
 {
-	const char *found = producer_topic_setting(cut_producer(), dedup.name, "retention.ms");
-	int64 milliseconds = strtoll(found, NULL, 10);
+	const char *found = producer_topic_setting(cut_producer(), dedup.name, "retention.ms", failure);
+	int64 milliseconds = found ? strtoll(found, NULL, 10) : 0;
 
-	return judge_setting(&dedup, "retention.ms",
+	return found &&
+		   judge_setting(&dedup, "retention.ms",
 						 milliseconds < 0 || milliseconds >= member.stream->dedup_ttl / 1000, found,
 						 wanted_retention(), failure);
 }
@@ -173,15 +198,15 @@ create_missing(Failure *failure)
 		{"retention.bytes", "-1"},
 		{"retention.ms", wanted_retention()},
 		{NULL, NULL}};
-	const SurveyedTopic *topic = look_up(changelog.name, true);
-	bool has_changelog = !topic->missing;
-	bool is_used = length_of(topic) > 0;
+	bool has_changelog = !look_up(changelog.name, true)->missing;
 
 	if (look_up(dedup.name, true)->missing)
 	{
-		if (is_used)
+		if (!has_changelog ||
+			length_of(survey_topic(surveyor, changelog.name, SURVEY_NO_TIME, false)) == 0)
+			create_like(dedup.name, member.stream->topic, dedup_settings);
+		else if (stays_missing(dedup.name))
 			return stop_for_loss(&dedup, failure);
-		create_like(dedup.name, member.stream->topic, dedup_settings);
 	}
 	if (!has_changelog)
 		create_like(changelog.name, member.stream->topic, changelog_settings);

@@ -11,7 +11,7 @@
 extern bool logs_prepare(Failure *failure);
 extern bool logs_watch(Failure *failure); /* never waits */
 
-/* Whether Kafka keeps dedup entries for as long as the stream does. */
+/* Whether Kafka keeps dedup entries for as long as the stream does.  False if it does not say. */
 extern bool logs_retain_enough(Failure *failure);
 
 #endif

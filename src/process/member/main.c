@@ -11,7 +11,7 @@
  *
  * It is a process apart from the consumer so that control calls, which replace the consumer, cost
  * no rebalance.  A member knows nothing of what its predecessor got through to Kafka, so it starts
- * by throwing everything away.  That makes exiting the answer to any loss, and any doubt.
+ * by throwing everything away.  That makes exiting the answer to any loss.
  */
 #include "postgres.h"
 
@@ -34,6 +34,7 @@
 #include "process/member/handover.h"
 #include "process/member/logs.h"
 #include "process/member/member.h"
+#include "process/stall.h"
 #include "record.h"
 #include "state/table.h"
 #include "store/internal.h"
@@ -43,8 +44,8 @@
 #define LEAVE_MS 1000
 #define RETIRE_PATIENCE SECONDS(2)
 
-/* The group waits for us, so we leave it rather than wait for a user's lock without end. */
-#define LOCK_TIMEOUT "30s"
+/* A rebalance that waits out the session of a server that crashed is not yet worth a word. */
+#define REBALANCE_PATIENCE SECONDS(25)
 
 /* librdkafka repeats a refusal every few seconds, and does not say when it is over. */
 #define COMPLAINT_TIME SECONDS(3)
@@ -60,6 +61,7 @@ static Instant complained_at;
 static bool is_refused;
 static bool lacks_retention;
 static bool has_assignment;
+static Instant rebalancing_since = NEVER;
 static volatile sig_atomic_t stop_asked;
 static volatile sig_atomic_t ticks_since;
 
@@ -144,7 +146,7 @@ void
 member_complain(const Failure *failure)
 {
 	complained_at = clock_now();
-	task_report(member.task, TASK_RETRYING, failure);
+	stall_report(failure);
 	member_attend();
 }
 
@@ -155,8 +157,23 @@ report(void)
 					   (complained_at != 0 && clock_now() - complained_at < COMPLAINT_TIME);
 	TaskState state = is_troubled ? TASK_RETRYING : has_assignment ? TASK_RUNNING : TASK_STARTING;
 
-	if (state != member.task->status.state)
+	if (state == member.task->status.state)
+		return;
+	if (state == TASK_RUNNING)
+		stall_end();
+	else
 		task_report(member.task, state, NULL);
+}
+
+static void
+watch_rebalance(void)
+{
+	Failure failure;
+
+	if (is_refused || cut_is_stuck() || clock_now() - REBALANCE_PATIENCE < rebalancing_since)
+		return;
+	membership_explain_wait(member.membership, member.stream->server, &failure);
+	member_complain(&failure);
 }
 
 /* Publishes what it can, and leaves nothing here. */
@@ -220,7 +237,7 @@ check_catalog(void)
 		member.stream->dedup_ttl = stream->dedup_ttl;
 		lacks_retention = !logs_retain_enough(&failure);
 		if (lacks_retention)
-			task_report(member.task, TASK_RETRYING, &failure);
+			stall_report(&failure);
 	}
 }
 
@@ -236,11 +253,15 @@ hear_from_group(void)
 		if (news == MEMBERSHIP_LOST)
 			lose_membership();
 		else if (news == MEMBERSHIP_REVOKED)
+		{
 			handover_begin(partitions);
+			rebalancing_since = Min(rebalancing_since, clock_now());
+		}
 		else if (news == MEMBERSHIP_ASSIGNED)
 		{
 			handover_claim(partitions);
 			has_assignment = true;
+			rebalancing_since = NEVER;
 			is_refused = false;
 		}
 		else
@@ -264,7 +285,7 @@ start_afresh(void)
 	intent = stream_get_intent(member.stream->id, &failure);
 	member_commit();
 	background_adopt(member.stream);
-	background_set("lock_timeout", LOCK_TIMEOUT);
+	stall_set_name(member.stream->name);
 
 	/* See stop_stream().  The consumer's errors of that code name a record. */
 	if (intent != STREAM_FAILED || failure.sqlstate != ERRCODE_KS_POSITION_LOST ||
@@ -298,6 +319,7 @@ join(void)
 	MemoryContextSwitchTo(TopMemoryContext);
 	member.membership =
 		membership_join(member.options, member.stream->group_id, member.stream->topic);
+	rebalancing_since = clock_now();
 	enable_timeout_every(RegisterTimeout(USER_TIMEOUT, tick), GetCurrentTimestamp(), TICK_MS);
 }
 
@@ -307,6 +329,7 @@ kafkastream_member_main(Datum unused)
 	Instant check_at = 0;
 
 	member.task = background_claim(NULL);
+	stall_watch(member.task);
 	before_shmem_exit(leave_group, 0);
 	pqsignal(SIGTERM, ask_to_stop);
 	round_context =
@@ -336,6 +359,7 @@ kafkastream_member_main(Datum unused)
 		wake_at = cut_run();
 		if (handover_run())
 			wake_at = Min(wake_at, clock_now() + MILLISECONDS(10));
+		watch_rebalance();
 		report();
 		client_wait(clock_timeout(Min(wake_at, check_at), clock_now()));
 	}

@@ -1,0 +1,87 @@
+/*
+ * deadline.c
+ *		How long we wait for Kafka before we say so, and before we start again with a new client.
+ */
+#include "postgres.h"
+
+#include <time.h>
+
+#include "kafka/deadline.h"
+#include "option_list.h"
+
+/* By default Kafka replaces a silent broker after 9 s, so a new client then finds its successor. */
+#define USUAL_MS 10000
+
+/* A healthy cluster takes up to 3 s to tell a producer that a topic is missing. */
+#define SHORTEST_MS 5000
+
+#define FIRST_COMPLAINT_MS 3000
+#define NEXT_COMPLAINT_MS 1000
+
+static int64
+milliseconds_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (int64) now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static int
+option_or(List *options, const char *name, int otherwise)
+{
+	const char *value = option_list_value(options, name);
+
+	return value ? (int) strtol(value, NULL, 0) : otherwise;
+}
+
+int
+deadline_length(List *options)
+{
+	int request_ms = Max(USUAL_MS, option_or(options, "request.timeout.ms", 0));
+
+	return Max(SHORTEST_MS, option_or(options, "socket.timeout.ms", request_ms));
+}
+
+Deadline
+deadline_start(int milliseconds)
+{
+	int64 now = milliseconds_now();
+
+	return (Deadline){milliseconds, now, now + FIRST_COMPLAINT_MS};
+}
+
+bool
+deadline_has_passed(const Deadline *deadline)
+{
+	return milliseconds_now() - deadline->heard_at >= deadline->milliseconds;
+}
+
+bool
+deadline_calls_for_complaint(Deadline *deadline)
+{
+	int64 now = milliseconds_now();
+
+	if (now < deadline->complain_at)
+		return false;
+	deadline->complain_at = now + NEXT_COMPLAINT_MS;
+	return true;
+}
+
+void
+deadline_explain(Failure *failure, Client *client, const char *server, const char *what,
+				 const char *hint)
+{
+	char *cause = NULL;
+	char *cause_hint = NULL;
+	bool has_cause = client && client_trouble(client, &cause, &cause_hint);
+
+	failure_set(failure, ERRCODE_CONNECTION_FAILURE, has_cause ? cause_hint : hint,
+				"still waiting for the Kafka brokers of server \"%s\" to %s%s%s", server, what,
+				has_cause ? ": " : "", has_cause ? cause : "");
+	if (cause)
+	{
+		pfree(cause);
+		pfree(cause_hint);
+	}
+}
