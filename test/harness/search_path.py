@@ -13,6 +13,10 @@ from harness.system import ROOT
 
 FOLDERS = [ROOT / "src/sql", ROOT / "src/orders"]
 
+# An upgrade must replace views in place, since users' objects depend on them. The server lets an
+# extension's script replace only a view that belongs to the extension.
+IGNORED = ["--ignore", "PS015"]
+
 
 def with_standard_bodies_bare(script):
     """pgspot gives up at a function with a RETURN or BEGIN ATOMIC body.
@@ -40,7 +44,7 @@ def is_clean(parts):
     with tempfile.NamedTemporaryFile("w", suffix=".sql") as script:
         script.write(with_standard_bodies_bare("".join(part.read_text() for part in parts)))
         script.flush()
-        command = [Path(sys.executable).with_name("pgspot"), script.name]
+        command = [Path(sys.executable).with_name("pgspot"), *IGNORED, script.name]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         names = " ".join(str(part.relative_to(ROOT)) for part in parts)

@@ -1,4 +1,4 @@
-"""A stream keeps the function that it was given, and takes no code from a role it did not accept."""
+"""A stream keeps the function that it was given, and takes no code from a stranger."""
 
 import re
 
