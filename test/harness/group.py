@@ -29,10 +29,10 @@ class Group:
         self.id = f"group_{uuid.uuid4().hex[:8]}"
         self.members = []
 
-    def prepare(self, server, bootstrap=None, *, dbname=None):
-        """A new database that is ready to join."""
+    def prepare(self, server, bootstrap=None, *, dbname=None, options=None):
+        """A new database that is ready to join. Its `options` replace the group's."""
         db = server.create_database(dbname)
-        db.create_server(bootstrap or self.topic.broker.bootstrap, options=self.options)
+        db.create_server(bootstrap or self.topic.broker.bootstrap, options=options or self.options)
         db.execute(self.schema)
         return db
 

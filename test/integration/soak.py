@@ -11,20 +11,23 @@ from harness.topic import Record
 from harness.wait import wait_until
 from orders_model import Model, random_hierarchy
 
-RECORDS_A_ROUND = 1000
-HIERARCHIES_A_ROUND = 30
+RECORDS_A_HIERARCHY = 33
 STREAMS = ("audit", "payments", "orders")
 
 
 class Load:
-    """A processor with dead letters; dedup into a table and on to another topic; and orders."""
+    """A processor with dead letters; dedup into a table and on to another topic; and orders.
 
-    def __init__(self, db, make_topic):
+    A round gives each of the first two `size` new records.
+    """
+
+    def __init__(self, db, make_topic, size):
         self.db = db
+        self.size = size
         self.numbers, self.events, self.forwarded = (make_topic(partitions=3) for _ in range(3))
         self.reports, self.completions = make_topic(partitions=3), make_topic()
         self.model = Model()
-        self.audit = Audit(db, delay=0.002, slow_every=50)
+        self.audit = Audit(db, delay=0.002, slow_every=size // 20)
         self.rounds = 0
         db.execute("CREATE TABLE payments (id int, amount numeric, note text)")
         self.audit.create_stream(self.numbers, batch_size=50, on_error="dead_letter")
@@ -48,10 +51,10 @@ class Load:
 
     @property
     def payments(self):
-        return self.rounds * RECORDS_A_ROUND
+        return self.rounds * self.size
 
     def send_orders(self, rng):
-        roots = [f"{self.rounds}-{n}" for n in range(HIERARCHIES_A_ROUND)]
+        roots = [f"{self.rounds}-{n}" for n in range(self.size // RECORDS_A_HIERARCHY)]
         events = [event for root in roots for event in random_hierarchy(rng, root)]
         rng.shuffle(events)
         for event in events:
@@ -60,16 +63,16 @@ class Load:
 
     def start_round(self, rng):
         """Return once the round's first records have committed."""
-        before = self.db.status("audit").processed
-        ids = list(range(self.payments, self.payments + RECORDS_A_ROUND))
+        before = len(self.audit.expected)
+        ids = list(range(self.payments, self.payments + self.size))
         self.rounds += 1
-        ids += rng.choices(range(self.payments), k=RECORDS_A_ROUND // 2)
+        ids += rng.choices(range(self.payments), k=self.size // 2)
         rng.shuffle(ids)
         self.events.produce(
             Record({"id": n, "amount": n / 4, "note": "x" * (n % 200)}, f"key-{n}") for n in ids
         )
         self.send_orders(rng)
-        records = self.audit.records(RECORDS_A_ROUND, keys=rng.choice([5, 40, 2000]))
+        records = self.audit.records(self.size, keys=rng.choice([5, 40, 2000]))
         self.numbers.produce([*records, Record("not a number")])
         self.db.wait_for_status("audit", lambda status: status.processed > before)
 
@@ -144,16 +147,20 @@ class Watch:
                 continue  # it has just left, or closed a file
 
     def growth(self):
-        """(name, usage before, usage after) of each process that saw a quarter of the rounds.
+        """(name, samples, usage before, usage after) of each process in a quarter of the samples.
 
-        The two are medians over the second and the last quarter of its life; the first warms it up.
+        Each usage is a median: over the second quarter of the process's life, when it has warmed
+        up, and over the last. For descriptors the last quarter's lowest count is taken, because a
+        client that an outage has replaced takes a while to close.
         """
         for (name, _), samples in sorted(self.samples.items()):
             quarter = len(samples) // 4
             if len(samples) >= max(self.rounds // 4, 4):
                 parts = samples[quarter : 2 * quarter], samples[-quarter:]
                 medians = (map(statistics.median_low, zip(*part, strict=True)) for part in parts)
-                yield name, *(Usage(*median) for median in medians)
+                before, after = (Usage(*median) for median in medians)
+                fewest = min(sample.descriptors for sample in parts[1])
+                yield name, len(samples), before, after._replace(descriptors=fewest)
 
     def segments_at_rest(self):
         wait_until(lambda: [name for name, _ in self.processes()] == ["launcher"], "all to leave")

@@ -1,7 +1,7 @@
 """`make soak`: MINUTES of random faults under load leave exact totals, and leak nothing.
 
 A process that is killed takes its leaks with it, and a crash those of the whole server.  So the
-same load runs in three databases, while the broker has its own faults:
+same load runs in three databases, while a cluster of three brokers has its own faults:
 
     steady      is left alone, and shows what long-lived processes use
     pestered    on the same server, has its processes ended and its streams controlled
@@ -12,6 +12,7 @@ Beside each is a database that shares its fate, and those three are the servers 
 
 import os
 import random
+import threading
 import time
 from collections import Counter
 
@@ -19,21 +20,34 @@ import pytest
 
 from audit import Audit
 from bank import Bank
+from harness.group import QUICK_FAILOVER
 from harness.wait import wait_until
-from soak import RECORDS_A_ROUND, STREAMS, Load, Usage, Watch
+from soak import STREAMS, Load, Usage, Watch
 from test_faults import FAULTS
 
 MINUTES = float(os.environ.get("MINUTES") or 1)
-LEAST_ROUNDS = 24
+LEAST_SAMPLES = 24
+ROUNDS_AN_OUTAGE = 3
+PAIRS_OF_NUISANCES_A_ROUND = 6
 
-# A consumer maps a segment for each of its workers, which come and go.
-ALLOWED_GROWTH = Usage(kilobytes=2048, descriptors=2, segments=4)
+# In records. The steady database gets large rounds, to show a leak of a few bytes for each record.
+LARGE_ROUND, SMALL_ROUND = 1000, 200
+
+LONG_LIVED = {
+    "launcher",
+    "steady publisher",
+    *(f"steady {role} {name}" for role in ("consumer", "worker") for name in STREAMS),
+    *(f"steady_group {role} s" for role in ("consumer", "publisher")),
+}
+
+# A consumer maps a segment for each of its workers, which come and go. A client needs three
+# descriptors for a broker that has come back, and may find that broker only after the sample.
+ALLOWED_GROWTH = Usage(kilobytes=2048, descriptors=3, segments=4)
 
 # The rest go to the server's own launcher, ours, the consumer, and one that is kept for errands.
 SLOTS, MOST_WORKERS = 64, 60
 
-BROKER_FAULTS = [name for name in FAULTS if "broker" in name]
-SERVER_FAULTS = [name for name in FAULTS if name not in BROKER_FAULTS]
+SERVER_FAULTS = [name for name in FAULTS if "broker" not in name]
 
 
 def signal(function, role):
@@ -73,39 +87,117 @@ def take_every_slot(db, topic):
     db.call("drop_stream", "probe")
 
 
-def endure(loads, bank, watch, broker, rng):
-    _, pestered, crashing = loads
-    faults = Counter()
-    until = time.monotonic() + 60 * MINUTES
-    while time.monotonic() < until or watch.rounds < LEAST_ROUNDS:
-        nuisance, fault = rng.choice(list(NUISANCES)), rng.choice(SERVER_FAULTS)
-        loads[0].start_round(rng)
-        pestered.start_round(rng)
-        bank.produce(RECORDS_A_ROUND // 2)
-        NUISANCES[nuisance](rng.choice([pestered.db, bank.members[1]]), rng)
-        crashing.start_round(rng)
-        FAULTS[fault][2](crashing.db, broker, rng)
-        faults.update([nuisance, fault])
+class KafkaFaults:
+    """Takes one node at a time out of the cluster, which can therefore always serve."""
 
-        # A publisher may leave during an outage, so the second half has none to cut its life short.
-        if watch.rounds == 3 or (
-            watch.rounds % 20 == 3 and time.monotonic() < until - 30 * MINUTES
-        ):
-            fault = rng.choice(BROKER_FAULTS)
-            FAULTS[fault][2](crashing.db, broker, rng)
-            faults[fault] += 1
+    def __init__(self, cluster, rng):
+        self.cluster = cluster
+        self.rng = rng
+        self.node = None
+        self.thawing = None
 
+    def begin(self):
+        """Returns the fault's name."""
+        self.node = node = self.rng.choice(self.cluster.nodes)
+        how = self.rng.choice(["kill", "freeze", "stop"])
+        getattr(node, how)()
+        if how == "freeze":
+            # Some freezes end before the cluster has noticed them, and some long after.
+            self.thawing = threading.Timer(self.rng.uniform(1, 12), node.thaw)
+            self.thawing.start()
+        elif node is self.cluster.controller:
+            # A new producer may need the controller for its id, and the round would wait for that.
+            node.launch()
+        return f"{how} {'the controller' if node is self.cluster.controller else 'a broker'}"
+
+    def relaunch(self):
+        if not self.node.running:
+            self.node.launch()
+
+    def end(self):
+        if self.thawing:
+            self.thawing.join()
+        self.cluster.revive()
+
+    def reassign(self):
+        partitions = sorted((topic, p.id) for topic, p in self.cluster.partitions())
+        self.cluster.reassign(*self.rng.choice(partitions), self.rng.sample([1, 2, 3], 3))
+        return "reassign a partition"
+
+
+class Soak:
+    def __init__(self, loads, bank, watch, cluster, rng):
+        self.steady, self.pestered, self.crashing = self.loads = loads
+        self.bank = bank
+        self.watch = watch
+        self.kafka = KafkaFaults(cluster, rng)
+        self.rng = rng
+        self.faults = Counter()
+
+    def calm_round(self, loads):
+        self.bank.produce(SMALL_ROUND)
         for load in loads:
+            load.start_round(self.rng)
             load.finish_round()
-        bank.settle(timeout="3 min")
-        watch.sample()
-    return faults
+        self.bank.settle(timeout="3 min")
+        self.watch.sample()
+
+    def faulty_round(self):
+        """Faults come once a database has committed some new records, and has more to do."""
+        rng = self.rng
+        # Crashes with no progress between them would be taken for a processor that crashes.
+        self.crashing.finish_round()
+        self.crashing.start_round(rng)
+        fault = rng.choice(SERVER_FAULTS)
+        FAULTS[fault][2](self.crashing.db, None, rng)
+        self.faults[fault] += 1
+
+        for _ in range(PAIRS_OF_NUISANCES_A_ROUND):
+            self.bank.produce(SMALL_ROUND // 2)
+            self.pestered.start_round(rng)
+            for nuisance in rng.sample(list(NUISANCES), 2):
+                victim = self.bank.members[1] if rng.random() < 0.2 else self.pestered.db
+                NUISANCES[nuisance](victim, rng)
+                self.faults[nuisance] += 1
+
+    def outage(self):
+        """One fault of Kafka. Rounds go on while the node is away and while it comes back."""
+        for number in range(ROUNDS_AN_OUTAGE):
+            self.steady.start_round(self.rng)
+            self.bank.produce(SMALL_ROUND)
+            if number == 0:
+                self.faults[self.kafka.reassign()] += 1
+                self.faults[self.kafka.begin()] += 1
+            self.faulty_round()
+            self.kafka.relaunch()
+        self.kafka.end()
+        self.pestered.finish_round()
+        # Samples are comparable only while the cluster is whole: each broker costs descriptors.
+        self.calm_round([self.steady])
+
+    def run(self):
+        self.calm_round(self.loads)
+        start = time.monotonic()
+        while time.monotonic() < start + 60 * MINUTES:
+            self.outage()
+            print(f"{time.monotonic() - start:5.0f} s: {self.faults.total()} faults", flush=True)
+        self.crashing.finish_round()
+
+        # An outage may have replaced a steady process, whose successor must live to be measured.
+        most_samples = 2 * max(self.watch.rounds, LEAST_SAMPLES)
+        while self.watch.rounds < LEAST_SAMPLES or unmeasured(self.watch):
+            assert self.watch.rounds < most_samples, f"{unmeasured(self.watch)} do not stay"
+            self.calm_round([self.steady])
+
+
+def unmeasured(watch):
+    return LONG_LIVED - {name for name, *_ in watch.growth()}
 
 
 @pytest.mark.slow
 @pytest.mark.sanitized(False)
 @pytest.mark.timeout(900 + 120 * MINUTES)
-def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, broker, make_topic):
+def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, cluster):
     seed = int(os.environ.get("SEED") or random.randrange(10**6))
     print(f"\nSEED={seed} MINUTES={MINUTES:g}")
     calm = make_postgres(
@@ -117,8 +209,9 @@ def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, broker
         }
     )
     watch = Watch(calm)
+    make_topic = cluster.create_topic
 
-    probe, probe_topic = calm.create_database(broker=broker), make_topic()
+    probe, probe_topic = calm.create_database(broker=cluster), make_topic()
     stuck = Audit(probe)
     stuck.block(*range(100))
     stuck.produce(probe_topic, 100, keys=None)
@@ -126,16 +219,26 @@ def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, broker
     segments = watch.segments_at_rest()
 
     places = {"steady": calm, "pestered": calm, "crashing": make_postgres()}
-    loads = [Load(s.create_database(name, broker=broker), make_topic) for name, s in places.items()]
+    loads = []
     bank = Bank(make_topic, partitions=6, seed=seed, workers=2)
     for name, server in places.items():
-        bank.join(bank.prepare(server, dbname=f"{name}_group"))
-    faults = endure(loads, bank, watch, broker, random.Random(seed))
-    print(f"{watch.rounds} rounds, {faults.total()} faults: {dict(faults)}")
+        size = LARGE_ROUND if name == "steady" else SMALL_ROUND
+        loads.append(Load(server.create_database(name, broker=cluster), make_topic, size))
+        # Only a member that crashes needs a session too short to outlast its coordinator's failure.
+        options = QUICK_FAILOVER if name == "crashing" else {"heartbeat.interval.ms": 100}
+        bank.join(bank.prepare(server, dbname=f"{name}_group", options=options))
+
+    soak = Soak(loads, bank, watch, cluster, random.Random(seed))
+    try:
+        soak.run()
+    finally:
+        print(f"{soak.faults.total()} faults")
+        for name, count in sorted(soak.faults.items()):
+            print(f"{count:6}  {name}")
     growth = [each for each in watch.growth() if not each[0].startswith("pestered")]
-    for name, before, after in growth:
+    for name, samples, before, after in growth:
         changes = (f"{f} {b} -> {a}" for f, b, a in zip(Usage._fields, before, after, strict=True))
-        print(f"{name:32}{', '.join(changes)}")
+        print(f"{name:32}{samples:4} samples: {', '.join(changes)}")
 
     for load in loads:
         load.check()
@@ -145,10 +248,7 @@ def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, broker
         bank.drop(db)
     assert not calm.crashed()
 
-    long_lived = {f"steady {role} {name}" for role in ("consumer", "worker") for name in STREAMS}
-    long_lived |= {f"steady_group {role} s" for role in ("consumer", "publisher")}
-    assert {name for name, _, _ in growth} >= {"launcher", "steady publisher", *long_lived}
-    for name, before, after in growth:
+    for name, _, before, after in growth:
         for field, b, a, allowed in zip(Usage._fields, before, after, ALLOWED_GROWTH, strict=True):
             assert a - b <= allowed, f"the {field} of {name} grew from {b} to {a}"
 
