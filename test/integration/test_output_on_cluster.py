@@ -55,9 +55,9 @@ def wait_for_output(db, timeout=60):
     ],
 )
 def test_output_goes_on_without_one_broker(cluster, postgres, grouped, fault, number):
-    # The input is on brokers that stay, so that only the output and the coordinators are at stake.
+    # The input keeps its leader, so that only the output and the coordinators are at stake.
     staying = [n for n in cluster.brokers if n != number]
-    source = cluster.create_topic(replicas=[staying])
+    source = cluster.create_topic(replicas=[[*staying, number]])
     target = cluster.create_topic(partitions=3, replicas=SPREAD)
     if grouped:
         db = Group(source, forward_to=target.name).add(postgres)

@@ -67,9 +67,8 @@ def held_up_lines(server, mark):
     return [line for line in server.log(mark).splitlines() if "is held up" in line]
 
 
-@pytest.mark.parametrize(
-    "step", [*[pytest.param(step, marks=SLOW) for step in ("send", "commit")], "answer"]
-)
+@SLOW
+@pytest.mark.parametrize("step", ["send", "commit", "answer"])
 def test_publisher_gives_up_on_a_call_that_kafka_does_not_answer(output, relay, step):
     db = output.db
     output.publish(5)
@@ -88,11 +87,7 @@ def test_publisher_gives_up_on_a_call_that_kafka_does_not_answer(output, relay, 
 
 @pytest.mark.parametrize(
     "step",
-    [
-        *[pytest.param(step, marks=SLOW) for step in ("send", "offsets", "offsets taken")],
-        "commit",
-        pytest.param("answer", marks=pytest.mark.every_librdkafka),
-    ],
+    [pytest.param(step, marks=[] if step == "answer" else SLOW) for step in STEPS],
 )
 def test_member_keeps_its_state_when_kafka_does_not_answer(group, relay, postgres, step):
     db = group.join(group.prepare(postgres, relay.bootstrap))
