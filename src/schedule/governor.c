@@ -220,9 +220,10 @@ void
 governor_batch_started(Governor *governor, int records)
 {
 	governor->tokens -= records;
-	if (records > 1)
-		governor->singles = 0;
-	else if (governor->singles < SINGLES_BEFORE_PAIR && ++governor->singles == SINGLES_BEFORE_PAIR)
+	governor->singles = records > 1 ? 0 : (int) smaller(governor->singles + 1, SINGLES_BEFORE_PAIR);
+
+	/* After so many batches of one, the next pair measures afresh. */
+	if (governor->singles == SINGLES_BEFORE_PAIR)
 		governor->extra_time = 0;
 }
 

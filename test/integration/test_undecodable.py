@@ -66,6 +66,48 @@ def test_each_undecodable_record_among_good_ones_keeps_its_own_error(db, topic, 
     assert transactions(db) < 150
 
 
+def in_connect_envelope(n, field="n"):
+    schema = {"type": "struct", "fields": [{"field": field, "type": "int32"}]}
+    return {"schema": schema, "payload": {"n": n}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "good", "bad"),
+    [
+        (
+            {"format": "csv", "format_options": {"header": True}},
+            lambda n: b"n\n%d" % n,
+            [b'n\n"open', b"n\n1000\nword", b"n\n1,2"],
+        ),
+        (
+            {"envelope": "connect"},
+            in_connect_envelope,
+            [in_connect_envelope(0, field=None), {"n": 0}, in_connect_envelope("word")],
+        ),
+        (
+            {"envelope": "debezium", "mode": "upsert"},
+            lambda n: {"op": "c", "after": {"n": n}},
+            [{"op": "?"}, {"op": "c", "after": {"n": "word"}}, b"{"],
+        ),
+        (
+            {"order_by": "number_in(value)", "dedup_by": "number_in(value)"},
+            lambda n: {"n": n},
+            [{"n": "word"}, {"n": 2**40}, b"{"],
+        ),
+    ],
+    ids=["csv", "connect", "debezium", "function"],
+)
+def test_an_undecodable_record_does_not_spoil_the_next(db, topic, settings, good, bad):
+    db.execute("""
+        CREATE TABLE keyed (n int PRIMARY KEY);
+        CREATE FUNCTION number_in(v jsonb) RETURNS int IMMUTABLE LANGUAGE sql AS
+            $$SELECT 1; SELECT (v->>'n')::int$$""")
+    values = [value for n in range(150) for value in (bad[n % 3], good(n))]
+    run(db, topic, values, target="keyed", **settings)
+    assert db.column("SELECT n FROM keyed ORDER BY n") == list(range(150))
+    assert offsets(db) == list(range(0, 300, 2))
+
+
 @pytest.mark.parametrize("reader", ["target", "processor", "order_by"])
 def test_an_undecodable_record_stops_the_stream_at_its_first_attempt(db, topic, reader):
     db.execute(SCHEMA)
