@@ -19,6 +19,10 @@
 /* Kafka no longer has what a stream's position stands for. */
 #define ERRCODE_KS_POSITION_LOST MAKE_SQLSTATE('K', 'S', '0', '0', '3')
 
+/* librdkafka cannot read a record or a batch, so that it reaches no processor and no dead letter.
+ */
+#define ERRCODE_KS_UNREADABLE MAKE_SQLSTATE('K', 'S', '0', '0', '4')
+
 /*
  * The varlenas are plain, with four-byte headers, and read-only: in a worker they point into the
  * batch's shared memory.  Nothing follows their last byte that a reader may rely on.

@@ -10,6 +10,7 @@
 #include "api/access.h"
 #include "api/grouping.h"
 #include "kafka/topics.h"
+#include "kafka/unreadable.h"
 #include "process/doorbell.h"
 #include "process/fence.h"
 #include "record.h"
@@ -18,6 +19,7 @@
 #include "store/dedup_store.h"
 #include "store/ledger.h"
 #include "store/request.h"
+#include "store/server.h"
 
 KS_FUNCTION(ks_pause_stream);
 KS_FUNCTION(ks_resume_stream);
@@ -171,6 +173,27 @@ current_failure(const Stream *stream, Failure *failure)
 	return retrying;
 }
 
+/* What cannot be read cannot become a dead letter, so a seek passes over it and counts it. */
+static void
+skip_unreadable(const Stream *stream, const RecordAddress *start)
+{
+	int64 end =
+		unreadable_end(stream->server, server_options(stream->server, stream->owner), start);
+
+	if (end == start->offset)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("stream \"%s\" is not stuck on a record", stream->name),
+				errdetail("The record at offset %lld can be read now.", (long long) end));
+	request_seek_partition(stream->id, start->topic, start->partition, end);
+	change_intent(stream, STREAM_RUN);
+	ereport(
+		NOTICE,
+		errmsg("passing over offsets %lld to %lld of partition %d of topic \"%s\"",
+			   (long long) start->offset, (long long) end - 1, start->partition, start->topic),
+		errdetail(
+			"They cannot be read, so they become no dead letters. They count in status.skipped."));
+}
+
 Datum
 ks_skip_record(PG_FUNCTION_ARGS)
 {
@@ -185,6 +208,12 @@ ks_skip_record(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("stream \"%s\" is not stuck on a record", stream->name),
 				errhint("See last_error in kafkastream.status."));
+
+	if (failure.sqlstate == ERRCODE_KS_UNREADABLE && failure.kind == FAILURE_ENVIRONMENT)
+	{
+		skip_unreadable(stream, &failure.record);
+		PG_RETURN_VOID();
+	}
 
 	request_skip(stream->id, &failure);
 	change_intent(stream, STREAM_RUN);

@@ -115,6 +115,15 @@ read_status(int32 stream, bool refresh, TaskStatus *status, double *restored)
 	return task != NULL;
 }
 
+/* A stream that lacks the slots to run at all is still starting. */
+static bool
+error_is_current(const TaskStatus *status)
+{
+	return status->state == TASK_RETRYING ||
+		   (status->activity.bottleneck == BOTTLENECK_SLOTS && status->activity.workers == 0 &&
+			status->failure.sqlstate == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED);
+}
+
 Datum
 ks_live_status(PG_FUNCTION_ARGS)
 {
@@ -151,8 +160,8 @@ ks_live_status(PG_FUNCTION_ARGS)
 	add_text(&row, failed ? unpack_sql_state(failure->sqlstate) : NULL);
 	add_address(&row, failure->has_record, &failure->record);
 	add(&row, true, Float8GetDatum(restored));
-	add(&row, true, BoolGetDatum(status.state == TASK_RETRYING || !task_registry));
-	add_text(&row, NULL);
+	add(&row, true, BoolGetDatum(!task_registry || error_is_current(&status)));
+	add_text(&row, status.stall[0] ? status.stall : NULL);
 
 	return finish_row(fcinfo, &row);
 }

@@ -46,6 +46,7 @@ struct Client
 	bool uses_scram;
 	pg_atomic_uint32 saw_new_topic_id;
 	pg_atomic_uint32 connections;
+	FetchTraffic traffic;
 
 	pthread_mutex_t mutex; /* guards the rest */
 	int users;
@@ -197,6 +198,11 @@ remember_trouble(const rd_kafka_t *handle, int level, const char *facility, cons
 
 	if (strstr(message, " changed id from ") && !strstr(message, " from " NO_TOPIC_ID))
 		(void) pg_atomic_exchange_u32(&client->saw_new_topic_id, true);
+
+	/* A broker has refused a fetch, since it no longer leads the partition or has no such topic. */
+	if (strcmp(facility, "BROKERUA") == 0)
+		(void) pg_atomic_fetch_add_u32(&client->traffic.interruptions, 1);
+
 	if (level > LOG_ERR && (level == LOG_DEBUG || strcmp(facility, "FAIL") != 0))
 		return;
 
@@ -277,6 +283,9 @@ apply_workarounds(rd_kafka_conf_t *conf, int kind, List *options, char *reason)
 		/* It limits only what is produced, but fetch.max.bytes may not be set below it. */
 		{"message.max.bytes", fetches_little ? fetch_bytes : NULL},
 
+		/* Its default, 50 MB, would rule out a smaller receive.message.max.bytes. */
+		{"fetch.max.bytes", kind == OPTION_CONSUMER ? CppAsString2(MESSAGE_MAX_BYTES) : NULL},
+
 		/* The default is due to change, and groups are fenced by this protocol's generations. */
 		{"group.protocol", has_two_protocols ? "classic" : NULL},
 
@@ -322,6 +331,11 @@ client_create(int kind, List *options, const ClientSetting *settings,
 	pthread_mutex_init(&client->mutex, NULL);
 	pg_atomic_init_u32(&client->saw_new_topic_id, false);
 	pg_atomic_init_u32(&client->connections, 0);
+	pg_atomic_init_u32(&client->traffic.partitions, 0);
+	pg_atomic_init_u32(&client->traffic.brokers, 0);
+	pg_atomic_init_u32(&client->traffic.bytes, 0);
+	pg_atomic_init_u32(&client->traffic.largest_answer, 0);
+	pg_atomic_init_u32(&client->traffic.interruptions, 0);
 	client->users = 1;
 	client->uses_scram = mechanism && pg_strncasecmp(mechanism, "SCRAM", 5) == 0;
 
@@ -370,6 +384,22 @@ rd_kafka_t *
 client_handle(const Client *client)
 {
 	return client->handle;
+}
+
+FetchTraffic *
+client_traffic(Client *client)
+{
+	return &client->traffic;
+}
+
+int
+client_setting(const Client *client, const char *name)
+{
+	char value[16] = "";
+	size_t size = sizeof(value);
+
+	(void) rd_kafka_conf_get(rd_kafka_conf(client->handle), name, value, &size);
+	return (int) strtol(value, NULL, 10);
 }
 
 static int

@@ -8,6 +8,7 @@
 #define KAFKASTREAM_CLIENT_H
 
 #include "nodes/pg_list.h"
+#include "port/atomics.h"
 
 #define CLIENT_MESSAGE_SIZE 512
 
@@ -18,6 +19,18 @@ typedef struct ClientSetting
 	const char *name; /* NULL ends a list */
 	const char *value;
 } ClientSetting;
+
+/* What librdkafka's threads tell a fetcher.  It is part of the client so as to last as long. */
+typedef struct FetchTraffic
+{
+	pg_atomic_uint32 partitions; /* that are assigned; this one goes the other way */
+	pg_atomic_uint32 brokers;	 /* that have answered a fetch */
+	pg_atomic_uint32 bytes;		 /* in their answers, since the fetcher last took this count */
+	pg_atomic_uint32 largest_answer;
+
+	/* Counts the reconnects, refusals and long silences during which a log may have changed. */
+	pg_atomic_uint32 interruptions;
+} FetchTraffic;
 
 extern const char *client_library_version(void);
 extern bool client_library_is_at_least(int major, int minor, int patch);
@@ -31,6 +44,10 @@ extern Client *client_create(int kind, List *options, const ClientSetting *setti
 							 void (*configure)(struct rd_kafka_conf_s *conf));
 
 extern struct rd_kafka_s *client_handle(const Client *client);
+extern FetchTraffic *client_traffic(Client *client);
+
+/* The value that one of librdkafka's integer settings has. */
+extern int client_setting(const Client *client, const char *name);
 
 /*
  * Runs work(argument) on a thread of its own, which must not call into PostgreSQL, and then makes

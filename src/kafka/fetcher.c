@@ -10,17 +10,19 @@
 #include "utils/timestamp.h"
 
 #include "kafka/client.h"
+#include "kafka/fetch_limits.h"
 #include "kafka/fetcher.h"
+#include "kafka/log_cursor.h"
 #include "kafka/options.h"
-#include "option_list.h"
 
-/*
- * librdkafka stops fetching when it holds this much, so it holds at most this and one more answer
- * from each broker.  It spends about 300 bytes on each record, besides the record.
- */
-#define PREFETCH_RECORDS 20000
-#define PREFETCH_KILOBYTES 4096
+/* The most that fetch_limits.c lets a fetch grow to, unless the server's options say otherwise. */
 #define FETCH_BYTES 2097152
+
+/* librdkafka's limit, which cannot be changed. */
+#define MAX_HEADERS 100000
+
+#define SILENCE_MS 1000
+#define NO_BROKER (-1)
 
 #define MIRROR_WAITS 40
 #define MIRROR_WAIT_MS 50
@@ -35,6 +37,17 @@ typedef struct Assigned
 {
 	PartitionName name;
 	void *tag;
+	LogCursor cursor;
+	Fingerprint own_fingerprint; /* if the caller keeps none */
+
+	/* If either of these two changes, the log must be checked again. */
+	uint32 interruptions;
+	int32 broker;
+
+	bool has_started; /* something has come from it, so librdkafka would carry out a seek */
+	bool is_paused;
+	bool is_at_end;
+	bool was_heard; /* since mind_silence() last looked */
 } Assigned;
 
 struct Fetcher
@@ -49,15 +62,13 @@ struct Fetcher
 
 	HTAB *assigned;
 	const rd_kafka_topic_t *last_topic;
-	const Assigned *last_assigned;
+	Assigned *last_assigned;
+	Assigned *unfingerprinted; /* NULL, or the partition whose newest record `message` is */
 
-	/* For wake_fetchers() */
-	bool must_wake;
-	bool wake_when_empty; /* what was fetched before a pause leaves the queue uncounted */
-	const char *username;
-	const char *password;
-	int records_since_wake;
-	size_t bytes_since_wake;
+	BreakCause break_cause;
+	FetchTraffic *traffic;
+	FetchLimits limits;
+	TimestampTz silence_checked_at;
 };
 
 static void
@@ -77,7 +88,7 @@ fetcher_open(List *options, const char *group, bool committed)
 	bool has_backoff = client_library_is_at_least(2, 2, 0);
 	const ClientSetting settings[] = {
 		{"group.id", group},
-		{"debug", client_library_is_at_least(2, 4, 0) ? "topic" : NULL},
+		{"debug", "topic"},
 		{"auto.offset.reset", "error"},
 		{"check.crcs", "true"},
 		{"enable.auto.commit", "false"},
@@ -88,8 +99,8 @@ fetcher_open(List *options, const char *group, bool committed)
 		{"fetch.max.bytes", CppAsString2(FETCH_BYTES)},
 		{"fetch.queue.backoff.ms", has_backoff ? "5" : NULL},
 		{"fetch.wait.max.ms", "200"},
-		{"queued.max.messages.kbytes", CppAsString2(PREFETCH_KILOBYTES)},
-		{"queued.min.messages", CppAsString2(PREFETCH_RECORDS)},
+		{"queued.max.messages.kbytes", CppAsString2(FETCH_PREFETCH_KILOBYTES)},
+		{"socket.timeout.ms", "15000"}, /* then a frozen leader is left */
 		{NULL, NULL},
 	};
 	HASHCTL table = {.keysize = sizeof(PartitionName),
@@ -101,15 +112,14 @@ fetcher_open(List *options, const char *group, bool committed)
 	fetcher->assigned =
 		hash_create("kafkastream partitions", 16, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	fetcher->values_lie_in_place = !client_library_is_at_least(2, 16, 0);
-	fetcher->must_wake = !has_backoff;
-	fetcher->username = option_list_value(options, "sasl.username");
-	fetcher->password = option_list_value(options, "sasl.password");
 
-	fetcher->client = client_create(OPTION_CONSUMER, options, settings, NULL);
+	fetcher->client = client_create(OPTION_CONSUMER, options, settings, fetch_limits_configure);
 	fetcher->handle = client_handle(fetcher->client);
 	(void) rd_kafka_poll_set_consumer(fetcher->handle);
 	fetcher->queue = rd_kafka_queue_get_consumer(fetcher->handle);
 	client_watch_queue(fetcher->queue);
+	fetcher->traffic = client_traffic(fetcher->client);
+	fetch_limits_init(&fetcher->limits, fetcher->client, fetcher->queue, options);
 
 	fetcher->on_reset.func = close_fetcher;
 	fetcher->on_reset.arg = fetcher;
@@ -137,6 +147,23 @@ make_list(const FetcherPartition *partitions, int count)
 	return list;
 }
 
+static rd_kafka_topic_partition_list_t *
+list_of(const Assigned *assigned)
+{
+	FetcherPartition one = {assigned->name.topic, assigned->name.partition,
+							assigned->cursor.fetch_from};
+
+	return make_list(&one, 1);
+}
+
+static void
+restart_cursor(const Fetcher *fetcher, Assigned *assigned)
+{
+	assigned->interruptions = pg_atomic_read_u32(&fetcher->traffic->interruptions);
+	assigned->broker = NO_BROKER;
+	log_cursor_restart(&assigned->cursor);
+}
+
 void
 fetcher_assign(Fetcher *fetcher, const FetcherPartition *partitions, int count)
 {
@@ -144,9 +171,24 @@ fetcher_assign(Fetcher *fetcher, const FetcherPartition *partitions, int count)
 	rd_kafka_error_t *error;
 
 	for (const FetcherPartition *each = partitions; each < partitions + count; each++)
-		look_up(fetcher, each->topic, each->partition, HASH_ENTER)->tag = each->tag;
+	{
+		Assigned *assigned = look_up(fetcher, each->topic, each->partition, HASH_ENTER);
+
+		*assigned =
+			(Assigned){.name = assigned->name, .tag = each->tag, .own_fingerprint = NO_FINGERPRINT};
+		assigned->cursor =
+			each->fingerprint
+				? (LogCursor){each->offset, each->first, each->may_be_compacted, each->fingerprint}
+				: (LogCursor){each->offset, each->offset, true, &assigned->own_fingerprint};
+		restart_cursor(fetcher, assigned);
+	}
+	pg_atomic_write_u32(&fetcher->traffic->partitions, hash_get_num_entries(fetcher->assigned));
 
 	list = make_list(partitions, count);
+	for (int i = 0; i < count; i++)
+		list->elems[i].offset =
+			look_up(fetcher, partitions[i].topic, partitions[i].partition, HASH_FIND)
+				->cursor.fetch_from;
 	error = rd_kafka_incremental_assign(fetcher->handle, list);
 	rd_kafka_topic_partition_list_destroy(list);
 	if (error)
@@ -168,28 +210,56 @@ fetcher_unassign(Fetcher *fetcher, const char *topic, int32 partition)
 	rd_kafka_topic_partition_list_destroy(list);
 	if (error)
 		rd_kafka_error_destroy(error);
+	fetcher_update_fingerprints(fetcher);
 	(void) look_up(fetcher, topic, partition, HASH_REMOVE);
+	pg_atomic_write_u32(&fetcher->traffic->partitions, hash_get_num_entries(fetcher->assigned));
+	fetch_limits_note_purge(&fetcher->limits);
 	fetcher->last_assigned = NULL;
 }
 
-/*
- * Before 2.2, a broker thread that finds the prefetch queue full sleeps for a second, and nothing
- * wakes it when the queue drains.  Setting the credentials, to what they were, does.
- */
-static void
-wake_fetchers(Fetcher *fetcher)
+#if RD_KAFKA_VERSION >= 0x020100ff
+static int32
+leader_epoch_of(const rd_kafka_message_t *message)
 {
-	rd_kafka_error_t *error =
-		rd_kafka_sasl_set_credentials(fetcher->handle, fetcher->username ? fetcher->username : "",
-									  fetcher->password ? fetcher->password : "");
-
-	if (error)
-		rd_kafka_error_destroy(error);
-	fetcher->records_since_wake = 0;
-	fetcher->bytes_since_wake = 0;
+	return rd_kafka_message_leader_epoch(message);
 }
 
-static const Assigned *
+static void
+set_leader_epoch(rd_kafka_topic_partition_t *partition, int32 epoch)
+{
+	rd_kafka_topic_partition_set_leader_epoch(partition, epoch);
+}
+#else
+static int32
+leader_epoch_of(const rd_kafka_message_t *message)
+{
+	return -1;
+}
+
+static void
+set_leader_epoch(rd_kafka_topic_partition_t *partition, int32 epoch)
+{
+	/* A stored epoch, from a newer librdkafka, goes unchecked. */
+}
+#endif
+
+/* Nothing that was fetched before this call comes out of the queue after it. */
+static void
+seek(Fetcher *fetcher, const Assigned *assigned)
+{
+	rd_kafka_topic_partition_list_t *list = list_of(assigned);
+	rd_kafka_error_t *error;
+
+	if (assigned->cursor.phase == CURSOR_VALIDATING)
+		set_leader_epoch(list->elems, assigned->cursor.fingerprint->leader_epoch);
+	error = rd_kafka_seek_partitions(fetcher->handle, list, 0);
+	if (error)
+		rd_kafka_error_destroy(error);
+	rd_kafka_topic_partition_list_destroy(list);
+	fetch_limits_note_purge(&fetcher->limits);
+}
+
+static Assigned *
 assigned_of(Fetcher *fetcher, const rd_kafka_message_t *message)
 {
 	if (!message->rkt)
@@ -217,26 +287,31 @@ has_no_headers(const Fetcher *fetcher, const rd_kafka_message_t *message)
 		   ((const char *) message->payload)[message->len] == 0;
 }
 
-/* Returns false if the headers cannot be read. */
-static bool
-take_record(Fetcher *fetcher, const rd_kafka_message_t *message, Fetched *fetched)
+/* All but the headers. */
+static void
+read_record(const rd_kafka_message_t *message, RecordBytes *bytes)
 {
 	int64 milliseconds = rd_kafka_message_timestamp(message, NULL);
+
+	/* A time that timestamptz cannot hold counts as none. */
+	bytes->has_timestamp = milliseconds >= 0 && milliseconds < PG_INT64_MAX / 1000;
+	bytes->timestamp = bytes->has_timestamp ? record_time_from_kafka(milliseconds) : 0;
+	bytes->key = message->key;
+	bytes->key_size = message->key_len;
+	bytes->value = message->payload;
+	bytes->value_size = message->len;
+}
+
+/* Returns false if they cannot be read. */
+static bool
+read_headers(Fetcher *fetcher, const rd_kafka_message_t *message, RecordBytes *bytes)
+{
 	rd_kafka_headers_t *headers = NULL;
 	rd_kafka_resp_err_t error = has_no_headers(fetcher, message)
 									? RD_KAFKA_RESP_ERR__NOENT
 									: rd_kafka_message_headers(message, &headers);
 	RecordHeader header;
 	size_t size;
-
-	/* A time that timestamptz cannot hold counts as none. */
-	fetched->bytes.has_timestamp = milliseconds >= 0 && milliseconds < PG_INT64_MAX / 1000;
-	fetched->bytes.timestamp =
-		fetched->bytes.has_timestamp ? record_time_from_kafka(milliseconds) : 0;
-	fetched->bytes.key = message->key;
-	fetched->bytes.key_size = message->key_len;
-	fetched->bytes.value = message->payload;
-	fetched->bytes.value_size = message->len;
 
 	fetcher->headers.len = 0;
 	for (size_t i = 0; !error && !rd_kafka_header_get_all(headers, i, &header.name,
@@ -247,9 +322,144 @@ take_record(Fetcher *fetcher, const rd_kafka_message_t *message, Fetched *fetche
 		header.value_size = (int32) size;
 		record_append_header(&fetcher->headers, &header);
 	}
-	fetched->bytes.headers = fetcher->headers.data;
-	fetched->bytes.headers_size = fetcher->headers.len;
+	bytes->headers = fetcher->headers.data;
+	bytes->headers_size = fetcher->headers.len;
 	return !error || error == RD_KAFKA_RESP_ERR__NOENT;
+}
+
+void
+fetcher_update_fingerprints(Fetcher *fetcher)
+{
+	const rd_kafka_message_t *message = fetcher->message;
+	RecordBytes bytes;
+
+	if (!fetcher->unfingerprinted)
+		return;
+	read_record(message, &bytes);
+	*fetcher->unfingerprinted->cursor.fingerprint =
+		(Fingerprint){.offset = message->offset,
+					  .end = message->offset + 1,
+					  .checksum = fingerprint_checksum(&bytes),
+					  .leader_epoch = leader_epoch_of(message)};
+	fetcher->unfingerprinted = NULL;
+}
+
+static bool
+is_interrupted(const Fetcher *fetcher, const Assigned *assigned, const rd_kafka_message_t *message)
+{
+	return assigned->interruptions != pg_atomic_read_u32(&fetcher->traffic->interruptions) ||
+		   (assigned->broker != NO_BROKER &&
+			assigned->broker != rd_kafka_message_broker_id(message));
+}
+
+/*
+ * Replaces the current message with the next, and returns its partition, or NULL if it has none.
+ * Of a run of records from one partition, only the last needs a checksum.
+ */
+static Assigned *
+pop_message(Fetcher *fetcher, bool *interrupted)
+{
+	rd_kafka_message_t *message = rd_kafka_consume_queue(fetcher->queue, 0);
+	Assigned *assigned = message ? assigned_of(fetcher, message) : NULL;
+
+	*interrupted = assigned && is_interrupted(fetcher, assigned, message);
+	if (!assigned || assigned != fetcher->unfingerprinted || message->err || *interrupted ||
+		message->offset <= fetcher->message->offset)
+		fetcher_update_fingerprints(fetcher);
+	fetcher->unfingerprinted = NULL;
+	if (fetcher->message)
+		rd_kafka_message_destroy(fetcher->message);
+	fetcher->message = message;
+	return assigned;
+}
+
+static bool
+is_unreadable_batch(rd_kafka_resp_err_t error)
+{
+	return error == RD_KAFKA_RESP_ERR__BAD_COMPRESSION || error == RD_KAFKA_RESP_ERR__BAD_MSG ||
+		   error == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED;
+}
+
+/* Shows the message to the partition's cursor.  For CURSOR_DELIVER, *kind says as what. */
+static CursorStep
+follow(Fetcher *fetcher, Assigned *assigned, Fetched *fetched, FetchedKind *kind)
+{
+	const rd_kafka_message_t *message = fetcher->message;
+	LogCursor *cursor = &assigned->cursor;
+	CursorStep step;
+
+	if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
+	{
+		*kind = FETCHED_END;
+		return log_cursor_on_end(cursor, message->offset);
+	}
+	if (message->err)
+	{
+		*kind = FETCHED_BREAK;
+		fetched->cause = cursor->phase == CURSOR_READING && is_unreadable_batch(message->err)
+							 ? BREAK_UNREADABLE
+							 : BREAK_ERROR;
+		if (cursor->phase == CURSOR_VALIDATING &&
+			strstr(rd_kafka_message_errstr(message), "truncation"))
+			return CURSOR_CHANGED;
+		return fetched->cause == BREAK_UNREADABLE
+				   ? log_cursor_on_unreadable(cursor, message->offset)
+				   : CURSOR_DELIVER;
+	}
+
+	read_record(message, &fetched->bytes);
+	step = log_cursor_on_record(cursor, message->offset, &fetched->bytes);
+	if ((step == CURSOR_DELIVER || step == CURSOR_DROP) &&
+		message->offset > cursor->fingerprint->offset)
+		fetcher->unfingerprinted = assigned;
+
+	fetched->bytes.headers_size = 0;
+	*kind = FETCHED_RECORD;
+	if (step == CURSOR_DELIVER && !read_headers(fetcher, message, &fetched->bytes))
+	{
+		*kind = FETCHED_BREAK;
+		fetched->cause = BREAK_UNREADABLE;
+	}
+	fetch_limits_note_record(&fetcher->limits,
+							 message->key_len + message->len + fetched->bytes.headers_size);
+	return step;
+}
+
+/*
+ * With tiered storage, Kafka 3.6 and 3.7 give up reading a remote segment when the fetch's wait is
+ * over, and start again at the next fetch.  So the wait grows while a partition is behind and
+ * nothing comes from it, and stays until every partition has been read to its end.
+ */
+static void
+mind_silence(Fetcher *fetcher)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	bool any_behind = false;
+	bool any_silent = false;
+	HASH_SEQ_STATUS scan;
+	Assigned *each;
+
+	if (!TimestampDifferenceExceeds(fetcher->silence_checked_at, now, SILENCE_MS))
+		return;
+	fetcher->silence_checked_at = now;
+
+	hash_seq_init(&scan, fetcher->assigned);
+	while ((each = hash_seq_search(&scan)))
+	{
+		if (!each->is_paused && !each->is_at_end &&
+			fetcher_end_offset(fetcher, each->name.topic, each->name.partition) >
+				(each->cursor.phase == CURSOR_READING ? each->cursor.next
+													  : each->cursor.fetch_from))
+		{
+			any_behind = true;
+			any_silent |= !each->was_heard;
+		}
+		each->was_heard = false;
+	}
+	if (any_silent)
+		fetch_limits_wait_longer(&fetcher->limits);
+	else if (!any_behind)
+		fetch_limits_wait_least(&fetcher->limits);
 }
 
 FetchedKind
@@ -257,43 +467,85 @@ fetcher_next(Fetcher *fetcher, Fetched *fetched)
 {
 	for (;;)
 	{
-		const Assigned *assigned;
-		rd_kafka_message_t *message;
+		bool interrupted;
+		Assigned *assigned = pop_message(fetcher, &interrupted);
+		const rd_kafka_message_t *message = fetcher->message;
+		FetchedKind kind = FETCHED_NOTHING;
+		CursorStep step = CURSOR_SEEK;
 
-		if (fetcher->message)
-			rd_kafka_message_destroy(fetcher->message);
-		message = fetcher->message = rd_kafka_consume_queue(fetcher->queue, 0);
 		if (!message)
 		{
-			if (fetcher->wake_when_empty)
-				wake_fetchers(fetcher);
-			fetcher->wake_when_empty = false;
+			fetch_limits_adjust(&fetcher->limits);
+			mind_silence(fetcher);
 			return FETCHED_NOTHING;
 		}
 		if (client_saw_new_topic_id(fetcher->client))
 			return FETCHED_REPLACED;
 
 		/* Trouble with a connection belongs to no partition, and librdkafka gets over it. */
-		assigned = assigned_of(fetcher, message);
 		if (!assigned)
+			continue;
+
+		assigned->has_started = assigned->was_heard = true;
+		assigned->is_at_end = message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF;
+
+		/* After most errors, librdkafka has stopped fetching and would ignore a seek. */
+		if (interrupted &&
+			(!message->err || assigned->is_at_end || is_unreadable_batch(message->err)))
+		{
+			restart_cursor(fetcher, assigned);
+			assigned->is_at_end = false;
+		}
+		else
+		{
+			if (assigned->broker == NO_BROKER)
+				assigned->broker = rd_kafka_message_broker_id(message);
+			step = follow(fetcher, assigned, fetched, &kind);
+		}
+
+		if (step == CURSOR_SEEK)
+			seek(fetcher, assigned);
+		if (step == CURSOR_SEEK || step == CURSOR_DROP)
 			continue;
 
 		fetched->tag = assigned->tag;
 		fetched->offset = message->offset;
-		if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
-			return FETCHED_END;
-
-		/* After a bad checksum or failed decompression, librdkafka skips what it cannot read. */
-		if (message->err || !take_record(fetcher, message, fetched))
-			return FETCHED_BREAK;
-
-		fetcher->bytes_since_wake += message->len;
-		if (fetcher->must_wake &&
-			(++fetcher->records_since_wake >= PREFETCH_RECORDS / 4 ||
-			 fetcher->bytes_since_wake >= (size_t) PREFETCH_KILOBYTES * 1024 / 4))
-			wake_fetchers(fetcher);
-		return FETCHED_RECORD;
+		if (step != CURSOR_DELIVER)
+		{
+			kind = FETCHED_BREAK;
+			fetched->cause = step == CURSOR_CHANGED ? BREAK_LOG_CHANGED : BREAK_RECORD_GONE;
+		}
+		if (kind == FETCHED_BREAK)
+			fetcher->break_cause = fetched->cause;
+		return kind;
 	}
+}
+
+static void
+explain_unreadable(const Fetcher *fetcher, Failure *failure)
+{
+	const rd_kafka_message_t *message = fetcher->message;
+	const char *hint = "A stream passes over it with kafkastream.skip_record().";
+	const char *problem;
+
+	if (!message->err)
+		problem = "the record there has more than " CppAsString2(
+			MAX_HEADERS) " headers, which is librdkafka's limit, or damaged ones";
+	else if (message->err == RD_KAFKA_RESP_ERR__BAD_COMPRESSION)
+	{
+		problem = psprintf("the batch there needs more than receive.message.max.bytes (%d) to be "
+						   "unpacked, or is damaged",
+						   client_setting(fetcher->client, "receive.message.max.bytes"));
+		hint = "Raise the server's option \"receive.message.max.bytes\" to three times the "
+			   "unpacked size, if there is memory for that. "
+			   "Otherwise a stream passes over the whole batch with kafkastream.skip_record().";
+	}
+	else
+		problem = rd_kafka_message_errstr(message);
+	failure_set(failure, ERRCODE_KS_UNREADABLE, hint,
+				"could not read partition %d of topic \"%s\" at offset %lld: %s",
+				message->partition, rd_kafka_topic_name(message->rkt), (long long) message->offset,
+				problem);
 }
 
 void
@@ -301,14 +553,18 @@ fetcher_explain(const Fetcher *fetcher, Failure *failure)
 {
 	const rd_kafka_message_t *message = fetcher->message;
 
-	failure_set(failure, ERRCODE_FDW_ERROR,
-				message->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED
-					? "Allow the Kafka user to read the topic."
-					: NULL,
-				"could not read partition %d of topic \"%s\": %s", message->partition,
-				rd_kafka_topic_name(message->rkt),
-				message->err ? client_scrub(fetcher->client, rd_kafka_message_errstr(message))
-							 : "a record has malformed headers");
+	if (fetcher->break_cause == BREAK_UNREADABLE)
+		explain_unreadable(fetcher, failure);
+	else
+		failure_set(failure, ERRCODE_FDW_ERROR,
+					message->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED
+						? "Allow the Kafka user to read the topic."
+						: NULL,
+					"could not read partition %d of topic \"%s\": %s", message->partition,
+					rd_kafka_topic_name(message->rkt),
+					fetcher->break_cause == BREAK_ERROR
+						? client_scrub(fetcher->client, rd_kafka_message_errstr(message))
+						: "its log was cut short or replaced while it was being read");
 }
 
 void
@@ -326,14 +582,24 @@ fetcher_raise(const Fetcher *fetcher, FetchedKind kind)
 void
 fetcher_pause(Fetcher *fetcher, const char *topic, int32 partition, bool pause)
 {
-	FetcherPartition one = {.topic = topic, .partition = partition};
-	rd_kafka_topic_partition_list_t *list = make_list(&one, 1);
+	Assigned *assigned = look_up(fetcher, topic, partition, HASH_FIND);
+	rd_kafka_topic_partition_list_t *list;
 
+	if (!assigned)
+		return;
+	list = list_of(assigned);
 	(void) (pause ? rd_kafka_pause_partitions : rd_kafka_resume_partitions)(fetcher->handle, list);
 	rd_kafka_topic_partition_list_destroy(list);
-	fetcher->wake_when_empty = fetcher->must_wake;
-	if (fetcher->must_wake)
-		wake_fetchers(fetcher);
+	assigned->is_paused = pause;
+	fetch_limits_note_purge(&fetcher->limits);
+
+	/* Nobody has watched the log meanwhile, and librdkafka may have lost our place in it. */
+	if (!pause && assigned->has_started)
+	{
+		fetcher_update_fingerprints(fetcher);
+		restart_cursor(fetcher, assigned);
+		seek(fetcher, assigned);
+	}
 }
 
 int64

@@ -23,6 +23,7 @@
 #include "pipeline/pipeline.h"
 #include "process/background.h"
 #include "process/crash.h"
+#include "process/crash_loop.h"
 #include "process/fence.h"
 
 #define FIRST_BACKOFF MILLISECONDS(50)
@@ -30,6 +31,9 @@
 
 /* A process that lasted this long was not failing for the reason that its predecessors did. */
 #define HEALTHY_TIME SECONDS(10)
+
+/* A process that lasted this long has ended a series of crashes. */
+#define CRASH_FREE_TIME SECONDS(600)
 
 #define KEPT_BYTES (32 * 1024 * 1024)
 
@@ -45,6 +49,7 @@ static struct
 	Instant claimed_at;
 	bool connected;
 	bool made_progress;
+	bool has_crashes; /* counted against the task */
 	bool finished;
 	Duty duty;
 	int64 delay;
@@ -96,6 +101,14 @@ background_is_ours(void)
 	return is_ours;
 }
 
+static void
+forget_crashes(void)
+{
+	if (claim.has_crashes)
+		crash_count_write(claim.task->key, (CrashCount){0});
+	claim.has_crashes = false;
+}
+
 void
 background_attend(void)
 {
@@ -112,6 +125,8 @@ background_attend(void)
 	}
 	if (catchupInterruptPending)
 		ProcessCatchupInterrupt();
+	if (claim.has_crashes && clock_now() - claim.claimed_at > CRASH_FREE_TIME)
+		forget_crashes();
 	MemoryContextSwitchTo(before);
 }
 
@@ -172,6 +187,8 @@ give_up_claim(int code, Datum unused)
 	Task *task = claim.task;
 
 	claim.slot->on_record = false;
+	if (claim.made_progress || (claim.finished && claim.duty == DUTY_REST))
+		forget_crashes();
 	LWLockReleaseAll();
 	task_lock(LW_EXCLUSIVE);
 	task->ended_at = clock_now();
@@ -265,6 +282,7 @@ background_claim(Slot **slot)
 	background_set("synchronous_commit", "off");
 	background_set("default_transaction_isolation", "read committed");
 
+	claim.has_crashes = crash_loop_check(task);
 	if (slot)
 		*slot = claim.slot;
 	return task;
@@ -274,6 +292,7 @@ void
 background_note_progress(void)
 {
 	claim.made_progress = true;
+	claim.slot->crash_weight = CRASH_WEIGHT_AFTER_PROGRESS;
 }
 
 uint64

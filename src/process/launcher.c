@@ -183,6 +183,47 @@ start(Task *task, Instant now)
 		capacity_complain(task);
 }
 
+static const char *
+describe_wait(const PGPROC *consumer)
+{
+	uint32 event = *(volatile const uint32 *) &consumer->wait_event_info;
+
+	if (event == 0)
+		return "is busy, perhaps in \"order_by\"";
+
+	/* Its only long wait of this kind is for the fence. */
+	if (event == PG_WAIT_EXTENSION)
+		return "waits for an earlier worker to exit, or for a transaction that changed the stream "
+			   "to end\nHINT: See pg_prepared_xacts and kafkastream.workers.";
+	return psprintf("waits for %s:%s\nHINT: See pg_stat_activity and pg_blocking_pids().",
+					pgstat_get_wait_event_type(event), pgstat_get_wait_event(event));
+}
+
+/* A consumer that is blocked, or cannot start, has no way to say so itself. */
+static void
+mind_silent_consumer(Task *task, bool may_run, Instant now)
+{
+	const char *stall = "the stream's consumer has not started";
+
+	if (!may_run || task->duty == DUTY_WATCH || task->duty == DUTY_REST ||
+		task->status.state == TASK_RETRYING)
+	{
+		task->heard_at = now;
+		task_set_stall(task, "");
+	}
+	if (now - task->heard_at < TASK_STALL_TIME)
+		return;
+
+	if (task->holds > 0)
+		stall = "the stream waits for the end of a transaction that changes it";
+	else if (task->process)
+		stall = psprintf("the stream's consumer, process %d, %s", task->process->pid,
+						 describe_wait(task->process));
+	else if (task->duty == DUTY_WAIT || task->refused_since != 0)
+		stall = "the stream waits for a background worker slot";
+	task_set_stall(task, stall);
+}
+
 /* Returns when the task next needs looking at. */
 static Instant
 tend(Task *task, Instant now)
@@ -201,6 +242,8 @@ tend(Task *task, Instant now)
 			task_remove(task);
 		return NEVER;
 	}
+	if (task->key.kind == TASK_STREAM)
+		mind_silent_consumer(task, database->open && settings_enabled, now);
 	if (!database->open || !settings_enabled)
 	{
 		if (task->process)

@@ -55,6 +55,7 @@ typedef struct Slot
 	volatile bool must_yield; /* a cancel means: you are in a deadlock with a user's transaction */
 
 	/* Written by the process alone, with no lock; a reader can see it half changed. */
+	volatile int crash_weight; /* what a crash of this process would count; see crash.c */
 	volatile bool on_record;
 	volatile RecordAddress record;
 

@@ -137,7 +137,7 @@ task_find_or_add(TaskKey key, Oid owner)
 	task = dsa_get_address(area, pointer);
 	task->key = key;
 	task->owner = owner;
-	task->created_at = clock_now();
+	task->created_at = task->heard_at = clock_now();
 	task->due_at = NEVER;
 	pg_atomic_init_u64(&task->backlog, 0);
 	task->status.state_since = GetCurrentTimestamp();
@@ -192,6 +192,23 @@ task_set_duty(Task *task, Duty duty)
 	/* A stream keeps its place while it is checked, or any change to it could cost it its slots. */
 	if (duty != DUTY_CHECK)
 		task->admitted = duty == DUTY_RUN;
+}
+
+void
+task_set_stall(Task *task, const char *stall)
+{
+	if (stall[0] && !task->status.stall[0])
+	{
+		Failure failure;
+
+		failure_set(&failure, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, NULL, "%s", stall);
+		failure_log(&failure,
+					task->name[0]
+						? task->name
+						: psprintf("number %d of database %u", task->key.id, task->key.database),
+					"makes no progress");
+	}
+	strlcpy(task->status.stall, stall, sizeof(task->status.stall));
 }
 
 void

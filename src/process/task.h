@@ -74,12 +74,17 @@ typedef struct TaskActivity
 	Bottleneck bottleneck;
 } TaskActivity;
 
+/* A stream that has had work and made no progress for this long says what it waits for. */
+#define TASK_STALL_TIME SECONDS(30)
+#define TASK_STALL_SIZE 640
+
 typedef struct TaskStatus
 {
 	TaskState state;
 	TimestampTz state_since;
 	TaskActivity activity;
-	Failure failure; /* the last; its kind is FAILURE_NONE if there was none */
+	Failure failure;			 /* the last; its kind is FAILURE_NONE if there was none */
+	char stall[TASK_STALL_SIZE]; /* for a stream: what it waits for, or empty */
 } TaskStatus;
 
 /* All but the key and the generation is guarded by task_lock(). */
@@ -108,6 +113,10 @@ typedef struct Task
 	uint64 catch_up_asked;
 	uint64 catch_up_done;
 	int64 catch_up_left; /* offsets, or -1 */
+
+	/* For a stream: its name once a consumer has read it, and when a consumer last reported. */
+	char name[NAMEDATALEN];
+	Instant heard_at;
 
 	/* For a stream: the publisher that has too many of its records undelivered, or 0. */
 	int32 refused_by;
@@ -170,6 +179,9 @@ extern void task_remove(Task *task);
 extern uint64 task_new_generation(Task *task);
 extern void task_set_state(Task *task, TaskState state);
 extern void task_set_duty(Task *task, Duty duty);
+
+/* Sets what the stream waits for, or clears it with "".  Logs it if the stream was not stalled. */
+extern void task_set_stall(Task *task, const char *stall);
 
 /* Has the launcher look at it afresh, at once. */
 extern void task_recheck(Task *task);

@@ -351,6 +351,8 @@ apply(Attempt *attempt)
 	entry.processed = result.done - result.duplicates;
 	entry.duplicates = result.duplicates;
 	entry.offsets = encode_offsets(attempt->records, attempt->done, true);
+	for (int i = 0; i < attempt->done; i++)
+		ledger_note_record(&entry, &attempt->records[i].record);
 	ledger_append(slot->ledger, stream->id, &entry);
 }
 

@@ -791,6 +791,12 @@ scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetche
 	return queue->oldest->offset;
 }
 
+const QueuedRecord *
+scheduler_oldest(const Scheduler *scheduler, int32_t partition)
+{
+	return partition < scheduler->partition_count ? scheduler->partitions[partition].oldest : NULL;
+}
+
 PartitionLoad
 scheduler_partition_load(const Scheduler *scheduler, int32_t partition)
 {

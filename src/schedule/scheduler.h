@@ -129,6 +129,9 @@ extern int64_t scheduler_next_retry(const Scheduler *scheduler);
 extern int64_t scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetched,
 								  OffsetSet *done);
 
+/* The unfinished record with the lowest offset, or NULL. */
+extern const QueuedRecord *scheduler_oldest(const Scheduler *scheduler, int32_t partition);
+
 extern PartitionLoad scheduler_partition_load(const Scheduler *scheduler, int32_t partition);
 extern const SchedulerLoad *scheduler_load(const Scheduler *scheduler);
 

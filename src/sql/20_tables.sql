@@ -95,6 +95,8 @@ CREATE TABLE kafkastream_internal.ledger (
     processed integer NOT NULL,
     duplicates integer NOT NULL,
     offsets bytea NOT NULL,
+    -- For the last record of each partition: the ordinal, the offset and the checksum.
+    fingerprints bigint[] NOT NULL DEFAULT '{}',
     PRIMARY KEY (stream_id, batch, part)
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE kafkastream_internal.ledger ALTER offsets SET STORAGE EXTERNAL;
@@ -113,9 +115,9 @@ CREATE TABLE kafkastream_internal.position (
     crashes integer NOT NULL, -- of the server, in the processor, at crash_offset or before
     crash_offset bigint NOT NULL,
     replaced_at timestamptz NOT NULL DEFAULT '-infinity', -- earlier offsets were another topic's
-    -- The last record that was read, by which the consumer knows the log again; -1 for none.
-    fingerprint_offset bigint NOT NULL DEFAULT -1,
-    fingerprint bigint NOT NULL DEFAULT 0,
+    -- Empty, or of the last record read: offset, end, checksum and epoch, as in src/fingerprint.h.
+    fingerprint bigint[] NOT NULL DEFAULT '{}',
+    log_changed boolean NOT NULL DEFAULT false, -- the fingerprint has failed to match
     unfinished_since timestamptz, -- the Kafka timestamp of the first unfinished record
     PRIMARY KEY (stream_id, ordinal)
 ) WITH (fillfactor = 40);

@@ -39,9 +39,11 @@ REVOKE EXECUTE ON FUNCTION kafkastream_internal.adopt_stream(integer) FROM PUBLI
 
 SELECT kafkastream_internal.adopt_stream(id) FROM kafkastream_internal.stream;
 
+ALTER TABLE kafkastream_internal.ledger ADD fingerprints bigint[] NOT NULL DEFAULT '{}';
+
 ALTER TABLE kafkastream_internal.position
-    ADD fingerprint_offset bigint NOT NULL DEFAULT -1,
-    ADD fingerprint bigint NOT NULL DEFAULT 0,
+    ADD fingerprint bigint[] NOT NULL DEFAULT '{}',
+    ADD log_changed boolean NOT NULL DEFAULT false,
     ADD unfinished_since timestamptz;
 
 ALTER TABLE kafkastream_internal.dead_letter ADD held_key bytea;

@@ -14,7 +14,7 @@
 #include "schedule/offsets.h"
 
 #define INTERNAL_SCHEMA "kafkastream_internal"
-#define STATEMENT_MAX_ARGUMENTS 14
+#define STATEMENT_MAX_ARGUMENTS 16
 
 /* Declare it static, and its plan is kept.  The first InvalidOid ends the argument types. */
 typedef struct Statement

@@ -11,9 +11,11 @@
 
 #include "nodes/pg_list.h"
 
+#include "fingerprint.h"
 #include "schedule/offsets.h"
 
 #define POSITION_ID_SIZE 64
+#define NO_TIMESTAMP DT_NOEND
 
 typedef struct LedgerEntry
 {
@@ -22,6 +24,7 @@ typedef struct LedgerEntry
 	int32 processed;
 	int32 duplicates;
 	const bytea *offsets; /* as offsets.h writes them, with ordinals for partitions */
+	List *last_records;	  /* by ordinal, or NULL; see ledger_note_record() */
 } LedgerEntry;
 
 typedef struct Position
@@ -37,6 +40,9 @@ typedef struct Position
 	bool subscribed;
 	int32 crashes;
 	int64 crash_offset;
+	Fingerprint fingerprint;
+	bool log_changed;			  /* the stream has stopped because the log is another */
+	TimestampTz unfinished_since; /* the time of the first unfinished record, or NO_TIMESTAMP */
 } Position;
 
 typedef struct Fold
@@ -47,6 +53,12 @@ typedef struct Fold
 	int64 retries; /* to add to the counters */
 	int64 skipped;
 } Fold;
+
+/*
+ * Call it for each record of the entry.  The row keeps a fingerprint of each partition's last, in
+ * case the server crashes before the consumer has stored its own.
+ */
+extern void ledger_note_record(LedgerEntry *entry, const Record *record);
 
 /* `table` is internal_table("ledger") as it was when the stream started. */
 extern void ledger_append(Oid table, int32 stream, const LedgerEntry *entry);

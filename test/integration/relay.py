@@ -197,3 +197,7 @@ class Relay(socketserver.ThreadingTCPServer):
             return request, refuse
 
         return self._fibbing(fib)
+
+    def rewriting(self, api, rewrite):
+        """Sends the broker rewrite(request) in place of each such request."""
+        return self._fibbing(lambda kind, sent: (rewrite(sent) if kind == api else sent, None))

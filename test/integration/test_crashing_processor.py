@@ -1,12 +1,14 @@
 """A processor that takes the server down fails its stream; other restarts never do."""
 
 import contextlib
+import re
 from pathlib import Path
 
 import psycopg
 
 from audit import Audit
 from harness.postgres import CRASH_MESSAGE
+from harness.system import free_port
 from harness.topic import Record
 from harness.wait import wait_until
 
@@ -58,3 +60,43 @@ def test_restarts_for_other_reasons_never_fail_a_stream_that_is_on_one_record(pr
     audit.wait_until_blocked()
     audit.unblock()
     audit.check()
+
+
+def test_a_consumer_that_keeps_being_killed_on_no_record_fails_its_stream(private_db, topic):
+    """As when the kernel kills it for its memory."""
+    db = private_db
+    audit = Audit(db)
+    audit.create_stream(topic)
+    for _ in range(3):
+        db.catch_up("audit")
+        db.server.crash(*db.pids("consumer"))
+
+    status = db.wait_for_status("audit", state="failed")
+    assert (status.error_sqlstate, status.error_offset) == ("57P02", None)
+    assert "crashed or were killed 3 times" in status.current_error
+    db.server.restart()
+    assert db.status("audit").state == "failed"
+
+    audit.produce(topic, 10)
+    db.call("resume_stream", "audit")
+    audit.check()
+    db.server.crash(*db.pids("consumer"))
+    audit.produce(topic, 10)
+    audit.check()
+
+
+def test_a_publisher_that_keeps_being_killed_waits_until_its_count_is_deleted(private_db, topic):
+    db = private_db
+    db.execute(
+        'CREATE SERVER far FOREIGN DATA WRAPPER kafkastream OPTIONS ("bootstrap.servers" %s)',
+        f"127.0.0.1:{free_port()}",
+    )
+    db.call("produce", "far", topic.name, "once")
+    for _ in range(3):
+        db.server.crash(*wait_until(lambda: db.pids("publisher"), "a publisher"))
+
+    query = "SELECT max(current_error) FROM kafkastream.publishers WHERE current_error ~ 'crashed'"
+    message = wait_until(lambda: db.value(query), "the publisher to wait")
+    db.execute('ALTER SERVER far OPTIONS (SET "bootstrap.servers" %s)', topic.broker.bootstrap)
+    (db.server.data / re.search(r"delete the file (\S+)", message)[1]).unlink()
+    wait_until(lambda: [m.value() for m in topic.read()] == [b"once"], "the record")

@@ -1,7 +1,6 @@
 """Kafka changing under a stream, and the consumer group that mirrors its positions."""
 
 import contextlib
-import re
 from pathlib import Path
 
 import psycopg
@@ -12,29 +11,7 @@ from audit import Audit
 from harness.system import processor_seconds
 from harness.topic import Record
 from harness.wait import wait_until
-
-
-def wait_for_loss(db):
-    return db.wait_for_status("audit", state="failed", error_sqlstate="KS003").last_error
-
-
-def follow_advice(db, message):
-    calls = re.findall(r"SELECT kafkastream\.seek_stream.*?(?=;|\.$)", message, re.MULTILINE)
-    assert calls, message
-    with db.transaction():
-        for call in calls:
-            db.execute(call)
-
-
-def recreate(topic, make_topic):
-    topic.delete()
-    return make_topic(topic.name, partitions=topic.partitions)
-
-
-def check_numbers(db, audit):
-    """Offsets start again in a new topic, so only the records themselves can be compared."""
-    db.catch_up("audit")
-    assert sorted(audit.numbers()) == sorted(audit.expected)
+from losses import check_numbers, follow_advice, recreate, wait_for_loss
 
 
 def test_new_partitions_are_picked_up_unasked(db, topic):
@@ -97,12 +74,7 @@ def test_retention_up_to_the_position_is_no_loss(db, topic):
 
 @pytest.mark.parametrize(
     ("paused", "count"),
-    [
-        (True, 5),
-        (False, 5),
-        pytest.param(True, 30, marks=pytest.mark.librdkafka("2.3.0")),
-        pytest.param(False, 30, marks=pytest.mark.librdkafka("2.4.0")),
-    ],
+    [(True, 5), (False, 5), (True, 30), (False, 30)],
     ids=["paused, shorter", "running, shorter", "paused, longer", "running, longer"],
 )
 @pytest.mark.every_librdkafka

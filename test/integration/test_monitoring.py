@@ -34,7 +34,8 @@ def test_status_of_a_stream_that_has_caught_up(db, topic):
     assert status.workers == len(db.pids("worker"))
     assert before < status.state_since < status.last_commit_at < now(db)
     errors = [value for name, value in status._asdict().items() if "error" in name]
-    assert errors == [None] * 6
+    assert errors == [None] * 7
+    assert status.lag_time == timedelta(0)
 
 
 def test_views_and_pg_stat_activity_show_the_record_that_a_worker_is_stuck_on(db, make_topic):

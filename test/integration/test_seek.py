@@ -7,6 +7,7 @@ import pytest
 
 from audit import Audit
 from harness.topic import Record
+from losses import follow_advice, wait_for_loss
 
 EPOCH = 1_700_000_000
 
@@ -130,6 +131,25 @@ def test_seek_past_the_end_stops_the_stream_and_says_so(db, history):
     db.call("seek_stream", "audit", history.name, 0, 1000)
     status = db.wait_for_status("audit", state="failed", error_sqlstate="KS003")
     assert "past its end" in status.last_error
+
+
+def test_the_hint_for_a_seek_past_the_end_runs_nothing_again_and_loses_nothing(db, make_topic):
+    topic = make_topic(partitions=3)
+    audit = Audit(db)
+    audit.produce(topic, 303)
+    audit.create_stream(topic)
+    db.catch_up("audit")
+    db.call("seek_stream", "audit", topic.name, 0, 99999)
+    wait_for_loss(db)
+
+    # What comes while the stream is stopped must not be passed over by a later hint.
+    audit.produce(topic, 10, partition=0)
+    db.call("resume_stream", "audit")
+    message = wait_for_loss(db)
+    assert "runs nothing again" in message
+    follow_advice(db, message)
+    audit.check()
+    assert db.status("audit").skipped == 0
 
 
 def peek(db, topic, arguments=""):

@@ -18,7 +18,9 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
+#include "kafka/client.h"
 #include "kafka/fetcher.h"
 #include "process/consumer/intake.h"
 #include "process/consumer/keying.h"
@@ -26,6 +28,7 @@
 #include "process/consumer/reconcile.h"
 #include "process/consumer/report.h"
 #include "process/consumer/turns.h"
+#include "process/fence.h"
 #include "process/parcel.h"
 
 /* Then the workers get their turn. */
@@ -42,6 +45,8 @@
 #define FAST_RECORD_TIME 300
 
 #define END_OFFSET_INTERVAL MILLISECONDS(250)
+#define GLANCE_PATIENCE SECONDS(2)
+#define GLANCE_WAIT_MS 50
 #define MIRROR_INTERVAL SECONDS(1)
 
 /* Kafka forgets the offsets of a group that is silent for days. */
@@ -93,8 +98,13 @@ open_fetcher(void)
 static FetcherPartition
 describe(Partition *partition, int64 offset)
 {
-	return (FetcherPartition){partition->position.topic, partition->position.partition, offset,
-							  partition};
+	return (FetcherPartition){.topic = partition->position.topic,
+							  .partition = partition->position.partition,
+							  .offset = offset,
+							  .tag = partition,
+							  .fingerprint = &partition->position.fingerprint,
+							  .first = partition->first,
+							  .may_be_compacted = partition->may_be_compacted};
 }
 
 static List *
@@ -129,10 +139,50 @@ intake_assign(List *partitions)
 }
 
 void
+intake_glance(List *partitions)
+{
+	Instant until = clock_now() + GLANCE_PATIENCE;
+
+	intake_assign(partitions);
+	while (partitions != NIL && clock_now() < until &&
+		   fence_is_current(consumer.task, consumer.generation))
+	{
+		Fetched fetched;
+		FetchedKind kind = fetcher_next(fetcher, &fetched);
+		Partition *partition =
+			kind == FETCHED_NOTHING || kind == FETCHED_REPLACED ? NULL : fetched.tag;
+
+		if (kind == FETCHED_REPLACED)
+			break;
+		if (!partition)
+		{
+			client_wait(GLANCE_WAIT_MS);
+			continue;
+		}
+		if (kind == FETCHED_RECORD && fetched.bytes.has_timestamp)
+			partition->last_timestamp = fetched.bytes.timestamp;
+		else if (kind == FETCHED_END)
+			partition->fetched = Max(partition->fetched, fetched.offset);
+		partitions = list_delete_ptr(partitions, partition);
+		fetcher_unassign(fetcher, partition->position.topic, partition->position.partition);
+	}
+	intake_disconnect();
+
+	/* Where no record has told its time, the present is the best that we know. */
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		if (partitions_at(i)->last_timestamp == NO_TIMESTAMP &&
+			partitions_at(i)->position.unfinished_since == NO_TIMESTAMP)
+			partitions_at(i)->last_timestamp = GetCurrentTimestamp();
+	}
+}
+
+void
 intake_disconnect(void)
 {
 	if (!fetcher)
 		return;
+	fetcher_update_fingerprints(fetcher);
 	MemoryContextDelete(fetcher_context);
 	fetcher = NULL;
 	assigned_count = 0;
@@ -235,10 +285,9 @@ take_record(Partition *partition, const Fetched *fetched)
 {
 	QueuedRecord *record;
 
-	/* Before librdkafka 2.4, resuming can bring records again. */
-	if (fetched->offset < partition->fetched)
-		return;
 	partition->fetched = fetched->offset + 1;
+	partition->last_timestamp =
+		fetched->bytes.has_timestamp ? fetched->bytes.timestamp : NO_TIMESTAMP;
 	partition->turn_bytes += sizeof(QueuedRecord) + fetched->bytes.value_size;
 	if (partitions_is_done(partition, fetched->offset))
 		return;
@@ -258,6 +307,28 @@ take_record(Partition *partition, const Fetched *fetched)
 }
 
 static void
+take_break(Partition *partition, const Fetched *fetched)
+{
+	const Position *position = &partition->position;
+	Failure failure;
+
+	if (fetched->cause == BREAK_LOG_CHANGED || fetched->cause == BREAK_RECORD_GONE)
+		partition->log_check = fetched->cause == BREAK_LOG_CHANGED ? LOG_CHANGED : LOG_RECORD_GONE;
+	else
+	{
+		fetcher_explain(fetcher, &failure);
+
+		/* skip_record() seeks past what is named, so all before it must be finished. */
+		if (fetched->cause == BREAK_UNREADABLE && bytes_of(partition) == 0)
+			failure_name_record(&failure, position->topic, position->partition,
+								Max(fetched->offset, partition->fetched));
+		report_failure(&failure, "is waiting for Kafka");
+	}
+	intake_break(partition);
+	reconcile_soon();
+}
+
+static void
 take_fetched(void)
 {
 	hungry = false;
@@ -266,7 +337,6 @@ take_fetched(void)
 		Fetched fetched;
 		FetchedKind kind;
 		Partition *partition;
-		Failure failure;
 
 		if (taken == RECORDS_A_ROUND)
 		{
@@ -295,12 +365,7 @@ take_fetched(void)
 		else if (kind == FETCHED_END)
 			partition->fetched = Max(partition->fetched, fetched.offset);
 		else
-		{
-			fetcher_explain(fetcher, &failure);
-			report_failure(&failure, "is waiting for Kafka");
-			intake_break(partition);
-			reconcile_soon();
-		}
+			take_break(partition, &fetched);
 	}
 }
 
@@ -419,6 +484,8 @@ intake_run(void)
 		note_end_offsets();
 		intake_mirror(false);
 		take_fetched();
+		if (fetcher)
+			fetcher_update_fingerprints(fetcher);
 		if (!hungry)
 			sated_at = consumer.now;
 		turns_run(fetcher, hungry);

@@ -10,6 +10,10 @@
 /* Starts fetching a list of Partition. */
 extern void intake_assign(List *partitions);
 
+/* For a stopped stream: reads up to the first unfinished record of each, and waits briefly for
+ * that. */
+extern void intake_glance(List *partitions);
+
 /* Closes the fetcher.  Each partition then waits to be assigned again. */
 extern void intake_disconnect(void);
 

@@ -111,6 +111,7 @@ take_up_duty(Duty duty)
 
 	task_lock(LW_EXCLUSIVE);
 	is_new = task->duty != duty;
+	strlcpy(task->name, consumer.stream->name, sizeof(task->name));
 	task->grouped = consumer.stream->group_id != NULL;
 	if (fence_is_current(task, consumer.generation))
 	{
@@ -127,12 +128,10 @@ take_up_duty(Duty duty)
 	return is_new;
 }
 
-/* Returns whether the stream's duty has changed since the last consumer. */
-static bool
+static void
 take_over(void)
 {
 	StreamIntent intent;
-	bool is_new;
 
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
@@ -149,7 +148,7 @@ take_over(void)
 		background_finish(DUTY_GONE, 0);
 	become_owner_or_leave();
 	consumer.watching = intent != STREAM_RUN;
-	is_new = take_up_duty(consumer.watching ? DUTY_WATCH : DUTY_RUN);
+	consumer.duty_is_new = take_up_duty(consumer.watching ? DUTY_WATCH : DUTY_RUN);
 
 	consumer.now = clock_now();
 	consumer.scheduler = scheduler_create(consumer.stream->group_id != NULL);
@@ -161,7 +160,7 @@ take_over(void)
 	outcome_load();
 	reconcile_load();
 	consumer_commit();
-	if (consumer.stream->group_id && (is_new || !consumer.watching))
+	if (consumer.stream->group_id && (consumer.duty_is_new || !consumer.watching))
 		group_call(TASK_MEMBER, consumer.stream);
 
 	/* A server that is gone must not keep the ledger from being folded first. */
@@ -169,7 +168,6 @@ take_over(void)
 	MemoryContextSwitchTo(TopMemoryContext);
 	consumer.server_options = server_options(consumer.stream->server, consumer.stream->owner);
 	consumer_commit();
-	return is_new;
 }
 
 /* Leaves if the extension was dropped along with something else, or the server was changed. */
@@ -223,7 +221,7 @@ begin_round(void)
 }
 
 static void
-watch(bool is_first)
+watch(void)
 {
 	while (!reconcile_has_settled())
 	{
@@ -231,7 +229,7 @@ watch(bool is_first)
 		reconcile_run();
 	}
 	partitions_fold(true);
-	if (is_first)
+	if (consumer.duty_is_new)
 		intake_mirror(true);
 	background_finish(DUTY_WATCH, WATCH_INTERVAL);
 }
@@ -240,12 +238,11 @@ void
 kafkastream_consumer_main(Datum unused)
 {
 	Slot *slot;
-	bool is_new;
 
 	consumer.task = background_claim(&slot);
 	round_context =
 		AllocSetContextCreate(TopMemoryContext, "kafkastream consumer", ALLOCSET_DEFAULT_SIZES);
-	is_new = take_over();
+	take_over();
 	background_adopt(consumer.stream);
 	guard_init(slot, consumer.stream->timeout);
 	pgstat_report_activity(STATE_RUNNING, psprintf("stream %s: %s %s", consumer.stream->name,
@@ -258,7 +255,7 @@ kafkastream_consumer_main(Datum unused)
 	AddWaitEventToSet(wait_set, WL_SOCKET_READABLE, client_wakeup_socket(), NULL, NULL);
 
 	if (consumer.watching)
-		watch(is_new);
+		watch();
 
 	for (;;)
 	{

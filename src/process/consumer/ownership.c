@@ -40,11 +40,17 @@ take_up(Partition *partition, const Assignment *assignment)
 	for (size_t i = 0; i < assignment->done.count; i++)
 		offsets_add(&position->done, assignment->done.ranges[i].start,
 					assignment->done.ranges[i].end);
+
+	/* The fingerprint from the last time that it was here holds, unless the group starts afresh. */
+	if (!assignment->note[0] || strcmp(position->topic_id, assignment->topic_id) != 0)
+		position->fingerprint = NO_FINGERPRINT;
+	position->unfinished_since = partition->last_timestamp = NO_TIMESTAMP;
+	partition->log_check = LOG_UNDOUBTED;
 	strlcpy(position->topic_id, assignment->topic_id, POSITION_ID_SIZE);
 	position->cluster_id[0] = '\0';
 	position->subscribed = true;
 	position->next_offset = position->end_offset = assignment->next_offset;
-	partition->fetched = partition->fetched_at_survey = assignment->next_offset;
+	partition->fetched = partition->read_at_survey = assignment->next_offset;
 	partition->journaled = UNPLACED;
 	partition->changed = true;
 }

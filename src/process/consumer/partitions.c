@@ -14,8 +14,10 @@
 #include "utils/builtins.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "process/consumer/partitions.h"
+#include "process/parcel.h"
 #include "schedule/memory.h"
 #include "store/journal.h"
 
@@ -65,6 +67,8 @@ adopt(const Position *position)
 	partition->position.topic = topic->name;
 	partition->fetched = position->next_offset;
 	partition->journaled = UNPLACED;
+	partition->saved_fingerprint = position->fingerprint;
+	partition->last_timestamp = NO_TIMESTAMP;
 	partitions = lappend(partitions, partition);
 	topic_texts = memory_resize(topic_texts, list_length(partitions) * sizeof(text *));
 	topic_texts[position->ordinal] = topic->name_text;
@@ -124,7 +128,9 @@ partitions_add(const char *topic, int32 number)
 	Position position = {.ordinal = partitions_count(),
 						 .topic = unconstify(char *, topic),
 						 .partition = number,
-						 .next_offset = UNPLACED};
+						 .next_offset = UNPLACED,
+						 .fingerprint = NO_FINGERPRINT,
+						 .unfinished_since = NO_TIMESTAMP};
 	Partition *partition = adopt(&position);
 
 	partition->changed = true;
@@ -212,6 +218,47 @@ advance(Partition *partition)
 	partition->changed = true;
 }
 
+static void
+note_fingerprint(Partition *partition)
+{
+	Position *position = &partition->position;
+
+	if (memcmp(&position->fingerprint, &partition->saved_fingerprint, sizeof(Fingerprint)) == 0)
+		return;
+	partition->saved_fingerprint = position->fingerprint;
+	partition->changed = true;
+
+	/* Reading has gone on, so the log that had changed is back. */
+	position->log_changed &= partition->log_check == LOG_CHANGED;
+}
+
+/*
+ * Keeps the time behind status.lag_time.  Until the first unfinished record has been fetched, we
+ * go by the record before it or, if the partition had caught up, by when we saw that it has more.
+ */
+static void
+note_unfinished_since(Partition *partition)
+{
+	Position *position = &partition->position;
+	const QueuedRecord *oldest = scheduler_oldest(consumer.scheduler, position->ordinal);
+	TimestampTz since = position->unfinished_since;
+	Record record = {0};
+
+	if (oldest)
+		parcel_peek(oldest, NULL, &record);
+	if (position->next_offset >= position->end_offset)
+		since = partition->last_timestamp = NO_TIMESTAMP;
+	else if (record.has_timestamp)
+		since = record.timestamp;
+	else if (!oldest && partition->last_timestamp != NO_TIMESTAMP)
+		since = partition->last_timestamp;
+	else if (since == NO_TIMESTAMP && !consumer.watching)
+		since = GetCurrentTimestamp();
+
+	partition->changed |= since != position->unfinished_since;
+	position->unfinished_since = since;
+}
+
 static bool
 advance_all(void)
 {
@@ -222,6 +269,9 @@ advance_all(void)
 		Partition *partition = lfirst(cell);
 
 		advance(partition);
+		note_fingerprint(partition);
+		if (partition->position.subscribed)
+			note_unfinished_since(partition);
 		has_changed |= partition->changed;
 	}
 	return has_changed;

@@ -11,21 +11,43 @@
 /* The next_offset of a partition that is to start at its beginning whenever it appears. */
 #define UNPLACED (-1)
 
+/* What the fetcher has made of the position's fingerprint. */
+typedef enum LogCheck
+{
+	LOG_UNDOUBTED,
+	LOG_RECORD_GONE, /* a survey must say whether retention or compaction can have removed it */
+	LOG_CHECK_AGAIN, /* it can, so a new fetcher is to go on */
+	LOG_CHANGED
+} LogCheck;
+
 typedef struct Partition
 {
 	Position position; /* as of the last fold, unless `changed` */
 	bool changed;
-	int64 finished;	 /* the scheduler's count at that fold */
-	int64 fetched;	 /* everything below it is in the scheduler or needs no work */
-	int64 journaled; /* the position that the journal was last told of */
+	int64 finished;				   /* the scheduler's count at that fold */
+	int64 fetched;				   /* everything below it is in the scheduler or needs no work */
+	int64 journaled;			   /* the position that the journal was last told of */
+	Fingerprint saved_fingerprint; /* the fetcher changes the position's in place */
+	TimestampTz
+		last_timestamp; /* of the last record taken since it was caught up, or NO_TIMESTAMP */
+
+	/* For loss.c */
+	LogCheck log_check;
+	bool may_be_compacted;
+	Instant lost_since;
 
 	/* For reconcile.c */
 	bool assigned;
-	int64 fetched_at_survey;
-	int64 target; /* for catch_up() */
+	int64 first;		  /* the log's start, at the last survey */
+	int64 read_at_survey; /* the end of what had been read when the survey began */
+	int64 target;		  /* for catch_up() */
 	int64 stalled_offset;
 	Instant stalled_at;
 	int stalls;
+
+	/* For stall.c */
+	int64 silent_offset;
+	Instant silent_since;
 
 	/* For intake.c */
 	bool paused;

@@ -1,17 +1,12 @@
 /*
  * placement.c
- *		Where each partition is to be read from, and whether Kafka still has that place.
- *
- * An offset means something only in one topic of one cluster, so a position keeps the ids of both.
- * When they differ, or the offset is outside what the partition holds, reading on would lose or
- * repeat records in silence.  The stream stops instead, until a seek says where to go.
+ *		Where each partition is to be read from: start_from, new partitions, and seeks.
  */
 #include "postgres.h"
 
-#include "utils/builtins.h"
-
 #include "kafka/topics.h"
 #include "process/background.h"
+#include "process/consumer/loss.h"
 #include "process/consumer/placement.h"
 #include "process/consumer/report.h"
 #include "start_from.h"
@@ -19,8 +14,6 @@
 #include "store/dedup_purge.h"
 #include "store/dedup_store.h"
 #include "store/request.h"
-
-#define HINT_SIZE 900
 
 static List *seeks = NIL;
 
@@ -95,46 +88,30 @@ offset_for(const char *start_from, const SurveyedPartition *surveyed)
 																  : surveyed->at_time;
 }
 
+/* Whether the survey's ids and offsets are those of the log that the position is in. */
 static bool
-ids_differ(const char *stored, const char *surveyed)
+is_in_place(const Survey *survey, const Partition *partition)
 {
-	return stored[0] && surveyed[0] && strcmp(stored, surveyed) != 0;
+	Loss loss = loss_of(survey, partition);
+
+	return loss == LOSS_NONE || loss == LOSS_RETENTION;
 }
 
-static bool
-is_on_other_cluster(const Survey *survey, const Partition *partition)
-{
-	return ids_differ(partition->position.cluster_id, survey->cluster_id);
-}
-
-/* Without ids, a topic that has shrunk is the only sign of a new one. */
+/* An earlier consumer may have found that, and stopped for it. */
 static bool
 is_replaced(const Survey *survey, const Partition *partition)
 {
-	const Position *position = &partition->position;
-	const SurveyedTopic *topic = survey_find(survey, position->topic);
-	const SurveyedPartition *surveyed = placement_find(survey, partition);
-
-	if (position->next_offset == UNPLACED)
-		return false;
-	if (is_on_other_cluster(survey, partition))
-		return true;
-	if (!topic || topic->problem)
-		return false;
-	if (ids_differ(position->topic_id, topic->id))
-		return true;
-
-	/* A broker can be slow to hear of added partitions. */
-	if (position->partition >= topic->partition_count)
-		return !partition->assigned || partition->broken_at;
-	return surveyed && partition->fetched_at_survey > surveyed->end;
+	return partition->position.log_changed || loss_is_replacement(loss_of(survey, partition));
 }
 
 static void
 move(Partition *partition, int64 offset)
 {
 	partition->position.next_offset = offset;
-	partition->fetched = partition->fetched_at_survey = offset;
+	partition->position.fingerprint = NO_FINGERPRINT;
+	partition->position.log_changed = false;
+	partition->position.unfinished_since = NO_TIMESTAMP;
+	partition->fetched = partition->read_at_survey = offset;
 	partition->changed = true;
 	offsets_normalize(&partition->position.done, offset);
 }
@@ -180,7 +157,7 @@ place_new_partitions(const Survey *survey, const char *start_from)
 				move(partition, offset_for(start_from, surveyed));
 				placed = true;
 			}
-			if (!is_replaced(survey, partition))
+			if (is_in_place(survey, partition))
 				note_surveyed(survey, partition, surveyed);
 			else if (!partition->position.subscribed)
 				partition->changed = partition->position.subscribed = true;
@@ -309,7 +286,7 @@ skip_ahead(const Survey *survey)
 		if (!surveyed)
 			continue;
 		consumer_begin();
-		if (!partition->assigned && !is_replaced(survey, partition) &&
+		if (!partition->assigned && is_in_place(survey, partition) &&
 			address->offset >= partition->fetched && address->offset <= surveyed->end)
 		{
 			partitions_note_counts(0, count_unfinished(&partition->position, address->offset));
@@ -339,7 +316,7 @@ apply_in_group(const Survey *survey)
 	{
 		const SurveyedPartition *surveyed = placement_find(survey, partitions_at(i));
 
-		if (surveyed && !is_replaced(survey, partitions_at(i)))
+		if (surveyed && is_in_place(survey, partitions_at(i)))
 			note_surveyed(survey, partitions_at(i), surveyed);
 	}
 }
@@ -406,111 +383,4 @@ placement_apply(const Survey *survey, bool complete)
 	if (!consumer.watching)
 		background_finish(DUTY_RUN, 0);
 	return seeks == NIL;
-}
-
-static void
-explain_replacement(const Survey *survey, const Partition *partition, Failure *failure)
-{
-	const Position *position = &partition->position;
-	const SurveyedTopic *topic = survey_find(survey, position->topic);
-	const SurveyedPartition *surveyed = placement_find(survey, partition);
-	const char *name = quote_literal_cstr(consumer.stream->name);
-	char *whole = consumer.stream->group_id
-					  ? pstrdup("drop_stream(), and create_stream() with another group_id")
-					  : psprintf("SELECT kafkastream.seek_stream(%s, 'earliest')", name);
-	char *hint;
-
-	if (is_on_other_cluster(survey, partition))
-	{
-		failure_set(failure, ERRCODE_KS_POSITION_LOST,
-					psprintf("Point the server back at that cluster and resume the stream. To read "
-							 "the new one from its start, run %s.",
-							 whole),
-					"server \"%s\" is now a different Kafka cluster, %s; the positions are in %s",
-					consumer.stream->server, survey->cluster_id, position->cluster_id);
-		return;
-	}
-
-	hint =
-		psprintf("To read the topic as it is now from its start, run %s.",
-				 strcmp(consumer.stream->topic, position->topic) == 0
-					 ? whole
-					 : psprintf("SELECT kafkastream.seek_stream(stream, topic, partition, 0) FROM "
-								"kafkastream.partitions WHERE stream = %s AND topic = '%s'",
-								name, position->topic));
-	if (surveyed && !ids_differ(position->topic_id, topic->id))
-		failure_set(
-			failure, ERRCODE_KS_POSITION_LOST, hint,
-			"topic \"%s\" was recreated or truncated, or a seek went past its end: partition "
-			"%d ends at offset %lld, before the position, %lld",
-			position->topic, position->partition, (long long) surveyed->end,
-			(long long) partition->fetched);
-	else
-		failure_set(failure, ERRCODE_KS_POSITION_LOST, hint,
-					"topic \"%s\" was deleted and recreated; whatever the old one held from offset "
-					"%lld of partition %d is lost",
-					position->topic, (long long) partitions_next_offset(partition),
-					position->partition);
-}
-
-/* While records flow, the fetcher may hold what the broker has deleted. */
-static bool
-is_overtaken(const Survey *survey, const Partition *partition)
-{
-	const SurveyedPartition *surveyed = placement_find(survey, partition);
-
-	return surveyed && (!partition->assigned || partition->broken_at) &&
-		   scheduler_partition_load(consumer.scheduler, partition->position.ordinal).bytes == 0 &&
-		   partitions_next_offset(partition) < surveyed->first;
-}
-
-static void
-explain_retention(const Survey *survey, const Partition *first, Failure *failure)
-{
-	StringInfoData hint;
-	int count = 0;
-
-	initStringInfo(&hint);
-	appendStringInfoString(&hint, "To accept the loss, run");
-	for (int i = first->position.ordinal; i < partitions_count(); i++)
-	{
-		const Partition *partition = partitions_at(i);
-
-		if (!is_overtaken(survey, partition))
-			continue;
-		if (count++ == 0 || hint.len < HINT_SIZE)
-			appendStringInfo(&hint, " SELECT kafkastream.seek_stream(%s, '%s', %d, %lld);",
-							 quote_literal_cstr(consumer.stream->name), partition->position.topic,
-							 partition->position.partition,
-							 (long long) placement_find(survey, partition)->first);
-	}
-	failure_set(failure, ERRCODE_KS_POSITION_LOST, hint.data,
-				"offsets %lld to %lld of partition %d of topic \"%s\" were deleted by retention "
-				"before they were read%s",
-				(long long) partitions_next_offset(first),
-				(long long) placement_find(survey, first)->first - 1, first->position.partition,
-				first->position.topic,
-				count > 1 ? psprintf(", as were offsets of %d more partition(s)", count - 1) : "");
-}
-
-bool
-placement_is_lost(const Survey *survey, Failure *failure)
-{
-	for (int i = 0; i < partitions_count(); i++)
-	{
-		const Partition *partition = partitions_at(i);
-
-		if (!partition->position.subscribed)
-			continue;
-		if (is_replaced(survey, partition))
-			explain_replacement(survey, partition, failure);
-		else if (is_overtaken(survey, partition))
-			explain_retention(survey, partition, failure);
-		else
-			continue;
-		failure_name_record(failure, partition->position.topic, partition->position.partition,
-							partitions_next_offset(partition));
-		return true;
-	}
-	return false;
 }

@@ -1,6 +1,6 @@
 /*
  * placement.h
- *		Where each partition is to be read from, and whether Kafka still has that place.
+ *		Where each partition is to be read from: start_from, new partitions, and seeks.
  */
 #ifndef KAFKASTREAM_PLACEMENT_H
 #define KAFKASTREAM_PLACEMENT_H
@@ -19,9 +19,6 @@ extern int64 placement_time(void);
  * partition answered.  Returns false if a seek takes another survey, so that nothing may run yet.
  */
 extern bool placement_apply(const Survey *survey, bool complete);
-
-/* If a position no longer means what it did, says what is missing and how to accept that. */
-extern bool placement_is_lost(const Survey *survey, Failure *failure);
 
 /* NULL unless the survey has offsets for it. */
 extern const SurveyedPartition *placement_find(const Survey *survey, const Partition *partition);

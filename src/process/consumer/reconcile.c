@@ -4,7 +4,7 @@
  *
  * Every few seconds a survey brings the cluster's id and each topic's id, partitions and offsets.
  * From it come new partitions, the lag, and the targets that catch_up() waits for.  No partition is
- * fetched before placement.c has checked its position against a survey.
+ * fetched before loss.c has checked its position against a survey.
  */
 #include "postgres.h"
 
@@ -13,6 +13,7 @@
 #include "kafka/survey.h"
 #include "kafka/topics.h"
 #include "process/consumer/intake.h"
+#include "process/consumer/loss.h"
 #include "process/consumer/outcome.h"
 #include "process/consumer/partitions.h"
 #include "process/consumer/placement.h"
@@ -79,10 +80,15 @@ complain(const Failure *failure)
 static void
 begin_survey(void)
 {
-	SurveyRequest request = {.topics = names, .time = placement_time()};
+	SurveyRequest request = {
+		.topics = names, .with_compaction = loss_needs_compaction(), .time = placement_time()};
 
 	for (int i = 0; i < partitions_count(); i++)
-		partitions_at(i)->fetched_at_survey = partitions_at(i)->fetched;
+	{
+		Partition *partition = partitions_at(i);
+
+		partition->read_at_survey = Max(partition->fetched, partition->position.fingerprint.end);
+	}
 	survey_start(surveyor, &request);
 	step = STEP_SURVEYING;
 }
@@ -191,7 +197,9 @@ fetch_what_is_placed(const Survey *survey)
 		if (partition->assigned && (!topic || topic->missing))
 			intake_break(partition);
 
-		if (partition->broken_at && surveyed)
+		if (partition->log_check != LOG_UNDOUBTED)
+			start_again |= partition->assigned && partition->log_check == LOG_CHECK_AGAIN;
+		else if (partition->broken_at && surveyed)
 		{
 			has_trouble = true;
 			start_again |= consumer.now - partition->broken_at > BREAK_DELAY &&
@@ -207,11 +215,45 @@ fetch_what_is_placed(const Survey *survey)
 
 	for (int i = 0; i < partitions_count(); i++)
 	{
-		if (!partitions_at(i)->assigned && placement_find(survey, partitions_at(i)))
-			fresh = lappend(fresh, partitions_at(i));
+		Partition *partition = partitions_at(i);
+		const SurveyedPartition *surveyed = placement_find(survey, partition);
+
+		if (partition->assigned || !surveyed || partition->log_check == LOG_CHANGED)
+			continue;
+		partition->first = surveyed->first;
+		partition->log_check = LOG_UNDOUBTED;
+		fresh = lappend(fresh, partition);
 	}
 	if (fresh != NIL)
 		intake_assign(fresh);
+}
+
+/*
+ * A stopped stream reads only one record of a partition: if it is behind, for the time of its first
+ * unfinished record, and after a seek, for a fingerprint.
+ */
+static void
+glance_at_what_is_placed(const Survey *survey)
+{
+	List *wanted = NIL;
+
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		Partition *partition = partitions_at(i);
+		const Position *position = &partition->position;
+		const SurveyedPartition *surveyed = placement_find(survey, partition);
+
+		if (!surveyed || position->log_changed || loss_of(survey, partition) != LOSS_NONE)
+			continue;
+		partition->first = surveyed->first;
+		if (position->next_offset < surveyed->end
+				? position->unfinished_since == NO_TIMESTAMP
+				: consumer.duty_is_new && position->fingerprint.offset < 0 &&
+					  position->next_offset > surveyed->first)
+			wanted = lappend(wanted, partition);
+	}
+	if (wanted != NIL)
+		intake_glance(wanted);
 }
 
 static void
@@ -233,25 +275,30 @@ take_survey(const Survey *survey)
 	bool complete = check_topics(survey, &all_exist);
 	bool placed = placement_apply(survey, complete);
 	Failure failure;
+	LossVerdict verdict = placed ? loss_judge(survey, &failure) : LOSS_ABSENT;
 
-	if (placed && !consumer.watching)
+	if (placed && consumer.watching)
+		glance_at_what_is_placed(survey);
+	else if (verdict == LOSS_CERTAIN)
 	{
-		if (placement_is_lost(survey, &failure))
-		{
-			trusted = false;
-			outcome_stop(&failure);
-			return;
-		}
+		trusted = false;
+		outcome_stop(&failure);
+		return;
+	}
+	else if (placed)
+	{
+		if (verdict == LOSS_SUSPECTED)
+			complain(&failure);
 		fetch_what_is_placed(survey);
 		trusted = true;
-		if (complete && all_exist && targeted_ticket != surveyed_ticket)
+		if (complete && all_exist && verdict == LOSS_ABSENT && targeted_ticket != surveyed_ticket)
 			set_targets(survey);
 	}
 
 	settled |= (placed && complete) || has_trouble;
 	if (has_trouble)
 		survey_at = consumer.now + TROUBLE_INTERVAL;
-	else if (!complete)
+	else if (!complete || loss_needs_compaction())
 		survey_at = consumer.now + INCOMPLETE_INTERVAL;
 	else
 		survey_at = placed ? consumer.now + SURVEY_INTERVAL : consumer.now;

@@ -9,6 +9,7 @@
 #include "process/consumer/pool.h"
 #include "process/consumer/reconcile.h"
 #include "process/consumer/report.h"
+#include "process/consumer/stall.h"
 #include "process/fence.h"
 
 #define REPORT_INTERVAL MILLISECONDS(50)
@@ -86,6 +87,7 @@ static void
 publish(const PoolState *pool)
 {
 	const SchedulerLoad *load = scheduler_load(consumer.scheduler);
+	const char *stall = stall_describe(pool);
 
 	activity.workers = pool->workers;
 	activity.busy_workers = pool->busy;
@@ -101,6 +103,10 @@ publish(const PoolState *pool)
 			consumer.task->status.failure.kind == FAILURE_NONE)
 			capacity_complain(consumer.task);
 		consumer.task->status.activity = activity;
+		consumer.task->heard_at = consumer.now;
+
+		/* A stream that is retrying has an error to show, and has logged it. */
+		task_set_stall(consumer.task, reported_state == TASK_RETRYING ? "" : stall);
 
 		/* After a predecessor that failed, it is retrying until it runs. */
 		if (reported_state != TASK_STARTING)

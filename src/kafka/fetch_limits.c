@@ -1,0 +1,284 @@
+/*
+ * fetch_limits.c
+ *		Keeps adjusting how much a fetcher asks for, how much it holds, and how long it waits.
+ *
+ * fetch.max.bytes limits compressed bytes, and librdkafka unpacks a whole answer at once.  A topic
+ * of 900 kB records that compress to 120 bytes would turn a 2 MB answer into 15 GB.  So fetches
+ * start at 4 kB.  They grow while answers come back full, but only as far as the expansion that we
+ * have seen keeps them within UNPACKED_BYTES, and they shrink again when little comes.
+ *
+ * librdkafka has no call that changes a setting of a running client, and a new client for each
+ * change would cost a login to every broker.  But it reads these three integers from its
+ * configuration for every fetch, so we store them there.  A version that stopped doing so would
+ * keep the small first values, which is slow but safe, and fails the tests.
+ */
+#include "postgres.h"
+
+#include <time.h>
+
+#include <librdkafka/rdkafka.h>
+
+#include "utils/timestamp.h"
+
+#include "kafka/fetch_limits.h"
+#include "option_list.h"
+
+/* For one answer from each broker together. */
+#define UNPACKED_BYTES (64.0 * 1024 * 1024)
+
+#define LEAST_BYTES 1
+#define FIRST_BYTES 4096
+#define GROWTH 4
+#define SHRINK_AFTER_MS 1000
+
+/* What an answer takes to say that a partition has nothing. */
+#define EMPTY_PARTITION_BYTES 48
+
+/* librdkafka's limit in bytes counts only values, so large keys and headers need one in records. */
+#define PREFETCH_BYTES (16.0 * 1024 * 1024)
+#define FIRST_RECORDS 32
+#define LEAST_RECORDS 4
+#define MOST_RECORDS 20000
+
+/* What librdkafka spends on a record, besides the record. */
+#define RECORD_OVERHEAD 300
+
+/* The limits are adjusted whenever a quarter of what the queue may hold has been taken. */
+#define STRIDE_BYTES ((int64) FETCH_PREFETCH_KILOBYTES * 1024 / 4)
+
+#define MOST_WAIT_MS 5000
+
+/* Kafka's numbers for these requests. */
+#define API_FETCH 1
+#define API_VERSIONS 18
+
+/* Without topic ids, a topic could be replaced unnoticed while no fetch is waiting for it. */
+#define UNWATCHED_SECONDS 1.0
+
+/* librdkafka has a thread for each broker, and calls the two interceptors on it. */
+static _Thread_local struct
+{
+	bool has_answered;
+	double fetched_at;
+	size_t answer_size; /* not counted yet */
+} broker;
+
+static double
+seconds_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double) now.tv_sec + (double) now.tv_nsec / 1e9;
+}
+
+static rd_kafka_resp_err_t
+on_answer(rd_kafka_t *handle, int descriptor, const char *name, int32_t id, int16_t api,
+		  int16_t version, int32_t correlation, size_t size, int64_t time,
+		  rd_kafka_resp_err_t error, void *unused)
+{
+	FetchTraffic *traffic = client_traffic(rd_kafka_opaque(handle));
+	size_t empty = EMPTY_PARTITION_BYTES * (size_t) (pg_atomic_read_u32(&traffic->partitions) + 1);
+
+	if (api != API_FETCH || error)
+		return RD_KAFKA_RESP_ERR_NO_ERROR;
+	if (!broker.has_answered)
+		(void) pg_atomic_fetch_add_u32(&traffic->brokers, 1);
+	broker.has_answered = true;
+	broker.answer_size = size - Min(size, empty);
+	return RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+/* Call it for each fetch.  The last one was waiting at the broker for fetch.wait.max.ms at most. */
+static bool
+was_unwatched(const Client *client)
+{
+	double before = broker.fetched_at;
+	double gap;
+
+	if (client_library_is_at_least(2, 5, 0))
+		return false;
+	broker.fetched_at = seconds_now();
+	gap = broker.fetched_at - before - UNWATCHED_SECONDS;
+	return gap > 0 && gap * 1000 > client_setting(client, "fetch.wait.max.ms");
+}
+
+/* An answer is counted with the next request, by when its records are all in the queue. */
+static rd_kafka_resp_err_t
+on_request(rd_kafka_t *handle, int descriptor, const char *name, int32_t id, int16_t api,
+		   int16_t version, int32_t correlation, size_t size, void *unused)
+{
+	FetchTraffic *traffic = client_traffic(rd_kafka_opaque(handle));
+
+	/* Every connection begins by asking for versions. */
+	if ((api == API_VERSIONS || (api == API_FETCH && was_unwatched(rd_kafka_opaque(handle)))) &&
+		broker.has_answered)
+		(void) pg_atomic_fetch_add_u32(&traffic->interruptions, 1);
+
+	if (api == API_FETCH && broker.answer_size > 0)
+	{
+		if (broker.answer_size > pg_atomic_read_u32(&traffic->largest_answer))
+			pg_atomic_write_u32(&traffic->largest_answer, broker.answer_size);
+		(void) pg_atomic_fetch_add_u32(&traffic->bytes, (int32) broker.answer_size);
+		broker.answer_size = 0;
+	}
+	return RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+static rd_kafka_resp_err_t
+on_new_client(rd_kafka_t *handle, const rd_kafka_conf_t *conf, void *unused, char *reason,
+			  size_t reason_size)
+{
+	(void) rd_kafka_interceptor_add_on_request_sent(handle, "kafkastream", on_request, NULL);
+	return rd_kafka_interceptor_add_on_response_received(handle, "kafkastream", on_answer, NULL);
+}
+
+void
+fetch_limits_configure(rd_kafka_conf_t *conf)
+{
+	(void) rd_kafka_conf_interceptor_add_on_new(conf, "kafkastream", on_new_client, NULL);
+}
+
+static void
+change(const FetchLimits *limits, const char *name, int *current, int value)
+{
+	const rd_kafka_conf_t *conf = rd_kafka_conf(client_handle(limits->client));
+	char text[16];
+
+	if (value == *current)
+		return;
+	*current = value;
+	snprintf(text, sizeof(text), "%d", value);
+	(void) rd_kafka_conf_set(unconstify(rd_kafka_conf_t *, conf), name, text, NULL, 0);
+}
+
+void
+fetch_limits_init(FetchLimits *limits, Client *client, rd_kafka_queue_t *queue, List *options)
+{
+	*limits = (FetchLimits){.client = client,
+							.queue = queue,
+							.most_bytes = client_setting(client, "fetch.max.bytes"),
+							.least_wait_ms = client_setting(client, "fetch.wait.max.ms"),
+							.allowed_bytes = FIRST_BYTES,
+							.must_wake = !client_library_is_at_least(2, 2, 0),
+							.username = option_list_value(options, "sasl.username"),
+							.password = option_list_value(options, "sasl.password")};
+	limits->wait_ms = limits->least_wait_ms;
+	change(limits, "fetch.max.bytes", &limits->bytes, Min(FIRST_BYTES, limits->most_bytes));
+	change(limits, "queued.min.messages", &limits->records, FIRST_RECORDS);
+}
+
+/*
+ * Before 2.2, a broker thread that finds the prefetch queue full sleeps for a second, and nothing
+ * wakes it when the queue drains.  Setting the credentials, to what they were, does.
+ */
+static void
+wake_brokers(const FetchLimits *limits)
+{
+	rd_kafka_error_t *error;
+
+	if (!limits->must_wake)
+		return;
+	error = rd_kafka_sasl_set_credentials(client_handle(limits->client),
+										  limits->username ? limits->username : "",
+										  limits->password ? limits->password : "");
+	if (error)
+		rd_kafka_error_destroy(error);
+}
+
+/* `queued` is what waits in the queue.  Counting it again later only errs on the safe side. */
+static double
+ratio_of(const Expansion *expansion, double queued)
+{
+	return Max((expansion->unpacked + queued) / expansion->fetched, 1);
+}
+
+/* The recent expansion shows a change at once, and the lasting one outlives a few odd answers. */
+static void
+measure_expansion(FetchLimits *limits)
+{
+	uint32 brokers = Max(pg_atomic_read_u32(&client_traffic(limits->client)->brokers), 1);
+	double queued = (double) rd_kafka_queue_length(limits->queue) * limits->record_bytes;
+	double ratio;
+
+	limits->lasting.fetched += limits->recent.fetched;
+	limits->lasting.unpacked += limits->recent.unpacked;
+	ratio = Max(ratio_of(&limits->recent, queued), ratio_of(&limits->lasting, queued));
+	limits->allowed_bytes = (int) Max(UNPACKED_BYTES / brokers / ratio, LEAST_BYTES);
+
+	limits->recent = (Expansion){0};
+	if (limits->lasting.unpacked > 2 * UNPACKED_BYTES)
+		limits->lasting = (Expansion){limits->lasting.fetched / 2, limits->lasting.unpacked / 2};
+}
+
+static void
+resize_fetches(FetchLimits *limits)
+{
+	FetchTraffic *traffic = client_traffic(limits->client);
+	TimestampTz now = GetCurrentTimestamp();
+	int64 wanted;
+
+	limits->recent.fetched += pg_atomic_exchange_u32(&traffic->bytes, 0);
+	if (2 * limits->recent.fetched >= limits->bytes)
+		measure_expansion(limits);
+	else if (!TimestampDifferenceExceeds(limits->resized_at, now, SHRINK_AFTER_MS))
+		return;
+
+	limits->resized_at = now;
+	wanted = GROWTH * (int64) pg_atomic_exchange_u32(&traffic->largest_answer, 0);
+	wanted = Min(Max(wanted, FIRST_BYTES), limits->allowed_bytes);
+	change(limits, "fetch.max.bytes", &limits->bytes, (int) Min(wanted, limits->most_bytes));
+}
+
+void
+fetch_limits_adjust(FetchLimits *limits)
+{
+	if (limits->taken_records > 0)
+	{
+		bool may_have_been_full =
+			limits->taken_records >= limits->records / 4 || limits->taken_bytes >= STRIDE_BYTES;
+		double fitting;
+
+		limits->record_bytes = (double) limits->taken_bytes / (double) limits->taken_records;
+		limits->recent.unpacked += (double) limits->taken_bytes;
+		limits->taken_records = limits->taken_bytes = 0;
+
+		fitting = Min(PREFETCH_BYTES / limits->record_bytes, MOST_RECORDS);
+		change(limits, "queued.min.messages", &limits->records, (int) Max(fitting, LEAST_RECORDS));
+		limits->has_room |= may_have_been_full;
+	}
+	if (limits->has_room)
+		wake_brokers(limits);
+	limits->has_room = false;
+	resize_fetches(limits);
+}
+
+void
+fetch_limits_note_record(FetchLimits *limits, size_t size)
+{
+	limits->taken_bytes += (int64) size + RECORD_OVERHEAD;
+	if (++limits->taken_records >= limits->records / 4 || limits->taken_bytes >= STRIDE_BYTES)
+		fetch_limits_adjust(limits);
+}
+
+void
+fetch_limits_note_purge(FetchLimits *limits)
+{
+	/* The records leave the queue a little later, so the brokers are woken again then. */
+	wake_brokers(limits);
+	limits->has_room = true;
+}
+
+void
+fetch_limits_wait_longer(FetchLimits *limits)
+{
+	int longer = Min(GROWTH * Max(limits->wait_ms, 100), MOST_WAIT_MS);
+
+	change(limits, "fetch.wait.max.ms", &limits->wait_ms, Max(longer, limits->least_wait_ms));
+}
+
+void
+fetch_limits_wait_least(FetchLimits *limits)
+{
+	change(limits, "fetch.wait.max.ms", &limits->wait_ms, limits->least_wait_ms);
+}

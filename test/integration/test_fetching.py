@@ -1,0 +1,126 @@
+"""Topics that are hard to fetch: well compressed, beyond librdkafka's limits, or slow to read."""
+
+import re
+import struct
+from pathlib import Path
+
+import pytest
+
+from audit import Audit
+from harness.topic import Record
+from relay import FETCH
+
+pytestmark = pytest.mark.every_librdkafka
+
+MEGABYTE = 1 << 20
+
+
+def peak_memory(pid):
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+
+
+def zstd_producer(broker, **settings):
+    return broker.new_producer({"compression.type": "zstd"} | settings)
+
+
+@pytest.mark.sanitized(False)
+@pytest.mark.parametrize("part", ["value", "key"])
+def test_a_well_compressed_topic_takes_bounded_memory(db, broker, topic, part):
+    """1,000 records of 900 kB take 120 kB in Kafka, which one ordinary fetch would bring."""
+    db.execute("""
+        CREATE FUNCTION take(kafka_offset bigint) RETURNS void LANGUAGE sql
+            AS 'SELECT pg_sleep(0.002)'""")
+    spaces = b" " * 900_000
+    producer = zstd_producer(broker)
+    for _ in range(10):
+        topic.produce([Record(**{"value": b"1", "key": b"k", part: spaces})] * 100, producer)
+    db.create_stream("s", topic, processor="take")
+    db.catch_up("s", "3 min")
+    assert db.status("s").processed == 1000
+    assert peak_memory(*db.pids("consumer")) < 300 * MEGABYTE
+
+
+def fetch_limits(request):
+    """The longest wait and the most bytes of a Fetch request."""
+    version, _, client_id_size = struct.unpack_from(">hih", request, 6)
+    body = 14 + client_id_size + (version >= 12) + 4 * (version < 15)
+    wait, _, most = struct.unpack_from(">iii", request, body)
+    return wait, most
+
+
+def test_fetches_grow_to_their_full_size_on_an_ordinary_topic(postgres, relay):
+    db, topic = postgres.create_database(broker=relay), relay.broker.create_topic()
+    db.execute("CREATE TABLE notes (note text)")
+    topic.produce({"note": f"{n:500}"} for n in range(40_000))
+    sizes = []
+
+    def note_size(request):
+        sizes.append(fetch_limits(request)[1])
+        return request
+
+    with relay.rewriting(FETCH, note_size):
+        db.create_stream("s", topic, target="notes")
+        db.catch_up("s")
+    assert (sizes[0], max(sizes)) == (4096, 2 * MEGABYTE)
+
+
+def test_the_wait_grows_for_a_broker_that_needs_longer_to_read(postgres, relay):
+    """Like tiered storage on Kafka 3.6, this broker gives nothing unless it has 700 ms."""
+    db, topic = postgres.create_database(broker=relay), relay.broker.create_topic()
+    audit = Audit(db)
+    audit.produce(topic, 1234, expected=False)
+    audit.produce(topic, 100)
+    topic.delete_records_before(1234)
+
+    def starve(request):
+        wanted, end = struct.pack(">q", 1234), struct.pack(">q", 1334)
+        return request if fetch_limits(request)[0] >= 700 else request.replace(wanted, end)
+
+    with relay.rewriting(FETCH, starve):
+        audit.create_stream(topic)
+        audit.check()
+
+
+def wait_until_stuck(db, offset):
+    status = db.wait_for_status("audit", state="retrying", error_offset=offset)
+    assert status.error_sqlstate == "KS004"
+    assert f"at offset {offset}" in status.current_error
+    return status.current_error
+
+
+def test_a_record_with_too_many_headers_is_named_and_can_be_skipped(db, topic):
+    audit = Audit(db)
+    audit.produce(topic, 5)
+    topic.send(-1, headers=[("h", b"")] * 100_001)
+    audit.produce(topic, 5)
+    audit.create_stream(topic, on_error="dead_letter")
+    assert "more than 100000 headers" in wait_until_stuck(db, 5)
+
+    db.call("skip_record", "audit")
+    audit.check()
+    assert db.status("audit").skipped == 1
+
+
+@pytest.mark.parametrize("remedy", ["skip", "raise the limit"])
+def test_a_batch_that_unpacks_beyond_the_limit_is_named_and_both_remedies_work(
+    db, broker, topic, remedy
+):
+    db.execute("ALTER SERVER kafka OPTIONS (ADD \"receive.message.max.bytes\" '3000000')")
+    audit = Audit(db)
+    audit.produce(topic, 5)
+    one_batch = {"batch.size": 50 * MEGABYTE, "linger.ms": 10_000}
+    padding = [("padding", b" " * 200_000)]
+    large = audit.records(37, expected=remedy != "skip")
+    topic.produce(
+        (Record(r.value, r.key, headers=padding) for r in large), zstd_producer(broker, **one_batch)
+    )
+    audit.produce(topic, 5)
+    audit.create_stream(topic, on_error="dead_letter")
+    assert "receive.message.max.bytes (3000000)" in wait_until_stuck(db, 5)
+
+    if remedy == "skip":
+        db.call("skip_record", "audit")
+    else:
+        db.execute("ALTER SERVER kafka OPTIONS (SET \"receive.message.max.bytes\" '23000000')")
+    audit.check()
+    assert db.status("audit").skipped == (37 if remedy == "skip" else 0)
