@@ -23,7 +23,7 @@ override with_llvm = no
 PG_CONFIG ?= pg_config
 
 # These goals install what they need, PostgreSQL included, so they must run without PGXS.
-SELF_CONTAINED = demo test test-all test-sanitized soak warnings bench lint format
+SELF_CONTAINED = demo test test-all test-sanitized test-cassert soak warnings bench lint format
 ifneq ($(filter $(SELF_CONTAINED),$(MAKECMDGOALS)),)
 include test/goals.mk
 else

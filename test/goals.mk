@@ -18,6 +18,10 @@ test-all:
 test-sanitized:
 	@SANITIZE=1 SUITE="$${SUITE:-regress pgtap integration}" test/run.sh test harness.suites
 
+test-cassert:
+	@CASSERT=1 SUITE="$${SUITE:-regress pgtap discard_caches integration}" \
+		test/run.sh test harness.suites
+
 soak:
 	@MINUTES="$${MINUTES:-20}" SUITE=integration \
 		ARGS='-s -m slow test/integration/test_soak.py' test/run.sh test harness.suites

@@ -137,6 +137,14 @@ need_clang() {
 	fi
 }
 
+# From version 17 on, PostgreSQL's source comes without its generated parsers.
+need_postgresql_build_tools() {
+	need bzip2 dpkg-dev libxml2-dev perl
+	if [[ $PG_CONFIG != /usr/lib/postgresql/1[56]/* || -n ${PG_MAJOR:-} ]]; then
+		need bison flex
+	fi
+}
+
 install_packages() {
 	have apt-get || die "this script sets up Debian and Ubuntu only"
 	have pkg-config || need pkg-config
@@ -147,6 +155,7 @@ install_packages() {
 		need openssl
 		need_clang
 	fi
+	[[ -z ${CASSERT:-} ]] || need_postgresql_build_tools
 	((${#missing[@]} > 0)) || return 0
 
 	echo "Installing with apt: ${missing[*]}"

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from harness import cache, librdkafka, sanitizers, servers
+from harness import cache, cassert, librdkafka, sanitizers, servers
 from harness.system import ROOT, run
 
 INPUTS = ["Makefile", "*.control", "src/**/*", "sql/*", "expected/*"]
@@ -44,6 +44,8 @@ class Build:
 
     def __str__(self):
         versions = f"PostgreSQL {self.server_version}, librdkafka {self.librdkafka_version}"
+        if cassert.wanted():
+            versions += ", assertions"
         return f"{versions}, sanitized" if self.sanitized else versions
 
     def server_path(self, name):

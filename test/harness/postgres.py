@@ -10,7 +10,7 @@ import weakref
 
 import psycopg
 
-from harness import sanitizers
+from harness import cassert, sanitizers
 from harness.session import Session
 from harness.system import (
     CommandError,
@@ -151,9 +151,12 @@ class Postgres(Daemon):
             raise
         finally:
             report = self.stage.build.sanitized and sanitizers.first_report(self.log())
+            failed_check = cassert.wanted() and cassert.first_report(self.log())
             shutil.rmtree(self.directory)
         if report:
             raise CommandError(f"a sanitizer stopped one of the server's processes:\n{report}")
+        if failed_check:
+            raise CommandError(f"one of PostgreSQL's own checks failed:\n{failed_check}")
 
     def conninfo(self, dbname="postgres", user="postgres"):
         return psycopg.conninfo.make_conninfo(
@@ -194,6 +197,8 @@ class Postgres(Daemon):
             session.execute("CREATE EXTENSION kafkastream")
         if broker is not None:
             session.create_server(broker.bootstrap)
+        if cassert.discards_caches():
+            session.execute(cassert.DISCARD_CACHES.format(database=name))
         return session
 
     def drop_database(self, name):

@@ -1,11 +1,11 @@
-"""Which PostgreSQL to build against: the one that PG_CONFIG names, or another from conda-forge."""
+"""Which PostgreSQL to build against: PG_CONFIG's, one from conda-forge, or one with assertions."""
 
 import functools
 import os
 import shutil
 import sys
 
-from harness import cache
+from harness import cache, cassert
 from harness.system import run
 
 CONDA_VERSIONS = {15: "15.18", 16: "16.14", 17: "17.10", 18: "18.6"}
@@ -38,6 +38,8 @@ def chosen():
 
 def pg_config(major=None):
     major = major or next(iter(chosen()), given_major())
+    if cassert.wanted():
+        return str(cassert.pg_config(major))
     if major == given_major():
         return os.environ["PG_CONFIG"]
     return str(cache.conda_environment(f"postgresql={CONDA_VERSIONS[major]}") / "bin/pg_config")

@@ -8,7 +8,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import namedtuple_row
 from psycopg.types.json import Jsonb
 
-from harness.wait import wait_until
+from harness.wait import PATIENCE, wait_until
 
 
 class Session:
@@ -113,7 +113,7 @@ class Session:
     def alter_stream(self, name, **settings):
         self.call("alter_stream", name, **settings)
 
-    def catch_up(self, name, timeout="1 min"):
+    def catch_up(self, name, timeout=f"{PATIENCE} min"):
         self.execute("CALL kafkastream.catch_up(%s, timeout => %s)", name, timeout)
 
     def status(self, name):

@@ -7,8 +7,9 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
-from harness import kafka, librdkafka, servers
+from harness import cassert, kafka, librdkafka, servers
 from harness.build import Build
 from harness.postgres import Postgres
 from harness.stage import staged
@@ -40,6 +41,9 @@ def regress(build, arguments):
         return SKIPPED
     with staged(build) as stage, Postgres(stage) as server:
         chosen = [f"REGRESS={' '.join(arguments)}"] if arguments else []
+        if cassert.discards_caches():
+            server.create_database("contrib_regression", extension=False).close()
+            chosen.append("EXTRA_REGRESS_OPTS=--use-existing")
         status = call(build.make_command("installcheck", *chosen), server.environment())
         if status != 0:
             differences = build.directory / "regression.diffs"
@@ -101,6 +105,20 @@ def integration(build, arguments):
     return verdict(call(command, os.environ | choices))
 
 
+def discard_caches(build, arguments):
+    """Runs chosen tests of other suites. `arguments` is a suite and its arguments, or nothing."""
+    runs = {arguments[0]: arguments[1:]} if arguments else cassert.DISCARD_CACHES_TESTS
+    if not set(runs) <= set(cassert.DISCARD_CACHES_TESTS):
+        sys.exit(f"ARGS starts with one of: {', '.join(cassert.DISCARD_CACHES_TESTS)}")
+
+    # PGOPTIONS exempts the sessions that Python opens, which mostly set up and poll. It does not
+    # reach psql or the background processes.
+    settings = {"DISCARD_CACHES": "1", "PGOPTIONS": "-c debug_discard_caches=0"}
+    with mock.patch.dict(os.environ, settings, KAFKASTREAM_PATIENCE="5", PYTEST_TIMEOUT="900"):
+        results = [SUITES[name](build, tests) for name, tests in runs.items()]
+    return verdict(FAILED in results)
+
+
 SUITES = {
     "regress": regress,
     "pgtap": pgtap,
@@ -108,6 +126,8 @@ SUITES = {
     "fuzz": make_check("fuzz"),
     "integration": integration,
 }
+if cassert.wanted():
+    SUITES["discard_caches"] = discard_caches
 
 
 # These need no server and no librdkafka, so they run once.

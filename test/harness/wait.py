@@ -1,11 +1,16 @@
 """Waiting on a condition rather than for a time."""
 
+import os
 import time
+
+# Multiplies the timeouts, for a server that has been slowed on purpose.
+PATIENCE = int(os.environ.get("KAFKASTREAM_PATIENCE", "1"))
 
 
 def wait_until(condition, what=None, *, timeout=60):
     """Call `condition` until it returns something true, and return that."""
     __tracebackhide__ = True
+    timeout *= PATIENCE
     deadline = time.monotonic() + timeout
     pause = 0.005
     while not (result := condition()):
