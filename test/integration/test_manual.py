@@ -140,7 +140,7 @@ def test_output_examples_publish_retry_and_resume(db, postgres, broker, make_top
 
 
 def test_runbook_finds_and_gets_past_a_bad_record(db, make_topic):
-    watching, failing, blocking, letters, seeking, upgrading = examples("docs/operations.md")
+    watching, failing, blocking, letters, seeking = examples("docs/operations.md")
     topic = make_topic("orders", partitions=4)
     topic.produce(Record({"n": n}, partition=3) for n in range(1042))
     topic.send("not JSON", "k", partition=3)
@@ -172,8 +172,6 @@ def test_runbook_finds_and_gets_past_a_bad_record(db, make_topic):
     psql(db, seeking)
     db.call("resume_stream", "orders")
 
-    db.execute("CREATE EXTENSION kafkastream_orders")
-    psql(db, upgrading)
     db.catch_up("balances")
     db.catch_up("orders")
     assert db.status("balances").processed == 2 * db.count("balances") == 4000
