@@ -66,7 +66,7 @@ pipeline_format(const Stream *stream)
 static Processor *
 open_processor(const Stream *stream, const FormatSettings *format)
 {
-	Processor *processor = processor_open(stream->processor, format);
+	Processor *processor = processor_open(stream, format);
 
 	if ((stream->target || stream->forward_to) && !processor_returns_void(processor))
 		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),

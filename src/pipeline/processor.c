@@ -199,12 +199,12 @@ bind_parameters(Processor *processor, HeapTuple tuple, const FormatSettings *for
 }
 
 Processor *
-processor_open(const char *name, const FormatSettings *format)
+processor_open(const Stream *stream, const FormatSettings *format)
 {
 	Processor *processor = palloc(sizeof(Processor));
+	const char *name = stream->processor;
 	Oid owner;
-	Oid function = processor_name_find(
-		&(Stream){.processor = unconstify(char *, name), .accepts_any = true}, &owner);
+	Oid function = processor_name_find(stream, &owner);
 	HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
 	Form_pg_proc form;
 	List *placeholders;

@@ -14,7 +14,7 @@
 typedef struct Processor Processor;
 
 /* Raises an error, with a hint, unless the current user can call it as a processor. */
-extern Processor *processor_open(const char *name, const FormatSettings *format);
+extern Processor *processor_open(const Stream *stream, const FormatSettings *format);
 
 /* The OIDs of the types that its keys and values are decoded into. */
 extern List *processor_decoded_types(const Processor *processor);

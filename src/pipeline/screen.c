@@ -97,7 +97,7 @@ screen_open(const Stream *stream)
 	if (stream->processor)
 	{
 		format->decoders = &screen->decoders;
-		(void) processor_open(stream->processor, format);
+		(void) processor_open(stream, format);
 		format->decoders = NULL;
 	}
 	if (stream->target)

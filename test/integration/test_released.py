@@ -46,6 +46,9 @@ def test_a_dump_from_a_released_version_opens_whole(postgres, version):
         ("out", None, None, None),
     ]
 
+    db.call("pause_stream", "numbers")
+    db.execute("CREATE FUNCTION take(overload date) RETURNS void LANGUAGE sql AS ''")
+
     ids = ["short", "long" * 100, "new"]
     assert [db.call("put_if_absent", "mine", each) for each in ids] == [False, False, True]
     assert [db.call("feed", "numbers", value) for value in "45"] == ["duplicate", "processed"]

@@ -67,6 +67,7 @@ def check_update(db, new_tree, make_topic, before_update=lambda: None):
     check_waiting_for_update(db, sources.version(new_tree))
     before_update()
     psql(db, UPDATE)
+    db.execute("CREATE FUNCTION add_to_tally(overload date) RETURNS void LANGUAGE sql AS ''")
 
     fresh = server.create_database()
     fresh.execute("CREATE EXTENSION kafkastream_orders")
