@@ -280,7 +280,7 @@ refuse_if(bool contradictory, const char *message, const char *hint)
 
 /* Also notes in the row what the definition depends on. */
 static Stream *
-check_definition(StreamRow *row)
+check_definition(const Call *call, StreamRow *row)
 {
 	const Stream *stream = stream_from_row(row);
 	PipelineSession session;
@@ -313,7 +313,11 @@ check_definition(StreamRow *row)
 			  "Use on_error => 'dead_letter', or another \"ordering\".");
 
 	session = pipeline_enter(stream);
-	pipeline_check(stream);
+	if (argument(call, "order_by"))
+		dependencies_accept_expression(row, DEPENDENCY_ORDER_BY);
+	if (argument(call, "dedup_by"))
+		dependencies_accept_expression(row, DEPENDENCY_DEDUP_BY);
+	pipeline_check(stream_from_row(row));
 	dependencies_note(row);
 	pipeline_leave(&session);
 	return stream_from_row(row);
@@ -378,9 +382,9 @@ set_running(const Stream *stream, bool running)
 }
 
 static void
-redefine(const Stream *before, StreamRow *row, bool warn)
+redefine(const Call *call, const Stream *before, StreamRow *row, bool warn)
 {
-	Stream *after = check_definition(row);
+	Stream *after = check_definition(call, row);
 
 	grouping_define(before, after);
 	check_held_keys(before, after);
@@ -395,7 +399,7 @@ redefine(const Stream *before, StreamRow *row, bool warn)
 static bool
 create(const Call *call, StreamRow *row)
 {
-	Stream *stream = check_definition(row);
+	Stream *stream = check_definition(call, row);
 
 	stream->id = stream_insert(row);
 	if (stream->id == 0)
@@ -461,7 +465,7 @@ ks_create_stream(PG_FUNCTION_ARGS)
 			(column == stream_row_column(row, "owner") && !argument(&call, "owner")))
 			row->values[column] = existing->values[column];
 	}
-	redefine(stream_from_row(existing), row, argument(&call, "workers") != NULL);
+	redefine(&call, stream_from_row(existing), row, argument(&call, "workers") != NULL);
 	PG_RETURN_VOID();
 }
 
@@ -478,7 +482,7 @@ ks_alter_stream(PG_FUNCTION_ARGS)
 			  "\"start_from\" only says where a new stream begins",
 			  "To move an existing stream, use seek_stream().");
 
-	redefine(before, row, argument(&call, "workers") != NULL);
+	redefine(&call, before, row, argument(&call, "workers") != NULL);
 	if (argument(&call, "paused") || resumes)
 		set_running(before, !is_true(&call, "paused"));
 	PG_RETURN_VOID();

@@ -13,6 +13,7 @@
 #include "utils/rel.h"
 
 #include "api/dependencies.h"
+#include "pipeline/expression.h"
 #include "pipeline/processor_name.h"
 #include "store/accepted.h"
 
@@ -29,6 +30,23 @@ dependencies_accept(StreamRow *row, Oid object)
 
 	stream_row_set_accepted(row, lappend_oid(stream->accepted_objects, object),
 							stream->accepted_owners);
+}
+
+static List *
+objects_of(const Stream *stream, Dependency which)
+{
+	const char *source = which == DEPENDENCY_ORDER_BY ? stream->order_by : stream->dedup_by;
+
+	return source ? expression_objects(stream, which) : NIL;
+}
+
+void
+dependencies_accept_expression(StreamRow *row, Dependency which)
+{
+	ListCell *cell;
+
+	foreach (cell, objects_of(stream_from_row(row), which))
+		dependencies_accept(row, ((const UsedObject *) lfirst(cell))->oid);
 }
 
 static void
@@ -53,6 +71,20 @@ note_table(Notes *notes, const Stream *stream, Dependency kind, const char *name
 	relation_close(table, AccessShareLock);
 }
 
+static void
+note_expression(Notes *notes, const Stream *stream, Dependency which)
+{
+	ListCell *cell;
+
+	foreach (cell, objects_of(stream, which))
+	{
+		const UsedObject *object = lfirst(cell);
+
+		accepted_check(stream, which, object->name, object->oid, object->owner);
+		note(notes, object->oid, object->owner);
+	}
+}
+
 void
 dependencies_note(StreamRow *row)
 {
@@ -73,6 +105,8 @@ dependencies_note(StreamRow *row)
 		note_table(&notes, stream, DEPENDENCY_TARGET, stream->target);
 	foreach (cell, stream->state_tables)
 		note_table(&notes, stream, DEPENDENCY_STATE_TABLE, strVal(lfirst(cell)));
+	note_expression(&notes, stream, DEPENDENCY_ORDER_BY);
+	note_expression(&notes, stream, DEPENDENCY_DEDUP_BY);
 
 	stream_row_set_text(row, "processor_signature", signature);
 	stream_row_set_accepted(row, notes.objects, notes.owners);

@@ -5,10 +5,13 @@
 #ifndef KAFKASTREAM_DEPENDENCIES_H
 #define KAFKASTREAM_DEPENDENCIES_H
 
-#include "store/stream.h"
+#include "store/accepted.h"
 
 /* For a function or table that the caller has just named. */
 extern void dependencies_accept(StreamRow *row, Oid object);
+
+/* For an expression that the caller has just given.  Call it within pipeline_enter(). */
+extern void dependencies_accept_expression(StreamRow *row, Dependency which);
 
 /*
  * Raises an error unless all that the stream uses is accepted.  Then notes those objects and their

@@ -32,7 +32,7 @@ feed(const Stream *stream, const Record *record)
 	/* The key is of no use here, but a record that has none would block its partition. */
 	if (stream->order_by)
 		(void) expression_hash(
-			expression_compile("order_by", stream->order_by, pipeline_format(stream)), record);
+			expression_compile(stream, DEPENDENCY_ORDER_BY, pipeline_format(stream)), record);
 	capture_begin(stream, Max(record->partition, 0), true);
 	result = pipeline_run(stream, &record, 1, &progress);
 	capture_end(stream, NULL);

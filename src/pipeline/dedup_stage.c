@@ -17,7 +17,7 @@
 static Expression *
 compile(const Stream *stream, const FormatSettings *format)
 {
-	Expression *expression = expression_compile("dedup_by", stream->dedup_by, format);
+	Expression *expression = expression_compile(stream, DEPENDENCY_DEDUP_BY, format);
 
 	expression_prepare_bytes(expression);
 	return expression;

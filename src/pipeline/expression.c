@@ -11,6 +11,8 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "access/transam.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -29,6 +31,8 @@
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/syscache.h"
 #include "utils/typcache.h"
 
 #include "pipeline/expression.h"
@@ -140,12 +144,51 @@ parse(const Expression *expression)
 	return linitial_node(ResTarget, select->targetList)->val;
 }
 
-static Expr *
-analyze(Expression *expression)
+/* `cache` is PROCOID or TYPEOID. */
+static void
+add_object(List **objects, int cache, Oid oid)
+{
+	UsedObject *object;
+	HeapTuple tuple;
+
+	if (oid < FirstNormalObjectId)
+		return;
+	tuple = SearchSysCacheCopy1(cache, ObjectIdGetDatum(oid));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for object %u", oid);
+
+	object = palloc(sizeof(UsedObject));
+	if (cache == PROCOID)
+		*object = (UsedObject){oid, ((Form_pg_proc) GETSTRUCT(tuple))->proowner, psprintf("function %s", format_procedure_qualified(oid))};
+	else
+		*object = (UsedObject){oid, ((Form_pg_type) GETSTRUCT(tuple))->typowner, psprintf("domain %s", format_type_be_qualified(oid))};
+	*objects = lappend(*objects, object);
+}
+
+static bool
+add_function(Oid function, void *objects)
+{
+	add_object(objects, PROCOID, function);
+	return false;
+}
+
+/* Operators and casts call functions too, and a domain runs its checks. */
+static bool
+find_objects(Node *node, List **objects)
+{
+	if (!node)
+		return false;
+	(void) check_functions_in_node(node, add_function, objects);
+	if (IsA(node, CoerceToDomain))
+		add_object(objects, TYPEOID, ((const CoerceToDomain *) node)->resulttype);
+	return expression_tree_walker(node, find_objects, objects);
+}
+
+static Node *
+resolve_names(Expression *expression)
 {
 	ParseState *state = make_parsestate(NULL);
 	Node *node;
-	Expr *planned;
 
 	state->p_sourcetext = expression->source;
 	state->p_pre_columnref_hook = resolve_variable;
@@ -155,6 +198,25 @@ analyze(Expression *expression)
 		node = coerce_to_specific_type(state, node, TEXTOID, expression->setting);
 	assign_expr_collations(state, node);
 	free_parsestate(state);
+	return node;
+}
+
+static Expr *
+analyze(Expression *expression, const Stream *stream, Dependency which)
+{
+	Node *node = resolve_names(expression);
+	List *objects = NIL;
+	Expr *planned;
+	ListCell *cell;
+
+	/* The planner already runs the calls whose arguments are constant. */
+	(void) find_objects(node, &objects);
+	foreach (cell, objects)
+	{
+		const UsedObject *object = lfirst(cell);
+
+		accepted_check(stream, which, object->name, object->oid, object->owner);
+	}
 
 	planned = expression_planner((Expr *) node);
 	if (contain_mutable_functions((Node *) planned))
@@ -273,21 +335,42 @@ prepare_picks(Expression *expression, Expr *planned)
 	return list_length(expression->picks.picks);
 }
 
-Expression *
-expression_compile(const char *setting, const char *source, const FormatSettings *format)
+static Expression *
+make_expression(const Stream *stream, Dependency which)
 {
 	Expression *expression = palloc0(sizeof(Expression));
+
+	expression->setting = which == DEPENDENCY_ORDER_BY ? "order_by" : "dedup_by";
+	expression->source = which == DEPENDENCY_ORDER_BY ? stream->order_by : stream->dedup_by;
+	expression->types = record_types();
+	return expression;
+}
+
+List *
+expression_objects(const Stream *stream, Dependency which)
+{
+	Expression *expression = make_expression(stream, which);
+	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
+	List *objects = NIL;
+
+	error_context_stack = &callback;
+	(void) find_objects(resolve_names(expression), &objects);
+	error_context_stack = callback.previous;
+	return objects;
+}
+
+Expression *
+expression_compile(const Stream *stream, Dependency which, const FormatSettings *format)
+{
+	Expression *expression = make_expression(stream, which);
+	const char *setting = expression->setting;
 	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
 	ParamListInfo parameters;
 	TypeCacheEntry *type;
 	Expr *planned;
 
-	expression->setting = setting;
-	expression->source = source;
-	expression->types = record_types();
-
 	error_context_stack = &callback;
-	planned = analyze(expression);
+	planned = analyze(expression, stream, which);
 	expression->state = ExecInitExpr(planned, NULL);
 	expression->type = getBaseType(exprType((Node *) planned));
 	expression->collation = exprCollation((Node *) planned);

@@ -8,12 +8,23 @@
 #define KAFKASTREAM_EXPRESSION_H
 
 #include "format/decoder.h"
+#include "store/accepted.h"
 
 typedef struct Expression Expression;
 
-/* `setting` is its name, for messages. */
-extern Expression *expression_compile(const char *setting, const char *source,
-									  const FormatSettings *format);
+/* A function or domain that is not built in. */
+typedef struct UsedObject
+{
+	Oid oid;
+	Oid owner;
+	const char *name;
+} UsedObject;
+
+/* `which` is DEPENDENCY_ORDER_BY or DEPENDENCY_DEDUP_BY.  All that it uses must be accepted. */
+extern Expression *expression_compile(const Stream *stream, Dependency which, const FormatSettings *format);
+
+/* A list of the UsedObject that its names stand for now, accepted or not. */
+extern List *expression_objects(const Stream *stream, Dependency which);
 
 /* Equal results give equal hashes.  Only NULL gives 0. */
 extern uint64 expression_hash(Expression *expression, const Record *record);

@@ -103,7 +103,7 @@ pipeline_check(const Stream *stream)
 
 	decoder_check_settings(format);
 	if (stream->order_by)
-		(void) expression_compile("order_by", stream->order_by, format);
+		(void) expression_compile(stream, DEPENDENCY_ORDER_BY, format);
 	if (stream->processor)
 		check_processor(stream, format);
 	if (stream->target)

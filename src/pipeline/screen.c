@@ -88,7 +88,7 @@ screen_open(const Stream *stream)
 		HASHCTL table = {
 			.keysize = sizeof(uint64), .entrysize = sizeof(uint64), .hcxt = CurrentMemoryContext};
 
-		screen->dedup_by = expression_compile("dedup_by", stream->dedup_by, format);
+		screen->dedup_by = expression_compile(stream, DEPENDENCY_DEDUP_BY, format);
 		expression_prepare_bytes(screen->dedup_by);
 		screen->store = dedup_store_open(stream->name, false);
 		screen->seen =

@@ -110,7 +110,7 @@ key_of(HoldFinder *finder, const Record *record)
 		return stream->ordering == ORDERING_PARTITION ? NULL : record->key;
 	if (!finder->order_by)
 		finder->order_by =
-			expression_compile("order_by", stream->order_by, pipeline_format(stream));
+			expression_compile(stream, DEPENDENCY_ORDER_BY, pipeline_format(stream));
 	return expression_image(finder->order_by, record);
 }
 

@@ -29,6 +29,23 @@ BEGIN ATOMIC
             SELECT c.oid, c.relowner, NULL
             FROM pg_catalog.unnest(pg_catalog.array_append(s.state_tables, s.target)) name
             JOIN pg_catalog.pg_class c ON c.oid = pg_catalog.to_regclass(name)
+            UNION ALL
+            -- All that an expression could mean by the names in it.
+            SELECT o.oid, o.owner, NULL
+            FROM (SELECT oid, proowner, proname FROM pg_catalog.pg_proc
+                  UNION ALL
+                  SELECT oid, typowner, typname FROM pg_catalog.pg_type WHERE typtype = 'd'
+                  UNION ALL
+                  SELECT p.oid, p.proowner, r.oprname
+                  FROM pg_catalog.pg_operator r JOIN pg_catalog.pg_proc p ON p.oid = r.oprcode
+                  UNION ALL
+                  SELECT p.oid, p.proowner, t.typname
+                  FROM pg_catalog.pg_cast c
+                  JOIN pg_catalog.pg_proc p ON p.oid = c.castfunc
+                  JOIN pg_catalog.pg_type t ON t.oid = c.casttarget) o (oid, owner, name)
+            WHERE o.oid >= 16384
+              AND pg_catalog.strpos(pg_catalog.lower(pg_catalog.concat(s.order_by, ' ', s.dedup_by)),
+                                    pg_catalog.lower(o.name::text COLLATE pg_catalog."default")) > 0
         )
         SELECT pg_catalog.max(signature), pg_catalog.array_agg(oid),
                coalesce(pg_catalog.array_agg(pg_catalog.pg_get_userbyid(owner)::text), '{}')

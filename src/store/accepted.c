@@ -2,7 +2,7 @@
  * accepted.c
  *		Whose functions and tables a stream may use.
  *
- * A stream finds its processor and its tables by name, so that a migration can replace them.  But
+ * A stream finds its processor, its tables and the functions in its expressions by name, so that a migration can replace them.  But
  * once one is dropped, any role with CREATE on the schema can take the name, and its function, or
  * its table's triggers, would run with the rights of the stream's owner.
  *
@@ -32,11 +32,19 @@ list_state_tables(const Stream *stream)
 	return psprintf("ARRAY[%s]", list.data);
 }
 
+static char *
+setting_to_accept(const Stream *stream, Dependency kind, const char *name)
+{
+	if (kind == DEPENDENCY_STATE_TABLE)
+		return list_state_tables(stream);
+	return quote_literal_cstr(kind == DEPENDENCY_ORDER_BY ? stream->order_by : kind == DEPENDENCY_DEDUP_BY ? stream->dedup_by : name);
+}
+
 void
 accepted_check(const Stream *stream, Dependency kind, const char *name, Oid object, Oid owner)
 {
-	static const char *const nouns[] = {"processor", "target", "state table"};
-	static const char *const settings[] = {"processor", "target", "state_tables"};
+	static const char *const nouns[] = {"processor", "target", "state table", "order_by's", "dedup_by's"};
+	static const char *const settings[] = {"processor", "target", "state_tables", "order_by", "dedup_by"};
 	char *role;
 
 	if (stream->accepts_any || list_member_oid(stream->accepted_objects, object) ||
@@ -52,6 +60,5 @@ accepted_check(const Stream *stream, Dependency kind, const char *name, Oid obje
 			errdetail("That role could run code with the rights of the stream's owner."),
 			errhint("If you trust the role, run SELECT kafkastream.alter_stream(%s, %s => %s).",
 					quote_literal_cstr(stream->name), settings[kind],
-					kind == DEPENDENCY_STATE_TABLE ? list_state_tables(stream)
-												   : quote_literal_cstr(name)));
+					setting_to_accept(stream, kind, name)));
 }

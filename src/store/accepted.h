@@ -11,7 +11,9 @@ typedef enum Dependency
 {
 	DEPENDENCY_PROCESSOR,
 	DEPENDENCY_TARGET,
-	DEPENDENCY_STATE_TABLE
+	DEPENDENCY_STATE_TABLE,
+	DEPENDENCY_ORDER_BY, /* a function or domain that the expression uses */
+	DEPENDENCY_DEDUP_BY
 } Dependency;
 
 /*

@@ -2,6 +2,7 @@
 
 import re
 
+import psycopg
 import pytest
 
 from loading import feed, refusal
@@ -159,3 +160,29 @@ def test_a_strangers_table_is_refused_until_it_is_accepted(offline_db, grouped):
     assert refusal(db.alter_stream, "s", workers=2).startswith("42501")
     follow_hint(db, message)
     assert runs(db, {"n": 1}) == "first"
+
+
+def normalize(result):
+    return f"CREATE FUNCTION norm(jsonb) RETURNS text LANGUAGE sql IMMUTABLE RETURN '{result}'"
+
+
+@pytest.mark.parametrize("setting", ["order_by", "dedup_by"])
+def test_a_strangers_function_in_an_expression_is_refused_until_it_is_accepted(offline_db, setting):
+    db = offline_db
+    db.execute(see("ran"))
+    run_as(db, "author", normalize("first"))
+    define(db, processor="see", **{setting: "norm(value)"})
+    assert runs(db) == "ran"
+
+    # As a stream of version 0.1.0 is found by the update, or in a dump.
+    db.execute("UPDATE kafkastream_internal.stream SET accepted_owners = NULL")
+    db.execute("SELECT kafkastream_internal.adopt_stream(id) FROM kafkastream_internal.stream")
+    assert runs(restored(db)) == "ran"
+
+    db.execute("DROP FUNCTION norm")
+    run_as(db, "stranger", normalize("second"))
+    for refused in (lambda: runs(db), lambda: db.alter_stream("s", workers=2)):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="stranger") as error:
+            refused()
+    follow_hint(db, error.value.diag.message_hint)
+    assert runs(db) == "ran"

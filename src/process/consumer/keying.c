@@ -170,7 +170,7 @@ evaluate_keys(Keying *keying)
 	consumer_begin();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	keying->expression =
-		expression_compile("order_by", consumer.stream->order_by, pipeline_format(consumer.stream));
+		expression_compile(consumer.stream, DEPENDENCY_ORDER_BY, pipeline_format(consumer.stream));
 
 	foreach (cell, unkeyed)
 	{
