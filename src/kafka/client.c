@@ -189,6 +189,15 @@ client_wait(long milliseconds)
 	CHECK_FOR_INTERRUPTS();
 }
 
+void
+client_note_interruption(Client *client, pg_atomic_uint64 *entries, uint32 number)
+{
+	pthread_mutex_lock(&client->mutex);
+	pg_atomic_write_u64(&entries[number % INTERRUPTION_ENTRIES],
+						pg_atomic_add_fetch_u64(&client->traffic.interruptions, 1));
+	pthread_mutex_unlock(&client->mutex);
+}
+
 /* Runs on librdkafka's threads. */
 static void
 remember_trouble(const rd_kafka_t *handle, int level, const char *facility, const char *message)
@@ -200,8 +209,9 @@ remember_trouble(const rd_kafka_t *handle, int level, const char *facility, cons
 		(void) pg_atomic_exchange_u32(&client->saw_new_topic_id, true);
 
 	/* A broker has refused a fetch, since it no longer leads the partition or has no such topic. */
-	if (strcmp(facility, "BROKERUA") == 0)
-		(void) pg_atomic_fetch_add_u32(&client->traffic.interruptions, 1);
+	if (strcmp(facility, "BROKERUA") == 0 && strstr(message, " ["))
+		client_note_interruption(client, client->traffic.of_partition,
+								 strtoul(strstr(message, " [") + 2, NULL, 10));
 
 	if (level > LOG_ERR && (level == LOG_DEBUG || strcmp(facility, "FAIL") != 0))
 		return;
@@ -331,11 +341,15 @@ client_create(int kind, List *options, const ClientSetting *settings,
 	pthread_mutex_init(&client->mutex, NULL);
 	pg_atomic_init_u32(&client->saw_new_topic_id, false);
 	pg_atomic_init_u32(&client->connections, 0);
-	pg_atomic_init_u32(&client->traffic.partitions, 0);
 	pg_atomic_init_u32(&client->traffic.brokers, 0);
 	pg_atomic_init_u32(&client->traffic.bytes, 0);
 	pg_atomic_init_u32(&client->traffic.largest_answer, 0);
-	pg_atomic_init_u32(&client->traffic.interruptions, 0);
+	pg_atomic_init_u64(&client->traffic.interruptions, 0);
+	for (int i = 0; i < INTERRUPTION_ENTRIES; i++)
+	{
+		pg_atomic_init_u64(&client->traffic.of_broker[i], 0);
+		pg_atomic_init_u64(&client->traffic.of_partition[i], 0);
+	}
 	client->users = 1;
 	client->uses_scram = mechanism && pg_strncasecmp(mechanism, "SCRAM", 5) == 0;
 

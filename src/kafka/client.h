@@ -20,16 +20,23 @@ typedef struct ClientSetting
 	const char *value;
 } ClientSetting;
 
+/* Brokers, and partition numbers, that are this far apart share an entry. */
+#define INTERRUPTION_ENTRIES 128
+
 /* What librdkafka's threads tell a fetcher.  It is part of the client so as to last as long. */
 typedef struct FetchTraffic
 {
-	pg_atomic_uint32 partitions; /* that are assigned; this one goes the other way */
-	pg_atomic_uint32 brokers;	 /* that have answered a fetch */
-	pg_atomic_uint32 bytes;		 /* in their answers, since the fetcher last took this count */
+	pg_atomic_uint32 brokers; /* that have answered a fetch */
+	pg_atomic_uint32 bytes;	  /* in their answers, since the fetcher last took this count */
 	pg_atomic_uint32 largest_answer;
 
-	/* Counts the reconnects, refusals and long silences during which a log may have changed. */
-	pg_atomic_uint32 interruptions;
+	/*
+	 * An interruption is a reconnect, a refused fetch or a long silence, during which a log may
+	 * have changed.  They are numbered, and each broker and partition has the number of its last.
+	 */
+	pg_atomic_uint64 interruptions;
+	pg_atomic_uint64 of_broker[INTERRUPTION_ENTRIES];
+	pg_atomic_uint64 of_partition[INTERRUPTION_ENTRIES];
 } FetchTraffic;
 
 extern const char *client_library_version(void);
@@ -45,6 +52,9 @@ extern Client *client_create(int kind, List *options, const ClientSetting *setti
 
 extern struct rd_kafka_s *client_handle(const Client *client);
 extern FetchTraffic *client_traffic(Client *client);
+
+/* `entries` is the traffic's of_broker or of_partition.  Any thread may call this. */
+extern void client_note_interruption(Client *client, pg_atomic_uint64 *entries, uint32 number);
 
 /* The value that one of librdkafka's integer settings has. */
 extern int client_setting(const Client *client, const char *name);

@@ -31,9 +31,6 @@
 #define GROWTH 4
 #define SHRINK_AFTER_MS 1000
 
-/* What an answer takes to say that a partition has nothing. */
-#define EMPTY_PARTITION_BYTES 48
-
 /* librdkafka's limit in bytes counts only values, so large keys and headers need one in records. */
 #define PREFETCH_BYTES (16.0 * 1024 * 1024)
 #define FIRST_RECORDS 32
@@ -60,6 +57,7 @@ static _Thread_local struct
 {
 	bool has_answered;
 	double fetched_at;
+	size_t empty_size;	/* of the answer to the last fetch, if it had no records */
 	size_t answer_size; /* not counted yet */
 } broker;
 
@@ -78,14 +76,13 @@ on_answer(rd_kafka_t *handle, int descriptor, const char *name, int32_t id, int1
 		  rd_kafka_resp_err_t error, void *unused)
 {
 	FetchTraffic *traffic = client_traffic(rd_kafka_opaque(handle));
-	size_t empty = EMPTY_PARTITION_BYTES * (size_t) (pg_atomic_read_u32(&traffic->partitions) + 1);
 
 	if (api != API_FETCH || error)
 		return RD_KAFKA_RESP_ERR_NO_ERROR;
 	if (!broker.has_answered)
 		(void) pg_atomic_fetch_add_u32(&traffic->brokers, 1);
 	broker.has_answered = true;
-	broker.answer_size = size - Min(size, empty);
+	broker.answer_size = size - Min(size, broker.empty_size);
 	return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
@@ -113,7 +110,11 @@ on_request(rd_kafka_t *handle, int descriptor, const char *name, int32_t id, int
 	/* Every connection begins by asking for versions. */
 	if ((api == API_VERSIONS || (api == API_FETCH && was_unwatched(rd_kafka_opaque(handle)))) &&
 		broker.has_answered)
-		(void) pg_atomic_fetch_add_u32(&traffic->interruptions, 1);
+		client_note_interruption(rd_kafka_opaque(handle), traffic->of_broker, id);
+
+	/* For each partition a request has 28 bytes and an answer 42, or from version 12, 33 and 37. */
+	if (api == API_FETCH)
+		broker.empty_size = version < 12 ? size * 42 / 28 : size * 37 / 33;
 
 	if (api == API_FETCH && broker.answer_size > 0)
 	{

@@ -40,8 +40,8 @@ typedef struct Assigned
 	LogCursor cursor;
 	Fingerprint own_fingerprint; /* if the caller keeps none */
 
-	/* If either of these two changes, the log must be checked again. */
-	uint32 interruptions;
+	/* After a later interruption, or from another broker, the log must be checked again. */
+	uint64 interruptions;
 	int32 broker;
 
 	bool has_started; /* something has come from it, so librdkafka would carry out a seek */
@@ -159,7 +159,7 @@ list_of(const Assigned *assigned)
 static void
 restart_cursor(const Fetcher *fetcher, Assigned *assigned)
 {
-	assigned->interruptions = pg_atomic_read_u32(&fetcher->traffic->interruptions);
+	assigned->interruptions = pg_atomic_read_u64(&fetcher->traffic->interruptions);
 	assigned->broker = NO_BROKER;
 	log_cursor_restart(&assigned->cursor);
 }
@@ -182,7 +182,6 @@ fetcher_assign(Fetcher *fetcher, const FetcherPartition *partitions, int count)
 				: (LogCursor){each->offset, each->offset, true, &assigned->own_fingerprint};
 		restart_cursor(fetcher, assigned);
 	}
-	pg_atomic_write_u32(&fetcher->traffic->partitions, hash_get_num_entries(fetcher->assigned));
 
 	list = make_list(partitions, count);
 	for (int i = 0; i < count; i++)
@@ -212,7 +211,6 @@ fetcher_unassign(Fetcher *fetcher, const char *topic, int32 partition)
 		rd_kafka_error_destroy(error);
 	fetcher_update_fingerprints(fetcher);
 	(void) look_up(fetcher, topic, partition, HASH_REMOVE);
-	pg_atomic_write_u32(&fetcher->traffic->partitions, hash_get_num_entries(fetcher->assigned));
 	fetch_limits_note_purge(&fetcher->limits);
 	fetcher->last_assigned = NULL;
 }
@@ -347,9 +345,15 @@ fetcher_update_fingerprints(Fetcher *fetcher)
 static bool
 is_interrupted(const Fetcher *fetcher, const Assigned *assigned, const rd_kafka_message_t *message)
 {
-	return assigned->interruptions != pg_atomic_read_u32(&fetcher->traffic->interruptions) ||
-		   (assigned->broker != NO_BROKER &&
-			assigned->broker != rd_kafka_message_broker_id(message));
+	FetchTraffic *traffic = fetcher->traffic;
+	int32 broker = rd_kafka_message_broker_id(message);
+	uint64 of_broker =
+		pg_atomic_read_u64(&traffic->of_broker[(uint32) broker % INTERRUPTION_ENTRIES]);
+	uint64 of_partition = pg_atomic_read_u64(
+		&traffic->of_partition[(uint32) message->partition % INTERRUPTION_ENTRIES]);
+
+	return Max(of_broker, of_partition) > assigned->interruptions ||
+		   (assigned->broker != NO_BROKER && assigned->broker != broker);
 }
 
 /*

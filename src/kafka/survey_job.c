@@ -277,18 +277,20 @@ options_for(const Job *job, rd_kafka_admin_op_t kind, int32 broker)
 	return options;
 }
 
-/* Frees the options and the queue.  Returns NULL unless the request succeeded. */
-static rd_kafka_event_t *
-await_answer(rd_kafka_AdminOptions_t *options, rd_kafka_queue_t *queue)
+/* Frees the options and the queue.  Sets *event only if the request succeeded. */
+static rd_kafka_resp_err_t
+await_answer(rd_kafka_AdminOptions_t *options, rd_kafka_queue_t *queue, rd_kafka_event_t **event)
 {
-	rd_kafka_event_t *event = rd_kafka_queue_poll(queue, SURVEY_REQUEST_TIMEOUT_MS);
+	rd_kafka_event_t *answer = rd_kafka_queue_poll(queue, SURVEY_REQUEST_TIMEOUT_MS);
+	rd_kafka_resp_err_t error =
+		answer ? rd_kafka_event_error(answer) : RD_KAFKA_RESP_ERR__TIMED_OUT;
 
 	rd_kafka_queue_destroy(queue);
 	rd_kafka_AdminOptions_destroy(options);
-	if (!event || !rd_kafka_event_error(event))
-		return event;
-	rd_kafka_event_destroy(event);
-	return NULL;
+	if (error)
+		rd_kafka_event_destroy(answer);
+	*event = error ? NULL : answer;
+	return error;
 }
 
 #if RD_KAFKA_VERSION >= 0x020300ff
@@ -344,7 +346,7 @@ read_topic_ids(Job *job, int32 broker)
 	options = options_for(job, RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, broker);
 	queue = rd_kafka_queue_new(job->handle);
 	rd_kafka_DescribeTopics(job->handle, collection, options, queue);
-	event = await_answer(options, queue);
+	(void) await_answer(options, queue, &event);
 	rd_kafka_TopicCollection_destroy(collection);
 	free(names);
 	if (!event)
@@ -391,7 +393,8 @@ read_compaction(const Job *job, SurveyedTopic *topic, int32 broker)
 	size_t count;
 
 	rd_kafka_DescribeConfigs(job->handle, &resource, 1, options, queue);
-	event = await_answer(options, queue);
+	if (await_answer(options, queue, &event) == RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE)
+		topic->compaction = COMPACTION_POSSIBLE;
 	rd_kafka_ConfigResource_destroy(resource);
 	if (!event)
 		return;

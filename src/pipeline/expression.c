@@ -159,9 +159,11 @@ add_object(List **objects, int cache, Oid oid)
 
 	object = palloc(sizeof(UsedObject));
 	if (cache == PROCOID)
-		*object = (UsedObject){oid, ((Form_pg_proc) GETSTRUCT(tuple))->proowner, psprintf("function %s", format_procedure_qualified(oid))};
+		*object = (UsedObject){oid, ((Form_pg_proc) GETSTRUCT(tuple))->proowner,
+							   psprintf("function %s", format_procedure_qualified(oid))};
 	else
-		*object = (UsedObject){oid, ((Form_pg_type) GETSTRUCT(tuple))->typowner, psprintf("domain %s", format_type_be_qualified(oid))};
+		*object = (UsedObject){oid, ((Form_pg_type) GETSTRUCT(tuple))->typowner,
+							   psprintf("domain %s", format_type_be_qualified(oid))};
 	*objects = lappend(*objects, object);
 }
 

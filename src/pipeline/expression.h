@@ -21,7 +21,8 @@ typedef struct UsedObject
 } UsedObject;
 
 /* `which` is DEPENDENCY_ORDER_BY or DEPENDENCY_DEDUP_BY.  All that it uses must be accepted. */
-extern Expression *expression_compile(const Stream *stream, Dependency which, const FormatSettings *format);
+extern Expression *expression_compile(const Stream *stream, Dependency which,
+									  const FormatSettings *format);
 
 /* A list of the UsedObject that its names stand for now, accepted or not. */
 extern List *expression_objects(const Stream *stream, Dependency which);

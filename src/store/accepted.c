@@ -2,9 +2,10 @@
  * accepted.c
  *		Whose functions and tables a stream may use.
  *
- * A stream finds its processor, its tables and the functions in its expressions by name, so that a migration can replace them.  But
- * once one is dropped, any role with CREATE on the schema can take the name, and its function, or
- * its table's triggers, would run with the rights of the stream's owner.
+ * A stream finds its processor, its tables and the functions in its expressions by name, so that a
+ * migration can replace them.  But once one is dropped, any role with CREATE on the schema can take
+ * the name, and its function, or its table's triggers, would run with the rights of the stream's
+ * owner.
  *
  * So defining a stream notes the objects that it names, and their owners.  The stream then uses an
  * object only if it is one of those, or belongs to one of those owners, or belongs to a role that
@@ -37,14 +38,18 @@ setting_to_accept(const Stream *stream, Dependency kind, const char *name)
 {
 	if (kind == DEPENDENCY_STATE_TABLE)
 		return list_state_tables(stream);
-	return quote_literal_cstr(kind == DEPENDENCY_ORDER_BY ? stream->order_by : kind == DEPENDENCY_DEDUP_BY ? stream->dedup_by : name);
+	return quote_literal_cstr(kind == DEPENDENCY_ORDER_BY	? stream->order_by
+							  : kind == DEPENDENCY_DEDUP_BY ? stream->dedup_by
+															: name);
 }
 
 void
 accepted_check(const Stream *stream, Dependency kind, const char *name, Oid object, Oid owner)
 {
-	static const char *const nouns[] = {"processor", "target", "state table", "order_by's", "dedup_by's"};
-	static const char *const settings[] = {"processor", "target", "state_tables", "order_by", "dedup_by"};
+	static const char *const nouns[] = {"processor", "target", "state table", "order_by's",
+										"dedup_by's"};
+	static const char *const settings[] = {"processor", "target", "state_tables", "order_by",
+										   "dedup_by"};
 	char *role;
 
 	if (stream->accepts_any || list_member_oid(stream->accepted_objects, object) ||

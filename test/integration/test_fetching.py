@@ -48,10 +48,13 @@ def fetch_limits(request):
     return wait, most
 
 
-def test_fetches_grow_to_their_full_size_on_an_ordinary_topic(postgres, relay):
-    db, topic = postgres.create_database(broker=relay), relay.broker.create_topic()
+@pytest.mark.parametrize("partitions", [1, pytest.param(1000, marks=pytest.mark.slow)])
+def test_fetches_grow_to_their_full_size_on_an_ordinary_topic(postgres, relay, partitions):
+    db = postgres.create_database(broker=relay)
+    topic = relay.broker.create_topic(partitions=partitions)
     db.execute("CREATE TABLE notes (note text)")
-    topic.produce({"note": f"{n:500}"} for n in range(40_000))
+    small_batches = relay.broker.new_producer({"batch.size": 2000})
+    topic.produce(({"note": f"{n:500}"} for n in range(40_000)), small_batches)
     sizes = []
 
     def note_size(request):

@@ -24,6 +24,9 @@
  */
 #define STALE_LEADER_PATIENCE SECONDS(10)
 
+/* For the brokers to say whether a topic is compacted, before we report that we wait for that. */
+#define SETTINGS_PATIENCE SECONDS(5)
+
 /* Time for the other partitions to be checked, so that one hint covers them all. */
 #define GATHERING_TIME MILLISECONDS(500)
 
@@ -185,7 +188,7 @@ describe(const Survey *survey, const Partition *partition, Loss loss)
 			return psprintf("topic \"%s\" was recreated or truncated: partition %d no longer holds "
 							"what was read from it before offset %lld",
 							position->topic, position->partition,
-							(long long) position->fingerprint.end);
+							(long long) partition->read_at_survey);
 		case LOSS_OVERSHOT:
 			return psprintf("a seek in topic \"%s\" went past its end: partition %d ends at offset "
 							"%lld, before the position, %lld",
@@ -233,6 +236,25 @@ advise(Loss loss, const char *seeks)
 	}
 }
 
+/*
+ * While we wait to see whether a log stays shorter, it can grow again, and then the fingerprint
+ * tells.  Without one we go by the leader: only another broker's word clears the partition.
+ */
+static void
+judge_without_fingerprint(const Survey *survey, Partition *partition)
+{
+	const SurveyedPartition *surveyed = placement_find(survey, partition);
+	bool is_shorter = loss_of(survey, partition) == LOSS_SHORTER;
+
+	if (!surveyed || partition->position.fingerprint.offset >= 0)
+		return;
+	if (is_shorter)
+		partition->short_leader = surveyed->leader;
+	else if (partition->is_unproven && surveyed->leader == partition->short_leader)
+		partition->log_check = LOG_CHANGED;
+	partition->is_unproven = is_shorter;
+}
+
 /* Whether the partition's loss has been seen for long enough to stop the stream. */
 static bool
 is_certain(const Survey *survey, const Partition *partition, Loss loss)
@@ -240,9 +262,7 @@ is_certain(const Survey *survey, const Partition *partition, Loss loss)
 	if (loss == LOSS_REWRITTEN)
 		return consumer.now - partition->lost_since >= GATHERING_TIME;
 
-	/* Meanwhile the fingerprint keeps us from reading on, should the log grow again. */
-	if (loss == LOSS_SHORTER && partition->position.fingerprint.offset >= 0 &&
-		survey_find(survey, partition->position.topic)->replicas > 1)
+	if (loss == LOSS_SHORTER && survey_find(survey, partition->position.topic)->replicas > 1)
 		return consumer.now - partition->lost_since >= STALE_LEADER_PATIENCE;
 	return true;
 }
@@ -279,7 +299,11 @@ loss_judge(const Survey *survey, Failure *failure)
 		if (!partition->position.subscribed)
 			continue;
 		judge_missing_record(survey, partition);
+		judge_without_fingerprint(survey, partition);
 		loss = loss_of(survey, partition);
+		if (partition->log_check == LOG_RECORD_GONE &&
+			consumer.now - partition->broken_at > SETTINGS_PATIENCE)
+			suspected = partition;
 		if (loss == LOSS_NONE)
 		{
 			partition->lost_since = 0;
@@ -297,7 +321,10 @@ loss_judge(const Survey *survey, Failure *failure)
 		return LOSS_ABSENT;
 	if (!lost)
 	{
-		failure_set(failure, ERRCODE_FDW_ERROR, NULL,
+		failure_set(failure, ERRCODE_FDW_ERROR,
+					suspected->log_check == LOG_RECORD_GONE
+						? "The brokers have not answered DescribeConfigs for the topic."
+						: NULL,
 					"checking whether partition %d of topic \"%s\" has lost records that were read",
 					suspected->position.partition, suspected->position.topic);
 		return LOSS_SUSPECTED;

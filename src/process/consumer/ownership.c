@@ -46,6 +46,8 @@ take_up(Partition *partition, const Assignment *assignment)
 		position->fingerprint = NO_FINGERPRINT;
 	position->unfinished_since = partition->last_timestamp = NO_TIMESTAMP;
 	partition->log_check = LOG_UNDOUBTED;
+	partition->is_unproven = false;
+	partition->lost_since = 0;
 	strlcpy(position->topic_id, assignment->topic_id, POSITION_ID_SIZE);
 	position->cluster_id[0] = '\0';
 	position->subscribed = true;

@@ -35,6 +35,8 @@ typedef struct Partition
 	LogCheck log_check;
 	bool may_be_compacted;
 	Instant lost_since;
+	bool is_unproven;	/* it was seen shorter, with no fingerprint to check it by */
+	int32 short_leader; /* the broker that showed it so */
 
 	/* For reconcile.c */
 	bool assigned;

@@ -193,8 +193,8 @@ fetch_what_is_placed(const Survey *survey)
 		const SurveyedTopic *topic = survey_find(survey, partition->position.topic);
 		const SurveyedPartition *surveyed = placement_find(survey, partition);
 
-		/* Whatever comes from it next could be from another topic of that name. */
-		if (partition->assigned && (!topic || topic->missing))
+		/* Whatever comes from it next could be from another log of that name. */
+		if (partition->assigned && (!topic || topic->missing || partition->is_unproven))
 			intake_break(partition);
 
 		if (partition->log_check != LOG_UNDOUBTED)
@@ -218,7 +218,8 @@ fetch_what_is_placed(const Survey *survey)
 		Partition *partition = partitions_at(i);
 		const SurveyedPartition *surveyed = placement_find(survey, partition);
 
-		if (partition->assigned || !surveyed || partition->log_check == LOG_CHANGED)
+		if (partition->assigned || !surveyed || partition->is_unproven ||
+			partition->log_check == LOG_CHANGED)
 			continue;
 		partition->first = surveyed->first;
 		partition->log_check = LOG_UNDOUBTED;
