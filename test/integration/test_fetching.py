@@ -53,8 +53,8 @@ def test_fetches_grow_to_their_full_size_on_an_ordinary_topic(postgres, relay, p
     db = postgres.create_database(broker=relay)
     topic = relay.broker.create_topic(partitions=partitions)
     db.execute("CREATE TABLE notes (note text)")
-    small_batches = relay.broker.new_producer({"batch.size": 2000})
-    topic.produce(({"note": f"{n:500}"} for n in range(40_000)), small_batches)
+    producer = relay.broker.new_producer({"batch.size": max(MEGABYTE // partitions, 2000)})
+    topic.produce(({"note": f"{n:500}"} for n in range(40_000)), producer)
     sizes = []
 
     def note_size(request):
