@@ -39,9 +39,9 @@ def traffic(cluster, postgres):
     [
         slow("kill", "partition_leader"),
         slow("kill", "group_coordinator"),
-        slow("kill", "transaction_coordinator"),
+        ("kill", "transaction_coordinator"),
         slow("freeze", "partition_leader"),
-        slow("freeze", "group_coordinator"),
+        ("freeze", "group_coordinator"),
         slow("freeze", "transaction_coordinator"),
     ],
 )
@@ -103,12 +103,13 @@ def test_a_dead_advertised_address_does_not_hold_up_the_other_brokers_work(clust
     cluster.hide(1)
     traffic.expect_progress("after the address died")
 
-    # A new client sends its first requests to any broker, so give each some chances to choose ill.
+    # A new client sends its first requests to any broker, so let each choose several times.
     for _ in range(3):
         for db in [traffic.db, *traffic.bank.members]:
             for pid in db.pids("consumer") + db.pids("publisher"):
                 db.terminate(pid)
         traffic.expect_progress("after the processes restarted")
+    cluster.revive()
     traffic.check()
 
 
@@ -124,8 +125,8 @@ def test_the_publisher_says_that_too_few_replicas_are_in_sync(cluster, traffic, 
     wait_until(lambda: cluster.partition(fragile.topic).isrs == [3], "one replica in sync")
 
     fragile.produce(10)
-    error = wait_until(lambda: publisher(db).current_error, "an error", timeout=PATIENCE + 10)
-    print(error)
+    wait_until(lambda: publisher(db).current_error, "an error", timeout=PATIENCE + 10)
+    assert "in sync" in publisher(db).current_error
     assert publisher(db).backlog >= 10
 
     cluster.revive()

@@ -108,10 +108,18 @@ class Traffic:
         __tracebackhide__ = True
         count = self.sent + 3 * RECORDS_A_ROUND
         start = time.monotonic()
-        wait_until(lambda: not self._behind(count) or time.monotonic() > start + PATIENCE)
-        behind = self._behind(count)
-        assert not behind, f"{PATIENCE} s {when}, still waiting for {' and '.join(behind)}"
-        print(f"{when}: {time.monotonic() - start:.1f} s")
+        waits = {}
+
+        def finished():
+            __tracebackhide__ = True
+            behind = self._behind(count)
+            seconds = round(time.monotonic() - start, 1)
+            waits.update(dict.fromkeys(behind, seconds))
+            assert not behind or seconds < PATIENCE, f"{when}, still waiting for {behind}"
+            return not behind
+
+        wait_until(finished)
+        print(f"seconds {when}: {waits}")
 
     def check(self):
         """Stop producing, and require that no record was lost, repeated or put out of order."""
