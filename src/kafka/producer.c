@@ -80,6 +80,7 @@ struct Producer
 	Call *call;			   /* the one in progress, or the last */
 	bool is_late;		   /* that call missed its deadline */
 	Failure lateness;	   /* what it waited for */
+	char setting_value[ADMIN_TEXT_SIZE];
 	bool is_spent;
 };
 
@@ -320,6 +321,8 @@ await_call(Producer *producer)
 			producer->complain(&producer->lateness);
 		}
 	}
+	producer->is_spent |= call->has_reconnected;
+	strlcpy(producer->setting_value, call->admin.value, sizeof(producer->setting_value));
 	error = call->error;
 	call->error = NULL;
 	return error;
@@ -451,7 +454,7 @@ producer_topic_setting(Producer *producer, const char *topic, const char *name, 
 	rd_kafka_error_t *error = call_admin(producer, admin_setting_request(topic, name));
 
 	if (!error)
-		return pstrdup(producer->call->admin.value);
+		return pstrdup(producer->setting_value);
 	failure_set(failure, ERRCODE_FDW_ERROR,
 				"Check that the brokers are up, and that the Kafka user has DescribeConfigs on it.",
 				"could not read the settings of topic \"%s\" on server \"%s\": %s", topic,
@@ -631,7 +634,6 @@ transact(Producer *producer, Outgoing *records, int count, bool trial, const Gro
 	error = make_call(producer, CALL_COMMIT);
 	if (error)
 		return give_up(producer, error, rd_kafka_error_txn_requires_abort(error), failure);
-	producer->is_spent = producer->call->has_reconnected;
 	client_forget_trouble(producer->client);
 	return SEND_COMMITTED;
 }
