@@ -6,6 +6,7 @@
  * never waits for Kafka or for a worker:
  *
  *		reconcile	compares the positions with what the cluster holds, and says what to fetch
+ *		loss		stops the stream if Kafka no longer has what a position stands for
  *		ownership	in a group, follows which partitions are this server's
  *		intake		takes fetched records, gives each its key, and hands it to the scheduler
  *		turns		keeps deep partitions from taking every fetch
@@ -13,6 +14,7 @@
  *		outcome		decides what becomes of a record that failed, and when the stream stops
  *		partitions	folds what is finished into the stored positions
  *		report		keeps the status in shared memory true
+ *		watchdog	names what the stream waits for when it makes no progress
  *
  * It changes nothing about itself while it runs.  For a new definition, new server options, or a
  * batch whose outcome is unknown, it exits, and its successor starts again from the ledger.

@@ -47,7 +47,7 @@ typedef struct Partition
 	Instant stalled_at;
 	int stalls;
 
-	/* For stall.c */
+	/* For watchdog.c */
 	int64 silent_offset;
 	Instant silent_since;
 

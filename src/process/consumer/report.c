@@ -9,7 +9,7 @@
 #include "process/consumer/pool.h"
 #include "process/consumer/reconcile.h"
 #include "process/consumer/report.h"
-#include "process/consumer/stall.h"
+#include "process/consumer/watchdog.h"
 #include "process/fence.h"
 
 #define REPORT_INTERVAL MILLISECONDS(50)
@@ -87,7 +87,7 @@ static void
 publish(const PoolState *pool)
 {
 	const SchedulerLoad *load = scheduler_load(consumer.scheduler);
-	const char *stall = stall_describe(pool);
+	const char *stall = watchdog_describe_stall(pool);
 
 	activity.workers = pool->workers;
 	activity.busy_workers = pool->busy;

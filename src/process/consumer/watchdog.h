@@ -1,13 +1,13 @@
 /*
- * stall.h
+ * watchdog.h
  *		Names what a stream waits for, when it has had work and made no progress for a while.
  */
-#ifndef KAFKASTREAM_STALL_H
-#define KAFKASTREAM_STALL_H
+#ifndef KAFKASTREAM_WATCHDOG_H
+#define KAFKASTREAM_WATCHDOG_H
 
 #include "process/consumer/pool.h"
 
 /* Call it often.  Returns an empty string unless the stream is stalled. */
-extern const char *stall_describe(const PoolState *pool);
+extern const char *watchdog_describe_stall(const PoolState *pool);
 
 #endif

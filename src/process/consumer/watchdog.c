@@ -1,5 +1,5 @@
 /*
- * stall.c
+ * watchdog.c
  *		Names what a stream waits for, when it has had work and made no progress for a while.
  *
  * Nothing has failed in such a stream, so its state is still `running`.  It can be held up in three
@@ -10,7 +10,7 @@
 
 #include "process/consumer/intake.h"
 #include "process/consumer/partitions.h"
-#include "process/consumer/stall.h"
+#include "process/consumer/watchdog.h"
 
 #define LOOK_INTERVAL SECONDS(1)
 
@@ -90,7 +90,7 @@ describe_silent_partition(void)
 }
 
 const char *
-stall_describe(const PoolState *pool)
+watchdog_describe_stall(const PoolState *pool)
 {
 	const char *batch;
 	const char *records;
