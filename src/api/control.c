@@ -207,7 +207,7 @@ ks_skip_record(PG_FUNCTION_ARGS)
 	if (!failure.has_record || failure.sqlstate == ERRCODE_KS_POSITION_LOST)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("stream \"%s\" is not stuck on a record", stream->name),
-				errhint("See last_error in kafkastream.status."));
+				errhint("Follow the hint in current_error of kafkastream.status."));
 
 	if (failure.sqlstate == ERRCODE_KS_UNREADABLE && failure.kind == FAILURE_ENVIRONMENT)
 	{

@@ -55,6 +55,8 @@ BEGIN ATOMIC
             VALUES ('outbox_records', 'Records waiting to be published.', p.backlog),
                    ('undelivered_records', 'Records that Kafka refused.', p.undelivered),
                    ('published_total', 'Records published.', p.published),
+                   ('publisher_stuck', '1 while current_error says what holds it up.',
+                    (p.current_error IS NOT NULL)::integer),
                    ('publisher_stopped', '1 if it waits for resume_publisher().',
                     (p.state = 'stopped')::integer)
         ) m (name, help, value)

@@ -140,16 +140,41 @@ def test_the_hint_for_a_seek_past_the_end_runs_nothing_again_and_loses_nothing(d
     audit.create_stream(topic)
     db.catch_up("audit")
     db.call("seek_stream", "audit", topic.name, 0, 99999)
-    wait_for_loss(db)
-
-    # What comes while the stream is stopped must not be passed over by a later hint.
-    audit.produce(topic, 10, partition=0)
-    db.call("resume_stream", "audit")
     message = wait_for_loss(db)
+    audit.produce(topic, 10, partition=0)
     assert "runs nothing again" in message
     follow_advice(db, message)
     audit.check()
     assert db.status("audit").skipped == 0
+
+
+def test_a_paused_stream_passes_over_nothing_for_a_seek_past_the_end(db, topic):
+    audit = Audit(db)
+    audit.produce(topic, 15)
+    audit.create_stream(topic, paused=True)
+    db.call("seek_stream", "audit", topic.name, 0, 30)
+    status = db.wait_for_status("audit", state="paused", error_sqlstate="KS003")
+    assert "stays at offset 0" in status.last_error
+
+    audit.produce(topic, 20)
+    db.call("resume_stream", "audit")
+    audit.check()
+
+
+def test_a_position_that_version_0_1_0_left_past_the_end_has_a_safe_hint(private_db, topic):
+    db = private_db
+    audit = Audit(db)
+    audit.produce(topic, 15)
+    audit.create_stream(topic)
+    db.catch_up("audit")
+    db.execute("ALTER SYSTEM SET kafkastream.enabled = off")
+    db.server.restart()
+    db.execute("UPDATE kafkastream_internal.position SET next_offset = 999, fingerprint = DEFAULT")
+    db.execute("ALTER SYSTEM RESET kafkastream.enabled")
+    db.server.reload()
+    follow_advice(db, wait_for_loss(db))
+    audit.produce(topic, 5)
+    audit.check()
 
 
 def peek(db, topic, arguments=""):

@@ -16,7 +16,7 @@ typedef enum Loss
 	LOSS_TOPIC,		/* the topic was deleted and created again */
 	LOSS_SHORTER,	/* the log ends before what was read */
 	LOSS_REWRITTEN, /* other records stand where we had read */
-	LOSS_OVERSHOT,	/* a seek went past the log's end */
+	LOSS_OVERSHOT,	/* a seek under version 0.1.0 went past the log's end */
 	LOSS_RETENTION	/* records were deleted before they were read */
 } Loss;
 

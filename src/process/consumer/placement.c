@@ -4,9 +4,12 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "kafka/topics.h"
 #include "process/background.h"
 #include "process/consumer/loss.h"
+#include "process/consumer/outcome.h"
 #include "process/consumer/placement.h"
 #include "process/consumer/report.h"
 #include "start_from.h"
@@ -226,6 +229,43 @@ seek(const Survey *survey, Partition *partition, const SurveyedPartition *survey
 	note_surveyed(survey, partition, surveyed);
 }
 
+/*
+ * A position beyond the end would pass over records that are yet to come, and nobody would count
+ * them.  So the partition stays where it is, and a stream that was to run stops.
+ */
+static void
+refuse_seek_past_end(const Survey *survey, const Partition *partition, int64 offset, int64 end)
+{
+	const Position *position = &partition->position;
+	const char *name = quote_literal_cstr(consumer.stream->name);
+	Failure failure;
+
+	/* A seek to the position would run again what is finished above it, or accept a loss. */
+	char *call =
+		position->done.count > 0 || !is_in_place(survey, partition) || position->log_changed
+			? psprintf("resume_stream(%s)", name)
+			: psprintf("seek_stream(%s, '%s', %d, %lld)", name, position->topic,
+					   position->partition, (long long) position->next_offset);
+
+	failure_set(&failure, ERRCODE_KS_POSITION_LOST,
+				consumer.watching ? NULL
+								  : psprintf("To go on from there, which runs nothing again and "
+											 "loses nothing, run SELECT kafkastream.%s;",
+											 call),
+				"a seek to offset %lld of partition %d of topic \"%s\" went past its end, %lld, so "
+				"the partition stays at offset %lld",
+				(long long) offset, position->partition, position->topic, (long long) end,
+				(long long) position->next_offset);
+	failure_name_record(&failure, position->topic, position->partition, position->next_offset);
+	if (consumer.watching)
+	{
+		report_failure(&failure, NULL);
+		failure_log(&failure, consumer.stream->name, "dropped a seek");
+	}
+	else
+		outcome_stop(&failure);
+}
+
 static void
 carry_out(const Survey *survey, const Request *request)
 {
@@ -245,7 +285,9 @@ carry_out(const Survey *survey, const Request *request)
 
 		if (!request->start_from && partition != only)
 			continue;
-		if (surveyed)
+		if (surveyed && only && address->offset > surveyed->end)
+			refuse_seek_past_end(survey, partition, address->offset, surveyed->end);
+		else if (surveyed)
 			seek(survey, partition, surveyed,
 				 only ? address->offset : offset_for(request->start_from, surveyed), only != NULL);
 		else if (partition->position.subscribed && is_replaced(survey, partition))
@@ -378,6 +420,9 @@ placement_apply(const Survey *survey, bool complete)
 	} while (seeks != NIL && !next_start() && can_carry_out(survey, linitial(seeks), complete));
 	partitions_save_durably();
 	consumer_commit();
+
+	if (outcome_is_stopping())
+		return false;
 
 	/* A seek can release held keys and undo skips, which were read before it. */
 	if (!consumer.watching)

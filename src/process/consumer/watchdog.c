@@ -23,19 +23,23 @@ static int64 committed;
 static const char *
 describe_long_batch(void)
 {
+	const char *ending = "\nHINT: The stream's \"timeout\" ends a batch. Cancelling the worker is "
+						 "safe, and runs the batch again.";
 	LongestBatch batch;
 
 	if (!pool_longest_batch(&batch) || consumer.now - batch.since < TASK_STALL_TIME)
 		return NULL;
+	if (batch.blocking_pid != 0)
+		ending = psprintf(", which process %d holds\nHINT: The stream goes on by itself once the "
+						  "transaction of that process has ended.",
+						  batch.blocking_pid);
 	return psprintf(
 		"worker %d has not finished the batch that starts at offset %lld of partition %d of topic "
-		"\"%s\": it %s%s\n"
-		"HINT: The stream's \"timeout\" ends a batch. Cancelling the worker is safe, and runs the "
-		"batch again.",
+		"\"%s\": it %s%s",
 		batch.pid, (long long) batch.record.offset, batch.record.partition, batch.record.topic,
 		batch.wait_event ? psprintf("waits for %s:%s", batch.wait_event_type, batch.wait_event)
 						 : "is running",
-		batch.blocking_pid != 0 ? psprintf(", which process %d holds", batch.blocking_pid) : "");
+		ending);
 }
 
 static const char *
