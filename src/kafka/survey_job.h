@@ -38,8 +38,8 @@ typedef struct Job
 	Survey survey;
 } Job;
 
-/* Blocks, so it is for client_run_in_thread(). */
-extern void survey_job_run(void *job);
+/* Takes a Job.  It blocks, so it is for client_run_in_thread(). */
+extern void survey_job_run(void *argument);
 
 extern void survey_job_free(Job *job);
 
