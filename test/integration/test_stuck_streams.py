@@ -72,8 +72,9 @@ def test_streams_that_are_stuck_without_an_error_name_what_they_wait_for(db, bro
         with db.another() as rival, rival.transaction():
             rival.execute("LOCK locked")
             topics["locked"].send({"n": 1})
+            holder = rival.value("SELECT pg_backend_pid()")
             expected = {
-                "locked": f"waits for Lock:relation, which process {rival.value('SELECT pg_backend_pid()')} holds",
+                "locked": f"waits for Lock:relation, which process {holder} holds",
                 "behind_open": "Kafka delivers nothing from offset 0 of partition 0",
                 "prepared": "for a transaction that changed the stream to end",
             }
