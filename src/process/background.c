@@ -36,6 +36,7 @@
 #define CRASH_FREE_TIME SECONDS(600)
 
 #define KEPT_BYTES (32 * 1024 * 1024)
+#define MALLOC_ARENAS 3
 
 static bool is_ours = false;
 static emit_log_hook_type next_log_hook;
@@ -216,6 +217,10 @@ give_up_claim(int code, Datum unused)
 /*
  * Each batch frees megabytes that the next one needs again.  By default glibc returns them to the
  * kernel in between, and the page faults take a tenth of a fast stream's time.
+ *
+ * Freed memory stays in the arena of the thread that allocated it.  glibc gives new threads up to
+ * eight arenas for each core, and every new Kafka client brings new threads.  Without a limit on
+ * arenas, a process would grow with each outage until it had filled them all.
  */
 static void
 keep_freed_memory(void)
@@ -223,6 +228,7 @@ keep_freed_memory(void)
 #ifdef __GLIBC__
 	(void) mallopt(M_MMAP_THRESHOLD, KEPT_BYTES / 2);
 	(void) mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
+	(void) mallopt(M_ARENA_MAX, MALLOC_ARENAS);
 #endif
 }
 
