@@ -10,17 +10,17 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 
-#include "api/dedup_lookup.h"
-#include "compat.h"
-#include "process/crash.h"
-#include "process/ddl.h"
-#include "process/doorbell.h"
-#include "process/launcher.h"
-#include "process/server_log.h"
-#include "process/slot.h"
-#include "process/task.h"
+#include "common/compat.h"
+#include "common/settings.h"
+#include "dedup/lookup.h"
+#include "runtime/crash.h"
+#include "runtime/ddl.h"
+#include "runtime/doorbell.h"
+#include "runtime/launcher.h"
+#include "runtime/server_log.h"
+#include "runtime/slot.h"
+#include "runtime/task.h"
 #include "schedule/memory.h"
-#include "settings.h"
 
 extern KS_EXPORT const Pg_magic_struct *PG_MAGIC_FUNCTION_NAME(void);
 extern KS_EXPORT void _PG_init(void);

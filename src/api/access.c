@@ -9,8 +9,8 @@
 #include "utils/builtins.h"
 
 #include "api/access.h"
-#include "pipeline/pipeline.h"
-#include "process/background.h"
+#include "runtime/background.h"
+#include "worker/pipeline.h"
 
 KS_FUNCTION(ks_operates);
 

@@ -7,7 +7,7 @@
 
 #include "fmgr.h"
 
-#include "store/stream.h"
+#include "stream/stream.h"
 
 /* A text argument; `name` is for the error if it is null. */
 extern char *access_required_text(FunctionCallInfo fcinfo, int index, const char *name);

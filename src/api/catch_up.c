@@ -16,13 +16,13 @@
 #include "utils/wait_event.h"
 
 #include "api/access.h"
-#include "api/catch_up_group.h"
-#include "compat.h"
-#include "process/fence.h"
-#include "process/group.h"
-#include "settings.h"
-#include "store/outbox.h"
-#include "store/stamp.h"
+#include "common/compat.h"
+#include "common/settings.h"
+#include "group/catch_up.h"
+#include "group/group.h"
+#include "output/outbox.h"
+#include "output/stamp.h"
+#include "runtime/fence.h"
 
 KS_FUNCTION(ks_catch_up);
 

@@ -16,11 +16,11 @@
 #include "utils/memutils.h"
 
 #include "api/access.h"
-#include "compat.h"
+#include "common/compat.h"
+#include "common/server.h"
 #include "kafka/client.h"
 #include "kafka/options.h"
 #include "kafka/survey.h"
-#include "store/server.h"
 
 KS_FUNCTION(ks_validate_options);
 KS_FUNCTION(ks_librdkafka_version);

@@ -8,18 +8,18 @@
 #include "utils/timestamp.h"
 
 #include "api/access.h"
-#include "api/grouping.h"
+#include "common/record.h"
+#include "common/server.h"
+#include "common/start_from.h"
+#include "dedup/store.h"
+#include "group/assignment.h"
+#include "group/define.h"
 #include "kafka/topics.h"
 #include "kafka/unreadable.h"
-#include "process/doorbell.h"
-#include "process/fence.h"
-#include "record.h"
-#include "start_from.h"
-#include "store/assignment.h"
-#include "store/dedup_store.h"
-#include "store/ledger.h"
-#include "store/request.h"
-#include "store/server.h"
+#include "runtime/doorbell.h"
+#include "runtime/fence.h"
+#include "stream/ledger.h"
+#include "stream/request.h"
 
 KS_FUNCTION(ks_pause_stream);
 KS_FUNCTION(ks_resume_stream);

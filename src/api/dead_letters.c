@@ -18,13 +18,13 @@
 #include "utils/snapmgr.h"
 
 #include "api/access.h"
-#include "pipeline/pipeline.h"
-#include "process/fence.h"
-#include "process/group.h"
-#include "state/capture.h"
-#include "store/assignment.h"
-#include "store/dead_letter.h"
-#include "store/journal.h"
+#include "group/assignment.h"
+#include "group/capture.h"
+#include "group/group.h"
+#include "group/journal.h"
+#include "runtime/fence.h"
+#include "stream/dead_letter.h"
+#include "worker/pipeline.h"
 
 KS_FUNCTION(ks_retry_dead_letters);
 KS_FUNCTION(ks_discard_dead_letters);

@@ -22,15 +22,15 @@
 
 #include "api/access.h"
 #include "api/dependencies.h"
-#include "api/grouping.h"
+#include "common/start_from.h"
+#include "dedup/store.h"
+#include "group/define.h"
 #include "kafka/topics.h"
-#include "pipeline/pipeline.h"
-#include "pipeline/processor_name.h"
-#include "process/capacity.h"
-#include "process/fence.h"
-#include "start_from.h"
-#include "store/dead_letter.h"
-#include "store/dedup_store.h"
+#include "runtime/capacity.h"
+#include "runtime/fence.h"
+#include "stream/dead_letter.h"
+#include "worker/pipeline.h"
+#include "worker/processor_name.h"
 
 KS_FUNCTION(ks_create_stream);
 KS_FUNCTION(ks_alter_stream);

@@ -2,7 +2,7 @@
  * dependencies.c
  *		Notes in a stream's definition which processor and tables it has accepted.
  *
- * store/accepted.c says what the notes are for.  Only naming an object accepts it, so that a call
+ * stream/accepted.c says what the notes are for.  Only naming an object accepts it, so that a call
  * which changes some other setting cannot let in a replacement unnoticed.
  */
 #include "postgres.h"
@@ -13,9 +13,9 @@
 #include "utils/rel.h"
 
 #include "api/dependencies.h"
-#include "pipeline/expression.h"
-#include "pipeline/processor_name.h"
-#include "store/accepted.h"
+#include "stream/accepted.h"
+#include "stream/expression.h"
+#include "worker/processor_name.h"
 
 typedef struct Notes
 {

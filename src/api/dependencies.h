@@ -5,7 +5,7 @@
 #ifndef KAFKASTREAM_DEPENDENCIES_H
 #define KAFKASTREAM_DEPENDENCIES_H
 
-#include "store/accepted.h"
+#include "stream/accepted.h"
 
 /* For a function or table that the caller has just named. */
 extern void dependencies_accept(StreamRow *row, Oid object);

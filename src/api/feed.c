@@ -9,11 +9,11 @@
 #include "utils/builtins.h"
 
 #include "api/access.h"
-#include "api/values.h"
+#include "common/arguments.h"
+#include "group/capture.h"
 #include "kafka/topics.h"
-#include "pipeline/expression.h"
-#include "pipeline/pipeline.h"
-#include "state/capture.h"
+#include "stream/expression.h"
+#include "worker/pipeline.h"
 
 KS_FUNCTION(ks_feed);
 KS_FUNCTION(ks_feed_record);

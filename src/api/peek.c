@@ -22,14 +22,14 @@
 #include "utils/tuplesort.h"
 
 #include "api/access.h"
-#include "compat.h"
+#include "common/clock.h"
+#include "common/compat.h"
+#include "common/server.h"
+#include "common/start_from.h"
 #include "kafka/client.h"
 #include "kafka/fetcher.h"
 #include "kafka/survey.h"
 #include "kafka/topics.h"
-#include "process/clock.h"
-#include "start_from.h"
-#include "store/server.h"
 
 KS_FUNCTION(ks_peek);
 

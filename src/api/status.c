@@ -11,11 +11,11 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-#include "compat.h"
-#include "process/group.h"
-#include "process/slot.h"
-#include "settings.h"
-#include "store/version.h"
+#include "common/compat.h"
+#include "common/settings.h"
+#include "common/version.h"
+#include "group/group.h"
+#include "runtime/slot.h"
 
 KS_FUNCTION(ks_live_status);
 KS_FUNCTION(ks_live_publisher);

@@ -11,9 +11,9 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
+#include "format/convert/pack.h"
+#include "format/convert/pick.h"
 #include "format/decoder.h"
-#include "format/pack.h"
-#include "format/pick.h"
 #include "format/reader.h"
 
 struct Decoder

@@ -14,7 +14,7 @@
 #include "nodes/pg_list.h"
 #include "utils/jsonb.h"
 
-#include "record.h"
+#include "common/record.h"
 
 /* A stream's settings, as the user wrote them. */
 typedef struct FormatSettings

@@ -11,9 +11,9 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "format/convert/render.h"
 #include "format/envelope.h"
-#include "format/json.h"
-#include "format/render.h"
+#include "format/json/json.h"
 
 typedef struct ConnectType
 {

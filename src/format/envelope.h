@@ -5,7 +5,7 @@
 #ifndef KAFKASTREAM_ENVELOPE_H
 #define KAFKASTREAM_ENVELOPE_H
 
-#include "format/convert.h"
+#include "format/convert/convert.h"
 
 /* The last Connect schema that was seen.  Start from zeros and `parent`. */
 typedef struct ConnectSchema

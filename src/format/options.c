@@ -7,11 +7,11 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 
-#include "choice.h"
-#include "format/convert.h"
-#include "format/json.h"
+#include "common/choice.h"
+#include "common/option_list.h"
+#include "format/convert/convert.h"
+#include "format/json/json.h"
 #include "format/options.h"
-#include "option_list.h"
 
 #define ANY_FORMAT (~0)
 #define ONLY(format) (1 << (format))

@@ -7,7 +7,7 @@
 
 #include "pgtime.h"
 
-#include "format/csv.h"
+#include "format/csv/csv.h"
 #include "format/decoder.h"
 
 #define OPTION_UNSET PG_INT16_MIN

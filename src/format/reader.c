@@ -6,7 +6,7 @@
 
 #include "mb/pg_wchar.h"
 
-#include "format/json.h"
+#include "format/json/json.h"
 #include "format/reader.h"
 
 #define ENCODING_HINT "If the producer does not write UTF-8, set \"encoding\" in format_options."

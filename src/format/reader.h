@@ -5,8 +5,8 @@
 #ifndef KAFKASTREAM_READER_H
 #define KAFKASTREAM_READER_H
 
+#include "format/csv/lines.h"
 #include "format/envelope.h"
-#include "format/lines.h"
 #include "format/registry.h"
 
 typedef struct KnownSchema

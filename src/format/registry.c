@@ -17,9 +17,9 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "format/convert.h"
+#include "format/convert/convert.h"
 #include "format/http.h"
-#include "format/json.h"
+#include "format/json/json.h"
 #include "format/registry.h"
 
 #define CACHE_BYTES (32 * 1024 * 1024)

@@ -5,7 +5,7 @@
 #ifndef KAFKASTREAM_REGISTRY_H
 #define KAFKASTREAM_REGISTRY_H
 
-#include "format/avro.h"
+#include "format/avro/avro.h"
 #include "format/options.h"
 
 /* As it is framed, padded with zeros: 0 and an id of 4 bytes, or 1 and a GUID of 16. */

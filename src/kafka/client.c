@@ -26,9 +26,9 @@
 #include "storage/latch.h"
 #include "utils/wait_event.h"
 
+#include "common/option_list.h"
 #include "kafka/client.h"
 #include "kafka/options.h"
-#include "option_list.h"
 
 /* fd.c cannot count librdkafka's sockets and pipes, so it is told of this many for each client. */
 #define DESCRIPTORS_PER_CLIENT 32

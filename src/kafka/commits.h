@@ -7,7 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "failure.h"
+#include "common/failure.h"
 #include "kafka/deadline.h"
 
 #define COMMIT_NOTE_SIZE 96

@@ -6,8 +6,8 @@
 
 #include <time.h>
 
+#include "common/option_list.h"
 #include "kafka/deadline.h"
-#include "option_list.h"
 
 /* By default Kafka replaces a silent broker after 9 s, so a new client then finds its successor. */
 #define USUAL_MS 10000

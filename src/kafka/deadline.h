@@ -11,7 +11,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "failure.h"
+#include "common/failure.h"
 #include "kafka/client.h"
 
 /* Called every second while a wait is taking long, with what it is for. */

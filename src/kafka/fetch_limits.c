@@ -20,8 +20,8 @@
 
 #include "utils/timestamp.h"
 
+#include "common/option_list.h"
 #include "kafka/fetch_limits.h"
-#include "option_list.h"
 
 /* For one answer from each broker together. */
 #define UNPACKED_BYTES (64.0 * 1024 * 1024)

@@ -10,8 +10,8 @@
 
 #include "nodes/pg_list.h"
 
-#include "failure.h"
-#include "fingerprint.h"
+#include "common/failure.h"
+#include "common/fingerprint.h"
 
 typedef struct Fetcher Fetcher;
 

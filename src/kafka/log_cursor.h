@@ -7,7 +7,7 @@
 #ifndef KAFKASTREAM_LOG_CURSOR_H
 #define KAFKASTREAM_LOG_CURSOR_H
 
-#include "fingerprint.h"
+#include "common/fingerprint.h"
 
 typedef enum CursorPhase
 {

@@ -7,7 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "failure.h"
+#include "common/failure.h"
 
 typedef struct Membership Membership;
 

@@ -13,9 +13,9 @@
 #include "miscadmin.h"
 #include "utils/varlena.h"
 
+#include "common/option_list.h"
 #include "kafka/client.h"
 #include "kafka/options.h"
-#include "option_list.h"
 
 #define BOTH (OPTION_CONSUMER | OPTION_PRODUCER)
 #define GENERAL (BOTH | OPTION_ON_SERVER)

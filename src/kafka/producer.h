@@ -7,10 +7,10 @@
 
 #include "nodes/pg_list.h"
 
-#include "failure.h"
+#include "common/failure.h"
+#include "common/record.h"
 #include "kafka/admin.h"
 #include "kafka/deadline.h"
-#include "record.h"
 
 /* librdkafka's default for the size of a request's records for one partition. */
 #define PRODUCER_REQUEST_BYTES 1000000

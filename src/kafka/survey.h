@@ -7,7 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "failure.h"
+#include "common/failure.h"
 
 #define SURVEY_ID_SIZE 64
 #define SURVEY_NO_TIME (-1)

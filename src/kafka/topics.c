@@ -8,7 +8,7 @@
 #include "parser/scansup.h"
 #include "utils/builtins.h"
 
-#include "failure.h"
+#include "common/failure.h"
 #include "kafka/topics.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"

@@ -7,7 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "failure.h"
+#include "common/failure.h"
 
 /* The first offset after it, or its own if it can be read by now.  This waits for Kafka. */
 extern int64 unreadable_end(const char *server, List *options, const RecordAddress *start);

@@ -16,7 +16,7 @@ PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
-$(OBJS): $(wildcard *.h) ../kafkastream.h ../compat.h
+$(OBJS): $(wildcard *.h) ../kafkastream.h ../common/compat.h
 
 kafkastream_orders--$(EXTVERSION).sql: $(sort $(wildcard [0-9]*.sql))
 	cat $^ > $@

@@ -19,7 +19,7 @@
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "direct.h"
 #include "kafkastream.h"
 

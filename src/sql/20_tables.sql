@@ -35,7 +35,7 @@ CREATE TABLE kafkastream_internal.stream (
     group_id text,
     state_tables text[],
     upstream text,
-    -- What the names above meant when they were set.  See src/store/accepted.c.
+    -- What the names above meant when they were set.  See src/stream/accepted.c.
     processor_signature text,
     accepted_objects oid[],
     accepted_owners text[]
@@ -132,7 +132,7 @@ CREATE TABLE kafkastream_internal.position (
     crashes integer NOT NULL, -- of the server, in the processor, at crash_offset or before
     crash_offset bigint NOT NULL,
     replaced_at timestamptz NOT NULL DEFAULT '-infinity', -- earlier offsets were another topic's
-    -- Empty, or of the last record read: offset, end, checksum and epoch, as in src/fingerprint.h.
+    -- Empty, or of the last record read: offset, end, checksum and epoch, as in src/common/fingerprint.h.
     fingerprint bigint[] NOT NULL DEFAULT '{}',
     log_changed boolean NOT NULL DEFAULT false, -- the fingerprint has failed to match
     unfinished_since timestamptz, -- the Kafka timestamp of the first unfinished record

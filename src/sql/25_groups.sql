@@ -1,7 +1,7 @@
 
 -- Groups
 
--- The partitions that the group has given this server.  src/store/assignment.h has the states.
+-- The partitions that the group has given this server.  src/group/assignment.h has the states.
 -- Dumps carry it, so that a restored database knows which rows to throw away.
 CREATE TABLE kafkastream_internal.assignment (
     stream_id integer,
@@ -19,7 +19,7 @@ CREATE TABLE kafkastream_internal.assignment (
 
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.assignment', '');
 
--- What Kafka is still to hear of.  See src/store/journal.c.
+-- What Kafka is still to hear of.  See src/group/journal.c.
 CREATE TABLE kafkastream_internal.journal (
     unit bigserial,
     created_at timestamptz NOT NULL,

@@ -11,7 +11,7 @@ CREATE TABLE kafkastream_internal.dedup_store (
     CONSTRAINT dedup_store_name_key UNIQUE (name, partition)
 );
 
--- src/store/dedup.c writes the partitions directly, and says why they are laid out like this.
+-- src/dedup/dedup.c writes the partitions directly, and says why they are laid out like this.
 CREATE TABLE kafkastream_internal.dedup (
     hash bigint NOT NULL,
     expires_at timestamptz NOT NULL,
@@ -22,7 +22,7 @@ CREATE TABLE kafkastream_internal.dedup (
     id bytea NOT NULL
 ) PARTITION BY RANGE (hash);
 
--- Derived from the entries, and so not dumped. src/store/dedup_summary.c describes it.
+-- Derived from the entries, and so not dumped. src/dedup/summary.c describes it.
 CREATE TABLE kafkastream_internal.dedup_summary (
     key bigint PRIMARY KEY,
     bucket_bits smallint NOT NULL,

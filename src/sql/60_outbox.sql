@@ -23,7 +23,7 @@ CREATE TABLE kafkastream_internal.stamp (
     stopped_because text
 ) WITH (fillfactor = 10);
 
--- A row holds one or more records, in the form that src/store/packed.c describes.
+-- A row holds one or more records, in the form that src/output/packed.c describes.
 CREATE TABLE kafkastream_internal.outbox (
     id bigserial,
     created_at timestamptz NOT NULL,

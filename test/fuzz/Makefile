@@ -9,6 +9,7 @@ CLANG ?= clang
 SECONDS ?= 600
 PARSERS = json csv avro
 FORMAT = ../../src/format
+HEADERS = $(wildcard $(FORMAT)/*.h $(FORMAT)/*/*.h)
 BUILD = ../../.build/fuzz
 
 FLAGS = -g -O1 -Wall -I../../src -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
@@ -18,11 +19,11 @@ LIMITS = -max_len=4096 -timeout=10 -artifact_prefix=$(BUILD)/
 check: $(PARSERS:%=check-%)
 long: $(PARSERS:%=long-%)
 
-$(BUILD)/json: $(FORMAT)/json.c
-$(BUILD)/csv: $(FORMAT)/csv.c
-$(BUILD)/avro: $(FORMAT)/avro.c $(FORMAT)/avro_schema.c $(FORMAT)/json.c
+$(BUILD)/json: $(FORMAT)/json/json.c
+$(BUILD)/csv: $(FORMAT)/csv/csv.c
+$(BUILD)/avro: $(FORMAT)/avro/avro.c $(FORMAT)/avro/avro_schema.c $(FORMAT)/json/json.c
 
-$(PARSERS:%=$(BUILD)/%): $(BUILD)/%: fuzz_%.c checks.c $(FORMAT)/value.c checks.h $(wildcard $(FORMAT)/*.h)
+$(PARSERS:%=$(BUILD)/%): $(BUILD)/%: fuzz_%.c checks.c $(FORMAT)/value.c checks.h $(HEADERS)
 	mkdir -p $(BUILD)
 	$(CLANG) $(FLAGS) -o $@ $(filter %.c,$^)
 

@@ -3,8 +3,8 @@
  *		The input is a schema on one line, and then the bytes of a value.
  */
 #include "checks.h"
-#include "format/avro.h"
-#include "format/json.h"
+#include "format/avro/avro.h"
+#include "format/json/json.h"
 
 int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -3,7 +3,7 @@
  *		The input is a delimiter, a quote, and CSV text.
  */
 #include "checks.h"
-#include "format/csv.h"
+#include "format/csv/csv.h"
 
 static bool
 may_separate(uint8_t c)

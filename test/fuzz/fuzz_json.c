@@ -3,7 +3,7 @@
  *		The input is JSON text.
  */
 #include "checks.h"
-#include "format/json.h"
+#include "format/json/json.h"
 
 int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,0 +1,59 @@
+/*
+ * clock.h
+ *		Microseconds on a clock that never jumps, and is the same in every process.
+ */
+#ifndef KAFKASTREAM_COMMON_CLOCK_H
+#define KAFKASTREAM_COMMON_CLOCK_H
+
+#include <time.h>
+
+typedef int64 Instant;
+
+#define MILLISECONDS(n) (INT64CONST(1000) * (n))
+#define SECONDS(n) (INT64CONST(1000000) * (n))
+#define NEVER PG_INT64_MAX
+
+static inline Instant
+clock_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return SECONDS(now.tv_sec) + now.tv_nsec / 1000;
+}
+
+/* Several times cheaper to read, and behind by up to CLOCK_TICK. */
+#define CLOCK_TICK MILLISECONDS(10)
+
+static inline Instant
+clock_coarse(void)
+{
+#ifdef CLOCK_MONOTONIC_COARSE
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return SECONDS(now.tv_sec) + now.tv_nsec / 1000;
+#else
+	return clock_now();
+#endif
+}
+
+/* For WaitLatch(): rounded up, and a minute at most. */
+static inline long
+clock_timeout(Instant until, Instant now)
+{
+	return until <= now ? 0 : (long) ((Min(until - now, SECONDS(60)) + 999) / 1000);
+}
+
+/* `first`, doubled for each failure after the first, up to `most` unless it starts above that. */
+static inline int64
+clock_backoff(int64 first, int failures, int64 most)
+{
+	int64 delay = first;
+
+	while (--failures > 0 && delay > 0 && delay < most)
+		delay = Min(2 * delay, most);
+	return delay;
+}
+
+#endif

@@ -1,0 +1,55 @@
+/*
+ * failure.h
+ *		An error, flattened so that it can cross processes and be stored, and sorted by kind.
+ */
+#ifndef KAFKASTREAM_COMMON_FAILURE_H
+#define KAFKASTREAM_COMMON_FAILURE_H
+
+#include "datatype/timestamp.h"
+
+/* Kafka's limit on a topic's name, and the terminator. */
+#define TOPIC_NAME_SIZE 250
+#define FAILURE_MESSAGE_SIZE 2048
+
+typedef enum FailureKind
+{
+	FAILURE_NONE,
+	FAILURE_CONTENTION,	 /* run again; counts no attempt */
+	FAILURE_ENVIRONMENT, /* not the record's fault; retry for ever */
+	FAILURE_RECORD,		 /* retry up to max_attempts, then follow on_error */
+	FAILURE_FINAL		 /* follow on_error at once */
+} FailureKind;
+
+typedef struct RecordAddress
+{
+	char topic[TOPIC_NAME_SIZE];
+	int32 partition;
+	int64 offset;
+} RecordAddress;
+
+typedef struct Failure
+{
+	FailureKind kind;
+	int sqlstate;
+	int attempts;
+	TimestampTz at;
+	bool has_record;
+	RecordAddress record;
+	char message[FAILURE_MESSAGE_SIZE]; /* with detail and hint, valid in the database's encoding */
+} Failure;
+
+extern void failure_from_error(Failure *failure, const ErrorData *error);
+
+/* For trouble that we find ourselves; its kind is FAILURE_ENVIRONMENT.  `hint` may be NULL. */
+extern void failure_set(Failure *failure, int sqlstate, const char *hint, const char *format, ...)
+	pg_attribute_printf(4, 5);
+
+extern void failure_name_record(Failure *failure, const char *topic, int32 partition, int64 offset);
+
+/* Raises it as an error again, with `prefix` before its message unless that is NULL. */
+extern _Noreturn void failure_raise(const Failure *failure, const char *prefix);
+
+/* `outcome` completes "stream x ...", as in "will retry". */
+extern void failure_log(const Failure *failure, const char *stream, const char *outcome);
+
+#endif

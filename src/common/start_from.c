@@ -1,0 +1,60 @@
+/*
+ * start_from.c
+ *		Where to start reading: 'earliest', 'latest' or an ISO 8601 time.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/timestamp.h"
+
+#include "common/record.h"
+#include "common/start_from.h"
+
+static TimestampTz
+parse_time(const char *setting)
+{
+	/* Anything else would depend on DateStyle, or on when it is read. */
+	if (strspn(setting, "0123456789") != 4 || setting[4] != '-')
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value for \"start_from\": \"%s\"", setting),
+				errhint("Give 'earliest', 'latest' or a time such as '2026-03-02T09:30:00Z'."));
+	return DatumGetTimestampTz(DirectFunctionCall3(
+		timestamptz_in, CStringGetDatum(setting), ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1)));
+}
+
+StartFrom
+start_from_parse(const char *setting)
+{
+	int64 time;
+
+	if (strcmp(setting, "earliest") == 0)
+		return (StartFrom){START_AT_EARLIEST};
+	if (strcmp(setting, "latest") == 0)
+		return (StartFrom){START_AT_LATEST};
+
+	/* Rounded up, since records have whole milliseconds.  Kafka reads negatives as commands. */
+	time = (parse_time(setting) + RECORD_EPOCH_SHIFT + 999) / 1000;
+	return (StartFrom){START_AT_TIME, Max(time, 0)};
+}
+
+char *
+start_from_time(TimestampTz time)
+{
+	const TimestampTz year_10000 = INT64CONST(2921940) * USECS_PER_DAY;
+	const int utc = 0;
+
+	if (time < -RECORD_EPOCH_SHIFT)
+		return pstrdup("earliest");
+	if (time >= year_10000)
+		return pstrdup("latest");
+	return JsonEncodeDateTime(NULL, TimestampTzGetDatum(time), TIMESTAMPTZOID, &utc);
+}
+
+char *
+start_from_normalize(const char *setting)
+{
+	return start_from_parse(setting).kind == START_AT_TIME ? start_from_time(parse_time(setting))
+														   : pstrdup(setting);
+}

@@ -1,0 +1,93 @@
+/*
+ * lock_waits.c
+ *		Looks at what a stream's busy workers are waiting for.
+ *
+ * Waiting for another session says nothing about how many batches should run, so the governor hears
+ * only of workers that wait for each other.
+ *
+ * PostgreSQL aborts whoever notices a deadlock, and each waiter looks only once.  If a batch began
+ * to wait first, that is a user's transaction.  A batch can simply run again, so we find such a
+ * cycle ourselves, well within the user's deadlock_timeout, and cancel the batch.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "nodes/pg_list.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/wait_event.h"
+
+#include "consumer/lock_waits.h"
+
+/* Each look takes all of the lock manager's locks. */
+#define MAX_LOOKS 4
+
+static List *
+blockers_of(int pid)
+{
+	ArrayType *array =
+		DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid)));
+	int count = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+	List *pids = NIL;
+
+	for (int i = 0; i < count; i++)
+		pids = lappend_int(pids, ((const int32 *) ARR_DATA_PTR(array))[i]);
+	return pids;
+}
+
+static bool
+leads_back_to(int pid, List *blockers)
+{
+	for (int i = 0; i < list_length(blockers) && i < MAX_LOOKS; i++)
+	{
+		blockers = list_concat_unique_int(blockers, blockers_of(list_nth_int(blockers, i)));
+		if (list_member_int(blockers, pid))
+			return true;
+	}
+	return false;
+}
+
+static void
+tell_to_give_way(Slot *slot, int pid)
+{
+	task_lock(LW_SHARED);
+	if (slot->process && slot->process->pid == pid)
+	{
+		slot->must_yield = true;
+		(void) kill(pid, SIGINT);
+	}
+	task_unlock();
+}
+
+LockWaits
+lock_waits_sample(Slot *const *slots, int count)
+{
+	static unsigned turn = 0;
+	LockWaits waits = {0};
+	List *pids = NIL;
+	List *waiters = NIL;
+	List *blockers;
+	List *outsiders;
+	int chosen;
+
+	for (int i = 0; i < count; i++)
+	{
+		volatile PGPROC *process = *(PGPROC *volatile *) &slots[i]->process;
+
+		pids = lappend_int(pids, process ? process->pid : -1);
+		if (process && (process->wait_event_info & 0xFF000000U) == PG_WAIT_LOCK)
+			waiters = lappend_int(waiters, i);
+	}
+	waits.waiting = list_length(waiters);
+	if (waiters == NIL)
+		return waits;
+
+	chosen = list_nth_int(waiters, (int) (turn++ % (unsigned) waits.waiting));
+	blockers = blockers_of(list_nth_int(pids, chosen));
+	outsiders = list_difference_int(blockers, pids);
+	waits.on_each_other = blockers != NIL && outsiders == NIL;
+	if (leads_back_to(list_nth_int(pids, chosen), outsiders))
+		tell_to_give_way(slots[chosen], list_nth_int(pids, chosen));
+	return waits;
+}

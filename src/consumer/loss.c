@@ -1,0 +1,345 @@
+/*
+ * loss.c
+ *		Finds out whether Kafka still has what the stream's positions stand for.
+ *
+ * An offset means something only in one log.  So a position keeps the ids of its cluster and its
+ * topic, which a survey checks, and a fingerprint of the last record read, which the fetcher
+ * checks. When one of them differs, or the offset is outside what the partition holds, reading on
+ * would lose or repeat records in silence.  The stream stops instead, until a seek says where to
+ * go.
+ *
+ * The hint offers the narrowest seek that loses nothing more, and says what that runs again.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "consumer/loss.h"
+#include "consumer/placement.h"
+
+/* Partitions whose calls do not fit are named when the stream stops for them next. */
+#define CALLS_SIZE 700
+
+/* A leader that was frozen or cut off shows its old end, until it hears that it has been replaced.
+ */
+#define STALE_LEADER_PATIENCE SECONDS(10)
+
+/* For the brokers to say whether a topic is compacted, before we report that we wait for that. */
+#define SETTINGS_PATIENCE SECONDS(5)
+
+/* Time for the other partitions to be checked, so that one hint covers them all. */
+#define GATHERING_TIME MILLISECONDS(500)
+
+static bool
+ids_differ(const char *stored, const char *surveyed)
+{
+	return stored[0] && surveyed[0] && strcmp(stored, surveyed) != 0;
+}
+
+/* While records flow, the fetcher may hold what the broker has deleted. */
+static bool
+is_overtaken(const Partition *partition, const SurveyedPartition *surveyed)
+{
+	return (!partition->assigned || partition->broken_at) &&
+		   scheduler_partition_load(consumer.scheduler, partition->position.ordinal).bytes == 0 &&
+		   partitions_next_offset(partition) < surveyed->first;
+}
+
+Loss
+loss_of(const Survey *survey, const Partition *partition)
+{
+	const Position *position = &partition->position;
+	const SurveyedTopic *topic = survey_find(survey, position->topic);
+	const SurveyedPartition *surveyed = placement_find(survey, partition);
+
+	if (position->next_offset == UNPLACED)
+		return LOSS_NONE;
+	if (ids_differ(position->cluster_id, survey->cluster_id))
+		return LOSS_CLUSTER;
+	if (!topic || topic->problem)
+		return LOSS_NONE;
+	if (ids_differ(position->topic_id, topic->id))
+		return LOSS_TOPIC;
+
+	/* A broker can be slow to hear of added partitions. */
+	if (position->partition >= topic->partition_count)
+		return !partition->assigned || partition->broken_at ? LOSS_TOPIC : LOSS_NONE;
+	if (!surveyed)
+		return LOSS_NONE;
+
+	if (partition->read_at_survey > surveyed->end)
+		return position->fingerprint.offset < 0 && position->next_offset > position->end_offset &&
+					   position->end_offset <= surveyed->end
+				   ? LOSS_OVERSHOT
+				   : LOSS_SHORTER;
+	if (partition->log_check == LOG_CHANGED)
+		return LOSS_REWRITTEN;
+	return is_overtaken(partition, surveyed) ? LOSS_RETENTION : LOSS_NONE;
+}
+
+bool
+loss_needs_compaction(void)
+{
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		if (partitions_at(i)->log_check == LOG_RECORD_GONE)
+			return true;
+	}
+	return false;
+}
+
+/* Retention and compaction remove records.  Anything else that stands in their place is a change.
+ */
+static void
+judge_missing_record(const Survey *survey, Partition *partition)
+{
+	const SurveyedPartition *surveyed = placement_find(survey, partition);
+	Fingerprint *fingerprint = &partition->position.fingerprint;
+	Compaction compaction;
+
+	if (!surveyed)
+		return;
+	compaction = survey_find(survey, partition->position.topic)->compaction;
+
+	/* The fetcher may still be using the fingerprint of a partition that it is reading. */
+	if (fingerprint->offset >= 0 && fingerprint->offset < surveyed->first &&
+		(!partition->assigned || partition->broken_at) && partition->log_check != LOG_CHANGED)
+	{
+		*fingerprint = NO_FINGERPRINT;
+		partition->log_check = partition->assigned ? LOG_CHECK_AGAIN : LOG_UNDOUBTED;
+	}
+	else if (partition->log_check == LOG_RECORD_GONE && compaction != COMPACTION_UNKNOWN)
+	{
+		partition->may_be_compacted = compaction == COMPACTION_POSSIBLE;
+		partition->log_check = partition->may_be_compacted ? LOG_CHECK_AGAIN : LOG_CHANGED;
+	}
+}
+
+/* Where the narrowest seek that loses nothing more goes. */
+static int64
+offset_to_accept(const Survey *survey, const Partition *partition, Loss loss)
+{
+	const SurveyedPartition *surveyed = placement_find(survey, partition);
+
+	if (loss == LOSS_OVERSHOT)
+		return partition->position.end_offset;
+	return surveyed ? surveyed->first : 0;
+}
+
+/* A shorter log and a rewritten one are the same trouble, seen sooner or later. */
+static bool
+is_alike(Loss a, Loss b)
+{
+	return (a == LOSS_SHORTER ? LOSS_REWRITTEN : a) == (b == LOSS_SHORTER ? LOSS_REWRITTEN : b);
+}
+
+/* The calls that accept this kind of loss wherever it is.  Sets *count to the partitions with it.
+ */
+static char *
+list_seeks(const Survey *survey, Loss loss, int *count)
+{
+	const char *name = quote_literal_cstr(consumer.stream->name);
+	bool is_everywhere = true;
+	StringInfoData calls;
+
+	initStringInfo(&calls);
+	*count = 0;
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		const Partition *partition = partitions_at(i);
+
+		if (!partition->position.subscribed)
+			continue;
+		if (!is_alike(loss_of(survey, partition), loss))
+			is_everywhere = false;
+		else if ((*count)++ == 0 || calls.len < CALLS_SIZE)
+			appendStringInfo(&calls, " SELECT kafkastream.seek_stream(%s, '%s', %d, %lld);", name,
+							 partition->position.topic, partition->position.partition,
+							 (long long) offset_to_accept(survey, partition, loss));
+	}
+	if (loss == LOSS_CLUSTER || (loss == LOSS_TOPIC && is_everywhere))
+		return psprintf(" SELECT kafkastream.seek_stream(%s, 'earliest');", name);
+	return calls.data;
+}
+
+static char *
+describe(const Survey *survey, const Partition *partition, Loss loss)
+{
+	const Position *position = &partition->position;
+	const SurveyedPartition *surveyed = placement_find(survey, partition);
+	long long next = partitions_next_offset(partition);
+
+	switch (loss)
+	{
+		case LOSS_CLUSTER:
+			return psprintf(
+				"server \"%s\" is now a different Kafka cluster, %s; the positions are in %s",
+				consumer.stream->server, survey->cluster_id, position->cluster_id);
+		case LOSS_TOPIC:
+			return psprintf("topic \"%s\" was deleted and recreated; whatever the old one held "
+							"from offset %lld of partition %d is lost",
+							position->topic, next, position->partition);
+		case LOSS_SHORTER:
+			return psprintf("topic \"%s\" was recreated or truncated: partition %d ends at offset "
+							"%lld, but was read up to %lld",
+							position->topic, position->partition, (long long) surveyed->end,
+							(long long) partition->read_at_survey);
+		case LOSS_REWRITTEN:
+			return psprintf("topic \"%s\" was recreated or truncated: partition %d no longer holds "
+							"what was read from it before offset %lld",
+							position->topic, position->partition,
+							(long long) partition->read_at_survey);
+		case LOSS_OVERSHOT:
+			return psprintf("a seek in topic \"%s\" went past its end: partition %d ends at offset "
+							"%lld, before the position, %lld",
+							position->topic, position->partition, (long long) surveyed->end, next);
+		default:
+			return psprintf("offsets %lld to %lld of partition %d of topic \"%s\" were deleted by "
+							"retention before they were read",
+							next, (long long) surveyed->first - 1, position->partition,
+							position->topic);
+	}
+}
+
+static char *
+advise(Loss loss, const char *seeks)
+{
+	if (consumer.stream->group_id && loss != LOSS_RETENTION)
+		return psprintf(
+			"%s the topic as it is now from its start, run drop_stream(), and create_stream() with "
+			"another group_id. That builds the state afresh, and sends all output again.",
+			loss == LOSS_CLUSTER
+				? "Point the server back at that cluster and resume the stream. To read"
+				: "To read");
+	switch (loss)
+	{
+		case LOSS_CLUSTER:
+			return psprintf(
+				"Point the server back at that cluster and resume the stream. To read the new one "
+				"from its start, which runs again any records that were copied to it, run%s",
+				seeks);
+		case LOSS_TOPIC:
+			return psprintf("To read the new topic from its start, which runs nothing again, run%s",
+							seeks);
+		case LOSS_OVERSHOT:
+			return psprintf("To go on from where the partition ended when the seek was made, which "
+							"runs nothing again, run%s",
+							seeks);
+		case LOSS_RETENTION:
+			return psprintf("To accept the loss, which runs nothing again, run%s", seeks);
+		default:
+			return psprintf("To lose nothing more, read the partition from its start. After a "
+							"truncation, that runs its records from before the cut again; "
+							"to avoid that, give the offset of the cut instead, which is in the "
+							"brokers' logs. Run%s",
+							seeks);
+	}
+}
+
+/*
+ * While we wait to see whether a log stays shorter, it can grow again, and then the fingerprint
+ * tells.  Without one we go by the leader: only another broker's word clears the partition.
+ */
+static void
+judge_without_fingerprint(const Survey *survey, Partition *partition)
+{
+	const SurveyedPartition *surveyed = placement_find(survey, partition);
+	bool is_shorter = loss_of(survey, partition) == LOSS_SHORTER;
+
+	if (!surveyed || partition->position.fingerprint.offset >= 0)
+		return;
+	if (is_shorter)
+		partition->short_leader = surveyed->leader;
+	else if (partition->is_unproven && surveyed->leader == partition->short_leader)
+		partition->log_check = LOG_CHANGED;
+	partition->is_unproven = is_shorter;
+}
+
+/* Whether the partition's loss has been seen for long enough to stop the stream. */
+static bool
+is_certain(const Survey *survey, const Partition *partition, Loss loss)
+{
+	if (loss == LOSS_REWRITTEN)
+		return consumer.now - partition->lost_since >= GATHERING_TIME;
+
+	if (loss == LOSS_SHORTER && survey_find(survey, partition->position.topic)->replicas > 1)
+		return consumer.now - partition->lost_since >= STALE_LEADER_PATIENCE;
+	return true;
+}
+
+/* By the time of the seek that accepts the loss, the log may be long enough to look the same. */
+static void
+remember_changed_logs(const Survey *survey)
+{
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		Partition *partition = partitions_at(i);
+
+		if (partition->position.subscribed && is_alike(loss_of(survey, partition), LOSS_REWRITTEN))
+		{
+			partition->log_check = LOG_CHANGED;
+			partition->position.log_changed = partition->changed = true;
+		}
+	}
+}
+
+LossVerdict
+loss_judge(const Survey *survey, Failure *failure)
+{
+	const Partition *suspected = NULL;
+	const Partition *lost = NULL;
+	Loss loss;
+	char *seeks;
+	int count;
+
+	for (int i = 0; i < partitions_count(); i++)
+	{
+		Partition *partition = partitions_at(i);
+
+		if (!partition->position.subscribed)
+			continue;
+		judge_missing_record(survey, partition);
+		judge_without_fingerprint(survey, partition);
+		loss = loss_of(survey, partition);
+		if (partition->log_check == LOG_RECORD_GONE &&
+			consumer.now - partition->broken_at > SETTINGS_PATIENCE)
+			suspected = partition;
+		if (loss == LOSS_NONE)
+		{
+			partition->lost_since = 0;
+			continue;
+		}
+		if (partition->lost_since == 0)
+			partition->lost_since = consumer.now;
+		if (!is_certain(survey, partition, loss))
+			suspected = partition;
+		else if (!lost)
+			lost = partition;
+	}
+
+	if (!lost && !suspected)
+		return LOSS_ABSENT;
+	if (!lost)
+	{
+		failure_set(failure, ERRCODE_FDW_ERROR,
+					suspected->log_check == LOG_RECORD_GONE
+						? "The brokers have not answered DescribeConfigs for the topic."
+						: NULL,
+					"checking whether partition %d of topic \"%s\" has lost records that were read",
+					suspected->position.partition, suspected->position.topic);
+		return LOSS_SUSPECTED;
+	}
+
+	loss = loss_of(survey, lost);
+	seeks = list_seeks(survey, loss, &count);
+	failure_set(failure, ERRCODE_KS_POSITION_LOST, advise(loss, seeks), "%s%s",
+				describe(survey, lost, loss),
+				count > 1 && loss != LOSS_CLUSTER
+					? psprintf(", and the same goes for %d more partition(s)", count - 1)
+					: "");
+	failure_name_record(failure, lost->position.topic, lost->position.partition,
+						partitions_next_offset(lost));
+	if (!consumer.watching)
+		remember_changed_logs(survey);
+	return LOSS_CERTAIN;
+}

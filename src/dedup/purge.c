@@ -1,0 +1,84 @@
+/*
+ * purge.c
+ *		Deletes dedup entries in bulk, when they expire or a seek goes back over their records.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "miscadmin.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "common/internal.h"
+#include "dedup/part.h"
+#include "dedup/purge.h"
+
+void
+dedup_purge_rewound(int32 store, const int64 *ordinals, const int64 *offsets, int count)
+{
+	/* With no join, no plan can read the store more than once. */
+	static Statement query = {
+		"DELETE FROM kafkastream_internal.dedup d WHERE store_id = $1 "
+		"AND \"offset\" >= $3[array_position($2, ordinal::bigint)] AND first_seen >= ("
+		"SELECT p.replaced_at FROM kafkastream_internal.position p "
+		"JOIN kafkastream_internal.dedup_store s ON s.stream_id = p.stream_id "
+		"WHERE s.id = $1 AND p.ordinal = d.ordinal)",
+		{INT4OID, INT8ARRAYOID, INT8ARRAYOID}};
+
+	(void) internal_run(&query, ARG_INT(store), internal_bigints(ordinals, count),
+						internal_bigints(offsets, count));
+}
+
+static TimestampTz
+purge_part(const DedupPart *part, int32 store, Snapshot snapshot, TimestampTz from,
+		   TimestampTz before, int limit)
+{
+	IndexScanDesc scan =
+		compat_index_beginscan(part->table, dedup_part_index(part, COLUMN_STORE), snapshot, 2);
+	TupleTableSlot *found = table_slot_create(part->table, NULL);
+	TimestampTz first_left = DT_NOEND;
+	ScanKeyData keys[2];
+
+	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(store));
+	ScanKeyInit(&keys[1], 2, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
+				TimestampTzGetDatum(from));
+	index_rescan(scan, keys, 2, NULL, 0);
+	while (index_getnext_slot(scan, ForwardScanDirection, found))
+	{
+		bool isnull;
+		TimestampTz expires_at =
+			DatumGetTimestampTz(slot_getattr(found, COLUMN_EXPIRES_AT + 1, &isnull));
+
+		CHECK_FOR_INTERRUPTS();
+		if (expires_at >= before || limit == 0)
+		{
+			first_left = expires_at;
+			break;
+		}
+		limit -= dedup_part_delete(part, &found->tts_tid, false);
+	}
+	ExecDropSingleTupleTableSlot(found);
+	index_endscan(scan);
+	return first_left;
+}
+
+TimestampTz
+dedup_purge_expired(int32 store, TimestampTz from, TimestampTz before, int limit)
+{
+	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	TimestampTz first_left = DT_NOEND;
+
+	for (int number = 0; number < DEDUP_PARTS; number++)
+	{
+		DedupPart part = dedup_part_open(number, RowExclusiveLock);
+		TimestampTz left =
+			purge_part(&part, store, snapshot, from, before, limit / DEDUP_PARTS + 1);
+
+		first_left = Min(first_left, left);
+		dedup_part_close(&part);
+	}
+	UnregisterSnapshot(snapshot);
+	return first_left;
+}

@@ -1,0 +1,149 @@
+/*
+ * purger.c
+ *		Deletes a database's expired dedup entries, and those of stores that were dropped, and
+ *		closes the shelves that are full.
+ *
+ * It works in small transactions, rests as long as it works, and leaves until the next entry
+ * expires.  The workers of a busy stream do both as they go, so that the work keeps pace however
+ * many they are.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "common/compat.h"
+#include "common/internal.h"
+#include "dedup/purge.h"
+#include "dedup/purger.h"
+#include "dedup/seal.h"
+#include "dedup/store.h"
+#include "runtime/background.h"
+#include "runtime/doorbell.h"
+
+#define STEP_ENTRIES 8000
+
+/* Under steady load something has always just expired. */
+#define SHORTEST_ABSENCE SECONDS(3)
+
+/* A pass ends after this long, so that one large store does not hold up the others. */
+#define STORE_TIME SECONDS(10)
+
+extern KS_EXPORT void kafkastream_purger_main(Datum unused);
+
+void
+purger_ask_to_seal(void)
+{
+	bool due = false;
+
+	while (dedup_seal_take_due_part() >= 0)
+		due = true;
+	if (!due)
+		return;
+
+	task_lock(LW_EXCLUSIVE);
+	task_ask_by(task_find_or_add(task_key(TASK_PURGER, 0), InvalidOid), clock_now());
+	task_unlock();
+}
+
+static void
+rest(Instant started_at)
+{
+	(void) WaitLatch(MyLatch, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 clock_timeout(clock_now(), started_at), PG_WAIT_EXTENSION);
+	background_attend();
+}
+
+/* Returns the expiry of the first entry that is left. */
+static TimestampTz
+purge(int32 store, TimestampTz before)
+{
+	Instant until = clock_now() + STORE_TIME;
+	TimestampTz first_left = DT_NOBEGIN;
+
+	for (;;)
+	{
+		Instant started_at = clock_now();
+
+		StartTransactionCommand();
+		first_left = dedup_purge_expired(store, first_left, before, STEP_ENTRIES);
+		if (first_left == DT_NOEND && before == DT_NOEND)
+			dedup_store_delete(store);
+		CommitTransactionCommand();
+		pgstat_report_stat(false);
+		if (first_left >= before || clock_now() > until)
+			return before == DT_NOEND && first_left != DT_NOEND ? 0 : first_left;
+
+		rest(started_at);
+	}
+}
+
+/* Returns whether there is more to do. */
+static bool
+seal(void)
+{
+	Instant until = clock_now() + STORE_TIME;
+
+	for (int part = 0; part < DEDUP_PARTS;)
+	{
+		Instant started_at = clock_now();
+		bool worked;
+
+		if (started_at > until)
+			return true;
+		StartTransactionCommand();
+		background_set_locally("synchronous_commit", "off");
+		worked = dedup_seal_step(part);
+		CommitTransactionCommand();
+		pgstat_report_stat(false);
+		if (worked)
+			rest(started_at);
+		else
+			part++;
+	}
+	return false;
+}
+
+void
+kafkastream_purger_main(Datum unused)
+{
+	Task *task = background_claim(NULL);
+	TimestampTz first_left = DT_NOEND;
+	List *stores[2] = {NIL, NIL};
+	bool installed;
+	ListCell *cell;
+
+	doorbell_answer(task);
+	pgstat_report_activity(STATE_RUNNING, "purging dedup entries");
+
+	StartTransactionCommand();
+	MemoryContextSwitchTo(TopMemoryContext);
+	installed = OidIsValid(internal_table("dedup_store"));
+	for (int dropped = 0; dropped < 2 && installed; dropped++)
+		stores[dropped] = dedup_store_list(dropped);
+	CommitTransactionCommand();
+
+	/* The shelves may be full of a store that is not committed yet. */
+	if (installed && seal())
+		first_left = 0;
+	for (int dropped = 0; dropped < 2; dropped++)
+	{
+		foreach (cell, stores[dropped])
+		{
+			TimestampTz left = purge(lfirst_int(cell), dropped ? DT_NOEND : GetCurrentTimestamp());
+
+			first_left = Min(first_left, left);
+		}
+	}
+
+	if (first_left != DT_NOEND)
+	{
+		task_lock(LW_EXCLUSIVE);
+		task_ask_by(task, clock_now() + first_left - GetCurrentTimestamp());
+		task_unlock();
+	}
+	background_finish(DUTY_REST, SHORTEST_ABSENCE);
+}

@@ -1,0 +1,194 @@
+/*
+ * store.c
+ *		The names and owners of dedup stores.
+ *
+ * In a group, each partition has a store of its own under the same name, so that it can be dropped
+ * at once when the partition leaves.  The row for the whole then only holds the name.
+ */
+#include "postgres.h"
+
+#include "access/stratnum.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+
+#include "common/internal.h"
+#include "dedup/store.h"
+#include "group/journal.h"
+
+#define WHOLE (-1)
+
+typedef struct Store
+{
+	int32 id; /* 0 if there is none */
+	Oid owner;
+	int32 stream;
+	bool grouped;
+} Store;
+
+static Store
+find(const char *name, int32 partition)
+{
+	ScanKeyData keys[2];
+	Rows rows;
+
+	ScanKeyInit(&keys[0], 2, BTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(name));
+	ScanKeyInit(&keys[1], 5, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(partition));
+	rows = internal_look_up("dedup_store", "dedup_store_name_key", keys, 2);
+	if (rows.count == 0)
+		return (Store){0};
+	return (Store){
+		DatumGetInt32(internal_value(&rows, 0, 0)), DatumGetObjectId(internal_value(&rows, 0, 2)),
+		DatumGetInt32(internal_value(&rows, 0, 3)), DatumGetBool(internal_value(&rows, 0, 5))};
+}
+
+/* `grouped` is the stream in a group that a new one is for, or NULL. */
+static Store
+find_or_create(const char *name, int32 partition, Oid creator, const Stream *grouped)
+{
+	static Statement query = {"INSERT INTO kafkastream_internal.dedup_store "
+							  "(name, partition, owner, stream_id, grouped) "
+							  "VALUES ($1, $2, $3, $4, $4 IS NOT NULL) "
+							  "ON CONFLICT (name, partition) DO NOTHING",
+							  {TEXTOID, INT4OID, OIDOID, INT4OID}};
+	Store store;
+
+	if (name[0] == '\0' || strlen(name) >= NAMEDATALEN)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid dedup store name \"%s\"", name),
+				errhint("A name has 1 to %d bytes.", NAMEDATALEN - 1));
+	while ((store = find(name, partition)).id == 0)
+		(void) internal_run(&query, ARG_TEXT(name), ARG_INT(partition),
+							ARG(ObjectIdGetDatum(creator)),
+							grouped ? ARG_INT(grouped->id) : ARG_NULL);
+	return store;
+}
+
+static void
+refuse(const char *name)
+{
+	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("dedup store \"%s\" belongs to another role", name),
+			errhint("Choose another name."));
+}
+
+static void
+check_use(const char *name, const Store *store, const Stream *grouped)
+{
+	if (store->grouped && (!grouped || store->stream != grouped->id))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("dedup store \"%s\" belongs to a stream in a group", name),
+			errdetail("It moves with that stream's partitions, so only that stream can use it."),
+			errhint("Choose another name."));
+	if (!store->grouped && grouped)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("a stream in a group cannot use dedup store \"%s\"", name),
+				errdetail("It was made outside the group, and would not move with a partition."),
+				errhint("Choose another name."));
+}
+
+int32
+dedup_store_open_partition(const Stream *stream, const char *name, int32 partition)
+{
+	Store whole = find_or_create(name, WHOLE, stream->owner, stream);
+
+	check_use(name, &whole, stream);
+	if (!has_privs_of_role(GetUserId(), whole.owner))
+		refuse(name);
+	return find_or_create(name, partition, stream->owner, stream).id;
+}
+
+int32
+dedup_store_open(const char *name, bool create)
+{
+	Store store;
+
+	if (journal_stream())
+		return dedup_store_open_partition(journal_stream(), name, journal_partition());
+
+	store = create ? find_or_create(name, WHOLE, GetUserId(), NULL) : find(name, WHOLE);
+	if (store.id != 0 && !has_privs_of_role(GetUserId(), store.owner))
+		refuse(name);
+	check_use(name, &store, NULL);
+	return store.id;
+}
+
+void
+dedup_store_attach(const Stream *stream)
+{
+	static Statement query = {"UPDATE kafkastream_internal.dedup_store SET stream_id = $2, "
+							  "owner = $3 WHERE id = $1 OR (stream_id = $2 AND owner <> $3)",
+							  {INT4OID, INT4OID, OIDOID}};
+	Store store = {0};
+
+	if (stream->dedup_by && dedup_store_of(stream->id) == 0)
+	{
+		const Stream *grouped = stream->group_id ? stream : NULL;
+
+		store = find_or_create(stream->name, WHOLE, stream->owner, grouped);
+		if (store.owner != stream->owner)
+			refuse(stream->name);
+		check_use(stream->name, &store, grouped);
+	}
+	(void) internal_run(&query, ARG_INT(store.id), ARG_INT(stream->id),
+						ARG(ObjectIdGetDatum(stream->owner)));
+}
+
+int32
+dedup_store_of(int32 stream)
+{
+	static Statement query = {"SELECT d.id FROM kafkastream_internal.dedup_store d "
+							  "JOIN kafkastream_internal.stream s ON s.name = d.name "
+							  "WHERE s.id = $1 AND d.stream_id = $1 AND d.partition = -1",
+							  {INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(stream));
+
+	return rows.count > 0 ? DatumGetInt32(internal_value(&rows, 0, 0)) : 0;
+}
+
+int32
+dedup_store_of_partition(const Stream *stream, int32 partition)
+{
+	return find(stream->name, partition).id;
+}
+
+#define DROP_SQL \
+	"UPDATE kafkastream_internal.dedup_store SET name = NULL, stream_id = NULL WHERE stream_id = " \
+	"$1"
+
+void
+dedup_store_drop(int32 stream)
+{
+	static Statement query = {DROP_SQL, {INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(stream));
+}
+
+bool
+dedup_store_drop_partitions(int32 stream, List *partitions)
+{
+	static Statement query = {DROP_SQL " AND partition = ANY ($2)", {INT4OID, INT8ARRAYOID}};
+
+	return internal_run(&query, ARG_INT(stream), internal_numbers(partitions)).count > 0;
+}
+
+List *
+dedup_store_list(bool dropped)
+{
+	static Statement query = {
+		"SELECT id FROM kafkastream_internal.dedup_store WHERE (name IS NULL) = $1", {BOOLOID}};
+	Rows rows = internal_run(&query, ARG_BOOL(dropped));
+
+	return internal_integers(&rows);
+}
+
+void
+dedup_store_delete(int32 store)
+{
+	static Statement query = {"DELETE FROM kafkastream_internal.dedup_store WHERE id = $1",
+							  {INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(store));
+}

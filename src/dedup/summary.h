@@ -1,0 +1,75 @@
+/*
+ * summary.h
+ *		Says which shelves of a part may have an id, and which is open to new ones.
+ */
+#ifndef KAFKASTREAM_DEDUP_SUMMARY_H
+#define KAFKASTREAM_DEDUP_SUMMARY_H
+
+#include "access/genam.h"
+#include "executor/tuptable.h"
+
+#include "dedup/part.h"
+
+/* A mark is the bits of a place that follow those of its bucket, and then a shelf. */
+#define DEDUP_MARK_PLACE_BITS 18
+#define DEDUP_MARK_SHELF_BITS 6
+#define DEDUP_MARK_BITS (DEDUP_MARK_PLACE_BITS + DEDUP_MARK_SHELF_BITS)
+#define DEDUP_MOST_BUCKET_BITS (DEDUP_PLACE_BITS - DEDUP_MARK_PLACE_BITS)
+
+/* One writing of a part's summary.  Before the first there is edition 0, which has no rows. */
+typedef struct DedupEdition
+{
+	int64 number;
+	int bucket_bits; /* the top bits of a place, which choose its row */
+	int open_shelf;
+} DedupEdition;
+
+typedef struct DedupSummary
+{
+	const DedupPart *part;
+	DedupEdition newest;
+	int64 reached;		   /* the newest edition has the places below this */
+	DedupEdition previous; /* has the others, if there are any */
+	DedupShelves used;	   /* set only while edition 0 has any place */
+	bool uses_hints; /* the caller sets this to locate many hashes, at the cost of a megabyte */
+
+	/* Private. */
+	LOCKMODE mode;
+	Relation table;
+	Relation index;
+	Snapshot snapshot;
+	IndexScanDesc scan;
+	TupleTableSlot *row;
+	BlockNumber pages; /* of the table; 0 until it is needed */
+} DedupSummary;
+
+extern Oid dedup_summary_table(void);
+extern DedupSummary dedup_summary_open(const DedupPart *part, LOCKMODE mode);
+extern void dedup_summary_close(DedupSummary *summary);
+
+/*
+ * Finds the editions as of now, at any isolation level, and must come before the calls below.
+ * `locked` says that the caller has the part's lock.  Returns whether they have changed.
+ */
+extern bool dedup_summary_read(DedupSummary *summary, bool locked);
+
+/* Releases the buffers and the snapshot of the last read. */
+extern void dedup_summary_let_go(DedupSummary *summary);
+
+/* The shelves that may have this hash.  The open one is always among them. */
+extern DedupShelves dedup_summary_locate(DedupSummary *summary, int64 hash, int *open_shelf);
+
+/* A row's marks are in order.  Taking them deletes it, and returns a palloc'd array. */
+extern uint32 *dedup_summary_take_row(DedupSummary *summary, const DedupEdition *edition,
+									  int64 bucket, int *count);
+extern void dedup_summary_add_row(DedupSummary *summary, const DedupEdition *edition, int64 bucket,
+								  const uint32 *marks, int count);
+
+/* A bucket's places differ in this many low bits. */
+static inline int
+dedup_summary_bucket_shift(const DedupEdition *edition)
+{
+	return DEDUP_PLACE_BITS - edition->bucket_bits;
+}
+
+#endif

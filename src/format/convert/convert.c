@@ -1,0 +1,426 @@
+/*
+ * convert.c
+ *		A parsed value to a Datum of a given type, the same way for every format.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+#include "utils/uuid.h"
+
+#include "format/convert/convert.h"
+#include "format/convert/fields.h"
+#include "format/convert/moment.h"
+#include "format/convert/nested.h"
+#include "format/convert/number.h"
+#include "format/convert/render.h"
+#include "format/json/json.h"
+
+#define QUOTED_BYTES 100
+#define MESSAGE_BYTES 500
+
+static void *
+resize_in_context(void *context, void *old, size_t size)
+{
+	return old ? repalloc(old, size) : MemoryContextAlloc(context, size);
+}
+
+Allocator
+convert_allocator(void)
+{
+	return (Allocator){resize_in_context, CurrentMemoryContext};
+}
+
+char *
+convert_printable(const char *bytes, size_t size)
+{
+	const char *end = bytes + size;
+	StringInfoData result;
+
+	initStringInfo(&result);
+	while (bytes < end && result.len < QUOTED_BYTES)
+	{
+		int step = value_character_size(bytes, end);
+
+		if (step == 0 || (unsigned char) *bytes < ' ' ||
+			(step > 1 && GetDatabaseEncoding() != PG_UTF8))
+		{
+			appendStringInfo(&result, "\\x%02x", (unsigned char) *bytes++);
+			continue;
+		}
+		appendBinaryStringInfo(&result, bytes, step);
+		bytes += step;
+	}
+	if (bytes < end)
+		appendStringInfoString(&result, "...");
+	return result.data;
+}
+
+void
+convert_refuse(Converter *converter, Source *source, const Value *value, const char *hint)
+{
+	const char *what = value->kind == VALUE_ARRAY ? "an array" : "an object";
+
+	if (!value_is_container(value))
+	{
+		Span text = render_scalar(value);
+
+		what = psprintf("\"%s\"", convert_printable(text.bytes, text.size));
+	}
+	ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+			errmsg("cannot read %s as %s", what, format_type_be(converter->declared_type)),
+			hint ? errhint("%s", hint) : 0);
+}
+
+void
+convert_refuse_limit(const Document *document)
+{
+	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+			errmsg("the record is too complex to decode: %s", document->error),
+			errhint("A processor can take the record as bytea."));
+}
+
+void
+convert_rethrow(Source *source, MemoryContext context)
+{
+	int category = ERRCODE_TO_CATEGORY(geterrcode());
+	char path[QUOTED_BYTES + 8];
+	ErrorData *error;
+	int size;
+
+	value_path(&source->document, source->current, path, sizeof(path));
+	source->current = NULL;
+	if (category != ERRCODE_DATA_EXCEPTION && category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION &&
+		category != ERRCODE_PROGRAM_LIMIT_EXCEEDED && geterrcode() != ERRCODE_SYNTAX_ERROR)
+		PG_RE_THROW();
+
+	MemoryContextSwitchTo(context);
+	error = CopyErrorData();
+	FlushErrorState();
+
+	/* Input functions quote their input, however long it is. */
+	size = pg_mbcliplen(error->message, (int) strlen(error->message), MESSAGE_BYTES);
+	error->message = psprintf("%.*s%s", size, error->message, error->message[size] ? "..." : "");
+	if (path[0] != '\0')
+		error->message = psprintf("%sfield \"%s\": %s", source->part == RECORD_KEY ? "key " : "",
+								  convert_printable(path, strlen(path)), error->message);
+	else if (source->part == RECORD_KEY)
+		error->message = psprintf("key: %s", error->message);
+	ReThrowError(error);
+}
+
+Span
+convert_careful_text(Source *source, const char *bytes, int size)
+{
+	const char *converted;
+
+	if (memchr(bytes, '\0', size))
+	{
+		char *stripped;
+		int kept = 0;
+
+		if (!source->options->strip_nul)
+			ereport(ERROR, errcode(ERRCODE_UNTRANSLATABLE_CHARACTER),
+					errmsg("text cannot hold the NUL character \\u0000"),
+					errhint("Set \"nul\": \"strip\" in format_options to remove it."));
+		stripped = palloc(size);
+		for (int i = 0; i < size; i++)
+		{
+			if (bytes[i] != '\0')
+				stripped[kept++] = bytes[i];
+		}
+		bytes = stripped;
+		size = kept;
+	}
+	converted = pg_any_to_server(bytes, size, PG_UTF8);
+	return (Span){converted, converted == bytes ? size : (int) strlen(converted)};
+}
+
+Span
+convert_trim(const char *bytes, int size)
+{
+	for (;;)
+	{
+		int front = size > 0 && json_is_space(bytes[0]);
+		int back = size > 0 && json_is_space(bytes[size - 1]);
+
+		if (size >= 2 && memcmp(bytes, "\xC2\xA0", 2) == 0)
+			front = 2;
+		if (size >= 2 && memcmp(bytes + size - 2, "\xC2\xA0", 2) == 0)
+			back = 2;
+		if (!front && !back)
+			return (Span){bytes, size};
+		bytes += front;
+		size -= front ? front : back;
+	}
+}
+
+bool
+convert_base64(const Value *value, Value *decoded)
+{
+	char *bytes = palloc(value->size);
+	int64 size = value_decode_base64(value->bytes, value->size, bytes);
+
+	if (size < 0)
+		return false;
+	*decoded = *value;
+	decoded->kind = VALUE_BYTES;
+	decoded->bytes = bytes;
+	decoded->size = (uint32) size;
+	return true;
+}
+
+Datum
+convert_string(Converter *converter, const char *string)
+{
+	if (!OidIsValid(converter->input.fn_oid))
+	{
+		Oid function;
+
+		getTypeInputInfo(converter->type, &function, &converter->input_parameter);
+		fmgr_info_cxt(function, &converter->input, converter->context);
+	}
+	return InputFunctionCall(&converter->input, (char *) string, converter->input_parameter,
+							 converter->typmod);
+}
+
+Span
+convert_as_text(Source *source, const Value *value)
+{
+	Span text;
+
+	if (value_is_container(value) && value->logical != LOGICAL_SCALED)
+		return render_json(source, value);
+	text = value_is_text(value) ? (Span){value->bytes, value->size} : render_scalar(value);
+	return convert_text(source, text.bytes, text.size);
+}
+
+Datum
+convert_by_input(Converter *converter, Source *source, const Value *value)
+{
+	Value trimmed = *value;
+	Span text;
+
+	if (value->kind == VALUE_CELL && converter->category != TYPCATEGORY_STRING &&
+		converter->category != TYPCATEGORY_ENUM)
+	{
+		text = convert_trim(value->bytes, value->size);
+		trimmed.bytes = text.bytes;
+		trimmed.size = text.size;
+		value = &trimmed;
+	}
+	text = convert_as_text(source, value);
+	return convert_string(converter, pnstrdup(text.bytes, text.size));
+}
+
+static Datum
+into_text(Converter *converter, Source *source, const Value *value)
+{
+	Span text = convert_as_text(source, value);
+
+	if (converter->typmod >= 0 && text.size > converter->typmod - VARHDRSZ)
+		return convert_by_input(converter, source, value);
+	return PointerGetDatum(cstring_to_text_with_len(text.bytes, text.size));
+}
+
+static Datum
+into_boolean(Converter *converter, Source *source, const Value *value)
+{
+	if (value->kind == VALUE_BOOLEAN)
+		return BoolGetDatum(value->integer != 0);
+	return convert_by_input(converter, source, value);
+}
+
+static Datum
+into_bits(Converter *converter, Source *source, const Value *value)
+{
+	Value padded = *value;
+
+	if (value->kind == VALUE_BOOLEAN)
+		return convert_string(converter, value->integer ? "1" : "0");
+	if (value->logical != LOGICAL_BITS)
+		return convert_by_input(converter, source, value);
+
+	/* A varying string's schema gives only its greatest length. */
+	if (converter->type == VARBITOID)
+		padded.scale = -1;
+	else if (value->scale < 0)
+		padded.scale = (int16) Min(converter->typmod, PG_INT16_MAX);
+	return convert_by_input(converter, source, &padded);
+}
+
+static Datum
+into_uuid(Converter *converter, Source *source, const Value *value)
+{
+	static const uint8 starts[UUID_LEN] = {0,  2,  4,  6,  9,  11, 14, 16,
+										   19, 21, 24, 26, 28, 30, 32, 34};
+	static const uint8 digits[256] = {
+		['0'] = 16, 17, 18, 19, 20, 21,			22, 23, 24, 25, ['A'] = 26,
+		27,			28, 29, 30, 31, ['a'] = 26, 27, 28, 29, 30, 31,
+	};
+	pg_uuid_t *uuid = palloc(sizeof(pg_uuid_t));
+	const uint8 *text = (const uint8 *) value->bytes;
+	uint8 valid = 16;
+
+	if (value->kind == VALUE_BYTES && value->size == UUID_LEN && value->logical != LOGICAL_DECIMAL)
+		return PointerGetDatum(memcpy(uuid, value->bytes, UUID_LEN));
+	if (!value_is_text(value) || value->size != 36 || text[8] != '-' || text[13] != '-' ||
+		text[18] != '-' || text[23] != '-')
+		return convert_by_input(converter, source, value);
+
+	for (int i = 0; i < UUID_LEN; i++)
+	{
+		uint8 high = digits[text[starts[i]]];
+		uint8 low = digits[text[starts[i] + 1]];
+
+		valid &= high & low;
+		uuid->data[i] = (uint8) (high << 4 | (low & 15));
+	}
+	return valid ? PointerGetDatum(uuid) : convert_by_input(converter, source, value);
+}
+
+static Datum
+into_bytea(Converter *converter, Source *source, const Value *value)
+{
+	int binary = converter->column.binary;
+	Value decoded;
+
+	if (value->kind == VALUE_BYTES ||
+		(value_is_text(value) && (binary == BINARY_TEXT || !value->size)))
+		return PointerGetDatum(cstring_to_text_with_len(value->bytes, value->size));
+	if (!value_is_text(value))
+		convert_refuse(converter, source, value, NULL);
+
+	if (value->size >= 2 && memcmp(value->bytes, "\\x", 2) == 0)
+		return convert_by_input(converter, source, value);
+	if (binary == BINARY_HEX)
+	{
+		Span text = convert_as_text(source, value);
+
+		return convert_string(converter, psprintf("\\x%s", pnstrdup(text.bytes, text.size)));
+	}
+
+	/* Connect's JSON converter writes bytes in base64. */
+	if (source->options->envelope != ENVELOPE_NONE && value->logical == LOGICAL_NONE)
+		binary = BINARY_BASE64;
+	if (binary != BINARY_BASE64 || !convert_base64(value, &decoded))
+		convert_refuse(converter, source, value,
+					   "Set \"binary\" in format_options to how the bytes are written: \"base64\", "
+					   "\"hex\" or \"text\".");
+	return PointerGetDatum(cstring_to_text_with_len(decoded.bytes, decoded.size));
+}
+
+static void
+choose_by_catalog(Converter *converter, const FormatOptions *options, Form_pg_type type)
+{
+	if (type->typtype == TYPTYPE_COMPOSITE)
+	{
+		converter->convert = nested_to_composite;
+		converter->fields = fields_create(options, lookup_rowtype_tupdesc_copy(type->oid, -1),
+										  FIELDS_NESTED, converter->column);
+	}
+	else if (IsTrueArrayType(type) && type->typstorage != TYPSTORAGE_PLAIN)
+	{
+		converter->convert = nested_to_array;
+		converter->element =
+			convert_create(options, type->typelem, converter->typmod, converter->column);
+	}
+	else if (type->typcategory == TYPCATEGORY_RANGE)
+		converter->convert = nested_from_literal;
+	else if (type->typtype == TYPTYPE_BASE && strcmp(NameStr(type->typname), "hstore") == 0)
+		converter->convert = nested_to_hstore;
+	else
+		converter->convert = convert_by_input;
+}
+
+Converter *
+convert_create(const FormatOptions *options, Oid type, int32 typmod, ColumnOptions column)
+{
+	static const struct
+	{
+		Oid type;
+		Datum (*convert)(Converter *, Source *, const Value *);
+	} direct[] = {
+		{TEXTOID, into_text},
+		{VARCHAROID, into_text},
+		{INT2OID, number_to_integer},
+		{INT4OID, number_to_integer},
+		{INT8OID, number_to_integer},
+		{FLOAT4OID, number_to_float},
+		{FLOAT8OID, number_to_float},
+		{NUMERICOID, number_to_numeric},
+		{MONEYOID, number_to_money},
+		{DATEOID, moment_to_date},
+		{TIMESTAMPOID, moment_to_timestamp},
+		{TIMESTAMPTZOID, moment_to_timestamp},
+		{TIMEOID, moment_to_time},
+		{TIMETZOID, moment_to_time},
+		{INTERVALOID, moment_to_interval},
+		{BOOLOID, into_boolean},
+		{BITOID, into_bits},
+		{VARBITOID, into_bits},
+		{UUIDOID, into_uuid},
+		{BYTEAOID, into_bytea},
+		{JSONBOID, nested_to_jsonb},
+		{JSONOID, nested_to_json},
+		{POINTOID, nested_to_point},
+	};
+	Converter *converter = palloc0(sizeof(Converter));
+	HeapTuple tuple;
+	Form_pg_type form;
+
+	check_stack_depth();
+	converter->declared_type = type;
+	converter->typmod = typmod;
+	converter->type = getBaseTypeAndTypmod(type, &converter->typmod);
+	converter->column = column;
+	converter->context = CurrentMemoryContext;
+
+	tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(converter->type));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for type %u", converter->type);
+	form = (Form_pg_type) GETSTRUCT(tuple);
+	converter->category = form->typcategory;
+	converter->length = form->typlen;
+	converter->by_value = form->typbyval;
+	converter->alignment = form->typalign;
+	for (size_t i = 0; i < lengthof(direct) && !converter->convert; i++)
+	{
+		if (direct[i].type == converter->type)
+			converter->convert = direct[i].convert;
+	}
+	if (!converter->convert)
+		choose_by_catalog(converter, options, form);
+	ReleaseSysCache(tuple);
+	return converter;
+}
+
+/* A spreadsheet that quotes every cell writes a missing number or date as "". */
+static bool
+is_blank_cell(const Converter *converter, const Value *value)
+{
+	return value->kind == VALUE_CELL && value->name && converter->category != TYPCATEGORY_STRING &&
+		   converter->type != BYTEAOID && convert_trim(value->bytes, value->size).size == 0;
+}
+
+Datum
+convert_value(Converter *converter, Source *source, const Value *value, bool *isnull)
+{
+	const Value *outer = source->current;
+	Datum result = 0;
+
+	convert_point_at(source, value);
+	*isnull = !value || value->kind == VALUE_NULL || is_blank_cell(converter, value);
+	if (!*isnull)
+		result = converter->convert(converter, source, value);
+	convert_check_domain(converter, result, *isnull);
+	source->current = outer;
+	return result;
+}

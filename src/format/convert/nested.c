@@ -1,0 +1,230 @@
+/*
+ * nested.c
+ *		Values to the types that have parts: JSON, arrays, composites, ranges, hstore and point.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/memutils.h"
+
+#include "format/convert/exponent.h"
+#include "format/convert/fields.h"
+#include "format/convert/nested.h"
+#include "format/convert/pack.h"
+#include "format/convert/render.h"
+#include "format/json/json.h"
+
+/* A few bytes can stand for a wide element, such as {} for a row of nulls. */
+#define ARRAY_MEMORY_MB 512
+
+/* A literal of an array, range or row may hold dates, which must not follow the session's style. */
+Datum
+nested_from_literal(Converter *converter, Source *source, const Value *value)
+{
+	const FormatOptions *options = source->options;
+	int date_order = DateOrder;
+	pg_tz *timezone = session_timezone;
+	volatile Datum result = 0;
+
+	if (!value_is_text(value))
+		convert_refuse(converter, source, value, NULL);
+	PG_TRY();
+	{
+		DateOrder = options->date_order == OPTION_UNSET ? DATEORDER_YMD : options->date_order;
+		session_timezone = options->timezone ? options->timezone : pg_tzset("GMT");
+		result = convert_by_input(converter, source, value);
+	}
+	PG_FINALLY();
+	{
+		DateOrder = date_order;
+		session_timezone = timezone;
+	}
+	PG_END_TRY();
+
+	if (!converter->element || converter->element->category != TYPCATEGORY_STRING)
+		exponent_count_in_literal(source, (Span){value->bytes, (int) value->size});
+	return result;
+}
+
+/* The JSON that a string holds, or NULL. */
+static const Value *
+parse_embedded(Source *source, const Value *value, bool required)
+{
+	Document document = {.allocator = convert_allocator()};
+
+	if (json_parse(&document, value->bytes, value->size))
+	{
+		source->text_needs_care |= document.has_nul;
+		return document.values;
+	}
+	if (required)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+				errmsg("invalid JSON at byte %zu: %s", document.error_offset + 1, document.error));
+	return NULL;
+}
+
+/* Debezium sends a json column as a string, with or without a schema that says so. */
+static bool
+holds_json(Source *source, const Value *value)
+{
+	return value->kind == VALUE_CELL ||
+		   (value->kind == VALUE_STRING &&
+			(value->logical == LOGICAL_JSON ||
+			 (value->logical == LOGICAL_NONE && source->options->envelope == ENVELOPE_DEBEZIUM)));
+}
+
+Datum
+nested_to_jsonb(Converter *converter, Source *source, const Value *value)
+{
+	if (holds_json(source, value))
+		value = parse_embedded(source, value, true);
+	return PointerGetDatum(pack_jsonb(source, value));
+}
+
+Datum
+nested_to_json(Converter *converter, Source *source, const Value *value)
+{
+	bool embedded = holds_json(source, value);
+	const Value *parsed = embedded ? parse_embedded(source, value, true) : value;
+	Span text;
+
+	if (embedded && !source->text_needs_care)
+		text = (Span){value->bytes, value->size};
+	else
+		text = render_json(source, parsed);
+	return PointerGetDatum(cstring_to_text_with_len(text.bytes, text.size));
+}
+
+Datum
+nested_to_point(Converter *converter, Source *source, const Value *value)
+{
+	const Value *x = value_member(value, "x");
+	const Value *y = value_member(value, "y");
+	Span first;
+	Span second;
+
+	if (!x || !y)
+		return convert_by_input(converter, source, value);
+	first = convert_as_text(source, x);
+	second = convert_as_text(source, y);
+	return convert_string(
+		converter, psprintf("(%.*s,%.*s)", first.size, first.bytes, second.size, second.bytes));
+}
+
+static void
+append_hstore_string(StringInfo literal, Span text)
+{
+	appendStringInfoChar(literal, '"');
+	for (int i = 0; i < text.size; i++)
+	{
+		if (text.bytes[i] == '"' || text.bytes[i] == '\\')
+			appendStringInfoChar(literal, '\\');
+		appendStringInfoChar(literal, text.bytes[i]);
+	}
+	appendStringInfoChar(literal, '"');
+}
+
+Datum
+nested_to_hstore(Converter *converter, Source *source, const Value *value)
+{
+	const Value *object = value_is_text(value) ? parse_embedded(source, value, false) : value;
+	StringInfoData literal;
+
+	if (!object || object->kind != VALUE_OBJECT)
+		return convert_by_input(converter, source, value);
+	initStringInfo(&literal);
+	value_foreach(member, object)
+	{
+		appendStringInfoString(&literal, literal.len ? "," : "");
+		append_hstore_string(&literal, convert_text(source, member->name, member->name_size));
+		appendStringInfoString(&literal, member->kind == VALUE_NULL ? "=>NULL" : "=>");
+		if (member->kind != VALUE_NULL)
+			append_hstore_string(&literal, convert_as_text(source, member));
+	}
+	return convert_string(converter, literal.data);
+}
+
+Datum
+nested_to_composite(Converter *converter, Source *source, const Value *value)
+{
+	Fields *fields = converter->fields;
+	const Value *object = value_is_text(value) ? parse_embedded(source, value, false) : value;
+
+	if (!object || object->kind != VALUE_OBJECT)
+		return nested_from_literal(converter, source, value);
+	fields_match(fields, source, object);
+	return fields_to_composite(fields, source);
+}
+
+typedef struct Elements
+{
+	int dimensions;
+	int sizes[MAXDIM];
+	int count;
+	Datum *values;
+	bool *nulls;
+	Size memory_limit;
+} Elements;
+
+static void
+collect_elements(Converter *converter, Source *source, const Value *array, int depth,
+				 Elements *elements)
+{
+	if (array->kind != VALUE_ARRAY || array->size != (uint32) elements->sizes[depth])
+		ereport(ERROR, errcode(ERRCODE_ARRAY_SUBSCRIPT_ERROR),
+				errmsg("the arrays inside an array must all have the same length"),
+				errhint("Use a jsonb column for such a value."));
+	value_foreach(member, array)
+	{
+		int i = elements->count;
+
+		CHECK_FOR_INTERRUPTS();
+		if (depth + 1 < elements->dimensions)
+		{
+			collect_elements(converter, source, member, depth + 1, elements);
+			continue;
+		}
+		elements->values[i] =
+			convert_value(converter->element, source, member, &elements->nulls[i]);
+		elements->count++;
+		if (MemoryContextMemAllocated(CurrentMemoryContext, false) > elements->memory_limit)
+			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("the array needs more than %d MB of memory", ARRAY_MEMORY_MB),
+					errhint("Use a jsonb column for such a value."));
+	}
+}
+
+Datum
+nested_to_array(Converter *converter, Source *source, const Value *value)
+{
+	Converter *element = converter->element;
+	const Value *array = value_is_text(value) ? parse_embedded(source, value, false) : value;
+	bool element_takes_arrays =
+		element->type == JSONBOID || element->type == JSONOID || element->element;
+	int lower_bounds[MAXDIM];
+	Elements elements = {0};
+
+	if (!array || array->kind != VALUE_ARRAY)
+		return nested_from_literal(converter, source, value);
+
+	for (const Value *first = array; first->kind == VALUE_ARRAY; first++)
+	{
+		if (elements.dimensions == MAXDIM)
+			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("an array has more than %d dimensions", MAXDIM));
+		lower_bounds[elements.dimensions] = 1;
+		elements.sizes[elements.dimensions++] = (int) first->size;
+		if (first->size == 0 || element_takes_arrays)
+			break;
+	}
+	elements.memory_limit = MemoryContextMemAllocated(CurrentMemoryContext, false) +
+							(Size) ARRAY_MEMORY_MB * 1024 * 1024;
+	elements.values = palloc(array->span * sizeof(Datum));
+	elements.nulls = palloc(array->span * sizeof(bool));
+	collect_elements(converter, source, array, 0, &elements);
+	return PointerGetDatum(construct_md_array(
+		elements.values, elements.nulls, elements.dimensions, elements.sizes, lower_bounds,
+		element->declared_type, element->length, element->by_value, element->alignment));
+}

@@ -1,0 +1,13 @@
+/*
+ * pack.h
+ *		A value as jsonb, written straight into its stored form.
+ */
+#ifndef KAFKASTREAM_FORMAT_CONVERT_PACK_H
+#define KAFKASTREAM_FORMAT_CONVERT_PACK_H
+
+#include "format/convert/convert.h"
+
+/* Of fields with one name the last is kept, as by jsonb's input function. */
+extern Jsonb *pack_jsonb(Source *source, const Value *value);
+
+#endif

@@ -1,0 +1,138 @@
+/*
+ * pick.c
+ *		A few of a document's fields as text, without making a jsonb of it all.
+ *
+ * The answer must be that of pack.c followed by jsonb's operators, errors included.  So we
+ * decline a document in which anything could fail to pack, even in a field that is not wanted, and
+ * a wanted value that jsonb might spell differently.
+ */
+#include "postgres.h"
+
+#include "format/convert/exponent.h"
+#include "format/convert/pick.h"
+#include "format/convert/render.h"
+
+/* Each is far within what jsonb, numeric and the stack can take. */
+#define MOST_VALUES 50000
+#define MOST_DEPTH 32
+#define MOST_NUMBER_BYTES 200
+#define MOST_EXPONENT_BYTES 4 /* as in "e999" */
+
+StaticAssertDecl(EXPONENT_LARGE > 999 && MOST_VALUES * 999 <= EXPONENT_MAX_DIGITS,
+				 "a document that we pick from must be within the limits on exponents");
+
+static bool
+is_modest_number(const Value *number)
+{
+	if (number->size > MOST_NUMBER_BYTES)
+		return false;
+	for (uint32 i = 0; i + MOST_EXPONENT_BYTES < number->size; i++)
+	{
+		if (number->bytes[i] == 'e' || number->bytes[i] == 'E')
+			return false;
+	}
+	return true;
+}
+
+static bool
+is_sure_to_pack(const Value *value, int depth)
+{
+	if (value->kind == VALUE_STRING)
+		return true;
+	if (value->logical != LOGICAL_NONE || value->kind == VALUE_BYTES || depth > MOST_DEPTH)
+		return false;
+	if (value->kind == VALUE_NUMBER)
+		return is_modest_number(value);
+	value_foreach(member, value)
+	{
+		if (!is_sure_to_pack(member, depth + 1))
+			return false;
+	}
+	return true;
+}
+
+/* In a jsonb the last of equal names wins. */
+static const Value *
+last_member(const Value *object, const text *name)
+{
+	const Value *found = NULL;
+
+	if (object->kind != VALUE_OBJECT)
+		return NULL;
+	value_foreach(member, object)
+	{
+		if (member->name_size == VARSIZE_ANY_EXHDR(name) &&
+			value_bytes_equal(member->name, VARDATA_ANY(name), member->name_size))
+			found = member;
+	}
+	return found;
+}
+
+static bool
+keeps_its_spelling(const Value *value)
+{
+	uint32 first;
+
+	if (value->kind != VALUE_NUMBER)
+		return value_is_text(value) || value->kind == VALUE_BOOLEAN || value->kind == VALUE_INTEGER;
+
+	first = value->bytes[0] == '-';
+	for (uint32 i = first; i < value->size; i++)
+	{
+		if (value->bytes[i] < '0' || value->bytes[i] > '9')
+			return false;
+	}
+	return value->size == 1 || value->bytes[first] != '0';
+}
+
+static const char *
+type_name(const Value *value)
+{
+	static const char *const names[] = {[VALUE_NULL] = "null",		[VALUE_BOOLEAN] = "boolean",
+										[VALUE_INTEGER] = "number", [VALUE_NUMBER] = "number",
+										[VALUE_STRING] = "string",	[VALUE_CELL] = "string",
+										[VALUE_ARRAY] = "array",	[VALUE_OBJECT] = "object"};
+
+	return names[value->kind];
+}
+
+static bool
+answer(Pick *pick, const Value *value)
+{
+	ListCell *name;
+	Span spelled;
+
+	foreach (name, pick->path)
+	{
+		/* To #>, a name can be a subscript. */
+		if (value->kind == VALUE_ARRAY)
+			return false;
+		if (!(value = last_member(value, lfirst(name))))
+			break;
+	}
+
+	pick->text.isnull = !value || (value->kind == VALUE_NULL && !pick->wants_type);
+	if (pick->text.isnull)
+		return true;
+	if (pick->wants_type ? !type_name(value) : !keeps_its_spelling(value))
+		return false;
+	spelled = pick->wants_type ? (Span){type_name(value), (int) strlen(type_name(value))}
+							   : render_scalar(value);
+	pick->text.value = PointerGetDatum(cstring_to_text_with_len(spelled.bytes, spelled.size));
+	return true;
+}
+
+bool
+pick_texts(const Source *source, const Value *root, Picks *picks)
+{
+	ListCell *pick;
+
+	if (source->text_needs_care || root->span > MOST_VALUES || !is_sure_to_pack(root, 0))
+		return false;
+	foreach (pick, picks->picks)
+	{
+		if (!answer(lfirst(pick), root))
+			return false;
+	}
+	return true;
+}

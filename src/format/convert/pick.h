@@ -1,0 +1,14 @@
+/*
+ * pick.h
+ *		A few of a document's fields as text, without making a jsonb of it all.
+ */
+#ifndef KAFKASTREAM_FORMAT_CONVERT_PICK_H
+#define KAFKASTREAM_FORMAT_CONVERT_PICK_H
+
+#include "format/convert/convert.h"
+#include "format/decoder.h"
+
+/* Returns false unless it is certain that packing would succeed, and give these texts. */
+extern bool pick_texts(const Source *source, const Value *root, Picks *picks);
+
+#endif

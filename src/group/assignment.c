@@ -1,0 +1,172 @@
+/*
+ * assignment.c
+ *		The partitions that a stream's group has given this server, and how far each has got.
+ */
+#include "postgres.h"
+
+#include "common/internal.h"
+#include "group/assignment.h"
+
+#define TABLE "kafkastream_internal.assignment"
+
+/* In the order of their enum. */
+#define STATES "'{restoring,restored,running,leaving,released}'::text[]"
+#define STATE(parameter) "(" STATES ")[" parameter " + 1]"
+
+#define SELECT_ALL \
+	"SELECT partition, epoch, array_position(" STATES ", state) - 1, next_offset, done, " \
+	"topic_id, note FROM " TABLE " WHERE stream_id = $1 "
+
+/* An update of other columns would not wait for assignment_hold(). */
+#define LOCKED \
+	"stream_id = $1 AND partition = ANY (ARRAY(SELECT partition FROM " TABLE \
+	" WHERE stream_id = $1 AND partition = ANY ($2) ORDER BY partition FOR UPDATE))"
+
+static void
+free_offsets(void *argument)
+{
+	offsets_clear(&((Assignment *) argument)->done);
+}
+
+static List *
+read_rows(Rows rows)
+{
+	List *assignments = NIL;
+
+	for (uint64 i = 0; i < rows.count; i++)
+	{
+		Assignment *assignment = palloc(sizeof(Assignment));
+
+		*assignment = (Assignment){.on_reset = {free_offsets, assignment},
+								   .partition = DatumGetInt32(internal_value(&rows, i, 0)),
+								   .epoch = DatumGetInt64(internal_value(&rows, i, 1)),
+								   .state = DatumGetInt32(internal_value(&rows, i, 2)),
+								   .next_offset = DatumGetInt64(internal_value(&rows, i, 3)),
+								   .topic_id = internal_string(&rows, i, 5),
+								   .note = internal_string(&rows, i, 6)};
+		MemoryContextRegisterResetCallback(CurrentMemoryContext, &assignment->on_reset);
+		internal_read_offsets(internal_value(&rows, i, 4), &assignment->done);
+		assignments = lappend(assignments, assignment);
+	}
+	return assignments;
+}
+
+List *
+assignment_list(int32 stream)
+{
+	static Statement query = {SELECT_ALL "ORDER BY partition", {INT4OID}};
+
+	return read_rows(internal_run(&query, ARG_INT(stream)));
+}
+
+List *
+assignment_list_some(int32 stream, List *partitions)
+{
+	static Statement query = {SELECT_ALL "AND partition = ANY ($2) ORDER BY partition",
+							  {INT4OID, INT8ARRAYOID}};
+
+	return read_rows(internal_run(&query, ARG_INT(stream), internal_numbers(partitions)));
+}
+
+List *
+assignment_partitions(int32 stream, AssignmentState state)
+{
+	static Statement query = {"SELECT partition FROM " TABLE
+							  " WHERE stream_id = $1 AND state = " STATE("$2") " ORDER BY 1",
+							  {INT4OID, INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(stream), ARG_INT(state));
+
+	return internal_integers(&rows);
+}
+
+List *
+assignment_all_partitions(int32 stream)
+{
+	static Statement query = {"SELECT partition FROM " TABLE " WHERE stream_id = $1 ORDER BY 1",
+							  {INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(stream));
+
+	return internal_integers(&rows);
+}
+
+void
+assignment_claim(int32 stream, List *partitions, int64 epoch)
+{
+	static Statement query = {
+		"INSERT INTO " TABLE " AS a (stream_id, partition, epoch, state) "
+		"SELECT $1, unnest($2), $3, 'restoring' ON CONFLICT (stream_id, partition) "
+		"DO UPDATE SET epoch = $3, state = 'restoring' WHERE a.state = 'released'",
+		{INT4OID, INT8ARRAYOID, INT8OID}};
+
+	if (internal_run(&query, ARG_INT(stream), internal_numbers(partitions), ARG_BIGINT(epoch))
+			.count != (uint64) list_length(partitions))
+		elog(ERROR, "the group assigned a partition twice");
+}
+
+bool
+assignment_move(int32 stream, const Assignment *assignment, AssignmentState from,
+				AssignmentState to)
+{
+	static Statement query = {"UPDATE " TABLE " SET state = " STATE(
+								  "$5") " WHERE stream_id = $1 AND partition = $2 AND epoch = $3"
+										" AND state = " STATE("$4"),
+							  {INT4OID, INT4OID, INT8OID, INT4OID, INT4OID}};
+
+	return internal_run(&query, ARG_INT(stream), ARG_INT(assignment->partition),
+						ARG_BIGINT(assignment->epoch), ARG_INT(from), ARG_INT(to))
+			   .count > 0;
+}
+
+void
+assignment_withdraw(int32 stream, List *partitions, bool fenced)
+{
+	static Statement query = {"UPDATE " TABLE " SET state = CASE WHEN state = 'running' AND NOT $3 "
+							  "THEN 'leaving' ELSE 'released' END WHERE " LOCKED,
+							  {INT4OID, INT8ARRAYOID, BOOLOID}};
+
+	(void) internal_run(&query, ARG_INT(stream), internal_numbers(partitions), ARG_BOOL(fenced));
+}
+
+void
+assignment_save_position(int32 stream, const Assignment *assignment)
+{
+	static Statement query = {"UPDATE " TABLE " SET (next_offset, done, topic_id, note) = "
+							  "($3, $4, $5, $6) WHERE stream_id = $1 AND partition = $2",
+							  {INT4OID, INT4OID, INT8OID, BYTEAOID, TEXTOID, TEXTOID}};
+
+	(void) internal_run(&query, ARG_INT(stream), ARG_INT(assignment->partition),
+						ARG_BIGINT(assignment->next_offset), internal_offsets(&assignment->done),
+						ARG_TEXT(assignment->topic_id), ARG_TEXT(assignment->note));
+}
+
+void
+assignment_touch(int32 stream, const Assignment *assignment)
+{
+	static Statement query = {"UPDATE " TABLE
+							  " SET epoch = epoch WHERE stream_id = $1 AND partition = $2",
+							  {INT4OID, INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(stream), ARG_INT(assignment->partition));
+}
+
+List *
+assignment_delete(int32 stream, List *partitions)
+{
+	static Statement query = {"WITH gone AS (DELETE FROM " TABLE " WHERE " LOCKED " RETURNING *) "
+							  "SELECT partition FROM gone WHERE next_offset >= 0 ORDER BY 1",
+							  {INT4OID, INT8ARRAYOID}};
+	Rows rows = internal_run(&query, ARG_INT(stream), internal_numbers(partitions));
+
+	return internal_integers(&rows);
+}
+
+List *
+assignment_hold(int32 stream)
+{
+	static Statement query = {"SELECT partition FROM " TABLE " WHERE stream_id = $1 "
+							  "AND state IN ('restored', 'running') ORDER BY 1 FOR KEY SHARE",
+							  {INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(stream));
+
+	return internal_integers(&rows);
+}

@@ -1,0 +1,255 @@
+/*
+ * capture.c
+ *		Records what a transaction does for one partition of a stream in a group.
+ *
+ * Triggers can fire in another order than the changes were made in, and a row can change many times
+ * in a batch.  So we only note the keys that went and the places of the new versions.  At the end
+ * the deletions go to the journal first, and then each version that is still the latest.
+ */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/datum.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "group/capture.h"
+#include "group/journal.h"
+#include "group/state_row.h"
+
+typedef struct Note
+{
+	SubTransactionId subtransaction;
+	ItemPointerData place; /* of a new version */
+	HeapTuple gone;		   /* or else the row whose key went */
+} Note;
+
+/* The table's relation is open only inside capture_begin() and capture_end(). */
+struct Captured
+{
+	StateTable table;
+	Oid oid;
+	Oid file;
+	Note *notes;
+	size_t count;
+	size_t capacity;
+};
+
+static MemoryContext capture_context;
+static List *tables;
+
+static void
+forget_tables(void *unused)
+{
+	tables = NIL;
+}
+
+static void
+at_subtransaction_end(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
+					  void *unused)
+{
+	ListCell *cell;
+
+	foreach (cell, event == SUBXACT_EVENT_ABORT_SUB ? tables : NIL)
+	{
+		Captured *captured = lfirst(cell);
+
+		while (captured->count > 0 && captured->notes[captured->count - 1].subtransaction >= id)
+			captured->count--;
+	}
+}
+
+void
+capture_begin(const Stream *stream, int32 partition, bool trial)
+{
+	static bool watching = false;
+	static MemoryContextCallback on_reset;
+	MemoryContext before;
+	List *opened;
+	ListCell *cell;
+
+	if (!stream->group_id)
+		return;
+	if (!watching)
+		RegisterSubXactCallback(at_subtransaction_end, NULL);
+	watching = true;
+
+	opened = state_tables_open(stream);
+	journal_begin(stream, partition, trial);
+
+	/* It goes with a subtransaction that is aborted, as the journal's stream does. */
+	capture_context =
+		AllocSetContextCreate(CurTransactionContext, "kafkastream capture", ALLOCSET_DEFAULT_SIZES);
+	on_reset.func = forget_tables;
+	MemoryContextRegisterResetCallback(capture_context, &on_reset);
+	before = MemoryContextSwitchTo(capture_context);
+	foreach (cell, opened)
+	{
+		const StateTable *table = lfirst(cell);
+		Captured *captured = palloc(sizeof(Captured));
+
+		*captured = (Captured){*table, RelationGetRelid(table->relation),
+							   table->relation->rd_rel->relfilenode};
+		tables = lappend(tables, captured);
+	}
+	MemoryContextSwitchTo(before);
+	state_tables_close(opened);
+}
+
+Captured *
+capture_find(Relation relation)
+{
+	ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		if (((Captured *) lfirst(cell))->oid == RelationGetRelid(relation))
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+int
+capture_partition_column(const Captured *captured)
+{
+	return captured->table.partition_column;
+}
+
+static void
+check_partition(const Captured *captured, TupleTableSlot *slot, bool is_new)
+{
+	bool isnull;
+	int32 partition =
+		DatumGetInt32(slot_getattr(slot, captured->table.partition_column + 1, &isnull));
+
+	if (!isnull && partition == journal_partition())
+		return;
+	if (is_new)
+		ereport(ERROR, errcode(ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION),
+				errmsg("cannot change kafka_partition in state table %s", captured->table.name),
+				errhint("Leave that column to the stream."));
+	ereport(ERROR, errcode(ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION),
+			errmsg("a record of partition %d cannot change a row of partition %d in state table %s",
+				   journal_partition(), partition, captured->table.name),
+			errdetail("The two can be on different servers."),
+			errhint("Key the topic so that all records for one row are in one partition."));
+}
+
+/* By its bytes: 1.0 and 1.00 are equal, but are two keys to Kafka. */
+static bool
+keeps_key(const StateTable *table, TupleTableSlot *before, TupleTableSlot *after)
+{
+	for (int i = 0; i < table->key_count; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(after->tts_tupleDescriptor, table->keys[i]);
+		bool isnull;
+
+		if (!datum_image_eq(slot_getattr(before, table->keys[i] + 1, &isnull),
+							slot_getattr(after, table->keys[i] + 1, &isnull), attribute->attbyval,
+							attribute->attlen))
+			return false;
+	}
+	return true;
+}
+
+static Note *
+add_note(Captured *captured)
+{
+	if (captured->count == captured->capacity)
+	{
+		size_t size;
+
+		captured->capacity = 2 * captured->capacity + 256;
+		size = captured->capacity * sizeof(Note);
+		captured->notes = captured->notes ? repalloc_huge(captured->notes, size)
+										  : MemoryContextAlloc(capture_context, size);
+	}
+	captured->notes[captured->count] = (Note){GetCurrentSubTransactionId()};
+	return &captured->notes[captured->count++];
+}
+
+void
+capture_change(Captured *captured, TupleTableSlot *before, TupleTableSlot *after)
+{
+	if (before)
+		check_partition(captured, before, false);
+	if (after)
+		check_partition(captured, after, true);
+
+	if (before && !(after && keeps_key(&captured->table, before, after)))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(capture_context);
+		HeapTuple gone = ExecCopySlotHeapTuple(before);
+
+		MemoryContextSwitchTo(caller);
+		add_note(captured)->gone = gone;
+	}
+	if (after)
+		add_note(captured)->place = after->tts_tid;
+}
+
+static void
+write_notes(const Captured *captured, const StateTable *table)
+{
+	RowCodec *codec = row_writer(table);
+	TupleTableSlot *slot = table_slot_create(table->relation, NULL);
+	MemoryContext caller = MemoryContextSwitchTo(
+		AllocSetContextCreate(capture_context, "kafkastream row", ALLOCSET_DEFAULT_SIZES));
+
+	if (RelationGetRelid(table->relation) != captured->oid ||
+		table->relation->rd_rel->relfilenode != captured->file)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("a processor cannot rewrite or replace state table %s", table->name));
+
+	for (int pass = 0; pass < 2; pass++)
+	{
+		for (Note *note = captured->notes; note < captured->notes + captured->count; note++)
+		{
+			if ((note->gone != NULL) != (pass == 0))
+				continue;
+			CHECK_FOR_INTERRUPTS();
+			if (note->gone)
+				ExecForceStoreHeapTuple(note->gone, slot, false);
+			else if (!table_tuple_fetch_row_version(table->relation, &note->place, SnapshotSelf,
+													slot))
+				continue;
+			row_write(codec, slot, note->gone != NULL);
+			MemoryContextReset(CurrentMemoryContext);
+		}
+	}
+	MemoryContextSwitchTo(caller);
+	ExecDropSingleTupleTableSlot(slot);
+}
+
+void
+capture_end(const Stream *stream, const bytea *offsets)
+{
+	bool changed = false;
+	ListCell *cell;
+
+	if (!stream->group_id)
+		return;
+	foreach (cell, tables)
+		changed |= ((const Captured *) lfirst(cell))->count > 0;
+
+	if (changed)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(capture_context);
+		List *opened = state_tables_open(stream);
+		int level = row_pin_settings();
+
+		foreach (cell, tables)
+		{
+			if (((const Captured *) lfirst(cell))->count > 0)
+				write_notes(lfirst(cell), list_nth(opened, foreach_current_index(cell)));
+		}
+		AtEOXact_GUC(false, level);
+		state_tables_close(opened);
+		MemoryContextSwitchTo(caller);
+	}
+	journal_end(offsets, changed);
+	MemoryContextDelete(capture_context);
+}

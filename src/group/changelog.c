@@ -1,0 +1,253 @@
+/*
+ * changelog.c
+ *		The topics through which a partition's state moves, and their records.
+ */
+#include "postgres.h"
+
+#include "libpq/pqformat.h"
+#include "mb/pg_wchar.h"
+#include "utils/builtins.h"
+
+#include "common/internal.h"
+#include "group/changelog.h"
+#include "group/journal.h"
+
+char *
+changelog_topic(const Stream *stream)
+{
+	return psprintf("__kafkastream-%s-%s-changelog", stream->group_id, stream->topic);
+}
+
+char *
+changelog_dedup_topic(const Stream *stream)
+{
+	return psprintf("__kafkastream-%s-%s-dedup", stream->group_id, stream->topic);
+}
+
+void
+changelog_begin_key(StringInfo key, ChangelogKind kind)
+{
+	resetStringInfo(key);
+	appendStringInfoCharMacro(key, CHANGELOG_VERSION);
+	appendStringInfoCharMacro(key, (char) kind);
+}
+
+static RecordBytes
+as_record(const StringInfoData *key, const StringInfoData *value)
+{
+	return (RecordBytes){.key = key->data,
+						 .key_size = key->len,
+						 .value = value ? value->data : NULL,
+						 .value_size = value ? value->len : 0};
+}
+
+void
+changelog_add(const StringInfoData *key, const StringInfoData *value)
+{
+	RecordBytes record = as_record(key, value);
+
+	if (record.key_size + record.value_size > CHANGELOG_RECORD_BYTES)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("%zu bytes of state are too large for one record of the changelog",
+					   record.key_size + record.value_size),
+				errdetail("A row, a dedup id or a dead letter can take %d bytes there, as text.",
+						  CHANGELOG_RECORD_BYTES));
+	journal_add(key->data[1] == CHANGELOG_DEDUP ? JOURNAL_DEDUP : JOURNAL_STATE, &record);
+}
+
+static _Noreturn void
+refuse_bytes(void)
+{
+	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("the changelog has a record that kafkastream did not write"),
+			errhint("Nothing else may produce to its topics. " CHANGELOG_RESTART_HINT));
+}
+
+const char *
+changelog_read_bytes(StringInfo bytes, int count)
+{
+	if (count > bytes->len - bytes->cursor || !bytes->data)
+		refuse_bytes();
+	bytes->cursor += count;
+	return bytes->data + bytes->cursor - count;
+}
+
+const char *
+changelog_read_string(StringInfo bytes)
+{
+	size_t left = bytes->len - bytes->cursor;
+	int length = left > 0 ? (int) strnlen(bytes->data + bytes->cursor, left) : 0;
+
+	return pg_any_to_server(changelog_read_bytes(bytes, length + 1), length, PG_UTF8);
+}
+
+static int64
+read_number(StringInfo bytes)
+{
+	uint64 number;
+
+	memcpy(&number, changelog_read_bytes(bytes, sizeof(number)), sizeof(number));
+	return (int64) pg_ntoh64(number);
+}
+
+void
+changelog_write_string(StringInfo bytes, const char *string)
+{
+	if (GetDatabaseEncoding() != PG_UTF8)
+		string = pg_server_to_any(string, (int) strlen(string), PG_UTF8);
+	appendBinaryStringInfo(bytes, string, (int) strlen(string) + 1);
+}
+
+ChangelogKind
+changelog_open(const RecordBytes *record, StringInfo key, StringInfo value)
+{
+	const char *head;
+
+	*key = (StringInfoData){unconstify(char *, record->key), (int) record->key_size};
+	*value = (StringInfoData){unconstify(char *, record->value), (int) record->value_size};
+	head = changelog_read_bytes(key, 2);
+	if (head[0] > CHANGELOG_VERSION && head[0] < ' ')
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the changelog has a record of format version %d", head[0]),
+				errdetail("This release reads version %d.", CHANGELOG_VERSION),
+				errhint("Upgrade kafkastream on this server."));
+	if (head[0] != CHANGELOG_VERSION ||
+		(head[1] != CHANGELOG_DEDUP && head[1] != CHANGELOG_ROW &&
+		 head[1] != CHANGELOG_DEAD_LETTER && head[1] != CHANGELOG_POSITION))
+		refuse_bytes();
+	return (ChangelogKind) head[1];
+}
+
+RecordBytes
+changelog_position(const Stream *stream, int partition_count, const Assignment *assignment)
+{
+	const bytea *done = (const bytea *) DatumGetPointer(internal_offsets(&assignment->done).value);
+	StringInfoData key;
+	StringInfoData value;
+
+	initStringInfo(&key);
+	initStringInfo(&value);
+	changelog_begin_key(&key, CHANGELOG_POSITION);
+	changelog_write_string(&value, stream->topic);
+	changelog_write_string(&value, assignment->topic_id);
+	pq_sendint64(&value, partition_count);
+	pq_sendint64(&value, assignment->next_offset);
+	pq_sendbytes(&value, VARDATA(done), (int) (VARSIZE(done) - VARHDRSZ));
+	return as_record(&key, &value);
+}
+
+static bytea *
+read_rest(StringInfo bytes)
+{
+	int size = bytes->len - bytes->cursor;
+
+	return cstring_to_text_with_len(changelog_read_bytes(bytes, size), size);
+}
+
+void
+changelog_read_position(const Stream *stream, int partition_count, StringInfo value,
+						Assignment *assignment)
+{
+	const char *topic = changelog_read_string(value);
+	const char *topic_id = changelog_read_string(value);
+	int64 count = read_number(value);
+
+	if (strcmp(topic, stream->topic) != 0 || count != partition_count)
+		ereport(ERROR, errcode(ERRCODE_KS_POSITION_LOST),
+				errmsg("the changelog is of topic \"%s\" with %lld partition(s), not of \"%s\" "
+					   "with %d",
+					   topic, (long long) count, stream->topic, partition_count),
+				errhint(CHANGELOG_RESTART_HINT));
+
+	if (topic_id[0])
+		assignment->topic_id = pstrdup(topic_id);
+	assignment->next_offset = read_number(value);
+	if (assignment->next_offset < 0)
+		refuse_bytes();
+	offsets_clear(&assignment->done);
+	internal_read_offsets(PointerGetDatum(read_rest(value)), &assignment->done);
+}
+
+/* A stream's own store has no name there, since the stream may have another on each server. */
+static void
+write_dedup_key(StringInfo key, const char *store, const bytea *id)
+{
+	changelog_begin_key(key, CHANGELOG_DEDUP);
+	changelog_write_string(key, strcmp(store, journal_stream()->name) == 0 ? "" : store);
+	appendBinaryStringInfo(key, VARDATA(id), (int) (VARSIZE(id) - VARHDRSZ));
+}
+
+void
+changelog_note_claims(const char *store, const DedupClaim *claims, int count)
+{
+	StringInfoData key;
+	StringInfoData value;
+
+	if (!journal_stream())
+		return;
+	initStringInfo(&key);
+	initStringInfo(&value);
+	for (const DedupClaim *claim = claims; claim < claims + count; claim++)
+	{
+		if (!claim->is_new)
+			continue;
+		write_dedup_key(&key, store, claim->id);
+		resetStringInfo(&value);
+		pq_sendint64(&value, claim->first_seen + RECORD_EPOCH_SHIFT);
+		pq_sendint64(&value, claim->expires_at + RECORD_EPOCH_SHIFT);
+		pq_sendint64(&value, claim->offset);
+		changelog_add(&key, &value);
+	}
+}
+
+void
+changelog_note_forgetting(const char *store, const bytea *id)
+{
+	StringInfoData key;
+
+	if (!journal_stream())
+		return;
+	initStringInfo(&key);
+	write_dedup_key(&key, store, id);
+	changelog_add(&key, NULL);
+}
+
+static TimestampTz
+read_time(StringInfo value)
+{
+	int64 since_1970 = read_number(value);
+
+	if (since_1970 <= 0)
+		refuse_bytes();
+	return since_1970 - RECORD_EPOCH_SHIFT;
+}
+
+const char *
+changelog_read_claim(const Stream *stream, StringInfo key, StringInfo value, DedupClaim *claim)
+{
+	const char *store = changelog_read_string(key);
+
+	*claim = (DedupClaim){.id = read_rest(key)};
+	if (value->data)
+	{
+		claim->first_seen = read_time(value);
+		claim->expires_at = read_time(value);
+		claim->offset = read_number(value);
+	}
+	return store[0] ? store : stream->name;
+}
+
+void
+changelog_note_dead_letter(int64 offset, const bytea *json)
+{
+	StringInfoData key;
+	StringInfoData value = {0};
+
+	initStringInfo(&key);
+	changelog_begin_key(&key, CHANGELOG_DEAD_LETTER);
+	pq_sendint64(&key, offset);
+	if (json)
+		value =
+			(StringInfoData){VARDATA_ANY(unconstify(bytea *, json)), (int) VARSIZE_ANY_EXHDR(json)};
+	changelog_add(&key, json ? &value : NULL);
+}

@@ -1,0 +1,71 @@
+/*
+ * changelog.h
+ *		The topics through which a partition's state moves, and their records.
+ *
+ * docs/groups.md describes the bytes.  Rows of state tables are in group/state_row.h.
+ */
+#ifndef KAFKASTREAM_GROUP_CHANGELOG_H
+#define KAFKASTREAM_GROUP_CHANGELOG_H
+
+#include "common/record.h"
+#include "dedup/dedup.h"
+#include "group/assignment.h"
+#include "stream/stream.h"
+
+#define CHANGELOG_VERSION 1
+
+/* What the topics are created to take, and what we put in one record, to be under that. */
+#define CHANGELOG_TOPIC_BYTES 8388608
+#define CHANGELOG_RECORD_BYTES 8000000
+
+/* The note that goes with our commits of a group's offsets starts with this. */
+#define CHANGELOG_NOTE "kafkastream-"
+
+#define CHANGELOG_RESTART_HINT "To start again from \"start_from\", use another \"group_id\"."
+
+/* The second byte of a key. */
+typedef enum ChangelogKind
+{
+	CHANGELOG_DEDUP = 'd',
+	CHANGELOG_DEAD_LETTER = 'l',
+	CHANGELOG_POSITION = 'p',
+	CHANGELOG_ROW = 'r'
+} ChangelogKind;
+
+/* Compacted, for all but dedup entries, which go to one that forgets them as they expire. */
+extern char *changelog_topic(const Stream *stream);
+extern char *changelog_dedup_topic(const Stream *stream);
+
+/* Empties the buffer, and starts a key. */
+extern void changelog_begin_key(StringInfo key, ChangelogKind kind);
+
+/* As UTF-8, with a zero byte after it. */
+extern void changelog_write_string(StringInfo bytes, const char *string);
+
+/* Adds to the journal.  A NULL value deletes. */
+extern void changelog_add(const StringInfoData *key, const StringInfoData *value);
+
+/* Raises an error for a record that this release cannot read.  `key` is left after the kind. */
+extern ChangelogKind changelog_open(const RecordBytes *record, StringInfo key, StringInfo value);
+
+/* These raise an error if the bytes run out. */
+extern const char *changelog_read_string(StringInfo bytes);
+extern const char *changelog_read_bytes(StringInfo bytes, int count);
+
+extern RecordBytes changelog_position(const Stream *stream, int partition_count,
+									  const Assignment *assignment);
+extern void changelog_read_position(const Stream *stream, int partition_count, StringInfo value,
+									Assignment *assignment);
+
+/* These do nothing outside a group. */
+extern void changelog_note_claims(const char *store, const DedupClaim *claims, int count);
+extern void changelog_note_forgetting(const char *store, const bytea *id);
+
+/* `json` is UTF-8, or NULL for one that is gone. */
+extern void changelog_note_dead_letter(int64 offset, const bytea *json);
+
+/* Returns the store's name.  A claim with no expiry is for an id that was forgotten. */
+extern const char *changelog_read_claim(const Stream *stream, StringInfo key, StringInfo value,
+										DedupClaim *claim);
+
+#endif

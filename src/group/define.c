@@ -1,0 +1,131 @@
+/*
+ * define.c
+ *		What defining and dropping a stream must do for its group.
+ */
+#include "postgres.h"
+
+#include "api/access.h"
+#include "group/changelog.h"
+#include "group/define.h"
+#include "group/restore.h"
+#include "group/state_table.h"
+#include "kafka/topics.h"
+#include "runtime/fence.h"
+#include "worker/pipeline.h"
+
+static void
+refuse_if(bool refused, const char *message, const char *reason, const char *hint)
+{
+	if (refused)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s", message),
+				reason ? errdetail("%s", reason) : 0, errhint("%s", hint));
+}
+
+static void
+check_change(const Stream *before, const Stream *after)
+{
+	refuse_if(before->group_id && after->group_id ? strcmp(before->group_id, after->group_id) != 0
+												  : before->group_id != after->group_id,
+			  "\"group_id\" cannot be changed",
+			  "In a group the position and the state are Kafka's, and outside one the database's.",
+			  "Drop the stream, and create it again.");
+	if (!after->group_id)
+		return;
+	refuse_if(strcmp(before->topic, after->topic) != 0, "\"topic\" cannot be changed in a group",
+			  "The state belongs to that topic's partitions.",
+			  "Drop the stream, and create it again.");
+	refuse_if(list_difference(before->state_tables, after->state_tables) != NIL,
+			  "a table cannot be taken out of \"state_tables\"", "The changelog has its rows.",
+			  "Keep it, or start again under another \"group_id\".");
+}
+
+static void
+check_upstream(const Stream *stream)
+{
+	const Stream *upstream = access_stream(stream->upstream);
+
+	refuse_if(upstream->id == stream->id || !upstream->group_id || upstream->upstream ||
+				  strcmp(upstream->server, stream->server) != 0,
+			  psprintf("stream \"%s\" cannot be the \"upstream\"", upstream->name), NULL,
+			  "Name another stream that is in a group on the same server, and has no upstream.");
+}
+
+static void
+check_settings(const Stream *stream)
+{
+	const char *rival = stream_in_group(stream->server, stream->group_id, stream->id);
+
+	refuse_if(topics_is_pattern(stream->topic) || strpbrk(stream->topic, ", \t\r\n"),
+			  "a stream in a group reads one topic",
+			  "A row of state moves with one partition of one topic.",
+			  "Give just its name. To merge topics, forward them into one first.");
+	refuse_if(stream->group_id[0] == '\0' || !topics_is_name(changelog_topic(stream)),
+			  psprintf("invalid \"group_id\": \"%s\"", stream->group_id),
+			  "It becomes part of the names of topics, along with \"topic\".",
+			  "Use letters, digits, dots, underscores and hyphens, up to 224 in the two together.");
+	refuse_if(
+		rival != NULL,
+		psprintf("stream \"%s\" is already in group \"%s\"", rival ? rival : "", stream->group_id),
+		NULL, "Give each stream a group of its own, and run it on several servers.");
+	refuse_if(stream->forward_server && strcmp(stream->forward_server, stream->server) != 0,
+			  "a stream in a group cannot forward to another server",
+			  "Its output and its offsets commit in one Kafka transaction.",
+			  "Forward to a topic on \"server\", and from there with a stream of no group.");
+	refuse_if(stream->target && !list_member(stream->state_tables, makeString(stream->target)),
+			  "in a group, the \"target\" must be one of the \"state_tables\"",
+			  "After a failover, rows of any other table can be loaded again on another server.",
+			  "Add it to \"state_tables\".");
+}
+
+void
+grouping_define(const Stream *before, const Stream *after)
+{
+	PipelineSession session;
+
+	if (before)
+		check_change(before, after);
+	refuse_if(!after->group_id && (after->state_tables != NIL || after->upstream),
+			  psprintf("\"%s\" needs \"group_id\"", after->upstream ? "upstream" : "state_tables"),
+			  NULL, "On one server, every table is exact and no setting is needed.");
+	if (!after->group_id)
+		return;
+
+	check_settings(after);
+	if (after->upstream)
+		check_upstream(after);
+	if (!before && (after->order_by || after->dedup_by))
+		ereport(NOTICE,
+				errmsg("in a group, \"%s\" holds within each partition",
+					   after->dedup_by ? "dedup_by" : "order_by"),
+				errhint("If equal values can be in two partitions, repartition through a topic "
+						"first."));
+
+	session = pipeline_enter(after);
+
+	/* The next member throws away what is here, and restores it. */
+	if (state_tables_guard(after, before ? before->state_tables : NIL))
+		fence_suspend(task_key(TASK_MEMBER, after->id));
+	pipeline_leave(&session);
+}
+
+void
+grouping_drop(const Stream *stream)
+{
+	List *partitions;
+
+	if (!stream->group_id)
+		return;
+
+	/* The member finds out for itself, so that a rollback does not cost it its partitions. */
+	fence_now(stream->id, stream->owner);
+	fence_suspend(task_key(TASK_RESTORER, stream->id));
+	partitions = assignment_delete(stream->id, assignment_all_partitions(stream->id));
+	(void) restore_discard(stream, partitions);
+	state_tables_release(stream);
+
+	if (partitions != NIL && stream->state_tables != NIL)
+		ereport(NOTICE, errmsg("deleted this server's rows of the state tables"),
+				errdetail("The changelog has them, for whichever server of group \"%s\" gets their "
+						  "partitions next.",
+						  stream->group_id));
+}

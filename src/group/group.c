@@ -1,0 +1,113 @@
+/*
+ * group.c
+ *		How the processes of a stream in a group tell each other that its assignment has changed.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "common/internal.h"
+#include "group/group.h"
+#include "runtime/background.h"
+#include "runtime/fence.h"
+
+void
+group_call(TaskKind kind, const Stream *stream)
+{
+	Task *task;
+
+	task_lock(LW_EXCLUSIVE);
+	task = task_find_or_add(task_key(kind, stream->id), stream->owner);
+	task->assignment_changes++;
+	if (kind != TASK_STREAM)
+	{
+		task->owner = stream->owner;
+		task_ask_by(task, 0);
+	}
+	else if (task->process)
+		SetLatch(&task->process->procLatch);
+	else if (task->duty == DUTY_WATCH)
+		task_recheck(task);
+	task_unlock();
+}
+
+bool
+group_is_vouched_for(int32 stream)
+{
+	const Task *member;
+	bool vouches;
+
+	task_lock(LW_SHARED);
+	member = task_find(task_key(TASK_MEMBER, stream));
+	vouches = member && member->vouches;
+	task_unlock();
+	return vouches;
+}
+
+void
+group_vouch(Task *member, bool vouches)
+{
+	Task *stream;
+
+	task_lock(LW_EXCLUSIVE);
+	stream = task_find((TaskKey){TASK_STREAM, member->key.database, member->key.id});
+	if (stream && member->vouches && !vouches)
+	{
+		(void) fence_evict(stream, false);
+		task_recheck(stream);
+		if (stream->process)
+			SetLatch(&stream->process->procLatch);
+	}
+	member->vouches = vouches;
+	task_unlock();
+}
+
+Stream *
+group_read_stream(Task *task)
+{
+	Stream *stream = OidIsValid(internal_table("stream")) ? stream_by_id(task->key.id) : NULL;
+
+	if (!stream || !stream->group_id)
+		background_finish(DUTY_GONE, 0);
+	if (stream->owner != GetUserId())
+	{
+		task_lock(LW_EXCLUSIVE);
+		task->owner = stream->owner;
+		task_unlock();
+		background_finish(DUTY_CHECK, 0);
+	}
+	return stream;
+}
+
+static void
+merge(TaskStatus *status, const TaskStatus *other)
+{
+	bool is_troubled = status->state == TASK_RETRYING;
+
+	/* Of errors that still hold, the consumer's comes first, since it may name a record. */
+	if (other->failure.kind != FAILURE_NONE && !is_troubled &&
+		(other->state == TASK_RETRYING || other->failure.at > status->failure.at))
+		status->failure = other->failure;
+	if (!is_troubled && other->state != TASK_RUNNING)
+	{
+		status->state = other->state;
+		status->state_since = other->state_since;
+	}
+}
+
+double
+group_merge_status(int32 stream, TaskStatus *status)
+{
+	const Task *member = task_find(task_key(TASK_MEMBER, stream));
+	const Task *restorer = task_find(task_key(TASK_RESTORER, stream));
+	int64 total = restorer ? restorer->restore_total : 0;
+
+	merge(status, member ? &member->status : &(TaskStatus){.state_since = status->state_since});
+	if (restorer && restorer->duty != DUTY_REST &&
+		(restorer->status.state == TASK_RETRYING || restorer->refused_since != 0) &&
+		restorer->status.failure.kind != FAILURE_NONE)
+		merge(status, &(TaskStatus){.state = TASK_RETRYING,
+									.state_since = restorer->status.state_since,
+									.failure = restorer->status.failure});
+	return total > 0 ? Min((double) restorer->restore_done / (double) total, 1) : 0;
+}

@@ -1,0 +1,159 @@
+/*
+ * handover.c
+ *		Claims the partitions that the group assigns, and gives up those that it revokes.
+ *
+ * The group waits while we drain a revoked partition, publish its journal and delete its rows.  The
+ * consumer does the draining, so that the other partitions run on; only if it is slow to, or
+ * absent, do we take the stream's fence.
+ *
+ * An eager rebalance revokes everything and then gives much of it back, so there the rows stay
+ * until we know, and the restorer finds out whether they are still good.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "group/assignment.h"
+#include "group/cut.h"
+#include "group/group.h"
+#include "group/handover.h"
+#include "group/journal.h"
+#include "group/member.h"
+#include "group/restore.h"
+#include "runtime/doorbell.h"
+#include "runtime/fence.h"
+
+#define DRAIN_PATIENCE SECONDS(5)
+
+/* The rest of the group is not kept waiting for output that Kafka refuses. */
+#define PUBLISH_PATIENCE SECONDS(15)
+
+static bool under_way;
+static List *leaving = NIL;
+static Instant begun_at;
+
+static void
+discard(List *partitions)
+{
+	/* It may have been given more state tables since we started. */
+	const Stream *stream = stream_by_id(member.stream->id);
+	List *present = assignment_delete(member.stream->id, partitions);
+
+	if (stream && restore_discard(stream, present))
+		doorbell_ask_for_purge();
+}
+
+void
+handover_claim(List *partitions)
+{
+	static int64 epoch = 0;
+
+	epoch = Max(epoch + 1, GetCurrentTimestamp());
+	list_sort(partitions, list_int_cmp);
+
+	member_begin();
+	assignment_claim(member.stream->id, partitions, epoch);
+	discard(assignment_partitions(member.stream->id, ASSIGNMENT_RELEASED));
+	member_commit();
+	if (partitions != NIL)
+		group_call(TASK_RESTORER, member.stream);
+}
+
+static void
+withdraw(List *partitions, bool with_fence)
+{
+	member_begin();
+	if (with_fence)
+		fence_now(member.stream->id, member.stream->owner);
+	assignment_withdraw(member.stream->id, partitions, with_fence);
+	member_commit();
+	group_call(TASK_STREAM, member.stream);
+}
+
+void
+handover_begin(List *partitions)
+{
+	MemoryContext before = MemoryContextSwitchTo(TopMemoryContext);
+
+	list_free(leaving);
+	leaving = list_copy(partitions);
+	MemoryContextSwitchTo(before);
+	under_way = true;
+	begun_at = clock_now();
+	withdraw(leaving, false);
+}
+
+static bool
+has_consumer(void)
+{
+	const Task *stream;
+	bool runs;
+
+	task_lock(LW_SHARED);
+	stream = task_find(task_key(TASK_STREAM, member.stream->id));
+	runs = stream && stream->admitted;
+	task_unlock();
+	return runs;
+}
+
+bool
+handover_run(void)
+{
+	bool is_drained;
+	bool is_published;
+
+	if (!under_way)
+		return false;
+
+	/* In this order, nothing can be added to the journal unseen. */
+	member_begin();
+	is_drained = assignment_partitions(member.stream->id, ASSIGNMENT_LEAVING) == NIL;
+	is_published = is_drained && !journal_has_partitions(member.stream->id, leaving);
+	if (is_published && !membership_is_eager())
+		discard(leaving);
+	member_commit();
+
+	if (is_published)
+	{
+		membership_give_up(member.membership);
+		under_way = false;
+	}
+	else if (!is_drained && (!has_consumer() || clock_now() - begun_at > DRAIN_PATIENCE))
+		withdraw(leaving, true);
+	else if (cut_is_stuck() && clock_now() - begun_at > PUBLISH_PATIENCE)
+		member_lose_all("it could not publish in time to hand them over");
+	return under_way;
+}
+
+static List *
+all_partitions(void)
+{
+	List *partitions;
+
+	member_begin();
+	partitions = assignment_all_partitions(member.stream->id);
+	member_commit();
+	return partitions;
+}
+
+void
+handover_stop_work(void)
+{
+	List *partitions = all_partitions();
+
+	if (partitions != NIL)
+		withdraw(partitions, true);
+}
+
+void
+handover_discard_all(void)
+{
+	List *partitions = all_partitions();
+
+	handover_stop_work();
+	member_begin();
+	discard(partitions);
+	member_commit();
+	pg_atomic_write_u64(&member.task->backlog, 0);
+}

@@ -1,0 +1,312 @@
+/*
+ * restore.c
+ *		Brings a partition's state to this server from the changelog's records, and takes it away.
+ *
+ * Until Kafka has compacted it, the changelog has many versions of a row.  We sort its records, on
+ * disk if they outgrow maintenance_work_mem, and insert only the last of each key.  So a restore
+ * leaves no dead rows, and no unique index sees a state that never was.  Dedup entries are nearly
+ * all distinct, and go straight in.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
+#include "executor/tuptable.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+#include "utils/tuplesort.h"
+
+#include "dedup/store.h"
+#include "group/changelog.h"
+#include "group/journal.h"
+#include "group/restore.h"
+#include "group/state_load.h"
+#include "group/state_row.h"
+#include "stream/dead_letter.h"
+
+#define STEP_RECORDS 10000
+#define WAITING_CLAIMS 10000
+#define WAITING_CLAIM_BYTES ((size_t) 4 * 1024 * 1024)
+
+typedef enum SortColumn
+{
+	SORT_KEY,
+	SORT_AGE, /* minus the offset */
+	SORT_VALUE,
+	SORT_COLUMNS
+} SortColumn;
+
+struct Restore
+{
+	const Stream *stream;
+	int partition_count;
+	Assignment *assignment;
+	MemoryContext context;
+	MemoryContext record_context;
+
+	Tuplesortstate *sort;
+	TupleTableSlot *going;
+	TupleTableSlot *coming;
+	bool is_loading;
+	StringInfoData last_key;
+	List *tables;
+	int settings_level;
+	const StateTable *table; /* that the loader is for */
+	Loader *loader;
+
+	MemoryContext claim_context;
+	char *store; /* that the waiting claims are for */
+	DedupClaim claims[WAITING_CLAIMS];
+	int claim_count;
+	size_t claim_bytes;
+};
+
+Restore *
+restore_begin(const Stream *stream, int partition_count, Assignment *assignment)
+{
+	Restore *restore = palloc0(sizeof(Restore));
+	TupleDesc desc = CreateTemplateTupleDesc(SORT_COLUMNS);
+
+	restore->stream = stream;
+	restore->partition_count = partition_count;
+	restore->assignment = assignment;
+	restore->context = CurrentMemoryContext;
+	restore->record_context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream record", ALLOCSET_DEFAULT_SIZES);
+	restore->claim_context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream claims", ALLOCSET_DEFAULT_SIZES);
+	initStringInfo(&restore->last_key);
+
+	TupleDescInitEntry(desc, SORT_KEY + 1, NULL, BYTEAOID, -1, 0);
+	TupleDescInitEntry(desc, SORT_AGE + 1, NULL, INT8OID, -1, 0);
+	TupleDescInitEntry(desc, SORT_VALUE + 1, NULL, BYTEAOID, -1, 0);
+	restore->going = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
+	restore->coming = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	restore->sort = tuplesort_begin_heap(desc, 2, (AttrNumber[]){SORT_KEY + 1, SORT_AGE + 1},
+										 (Oid[]){ByteaLessOperator, Int8LessOperator},
+										 (Oid[]){InvalidOid, InvalidOid}, (bool[]){false, false},
+										 maintenance_work_mem, NULL, TUPLESORT_NONE);
+	return restore;
+}
+
+static int32
+open_store(const Restore *restore)
+{
+	return dedup_store_open_partition(restore->stream, restore->store,
+									  restore->assignment->partition);
+}
+
+static void
+flush_claims(Restore *restore)
+{
+	MemoryContext caller = MemoryContextSwitchTo(restore->claim_context);
+	int32 store;
+
+	if (restore->claim_count > 0)
+	{
+		PushActiveSnapshot(GetTransactionSnapshot());
+		store = open_store(restore);
+		dedup_claim(store, restore->claims, restore->claim_count, 0);
+
+		/* By the clock of the server that wrote it, the earlier entry had expired. */
+		for (DedupClaim *claim = restore->claims; claim < restore->claims + restore->claim_count;
+			 claim++)
+		{
+			if (claim->is_new)
+				continue;
+			(void) dedup_forget(store, claim->id);
+			dedup_claim(store, claim, 1, 0);
+		}
+		PopActiveSnapshot();
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(restore->claim_context);
+	restore->claim_count = 0;
+	restore->claim_bytes = 0;
+}
+
+static void
+add_claim(Restore *restore, StringInfo key, StringInfo value)
+{
+	DedupClaim claim;
+	const char *store = changelog_read_claim(restore->stream, key, value, &claim);
+
+	if (claim.expires_at != 0 && claim.expires_at <= GetCurrentTimestamp())
+		return;
+	if (!restore->store || strcmp(store, restore->store) != 0)
+	{
+		flush_claims(restore);
+		if (restore->store)
+			pfree(restore->store);
+		restore->store = MemoryContextStrdup(restore->context, store);
+	}
+
+	if (claim.expires_at == 0)
+	{
+		flush_claims(restore);
+		PushActiveSnapshot(GetTransactionSnapshot());
+		(void) dedup_forget(open_store(restore), claim.id);
+		PopActiveSnapshot();
+		return;
+	}
+
+	claim.ordinal = claim.offset < 0 ? -1 : restore->assignment->partition;
+	claim.id = memcpy(MemoryContextAlloc(restore->claim_context, VARSIZE(claim.id)), claim.id,
+					  VARSIZE(claim.id));
+	restore->claims[restore->claim_count++] = claim;
+	restore->claim_bytes += VARSIZE(claim.id);
+	if (restore->claim_count == WAITING_CLAIMS || restore->claim_bytes >= WAITING_CLAIM_BYTES)
+		flush_claims(restore);
+}
+
+static void
+add_to_sort(Restore *restore, int64 offset, const StringInfoData *key, const StringInfoData *value)
+{
+	TupleTableSlot *slot = ExecClearTuple(restore->going);
+
+	slot->tts_values[SORT_KEY] = PointerGetDatum(cstring_to_text_with_len(key->data, key->len));
+	slot->tts_values[SORT_AGE] = Int64GetDatum(-offset);
+	slot->tts_values[SORT_VALUE] =
+		PointerGetDatum(value->data ? cstring_to_text_with_len(value->data, value->len) : NULL);
+	slot->tts_isnull[SORT_KEY] = slot->tts_isnull[SORT_AGE] = false;
+	slot->tts_isnull[SORT_VALUE] = value->data == NULL;
+	tuplesort_puttupleslot(restore->sort, ExecStoreVirtualTuple(slot));
+}
+
+void
+restore_add(Restore *restore, int64 offset, const RecordBytes *record)
+{
+	MemoryContext caller = MemoryContextSwitchTo(restore->record_context);
+	StringInfoData key;
+	StringInfoData value;
+
+	if (changelog_open(record, &key, &value) == CHANGELOG_DEDUP)
+		add_claim(restore, &key, &value);
+	else
+		add_to_sort(restore, offset, &key, &value);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(restore->record_context);
+}
+
+static void
+turn_to_table(Restore *restore, const char *name)
+{
+	MemoryContext caller = MemoryContextSwitchTo(restore->context);
+	ListCell *cell;
+
+	if (restore->loader)
+		load_end(restore->loader);
+	restore->table = NULL;
+	foreach (cell, restore->tables)
+	{
+		if (strcmp(((const StateTable *) lfirst(cell))->name, name) == 0)
+			restore->table = lfirst(cell);
+	}
+	if (!restore->table)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("the changelog has rows of %s, which is not a state table here", name),
+				errhint("Give the stream the same \"state_tables\" on every server."));
+	restore->loader = load_begin(restore->table, restore->assignment->partition);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+load_record(Restore *restore, const RecordBytes *record)
+{
+	StringInfoData key;
+	StringInfoData value;
+	ChangelogKind kind = changelog_open(record, &key, &value);
+
+	if (kind == CHANGELOG_ROW)
+	{
+		const char *name = changelog_read_string(&key);
+
+		if (!restore->table || strcmp(name, restore->table->name) != 0)
+			turn_to_table(restore, name);
+		load_row(restore->loader, &key, &value);
+	}
+	else if (kind == CHANGELOG_DEAD_LETTER)
+		dead_letter_restore(restore->stream->id, value.data, value.len);
+	else
+	{
+		MemoryContext caller = MemoryContextSwitchTo(restore->context);
+
+		changelog_read_position(restore->stream, restore->partition_count, &value,
+								restore->assignment);
+		MemoryContextSwitchTo(caller);
+	}
+}
+
+static void
+load_if_latest(Restore *restore, TupleTableSlot *slot)
+{
+	const bytea *key = (const bytea *) DatumGetPointer(slot->tts_values[SORT_KEY]);
+	const bytea *value = (const bytea *) DatumGetPointer(slot->tts_values[SORT_VALUE]);
+	RecordBytes record = {.key = VARDATA_ANY(key), .key_size = VARSIZE_ANY_EXHDR(key)};
+
+	if (record.key_size == (size_t) restore->last_key.len &&
+		memcmp(record.key, restore->last_key.data, record.key_size) == 0)
+		return;
+	resetStringInfo(&restore->last_key);
+	appendBinaryStringInfo(&restore->last_key, record.key, (int) record.key_size);
+	if (slot->tts_isnull[SORT_VALUE])
+		return;
+	record.value = VARDATA_ANY(value);
+	record.value_size = VARSIZE_ANY_EXHDR(value);
+	load_record(restore, &record);
+}
+
+int
+restore_load(Restore *restore)
+{
+	MemoryContext caller = MemoryContextSwitchTo(restore->context);
+	int count = 0;
+
+	if (!restore->is_loading)
+	{
+		restore->is_loading = true;
+		flush_claims(restore);
+		tuplesort_performsort(restore->sort);
+		PushActiveSnapshot(GetTransactionSnapshot());
+		restore->tables = state_tables_open(restore->stream);
+		restore->settings_level = row_pin_settings();
+	}
+
+	for (; count < STEP_RECORDS &&
+		   tuplesort_gettupleslot(restore->sort, true, false, restore->coming, NULL);
+		 count++)
+	{
+		MemoryContextSwitchTo(restore->record_context);
+		slot_getallattrs(restore->coming);
+		load_if_latest(restore, restore->coming);
+		MemoryContextSwitchTo(restore->context);
+		MemoryContextReset(restore->record_context);
+	}
+
+	if (count == 0)
+	{
+		if (restore->loader)
+			load_end(restore->loader);
+		AtEOXact_GUC(false, restore->settings_level);
+		state_tables_close(restore->tables);
+		PopActiveSnapshot();
+		tuplesort_end(restore->sort);
+	}
+	MemoryContextSwitchTo(caller);
+	return count;
+}
+
+bool
+restore_discard(const Stream *stream, List *partitions)
+{
+	if (partitions == NIL)
+		return false;
+	journal_discard(stream->id, partitions);
+	dead_letter_discard_partitions(stream->id, partitions);
+	state_tables_delete(stream, partitions);
+	return dedup_store_drop_partitions(stream->id, partitions);
+}

@@ -1,0 +1,428 @@
+/*
+ * restorer.c
+ *		Brings the state of the partitions that the member has claimed, and leaves.
+ *
+ * The order matters.  A commit of the previous owner can be under way, so we first wait until the
+ * group's offsets are settled.  Its records were in the log before its offsets were sent, so the
+ * end of the changelog, open transactions included, is then past all that can ever commit.  We read
+ * up to there, which waits out any transaction that was left open.
+ *
+ * A partition is restored in one transaction, which counts only if the claim still stands.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/pg_prng.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "pgstat.h"
+#include "storage/ipc.h"
+#include "utils/memutils.h"
+
+#include "common/server.h"
+#include "common/start_from.h"
+#include "dedup/purger.h"
+#include "group/changelog.h"
+#include "group/group.h"
+#include "group/restore.h"
+#include "kafka/client.h"
+#include "kafka/commits.h"
+#include "kafka/fetcher.h"
+#include "kafka/survey.h"
+#include "runtime/background.h"
+#include "runtime/doorbell.h"
+#include "runtime/fence.h"
+#include "runtime/stall.h"
+
+#define CHECK_INTERVAL MILLISECONDS(250)
+#define WAIT_MS 50
+
+/* Waiting out a transaction that the last owner left open is routine, and not yet worth a word. */
+#define QUIET_TIME SECONDS(25)
+
+/* The partitions that waited at one time, and what Kafka then said. */
+typedef struct Pass
+{
+	Stream *stream;
+	List *options;
+	List *assignments;
+	Commit *commits;
+	const SurveyedTopic *input;
+	const SurveyedTopic *changelog;
+	const SurveyedTopic *dedup;
+	Surveyor *surveyor;
+	MemoryContext fetcher_context;
+	Fetcher *fetcher;
+} Pass;
+
+static Task *task;
+static MemoryContext pass_context;
+static Instant moved_at;
+static bool has_complained; /* since then */
+
+extern KS_EXPORT void kafkastream_restorer_main(Datum unused);
+
+static void
+begin(void)
+{
+	background_attend();
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+}
+
+static void
+commit(void)
+{
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(pass_context);
+	pgstat_report_stat(false);
+}
+
+/* Leaves, and so gives up the transaction, if the member has let the partition go. */
+static void
+check_claim(const Pass *pass, const Assignment *assignment)
+{
+	static Instant check_at = 0;
+	MemoryContext caller;
+	const Assignment *now;
+	List *found;
+
+	CHECK_FOR_INTERRUPTS();
+	if (clock_coarse() < check_at)
+		return;
+	check_at = clock_now() + CHECK_INTERVAL;
+	if (!fence_is_current(task, background_generation()))
+		proc_exit(0);
+
+	caller = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream claim", ALLOCSET_SMALL_SIZES));
+	found = assignment_list_some(pass->stream->id, list_make1_int(assignment->partition));
+	now = found != NIL ? linitial(found) : NULL;
+	if (!now || now->epoch != assignment->epoch || now->state != ASSIGNMENT_RESTORING)
+		background_finish(DUTY_CHECK, 0);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+}
+
+static void
+note_movement(void)
+{
+	moved_at = clock_coarse();
+	if (has_complained)
+		stall_end();
+	has_complained = false;
+}
+
+static void
+complain(const Failure *failure)
+{
+	if (clock_now() - moved_at > QUIET_TIME)
+	{
+		stall_report(failure);
+		has_complained = true;
+	}
+	if (!fence_is_current(task, background_generation()))
+		proc_exit(0);
+}
+
+/* Leaves after a while, so that its successor sees any change to the claims or the server. */
+static void
+complain_of_commits(const Failure *failure)
+{
+	complain(failure);
+	if (clock_now() - moved_at > 4 * QUIET_TIME)
+		background_retry(failure);
+}
+
+/* The first of the three topics in which that partition did not answer the survey, or NULL. */
+static const SurveyedTopic *
+silent_topic(const Pass *pass, int32 partition)
+{
+	const SurveyedTopic *topics[] = {pass->input, pass->changelog, pass->dedup};
+
+	for (size_t i = 0; i < lengthof(topics); i++)
+	{
+		if (topics[i]->problem || partition >= topics[i]->partition_count ||
+			!topics[i]->partitions[partition].known)
+			return topics[i];
+	}
+	return NULL;
+}
+
+static void
+survey_topics(Pass *pass)
+{
+	const Stream *stream = pass->stream;
+	StartFrom start = start_from_parse(stream->start_from);
+	SurveyRequest request = {
+		.topics = list_make3(stream->topic, changelog_topic(stream), changelog_dedup_topic(stream)),
+		.time = start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME};
+	const Survey *survey;
+
+	pass->surveyor = survey_open(stream->server, pass->options);
+	survey = survey_run(pass->surveyor, &request);
+	pass->input = survey_find(survey, linitial(request.topics));
+	pass->changelog = survey_find(survey, lsecond(request.topics));
+	pass->dedup = survey_find(survey, lthird(request.topics));
+}
+
+static int64
+length_of(const SurveyedTopic *topic, int32 partition)
+{
+	return topic->partitions[partition].end - topic->partitions[partition].first;
+}
+
+/* A record of the changelog counts once when it is read, and once when it is loaded. */
+static int64
+work_of(const Pass *pass, int32 partition)
+{
+	return 2 * length_of(pass->changelog, partition) + length_of(pass->dedup, partition);
+}
+
+/* Replaces the one before, if there was one. */
+static void
+open_fetcher(Pass *pass)
+{
+	MemoryContext before;
+	DefElem *short_wait;
+
+	MemoryContextReset(pass->fetcher_context);
+	before = MemoryContextSwitchTo(pass->fetcher_context);
+
+	/* The end is known only from a fetch that comes back empty. */
+	short_wait = makeDefElem("fetch.wait.max.ms", (Node *) makeString("10"), -1);
+	pass->fetcher =
+		fetcher_open(lappend(list_copy(pass->options), short_wait), pass->stream->group_id, true);
+	MemoryContextSwitchTo(before);
+}
+
+static void
+complain_of_topic(const Pass *pass, const SurveyedTopic *topic, int32 partition, int64 offset)
+{
+	char purpose[TOPIC_NAME_SIZE + 128];
+	Failure failure;
+
+	snprintf(purpose, sizeof(purpose), "give offset %lld of partition %d of topic \"%s\"",
+			 (long long) offset, partition, topic->name);
+	deadline_explain(&failure, NULL, pass->stream->server, purpose,
+					 "Check that the partition has a leader, and no Kafka transaction that hangs.");
+	complain(&failure);
+}
+
+static void
+read_topic(Pass *pass, const SurveyedTopic *topic, const Assignment *assignment, Restore *restore)
+{
+	const SurveyedPartition *range = &topic->partitions[assignment->partition];
+	Deadline deadline = deadline_start(deadline_length(pass->options));
+	bool has_moved = true;
+	int64 next = range->first;
+
+	if (range->first == range->end)
+		return;
+	fetcher_assign(pass->fetcher, &(FetcherPartition){topic->name, assignment->partition, next}, 1);
+	while (next < range->end)
+	{
+		Fetched fetched;
+		FetchedKind kind = fetcher_next(pass->fetcher, &fetched);
+		int64 reached;
+
+		check_claim(pass, assignment);
+		if (kind == FETCHED_BREAK || kind == FETCHED_REPLACED)
+			fetcher_raise(pass->fetcher, kind);
+		if (kind == FETCHED_NOTHING)
+		{
+			if (has_moved)
+				deadline = deadline_start(deadline.milliseconds);
+			has_moved = false;
+			if (deadline_calls_for_complaint(&deadline))
+				complain_of_topic(pass, topic, assignment->partition, next);
+			if (deadline_has_passed(&deadline))
+			{
+				open_fetcher(pass);
+				fetcher_assign(pass->fetcher,
+							   &(FetcherPartition){topic->name, assignment->partition, next}, 1);
+				deadline = deadline_start(deadline.milliseconds);
+			}
+			client_wait(WAIT_MS);
+			continue;
+		}
+
+		if (kind == FETCHED_RECORD && fetched.offset < range->end)
+		{
+			restore_add(restore, fetched.offset, &fetched.bytes);
+			purger_ask_to_seal();
+		}
+		reached = Max(Min(fetched.offset + (kind == FETCHED_RECORD), range->end), next);
+		task->restore_done += reached - next;
+		if (reached > next)
+		{
+			has_moved = true;
+			note_movement();
+		}
+		next = reached;
+	}
+	fetcher_unassign(pass->fetcher, topic->name, assignment->partition);
+}
+
+/* The changelog says where to go on, since a group's offsets expire. */
+static void
+settle_position(const Pass *pass, Assignment *assignment)
+{
+	const Commit *committed = commits_find(pass->commits, assignment->partition);
+	const SurveyedPartition *input = &pass->input->partitions[assignment->partition];
+	bool is_ours = strncmp(committed->note, CHANGELOG_NOTE, strlen(CHANGELOG_NOTE)) == 0;
+
+	if (is_ours && committed->offset > assignment->next_offset)
+		ereport(
+			ERROR, errcode(ERRCODE_KS_POSITION_LOST),
+			errmsg("topic \"%s\" has lost state: the group has reached offset %lld of partition "
+				   "%d, and the changelog has not",
+				   pass->changelog->name, (long long) committed->offset, assignment->partition),
+			errhint("It was deleted or truncated. " CHANGELOG_RESTART_HINT));
+
+	assignment->note = pstrdup(is_ours ? committed->note : "");
+	if (assignment->next_offset >= 0)
+		return;
+	if (committed->offset >= 0)
+		assignment->next_offset = committed->offset;
+	else if (start_from_parse(pass->stream->start_from).kind == START_AT_EARLIEST)
+		assignment->next_offset = input->first;
+	else
+		assignment->next_offset = input->at_time;
+}
+
+static void
+bring_state(Pass *pass, Assignment *assignment)
+{
+	Restore *restore;
+	int loaded;
+
+	if (assignment->next_offset >= 0 &&
+		restore_discard(pass->stream, list_make1_int(assignment->partition)))
+		doorbell_ask_for_purge();
+	assignment->next_offset = -1;
+	assignment->topic_id = pstrdup(pass->input->id);
+	offsets_clear(&assignment->done);
+
+	restore = restore_begin(pass->stream, pass->input->partition_count, assignment);
+	read_topic(pass, pass->changelog, assignment, restore);
+	read_topic(pass, pass->dedup, assignment, restore);
+	while ((loaded = restore_load(restore)) > 0)
+	{
+		task->restore_done += loaded;
+		check_claim(pass, assignment);
+	}
+	settle_position(pass, assignment);
+}
+
+/* An eager rebalance gives partitions back.  Any commit for one since would have left its note. */
+static bool
+is_still_here(const Pass *pass, const Assignment *assignment)
+{
+	return assignment->next_offset >= 0 && assignment->note[0] &&
+		   strcmp(assignment->note, commits_find(pass->commits, assignment->partition)->note) == 0;
+}
+
+static void
+restore_partition(Pass *pass, Assignment *assignment)
+{
+	int64 done = task->restore_done + work_of(pass, assignment->partition);
+
+	begin();
+	pgstat_report_activity(STATE_RUNNING, psprintf("stream %s: restoring partition %d",
+												   pass->stream->name, assignment->partition));
+	if (!is_still_here(pass, assignment))
+		bring_state(pass, assignment);
+	if (!assignment_move(pass->stream->id, assignment, ASSIGNMENT_RESTORING, ASSIGNMENT_RESTORED))
+		background_finish(DUTY_CHECK, 0);
+	assignment_save_position(pass->stream->id, assignment);
+	commit();
+
+	task->restore_done = done;
+	background_note_progress();
+	moved_at = clock_now();
+	stall_end();
+	group_call(TASK_STREAM, pass->stream);
+}
+
+/* Returns whether there was anything to do. */
+static bool
+run_pass(void)
+{
+	Pass pass = {0};
+	const SurveyedTopic *silent = NULL;
+	List *partitions;
+	int64 total = 0;
+	int count;
+	int first;
+
+	doorbell_answer(task);
+	begin();
+	MemoryContextSwitchTo(pass_context);
+	pass.stream = group_read_stream(task);
+	partitions = group_is_vouched_for(pass.stream->id)
+					 ? assignment_partitions(pass.stream->id, ASSIGNMENT_RESTORING)
+					 : NIL;
+	pass.assignments = assignment_list_some(pass.stream->id, partitions);
+	pass.options = server_options(pass.stream->server, pass.stream->owner);
+	commit();
+	count = list_length(pass.assignments);
+	if (count == 0)
+		return false;
+
+	background_adopt(pass.stream);
+	task->restore_done = task->restore_total = 0;
+	stall_set_name(pass.stream->name);
+	moved_at = clock_now();
+	pass.commits =
+		commits_await(commits_open(pass.stream->server, pass.options, pass.stream->group_id),
+					  pass.stream->topic, partitions, complain_of_commits);
+	survey_topics(&pass);
+	for (int i = 0; i < count; i++)
+	{
+		int32 partition = ((const Assignment *) list_nth(pass.assignments, i))->partition;
+
+		if (!silent_topic(&pass, partition))
+			total += work_of(&pass, partition);
+	}
+	task->restore_total = total;
+	pass.fetcher_context =
+		AllocSetContextCreate(pass_context, "kafkastream fetcher", ALLOCSET_DEFAULT_SIZES);
+	open_fetcher(&pass);
+
+	/* One that cannot be restored must not always be in front of the rest. */
+	first = (int) pg_prng_uint64_range(&pg_global_prng_state, 0, count - 1);
+	for (int i = 0; i < count; i++)
+	{
+		Assignment *assignment = list_nth(pass.assignments, (first + i) % count);
+		const SurveyedTopic *topic = silent_topic(&pass, assignment->partition);
+
+		if (topic)
+			silent = topic;
+		else
+			restore_partition(&pass, assignment);
+	}
+	if (silent)
+	{
+		Failure failure;
+
+		survey_explain(pass.surveyor, silent, &failure);
+		failure_raise(&failure, NULL);
+	}
+	return true;
+}
+
+void
+kafkastream_restorer_main(Datum unused)
+{
+	task = background_claim(NULL);
+	stall_watch(task);
+	pass_context =
+		AllocSetContextCreate(TopMemoryContext, "kafkastream restore", ALLOCSET_DEFAULT_SIZES);
+	MemoryContextSwitchTo(pass_context);
+	while (run_pass())
+		MemoryContextReset(pass_context);
+
+	task->restore_done = task->restore_total = 0;
+	stall_end();
+	background_finish(DUTY_REST, 0);
+}

@@ -1,0 +1,21 @@
+/*
+ * state_load.h
+ *		Inserts a partition's rows into a state table, in bulk and firing no trigger.
+ */
+#ifndef KAFKASTREAM_GROUP_STATE_LOAD_H
+#define KAFKASTREAM_GROUP_STATE_LOAD_H
+
+#include "lib/stringinfo.h"
+
+#include "group/state_table.h"
+
+typedef struct Loader Loader;
+
+extern Loader *load_begin(const StateTable *table, int32 partition);
+
+/* As for row_read().  No key may come twice. */
+extern void load_row(Loader *loader, StringInfo key, StringInfo value);
+
+extern void load_end(Loader *loader);
+
+#endif

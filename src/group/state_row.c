@@ -1,0 +1,217 @@
+/*
+ * state_row.c
+ *		A state table's rows as records of the changelog.
+ *
+ * Columns go by name and as text, so that a record outlives a column being added or widened, and
+ * means the same on every PostgreSQL version and machine.
+ */
+#include "postgres.h"
+
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+
+#include "group/changelog.h"
+#include "group/state_row.h"
+
+#define MARK_NULL 'n'
+#define MARK_VALUE 'v'
+
+typedef struct Column
+{
+	StringInfoData name; /* as it is written */
+	bool in_value;
+	FmgrInfo function;
+	Oid parameter;
+} Column;
+
+struct RowCodec
+{
+	const StateTable *table;
+	TupleDesc desc;
+	Column *columns;
+	StringInfoData key;
+	int prefix_size; /* of every key */
+	StringInfoData value;
+};
+
+static const char *const pinned[][2] = {
+	{"array_nulls", "on"},		   {"bytea_output", "hex"},	 {"DateStyle", "ISO, YMD"},
+	{"extra_float_digits", "3"},   {"lc_monetary", "C"},	 {"TimeZone", "UTC"},
+	{"IntervalStyle", "postgres"}, {"xmloption", "content"},
+};
+
+int
+row_pin_settings(void)
+{
+	int level = NewGUCNestLevel();
+
+	for (size_t i = 0; i < lengthof(pinned); i++)
+	{
+		if (strcmp(GetConfigOption(pinned[i][0], false, false), pinned[i][1]) != 0)
+			(void) set_config_option(pinned[i][0], pinned[i][1], PGC_USERSET, PGC_S_SESSION,
+									 GUC_ACTION_SAVE, true, 0, false);
+	}
+	return level;
+}
+
+static RowCodec *
+create_codec(const StateTable *table, bool reads)
+{
+	RowCodec *codec = palloc0(sizeof(RowCodec));
+
+	codec->table = table;
+	codec->desc = RelationGetDescr(table->relation);
+	codec->columns = palloc0(codec->desc->natts * sizeof(Column));
+	for (int i = 0; i < codec->desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(codec->desc, i);
+		Column *column = &codec->columns[i];
+		Oid function;
+		bool is_varlena;
+
+		if (attribute->attisdropped)
+			continue;
+		column->in_value = !attribute->attgenerated && i != table->partition_column;
+		initStringInfo(&column->name);
+		changelog_write_string(&column->name, NameStr(attribute->attname));
+		if (reads)
+			getTypeInputInfo(attribute->atttypid, &function, &column->parameter);
+		else
+			getTypeOutputInfo(attribute->atttypid, &function, &is_varlena);
+		fmgr_info(function, &column->function);
+	}
+	for (int i = 0; i < table->key_count; i++)
+		codec->columns[table->keys[i]].in_value = false;
+	return codec;
+}
+
+RowCodec *
+row_writer(const StateTable *table)
+{
+	RowCodec *codec = create_codec(table, false);
+
+	initStringInfo(&codec->key);
+	initStringInfo(&codec->value);
+	changelog_begin_key(&codec->key, CHANGELOG_ROW);
+	changelog_write_string(&codec->key, table->name);
+	codec->prefix_size = codec->key.len;
+	return codec;
+}
+
+RowCodec *
+row_reader(const StateTable *table)
+{
+	return create_codec(table, true);
+}
+
+static void
+write_column(RowCodec *codec, const TupleTableSlot *slot, int number, StringInfo bytes)
+{
+	Column *column = &codec->columns[number];
+
+	appendBinaryStringInfo(bytes, column->name.data, column->name.len);
+	appendStringInfoCharMacro(bytes, slot->tts_isnull[number] ? MARK_NULL : MARK_VALUE);
+	if (!slot->tts_isnull[number])
+		changelog_write_string(bytes,
+							   OutputFunctionCall(&column->function, slot->tts_values[number]));
+}
+
+void
+row_write(RowCodec *codec, TupleTableSlot *slot, bool gone)
+{
+	slot_getallattrs(slot);
+	codec->key.len = codec->prefix_size;
+	for (int i = 0; i < codec->table->key_count; i++)
+		write_column(codec, slot, codec->table->keys[i], &codec->key);
+
+	/* An empty name ends the columns, so that the value is never empty. */
+	resetStringInfo(&codec->value);
+	for (int i = 0; !gone && i < codec->desc->natts; i++)
+	{
+		if (codec->columns[i].in_value)
+			write_column(codec, slot, i, &codec->value);
+	}
+	appendStringInfoCharMacro(&codec->value, '\0');
+	changelog_add(&codec->key, gone ? NULL : &codec->value);
+}
+
+/* Steps over the name if it is that column's. */
+static bool
+take_name(const Column *column, StringInfo bytes)
+{
+	if (column->name.len == 0 || column->name.len > bytes->len - bytes->cursor ||
+		memcmp(bytes->data + bytes->cursor, column->name.data, column->name.len) != 0)
+		return false;
+	bytes->cursor += column->name.len;
+	return true;
+}
+
+static const char *
+read_text(StringInfo bytes)
+{
+	return *changelog_read_bytes(bytes, 1) == MARK_NULL ? NULL : changelog_read_string(bytes);
+}
+
+static void
+read_column(RowCodec *codec, StringInfo bytes, int number, TupleTableSlot *slot, bool *present)
+{
+	Column *column = &codec->columns[number];
+	const char *text = read_text(bytes);
+
+	slot->tts_values[number] =
+		InputFunctionCall(&column->function, unconstify(char *, text), column->parameter,
+						  TupleDescAttr(codec->desc, number)->atttypmod);
+	slot->tts_isnull[number] = text == NULL;
+	present[number] = true;
+}
+
+/* Looks from `first` on, where it mostly is.  Returns -1 if the table has no such column. */
+static int
+find_column(const RowCodec *codec, StringInfo value, int first)
+{
+	for (int i = 0; i < codec->desc->natts; i++)
+	{
+		int number = (first + i) % codec->desc->natts;
+
+		if (codec->columns[number].in_value && take_name(&codec->columns[number], value))
+			return number;
+	}
+	return -1;
+}
+
+void
+row_read(RowCodec *codec, StringInfo key, StringInfo value, TupleTableSlot *slot, bool *present)
+{
+	const StateTable *table = codec->table;
+	int keys = 0;
+
+	for (; keys < table->key_count && take_name(&codec->columns[table->keys[keys]], key); keys++)
+		read_column(codec, key, table->keys[keys], slot, present);
+	if (keys < table->key_count || key->cursor < key->len)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("the changelog has rows of %s with another primary key", table->name),
+				errhint("Give the table the same key on every server, and never change it."));
+
+	for (int number = -1;;)
+	{
+		const char *name;
+
+		number = find_column(codec, value, number + 1);
+		if (number >= 0)
+		{
+			read_column(codec, value, number, slot, present);
+			continue;
+		}
+
+		name = changelog_read_string(value);
+		if (name[0] == '\0')
+			return;
+
+		/* Left out here, it would be gone for good once the row changed. */
+		if (read_text(value))
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("the changelog has values for column \"%s\", which %s lacks here", name,
+						   table->name),
+					errhint("Add the column on this server."));
+	}
+}

@@ -1,0 +1,163 @@
+/*
+ * calls.c
+ *		produce(), resume_publisher(), and the calls for records that Kafka refused.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_foreign_server.h"
+#include "foreign/foreign.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "api/access.h"
+#include "common/arguments.h"
+#include "common/server.h"
+#include "kafka/topics.h"
+#include "output/outbox.h"
+#include "output/packed.h"
+#include "output/stamp.h"
+
+KS_FUNCTION(ks_produce);
+KS_FUNCTION(ks_resume_publisher);
+KS_FUNCTION(ks_retry_undelivered);
+KS_FUNCTION(ks_discard_undelivered);
+KS_FUNCTION(ks_unpack_outbox);
+KS_FUNCTION(ks_unwritten_outbox);
+
+Datum
+ks_produce(PG_FUNCTION_ARGS)
+{
+	char *server = access_required_text(fcinfo, 0, "server");
+	char *topic = access_required_text(fcinfo, 1, "topic");
+	Record record = values_record(fcinfo, 2);
+	const Record *pointer = &record;
+
+	PreventCommandIfReadOnly("produce()");
+	PreventCommandIfParallelMode("produce()");
+	topics_check_output(topic);
+	outbox_append(server, topic, &pointer, 1);
+	PG_RETURN_VOID();
+}
+
+/* One that many roles share is for the server's owner to decide about. */
+static bool
+operates_publisher(const Stamp *stamp)
+{
+	const ForeignServer *server = GetForeignServerByName(stamp->server, true);
+
+	if (OidIsValid(stamp->mapping))
+		return access_operates(stamp->mapping);
+	return server ? access_operates(server->owner) : superuser();
+}
+
+Datum
+ks_resume_publisher(PG_FUNCTION_ARGS)
+{
+	char *server = access_required_text(fcinfo, 0, "server");
+	char *pending = access_required_text(fcinfo, 1, "pending");
+	bool any_stopped = false;
+	bool any_resumed = false;
+	ListCell *cell;
+
+	access_refuse_in_processor();
+	PreventCommandIfReadOnly("resume_publisher()");
+	if (strcmp(pending, "send") != 0 && strcmp(pending, "discard") != 0)
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid value for \"pending\": \"%s\"", pending),
+			errhint("Choose 'send', which may repeat records, or 'discard', which may lose them."));
+
+	foreach (cell, stamp_list_publishers(server))
+	{
+		const Stamp *stamp = stamp_load(lfirst_int(cell));
+
+		any_stopped |= stamp_is_stopped(stamp);
+
+		/* With a new identity, it leaves the transactions of the other copy alone. */
+		if (!stamp_is_stopped(stamp) || !operates_publisher(stamp) ||
+			!stamp_start_afresh(stamp->publisher))
+			continue;
+		if (strcmp(pending, "discard") == 0)
+			outbox_discard(stamp->publisher);
+		outbox_add_tally(stamp->publisher, 0);
+		any_resumed = true;
+	}
+
+	if (any_stopped && !any_resumed)
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied to resume the publisher of server \"%s\"", server),
+			errhint("Run this as the role of its user mapping or, if it has none, as the server's "
+					"owner."));
+	if (!any_stopped)
+	{
+		(void) server_mapping(server, GetUserId());
+		ereport(NOTICE, errmsg("server \"%s\" has no publisher that is stopped, skipping", server));
+	}
+	PG_RETURN_VOID();
+}
+
+static Datum
+act_on_undelivered(FunctionCallInfo fcinfo, int64 (*act)(int32 publisher))
+{
+	int64 count = 0;
+	ListCell *cell;
+
+	foreach (cell, stamp_list_publishers(access_required_text(fcinfo, 0, "server")))
+	{
+		count += act(lfirst_int(cell));
+		outbox_add_tally(lfirst_int(cell), 0);
+	}
+	PG_RETURN_INT64(count);
+}
+
+Datum
+ks_retry_undelivered(PG_FUNCTION_ARGS)
+{
+	(void) server_mapping(access_required_text(fcinfo, 0, "server"), GetUserId());
+	return act_on_undelivered(fcinfo, outbox_retry_undelivered);
+}
+
+Datum
+ks_discard_undelivered(PG_FUNCTION_ARGS)
+{
+	return act_on_undelivered(fcinfo, outbox_discard_undelivered);
+}
+
+Datum
+ks_unpack_outbox(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	const RecordTypes *types = record_types();
+	const bytea *records = PG_GETARG_BYTEA_PP(0);
+	RecordBytes bytes;
+	uint32 cursor = 0;
+
+	InitMaterializedSRF(fcinfo, 0);
+	while (packed_next(records, &cursor, &bytes))
+	{
+		Record record = record_from_bytes(&bytes);
+		Datum values[RECORD_FIELDS];
+		bool nulls[RECORD_FIELDS];
+
+		for (int field = RECORD_TIMESTAMP; field < RECORD_FIELDS; field++)
+			values[field] = record_field(types, &record, field, &nulls[field]);
+		tuplestore_putvalues(result->setResult, result->setDesc, values + RECORD_TIMESTAMP,
+							 nulls + RECORD_TIMESTAMP);
+	}
+	return 0;
+}
+
+Datum
+ks_unwritten_outbox(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	HeapTuple row;
+
+	InitMaterializedSRF(fcinfo, 0);
+	if ((row = outbox_unwritten_row(result->setDesc)))
+		tuplestore_puttuple(result->setResult, row);
+	return 0;
+}

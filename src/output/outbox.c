@@ -1,0 +1,507 @@
+/*
+ * outbox.c
+ *		Records on their way to Kafka.
+ *
+ * A row holds several records, as packed.c describes: those of one call or, while a worker runs a
+ * batch, of many.  Then the last row stays in memory until it is full or the batch is done.
+ * Only calls outside any subtransaction add to it or write it, so no rollback can undo a part of
+ * it.
+ *
+ * Rows are sent in the order of their ids.  A row takes its id after its last record, so that a
+ * record that waited for another transaction's lock goes after what that transaction produced.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/genam.h"
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/transam.h"
+#include "access/xact.h"
+#include "catalog/indexing.h"
+#include "commands/sequence.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "common/failure.h"
+#include "common/internal.h"
+#include "group/journal.h"
+#include "output/outbox.h"
+#include "output/packed.h"
+#include "output/stamp.h"
+
+typedef enum Column
+{
+	COLUMN_ID,
+	COLUMN_CREATED_AT,
+	COLUMN_PUBLISHER,
+	COLUMN_OWNER,
+	COLUMN_STREAM,
+	COLUMN_COUNT,
+	COLUMN_TOPIC,
+	COLUMN_RECORDS,
+	COLUMNS
+} Column;
+
+typedef struct RowScan
+{
+	Relation table;
+	Relation index;
+	Snapshot snapshot;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	Datum values[COLUMNS];
+} RowScan;
+
+typedef struct NewRow
+{
+	int64 id; /* 0 while it takes more records */
+	TimestampTz created_at;
+	int32 publisher;
+	Oid owner;
+	char topic[TOPIC_NAME_SIZE];
+	int count;
+	StringInfoData records;
+} NewRow;
+
+/* These last until the end of the transaction. */
+static bool packing = false;
+static NewRow unwritten; /* unless its count is 0 */
+static List *tallies = NIL;
+static struct
+{
+	SubTransactionId subtransaction; /* whose rollback could have undone the publisher */
+	Oid role;
+	NameData server;
+	int32 publisher;
+} last_used;
+
+static int32 my_stream = 0;
+
+void
+outbox_work_for(int32 stream)
+{
+	my_stream = stream;
+}
+
+List *
+outbox_tallies(void)
+{
+	return tallies;
+}
+
+void
+outbox_forget_tallies(void)
+{
+	packing = false;
+	unwritten.count = 0;
+	tallies = NIL;
+	last_used.subtransaction = InvalidSubTransactionId;
+}
+
+void
+outbox_add_tally(int32 publisher, int64 bytes)
+{
+	MemoryContext before;
+	OutboxTally *tally;
+	ListCell *cell;
+
+	foreach (cell, tallies)
+	{
+		tally = lfirst(cell);
+		if (tally->publisher == publisher)
+		{
+			tally->bytes += bytes;
+			return;
+		}
+	}
+
+	before = MemoryContextSwitchTo(TopTransactionContext);
+	tally = palloc(sizeof(OutboxTally));
+	*tally = (OutboxTally){publisher, bytes};
+	tallies = lappend(tallies, tally);
+	MemoryContextSwitchTo(before);
+}
+
+static int32
+find_publisher(const char *server)
+{
+	if (last_used.subtransaction != GetCurrentSubTransactionId() || last_used.role != GetUserId() ||
+		strcmp(NameStr(last_used.server), server) != 0)
+	{
+		last_used.publisher = stamp_find_publisher(server, GetUserId());
+		last_used.subtransaction = GetCurrentSubTransactionId();
+		last_used.role = GetUserId();
+		namestrcpy(&last_used.server, server);
+	}
+	return last_used.publisher;
+}
+
+/* Its records are in the current memory context. */
+static void
+begin_row(NewRow *row, int32 publisher, const char *topic)
+{
+	*row =
+		(NewRow){.created_at = GetCurrentTimestamp(), .publisher = publisher, .owner = GetUserId()};
+	if (strlcpy(row->topic, topic, sizeof(row->topic)) >= sizeof(row->topic))
+		elog(ERROR, "a topic's name is too long");
+	pq_begintypsend(&row->records);
+}
+
+static void
+close_row(NewRow *row)
+{
+	if (row->count == 0 || row->id != 0)
+		return;
+
+	/* The publisher relies on a transaction having its id before it has a row's. */
+	(void) GetCurrentTransactionId();
+	row->id = nextval_internal(get_relname_relid("outbox_id_seq", internal_schema()), false);
+}
+
+static HeapTuple
+form_row(NewRow *row, TupleDesc desc)
+{
+	bool nulls[COLUMNS] = {false};
+	Datum values[COLUMNS] = {[COLUMN_ID] = Int64GetDatum(row->id),
+							 [COLUMN_CREATED_AT] = TimestampTzGetDatum(row->created_at),
+							 [COLUMN_PUBLISHER] = Int32GetDatum(row->publisher),
+							 [COLUMN_OWNER] = ObjectIdGetDatum(row->owner),
+							 [COLUMN_STREAM] = Int32GetDatum(my_stream),
+							 [COLUMN_COUNT] = Int32GetDatum(row->count),
+							 [COLUMN_TOPIC] = CStringGetTextDatum(row->topic),
+							 [COLUMN_RECORDS] = PointerGetDatum(pq_endtypsend(&row->records))};
+
+	return heap_form_tuple(desc, values, nulls);
+}
+
+static void
+write_row(NewRow *row)
+{
+	Relation table;
+	HeapTuple tuple;
+
+	if (row->count == 0)
+		return;
+	close_row(row);
+	table = table_open(get_relname_relid("outbox", internal_schema()), RowExclusiveLock);
+	tuple = form_row(row, RelationGetDescr(table));
+	CatalogTupleInsert(table, tuple);
+	table_close(table, NoLock);
+	outbox_add_tally(row->publisher, row->records.len - VARHDRSZ);
+	heap_freetuple(tuple);
+	pfree(row->records.data);
+	row->count = 0;
+	CommandCounterIncrement();
+}
+
+static void
+insert_rows(const char *server, const char *topic, const Record *const *records, int count)
+{
+	int32 publisher = find_publisher(server);
+	NewRow own = {0};
+	NewRow *row = packing && !IsSubTransaction() ? &unwritten : &own;
+
+	if (row == &own)
+		close_row(&unwritten);
+	if (row->count > 0 && (row->id != 0 || row->publisher != publisher ||
+						   row->owner != GetUserId() || strcmp(row->topic, topic) != 0))
+		write_row(row);
+
+	for (int i = 0; i < count; i++)
+	{
+		RecordBytes bytes = packed_bytes_of(records[i]);
+
+		if (row->count > 0 && row->records.len + packed_size(&bytes) > PACKED_ROW_BYTES)
+			write_row(row);
+		if (row->count == 0)
+		{
+			MemoryContext caller = MemoryContextSwitchTo(CurTransactionContext);
+
+			begin_row(row, publisher, topic);
+			MemoryContextSwitchTo(caller);
+		}
+		packed_append(&row->records, &bytes);
+		row->count++;
+	}
+	write_row(&own);
+}
+
+void
+outbox_begin_packing(void)
+{
+	packing = true;
+}
+
+void
+outbox_end_packing(void)
+{
+	packing = false;
+	write_row(&unwritten);
+}
+
+HeapTuple
+outbox_unwritten_row(TupleDesc desc)
+{
+	if (desc->natts != COLUMNS)
+		elog(ERROR, "not the outbox's row type");
+	close_row(&unwritten);
+	return unwritten.count > 0 ? form_row(&unwritten, desc) : NULL;
+}
+
+void
+outbox_append(const char *server, const char *topic, const Record *const *records, int count)
+{
+	if (journal_takes_output())
+		journal_add_output(server, topic, records, count);
+	else
+		insert_rows(server, topic, records, count);
+}
+
+void
+outbox_raise_floor(OutboxFloor *floor, Snapshot snapshot, int64 first, int64 last)
+{
+	/* Every transaction that could still add a row below next_id has ended. */
+	if (TransactionIdIsValid(floor->next_xid) &&
+		TransactionIdPrecedes(snapshot->xmin, floor->next_xid))
+		return;
+	floor->id = Min(floor->next_id, first);
+	floor->next_id = last;
+	floor->next_xid = ReadNextTransactionId();
+}
+
+static void
+begin_scan(RowScan *scan, int32 publisher, Snapshot snapshot, int64 first, int64 last,
+		   LOCKMODE lock)
+{
+	ScanKeyData keys[3];
+
+	ScanKeyInit(&keys[0], COLUMN_PUBLISHER + 1, BTEqualStrategyNumber, F_INT4EQ,
+				Int32GetDatum(publisher));
+	ScanKeyInit(&keys[1], COLUMN_ID + 1, BTGreaterEqualStrategyNumber, F_INT8GE,
+				Int64GetDatum(first));
+	ScanKeyInit(&keys[2], COLUMN_ID + 1, BTLessEqualStrategyNumber, F_INT8LE, Int64GetDatum(last));
+	scan->table = table_open(internal_table("outbox"), lock);
+	scan->index = index_open(internal_table("outbox_pkey"), AccessShareLock);
+	scan->snapshot = RegisterSnapshot(snapshot);
+	scan->scan = systable_beginscan_ordered(scan->table, scan->index, scan->snapshot, 3, keys);
+}
+
+static void
+begin_scan_of(RowScan *scan, int32 publisher, Snapshot snapshot, const OffsetSet *ids)
+{
+	begin_scan(scan, publisher, snapshot, ids->ranges[0].start, ids->ranges[ids->count - 1].end - 1,
+			   RowExclusiveLock);
+}
+
+static bool
+next_row(RowScan *scan, ScanDirection direction, const OffsetSet *only)
+{
+	while ((scan->tuple = systable_getnext_ordered(scan->scan, direction)))
+	{
+		bool nulls[COLUMNS];
+		int64 id;
+
+		CHECK_FOR_INTERRUPTS();
+		heap_deform_tuple(scan->tuple, RelationGetDescr(scan->table), scan->values, nulls);
+		id = DatumGetInt64(scan->values[COLUMN_ID]);
+		if (!only || offsets_next_missing(only, id) != id)
+			return true;
+	}
+	return false;
+}
+
+static void
+end_scan(RowScan *scan)
+{
+	systable_endscan_ordered(scan->scan);
+	UnregisterSnapshot(scan->snapshot);
+	index_close(scan->index, NoLock);
+	table_close(scan->table, NoLock);
+}
+
+List *
+outbox_read(int32 publisher, Snapshot snapshot, int64 floor, int64 max_bytes, const OffsetSet *only)
+{
+	List *rows = NIL;
+	RowScan scan;
+
+	if (only)
+		begin_scan_of(&scan, publisher, snapshot, only);
+	else
+		begin_scan(&scan, publisher, snapshot, floor, PG_INT64_MAX, RowExclusiveLock);
+	while (max_bytes > 0 && next_row(&scan, ForwardScanDirection, only))
+	{
+		OutboxRow *row = palloc(sizeof(OutboxRow));
+
+		row->id = DatumGetInt64(scan.values[COLUMN_ID]);
+		row->topic = TextDatumGetCString(scan.values[COLUMN_TOPIC]);
+		row->count = DatumGetInt32(scan.values[COLUMN_COUNT]);
+		row->records = DatumGetByteaPCopy(scan.values[COLUMN_RECORDS]);
+		rows = lappend(rows, row);
+		max_bytes -= packed_cost(row->records, row->count);
+	}
+	end_scan(&scan);
+	return rows;
+}
+
+int64
+outbox_delete(int32 publisher, const OffsetSet *ids, int64 *records)
+{
+	int64 bytes = 0;
+	RowScan scan;
+
+	*records = 0;
+	begin_scan_of(&scan, publisher, GetActiveSnapshot(), ids);
+	while (next_row(&scan, ForwardScanDirection, ids))
+	{
+		bytes += (int64) toast_raw_datum_size(scan.values[COLUMN_RECORDS]) - VARHDRSZ;
+		*records += DatumGetInt32(scan.values[COLUMN_COUNT]);
+		simple_heap_delete(scan.table, &scan.tuple->t_self);
+	}
+	end_scan(&scan);
+	CommandCounterIncrement();
+	return bytes;
+}
+
+void
+outbox_set_aside(int32 publisher, const OutboxRow *row, const char *const *errors)
+{
+	static Statement copy = {"INSERT INTO kafkastream_internal.undelivered "
+							 "(created_at, publisher_id, owner, stream_id, topic, records, error) "
+							 "SELECT created_at, publisher_id, owner, stream_id, topic, $3, $4 "
+							 "FROM kafkastream_internal.outbox WHERE publisher_id = $1 AND id = $2",
+							 {INT4OID, INT8OID, BYTEAOID, TEXTOID}};
+	static Statement shorten = {"UPDATE kafkastream_internal.outbox SET count = $3, records = $4 "
+								"WHERE publisher_id = $1 AND id = $2",
+								{INT4OID, INT8OID, INT4OID, BYTEAOID}};
+	StringInfoData kept;
+	RecordBytes record;
+	uint32 start = 0;
+	uint32 end = 0;
+	int count = 0;
+
+	pq_begintypsend(&kept);
+	for (int i = 0; packed_next(row->records, &end, &record); i++, start = end)
+	{
+		const char *bytes = VARDATA(row->records) + start;
+
+		if (errors[i])
+			(void) internal_run(
+				&copy, ARG_INT(publisher), ARG_BIGINT(row->id),
+				ARG(PointerGetDatum(cstring_to_text_with_len(bytes, (int) (end - start)))),
+				ARG_TEXT(errors[i]));
+		else
+		{
+			pq_sendbytes(&kept, bytes, (int) (end - start));
+			count++;
+		}
+	}
+	if (count < row->count)
+		(void) internal_run(&shorten, ARG_INT(publisher), ARG_BIGINT(row->id), ARG_INT(count),
+							ARG(PointerGetDatum(pq_endtypsend(&kept))));
+}
+
+static int64
+first_number(Rows rows)
+{
+	return internal_is_null(&rows, 0, 0) ? 0 : DatumGetInt64(internal_value(&rows, 0, 0));
+}
+
+int64
+outbox_bytes(int32 publisher)
+{
+	static Statement query = {"SELECT sum(octet_length(records)) FROM kafkastream_internal.outbox "
+							  "WHERE publisher_id = $1",
+							  {INT4OID}};
+
+	return first_number(internal_run(&query, ARG_INT(publisher)));
+}
+
+List *
+outbox_streams_refused(int32 publisher, int64 bytes)
+{
+	static Statement query = {
+		"SELECT stream_id FROM kafkastream_internal.undelivered "
+		"WHERE publisher_id = $1 GROUP BY 1 HAVING sum(octet_length(records)) > $2",
+		{INT4OID, INT8OID}};
+	Rows rows = internal_run(&query, ARG_INT(publisher), ARG_BIGINT(bytes));
+
+	return internal_integers(&rows);
+}
+
+/* Not a query, whose plan may date from when the outbox was empty and read all of a backlog. */
+int64
+outbox_last_row(int32 publisher, int32 stream, int64 id)
+{
+	int64 found = 0;
+	RowScan scan;
+
+	begin_scan(&scan, publisher, GetLatestSnapshot(), 0, id, AccessShareLock);
+	while (found == 0 && next_row(&scan, BackwardScanDirection, NULL))
+	{
+		if (stream == 0 || stream == DatumGetInt32(scan.values[COLUMN_STREAM]))
+			found = DatumGetInt64(scan.values[COLUMN_ID]);
+	}
+	end_scan(&scan);
+	return found;
+}
+
+int64
+outbox_last_id(void)
+{
+	static Statement query = {"SELECT last_value FROM kafkastream_internal.outbox_id_seq"};
+
+	return first_number(internal_run_array(&query, NULL));
+}
+
+void
+outbox_discard(int32 publisher)
+{
+	static Statement query = {"DELETE FROM kafkastream_internal.outbox WHERE publisher_id = $1",
+							  {INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(publisher));
+}
+
+#define TAKE_UNDELIVERED \
+	"DELETE FROM kafkastream_internal.undelivered " \
+	"WHERE publisher_id = $1 AND pg_has_role($2, owner, 'USAGE')"
+
+static int64
+run_on_undelivered(Statement *query, int32 publisher)
+{
+	(void) GetCurrentTransactionId();
+	return (int64) internal_run(query, ARG_INT(publisher), ARG(ObjectIdGetDatum(GetUserId())))
+		.count;
+}
+
+int64
+outbox_retry_undelivered(int32 publisher)
+{
+	static Statement query = {
+		"WITH taken AS (" TAKE_UNDELIVERED " RETURNING *) "
+		"INSERT INTO kafkastream_internal.outbox "
+		"(created_at, publisher_id, owner, stream_id, count, topic, records) "
+		"SELECT created_at, publisher_id, owner, stream_id, 1, topic, records "
+		"FROM taken ORDER BY id",
+		{INT4OID, OIDOID}};
+
+	return run_on_undelivered(&query, publisher);
+}
+
+int64
+outbox_discard_undelivered(int32 publisher)
+{
+	static Statement query = {TAKE_UNDELIVERED, {INT4OID, OIDOID}};
+
+	return run_on_undelivered(&query, publisher);
+}

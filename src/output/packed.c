@@ -1,0 +1,81 @@
+/*
+ * packed.c
+ *		Records as the rows of the outbox and of the journal hold them.
+ *
+ * A row holds as many records as fit in a page, so that a forwarded batch costs a few rows and not
+ * one for each record.  They follow each other unaligned, with numbers in network byte order: the
+ * timestamp in milliseconds since 1970, or -1 (8 bytes); the sizes of the key, the value and the
+ * headers, -1 for a null (4 bytes each); and then those three, the headers packed as in record.c.
+ */
+#include "postgres.h"
+
+#include "libpq/pqformat.h"
+
+#include "output/packed.h"
+
+#define RECORD_OVERHEAD 20
+
+RecordBytes
+packed_bytes_of(const Record *record)
+{
+	return (RecordBytes){.has_timestamp = record->has_timestamp,
+						 .timestamp = record->timestamp,
+						 .key = record->key ? VARDATA(record->key) : NULL,
+						 .key_size = record->key ? VARSIZE(record->key) - VARHDRSZ : 0,
+						 .value = record->value ? VARDATA(record->value) : NULL,
+						 .value_size = record->value ? VARSIZE(record->value) - VARHDRSZ : 0,
+						 .headers = record->headers,
+						 .headers_size = record->headers_size};
+}
+
+int64
+packed_size(const RecordBytes *record)
+{
+	return (int64) (RECORD_OVERHEAD + record->key_size + record->value_size + record->headers_size);
+}
+
+void
+packed_append(StringInfo row, const RecordBytes *record)
+{
+	pq_sendint64(row, record->has_timestamp ? record_time_to_kafka(record->timestamp) : -1);
+	pq_sendint32(row, record->key ? (int32) record->key_size : -1);
+	pq_sendint32(row, record->value ? (int32) record->value_size : -1);
+	pq_sendint32(row, record->headers_size);
+	if (record->key)
+		pq_sendbytes(row, record->key, (int) record->key_size);
+	if (record->value)
+		pq_sendbytes(row, record->value, (int) record->value_size);
+	if (record->headers_size > 0)
+		pq_sendbytes(row, record->headers, (int) record->headers_size);
+}
+
+static const char *
+unpack_bytes(StringInfo row, int32 size, size_t *result_size)
+{
+	*result_size = Max(size, 0);
+	return size < 0 ? NULL : pq_getmsgbytes(row, size);
+}
+
+bool
+packed_next(const bytea *records, uint32 *cursor, RecordBytes *record)
+{
+	StringInfoData row = {.data = VARDATA_ANY(unconstify(bytea *, records)),
+						  .len = (int) VARSIZE_ANY_EXHDR(records),
+						  .cursor = (int) *cursor};
+	int64 milliseconds;
+	int32 sizes[3];
+
+	if (row.cursor == row.len)
+		return false;
+
+	milliseconds = pq_getmsgint64(&row);
+	for (int i = 0; i < 3; i++)
+		sizes[i] = (int32) pq_getmsgint(&row, 4);
+	record->has_timestamp = milliseconds >= 0;
+	record->timestamp = record_time_from_kafka(milliseconds);
+	record->key = unpack_bytes(&row, sizes[0], &record->key_size);
+	record->value = unpack_bytes(&row, sizes[1], &record->value_size);
+	record->headers = unpack_bytes(&row, sizes[2], &record->headers_size);
+	*cursor = row.cursor;
+	return true;
+}

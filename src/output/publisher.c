@@ -1,0 +1,586 @@
+/*
+ * publisher.c
+ *		Sends the outbox to Kafka, each record exactly once.
+ *
+ * Ids commit out of order, so "the highest id sent" would lose rows.  Instead each batch goes
+ * through three steps:
+ *
+ *	1. Choose visible rows in id order, and commit a stamp: their ids, the batch's number and a
+ *	   random token.  That commit follows theirs, so once it is flushed and replicated, so are they.
+ *	2. Send them, with a marker of that number and token, in one Kafka transaction.
+ *	3. Delete them, in the same transaction as the next batch's first step.
+ *
+ * A publisher that starts cannot know how far its predecessor got with step 2, so it asks Kafka.
+ * Its pending marker means sent, and the one before means not.  Any other was written by another
+ * copy of this database, and it stops.  It asks twice: before it takes over the transactional id,
+ * so that a copy does not fence the original, and after, when its predecessor's transaction has
+ * been settled.  A publisher that Kafka leaves without an answer does the same, with a new client.
+ *
+ * A stamp never changes.  After a confirmed abort, records that Kafka will never take are moved out
+ * of its rows, and the rest go again under the same marker.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/ipc.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "common/internal.h"
+#include "common/option_list.h"
+#include "common/server.h"
+#include "common/settings.h"
+#include "kafka/client.h"
+#include "kafka/marker.h"
+#include "output/durable.h"
+#include "output/outbox.h"
+#include "output/packed.h"
+#include "output/refusals.h"
+#include "output/stamp.h"
+#include "runtime/background.h"
+#include "runtime/doorbell.h"
+#include "runtime/fence.h"
+#include "runtime/stall.h"
+
+#define BATCH_BYTES ((int64) 16 * 1024 * 1024)
+#define POLL_MS 1000
+#define IDLE_TIME SECONDS(30)
+#define CHECK_INTERVAL SECONDS(1)
+#define STOPPED_DELAY SECONDS(1)
+
+/* Requests that were made smaller to find a record go back to their size after this long. */
+#define SMALL_REQUEST_TIME SECONDS(60)
+
+/* Being fenced can also mean that a transaction timed out, so it takes this many to stop us. */
+#define MAX_FENCINGS 3
+#define FENCED_DELAY SECONDS(3)
+
+/* A broker that is just starting can be wrong about a topic, so bad news must last this long. */
+#define DOUBT_TIME SECONDS(3)
+#define DOUBT_PAUSE_MS 100
+
+static Task *task;
+static uint64 generation;
+static Stamp *stamp;
+static char *transactional_id;
+static List *options;
+static MemoryContext batch_context;
+
+static MemoryContext producer_context;
+static Producer *producer;
+static int usual_request_bytes;
+static int request_bytes;
+static Instant shrunk_at;
+
+static OutboxFloor outbox_floor;
+
+extern KS_EXPORT void kafkastream_publisher_main(Datum unused);
+
+static void
+begin(void)
+{
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	MemoryContextSwitchTo(batch_context);
+}
+
+static void
+commit(void)
+{
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(batch_context);
+	pgstat_report_stat(false);
+}
+
+/* Leaves if the server has changed, or we are in the way of somebody's command. */
+static void
+attend(void)
+{
+	static Instant check_at = 0;
+	MemoryContext before = CurrentMemoryContext;
+	bool same;
+
+	background_attend();
+	if (!fence_is_current(task, generation))
+		proc_exit(0);
+	if (clock_now() < check_at)
+		return;
+	check_at = clock_now() + CHECK_INTERVAL;
+
+	StartTransactionCommand();
+	same = OidIsValid(internal_table("stamp")) &&
+		   equal(server_mapping_options(stamp->server, stamp->mapping), options);
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(before);
+	if (!same)
+		background_finish(DUTY_CHECK, 0);
+}
+
+static void
+complain(const Failure *failure)
+{
+	stall_report(failure);
+	attend();
+}
+
+static void
+commit_durably(void)
+{
+	stamp_save(stamp);
+	pgstat_report_activity(STATE_RUNNING, "committing a stamp");
+	durable_commit(commit, attend, complain);
+}
+
+static void
+count_backlog(void)
+{
+	pg_atomic_write_u64(&task->backlog, outbox_bytes(stamp->publisher));
+}
+
+/* Records that Kafka refuses hold up only their own stream, and only before they fill the disk. */
+static void
+hold_refused_streams(void)
+{
+	List *streams;
+
+	task->must_recount = false;
+	pg_memory_barrier();
+	streams = outbox_streams_refused(stamp->publisher, (int64) settings_outbox_kilobytes * 1024);
+
+	task_lock(LW_EXCLUSIVE);
+	for (Task *each = task_next(NULL); each; each = task_next(each))
+	{
+		if (each->key.kind != TASK_STREAM || each->key.database != MyDatabaseId)
+			continue;
+		if (list_member_int(streams, each->key.id))
+			each->refused_by = stamp->publisher;
+		else if (each->refused_by == stamp->publisher)
+			each->refused_by = 0;
+	}
+	task_unlock();
+}
+
+static void
+stop(const char *reason)
+{
+	stamp->stopped_because = psprintf(
+		"%s\nHINT: If this is the database that should publish, run SELECT "
+		"kafkastream.resume_publisher(%s, 'send'), which may repeat records, or 'discard' to "
+		"drop what is in the outbox.",
+		reason, quote_literal_cstr(stamp->server));
+	begin();
+	stamp_save(stamp);
+	commit();
+	ereport(LOG, errmsg("kafkastream publisher for server \"%s\" has stopped: %s", stamp->server,
+						stamp->stopped_because));
+	background_finish(DUTY_REST, STOPPED_DELAY);
+}
+
+static Marker
+pending_marker(void)
+{
+	return (Marker){stamp->sent_batch + 1, stamp->pending_token};
+}
+
+/* The last marker, or none if the topic stays missing although we have written to it. */
+static Marker
+find_marker(bool committed)
+{
+	Instant doubt_until = NEVER;
+
+	for (;; client_wait(DOUBT_PAUSE_MS))
+	{
+		Marker marker;
+		MarkerResult result =
+			marker_read(stamp->server, options, transactional_id, committed, complain, &marker);
+
+		if (result == MARKER_LATE)
+			continue;
+		if (result == MARKER_READ && marker.batch >= stamp->sent_batch)
+			return marker;
+
+		/* To take a missing topic for an empty one could send the first batch twice. */
+		if (result == MARKER_NO_TOPIC && stamp->sent_batch == 0)
+		{
+			if (doubt_until == NEVER)
+				producer_create_topic(producer, &marker_topic);
+			else if (clock_now() > doubt_until)
+				ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+						errmsg("topic \"%s\" was created, but server \"%s\" does not list it yet",
+							   MARKER_TOPIC, stamp->server));
+		}
+		else if (clock_now() > doubt_until)
+			return marker;
+		doubt_until = Min(doubt_until, clock_now() + DOUBT_TIME);
+	}
+}
+
+/* Returns whether it is the pending batch's, and stops unless it is that or the one before. */
+static bool
+read_marker(bool committed)
+{
+	Marker marker = find_marker(committed);
+
+	if (marker.batch == pending_marker().batch && marker.token == pending_marker().token)
+		return true;
+	if (marker.batch == stamp->sent_batch && marker.token == stamp->sent_token)
+		return false;
+
+	stop(marker.batch == 0
+			 ? "Kafka has no record of what this database has published: topic \"" MARKER_TOPIC
+			   "\" was deleted, or this is another cluster"
+			 : "another copy of this database has published since: this one was restored, cloned, "
+			   "or promoted without the last commits of its primary");
+	pg_unreachable();
+}
+
+static void
+disconnect(int new_request_bytes)
+{
+	MemoryContextReset(producer_context);
+	producer = NULL;
+	if (new_request_bytes < request_bytes)
+		shrunk_at = clock_now();
+	request_bytes = new_request_bytes;
+}
+
+/* Returns whether the pending batch has been sent already. */
+static bool
+connect_to_kafka(void)
+{
+	pgstat_report_activity(STATE_RUNNING, "asking Kafka what was sent");
+	do
+	{
+		disconnect(request_bytes);
+		MemoryContextSwitchTo(producer_context);
+		producer = producer_open(stamp->server, options, transactional_id, request_bytes, complain);
+		MemoryContextSwitchTo(batch_context);
+		(void) read_marker(false);
+	} while (!producer_take_over(producer));
+	return read_marker(true);
+}
+
+static Attempted
+unpack(List *rows)
+{
+	Attempted attempt = {producer, stamp->server, options, request_bytes};
+	int count = 1;
+	ListCell *cell;
+
+	foreach (cell, rows)
+		count += ((const OutboxRow *) lfirst(cell))->count;
+	attempt.records = palloc0(count * sizeof(Outgoing));
+
+	/* It goes first, so that a rival who reads the topic sees it soonest. */
+	attempt.records[attempt.count++] = marker_record(transactional_id, pending_marker());
+	foreach (cell, rows)
+	{
+		const OutboxRow *row = lfirst(cell);
+		uint32 cursor = 0;
+
+		for (int i = 0; i < row->count; i++)
+		{
+			Outgoing *record = &attempt.records[attempt.count++];
+
+			record->topic = row->topic;
+			if (!packed_next(row->records, &cursor, &record->bytes))
+				elog(ERROR, "outbox row %lld has too few records", (long long) row->id);
+		}
+	}
+	return attempt;
+}
+
+/* Commits the stamp again, since what was last done to it or its rows may not be replicated. */
+static List *
+reread_pending(void)
+{
+	List *rows;
+
+	MemoryContextReset(batch_context);
+	begin();
+	rows =
+		outbox_read(stamp->publisher, GetActiveSnapshot(), 0, PG_INT64_MAX, &stamp->pending_rows);
+	commit_durably();
+	return rows;
+}
+
+static void
+set_aside(List *rows, const Verdict *verdict)
+{
+	const char *const *errors = verdict->errors + 1;
+	Failure failure;
+	ListCell *cell;
+
+	begin();
+	foreach (cell, rows)
+	{
+		outbox_set_aside(stamp->publisher, lfirst(cell), errors);
+		errors += ((const OutboxRow *) lfirst(cell))->count;
+	}
+	task->must_recount = true;
+	commit();
+
+	while (!*--errors)
+		;
+	failure_set(
+		&failure, ERRCODE_FDW_ERROR,
+		"They are in kafkastream.outbox. See retry_undelivered() and discard_undelivered().",
+		"set aside %d record(s); of the last, %s", verdict->refused, *errors);
+	task_report(task, TASK_RUNNING, &failure);
+}
+
+static void
+give_way(const Failure *failure)
+{
+	if (++task->fencings >= MAX_FENCINGS)
+	{
+		task->fencings = 0;
+		stop("another copy of this database keeps taking over this publisher's Kafka transactions");
+	}
+	task_report(task, TASK_RETRYING, failure);
+	background_finish(DUTY_CHECK, FENCED_DELAY);
+}
+
+/* Returns once Kafka has committed the pending batch. */
+static void
+send_pending(List *rows)
+{
+	int round = 0;
+
+	while (producer || !connect_to_kafka())
+	{
+		Attempted attempt = unpack(rows);
+		Failure failure;
+		Verdict verdict;
+
+		pgstat_report_activity(STATE_RUNNING, psprintf("sending %d record(s) to server %s",
+													   attempt.count - 1, stamp->server));
+		attempt.result = producer_send(producer, attempt.records, attempt.count, false, &failure);
+		if (attempt.result == SEND_COMMITTED)
+			break;
+		if (attempt.result == SEND_FENCED)
+			give_way(&failure);
+		if (attempt.result == SEND_UNKNOWN)
+			failure_raise(&failure, NULL);
+		if (attempt.result == SEND_LATE)
+		{
+			complain(&failure);
+			disconnect(request_bytes);
+			pfree(attempt.records);
+			continue;
+		}
+
+		/* librdkafka can lose track of its sequence numbers over an abort. */
+		if (connect_to_kafka())
+			break;
+		attempt.producer = producer;
+		attempt.round = round++;
+
+		verdict = refusals_judge(&attempt);
+		if (attempt.result == SEND_FORBIDDEN)
+			disconnect(request_bytes);
+		if (verdict.refused > 0)
+			set_aside(rows, &verdict);
+		else if (verdict.request_bytes < request_bytes)
+			disconnect(verdict.request_bytes);
+		else
+			failure_raise(&failure, NULL);
+		attend();
+		rows = reread_pending();
+	}
+
+	task->fencings = 0;
+	background_note_progress();
+	stall_end();
+	if (request_bytes != usual_request_bytes &&
+		(request_bytes == 1 || clock_now() - shrunk_at > SMALL_REQUEST_TIME))
+		disconnect(usual_request_bytes);
+	else if (producer_is_spent(producer))
+		disconnect(request_bytes);
+}
+
+static void
+delete_sent(void)
+{
+	int64 records;
+	int64 bytes;
+
+	pgstat_report_activity(STATE_RUNNING, "deleting what was sent");
+	bytes = outbox_delete(stamp->publisher, &stamp->pending_rows, &records);
+	(void) pg_atomic_fetch_sub_u64(&task->backlog, bytes);
+	stamp->sent_batch++;
+	stamp->sent_token = stamp->pending_token;
+	stamp->published += records;
+	stamp->pending_token = 0;
+	offsets_clear(&stamp->pending_rows);
+}
+
+static List *
+choose_rows(void)
+{
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	List *rows = outbox_read(stamp->publisher, snapshot, outbox_floor.id, BATCH_BYTES, NULL);
+	ListCell *cell;
+
+	if (rows != NIL)
+		outbox_raise_floor(&outbox_floor, snapshot, ((const OutboxRow *) linitial(rows))->id,
+						   ((const OutboxRow *) llast(rows))->id);
+	UnregisterSnapshot(snapshot);
+
+	foreach (cell, rows)
+	{
+		int64 id = ((const OutboxRow *) lfirst(cell))->id;
+
+		offsets_add(&stamp->pending_rows, id, id + 1);
+	}
+	offsets_normalize(&stamp->pending_rows, 0);
+	if (rows != NIL && !pg_strong_random(&stamp->pending_token, sizeof(stamp->pending_token)))
+		ereport(ERROR, errcode(ERRCODE_INTERNAL_ERROR),
+				errmsg("could not generate a random token"));
+	return rows;
+}
+
+/* The third step of the batch that was sent, if any, and the first of the next. */
+static List *
+next_batch(void)
+{
+	static Instant count_at = 0;
+	bool has_sent = stamp->pending_rows.count > 0;
+	List *rows;
+
+	MemoryContextReset(batch_context);
+	begin();
+	if (has_sent)
+		delete_sent();
+	if (task->must_recount)
+	{
+		hold_refused_streams();
+		count_backlog();
+	}
+	rows = choose_rows();
+	if (rows != NIL)
+	{
+		commit_durably();
+		return rows;
+	}
+
+	if (has_sent)
+		stamp_save(stamp);
+
+	/* The running count includes what subtransactions rolled back. */
+	if (clock_now() >= count_at && pg_atomic_read_u64(&task->backlog) != 0)
+	{
+		count_backlog();
+		count_at = clock_now() + CHECK_INTERVAL;
+	}
+	commit();
+	return NIL;
+}
+
+static bool
+prepared_transaction_has_rows(void)
+{
+	return list_member_int(fence_list_prepared(TASK_PUBLISHER), task->key.id);
+}
+
+static void
+load(void)
+{
+	const char *batch_size;
+	bool may_appear;
+
+	doorbell_answer(task);
+	may_appear = prepared_transaction_has_rows();
+	begin();
+	MemoryContextSwitchTo(TopMemoryContext);
+	stamp = OidIsValid(internal_table("stamp")) ? stamp_load(task->key.id) : NULL;
+	if (!stamp)
+		background_finish(may_appear ? DUTY_CHECK : DUTY_REST, may_appear ? CHECK_INTERVAL : 0);
+	stall_set_name(stamp->server);
+	count_backlog();
+	hold_refused_streams();
+	if (stamp_is_stopped(stamp))
+		background_finish(DUTY_REST, STOPPED_DELAY);
+	if (!may_appear && outbox_last_row(stamp->publisher, 0, PG_INT64_MAX) == 0)
+		background_finish(DUTY_REST, 0);
+
+	transactional_id = psprintf("kafkastream-%s", stamp->identity);
+	options = server_mapping_options(stamp->server, stamp->mapping);
+	batch_size = option_list_value(options, "batch.size");
+	request_bytes = usual_request_bytes =
+		batch_size ? (int) strtol(batch_size, NULL, 0) : PRODUCER_REQUEST_BYTES;
+	commit();
+}
+
+/* Returns false if it is time to look at the outbox. */
+static bool
+wait_for_more(void)
+{
+	Instant due_at;
+
+	task_lock(LW_SHARED);
+	due_at = task->due_at;
+	task_unlock();
+	if (due_at == NEVER || due_at <= clock_now())
+		return false;
+	pgstat_report_activity(STATE_IDLE, NULL);
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 clock_timeout(due_at, clock_now()), PG_WAIT_EXTENSION);
+	return true;
+}
+
+void
+kafkastream_publisher_main(Datum unused)
+{
+	Instant busy_at = clock_now();
+
+	task = background_claim(NULL);
+	generation = background_generation();
+	stall_watch(task);
+	batch_context =
+		AllocSetContextCreate(TopMemoryContext, "kafkastream batch", ALLOCSET_DEFAULT_SIZES);
+	producer_context =
+		AllocSetContextCreate(TopMemoryContext, "kafkastream producer", ALLOCSET_DEFAULT_SIZES);
+	MemoryContextSwitchTo(batch_context);
+	load();
+
+	if (stamp->pending_rows.count > 0)
+		send_pending(reread_pending());
+
+	for (;;)
+	{
+		bool may_leave;
+		List *rows;
+
+		ResetLatch(MyLatch);
+		attend();
+		if (wait_for_more())
+			continue;
+
+		/* In this order, a prepared transaction either rings, is listed or has committed. */
+		doorbell_answer(task);
+		may_leave = clock_now() - busy_at > IDLE_TIME && !prepared_transaction_has_rows();
+		rows = next_batch();
+		if (rows != NIL)
+		{
+			send_pending(rows);
+			busy_at = clock_now();
+			continue;
+		}
+
+		/* Whatever a predecessor failed at is done. */
+		if (task->status.state != TASK_RUNNING)
+			stall_end();
+		if (may_leave)
+			background_finish(DUTY_REST, 0);
+
+		pgstat_report_activity(STATE_IDLE, NULL);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
+						 PG_WAIT_EXTENSION);
+	}
+}

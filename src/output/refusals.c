@@ -1,0 +1,192 @@
+/*
+ * refusals.c
+ *		Works out, from an aborted Kafka transaction, which records can never be delivered.
+ *
+ * A broker refuses a whole request, so a record is blamed only if it was alone in its request;
+ * otherwise the next attempt uses smaller ones.  The first refusal ends a transaction, so what is
+ * learnt from it is applied to the records that are just like it.
+ */
+#include "postgres.h"
+
+#include "nodes/value.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "common/option_list.h"
+#include "kafka/marker.h"
+#include "kafka/survey.h"
+#include "output/refusals.h"
+
+/* After this many attempts at a batch, a topic's records all go, so that others can be sent. */
+#define MAX_ROUNDS 50
+
+static size_t
+size_of(const Outgoing *record)
+{
+	return record->bytes.key_size + record->bytes.value_size;
+}
+
+/*
+ * A compacted topic takes no record without a key.  Kafka gives the same error for a record that a
+ * broker's own validation refuses, so only the topic's settings tell, if we may read them.
+ */
+static bool
+lacks_needed_key(const Attempted *attempt, const Outgoing *refused)
+{
+	const char *policy;
+	Failure ignored;
+
+	if (refused->refusal != REFUSAL_RECORD || refused->bytes.key)
+		return false;
+	policy = producer_topic_setting(attempt->producer, refused->topic, "cleanup.policy", &ignored);
+	return policy ? strstr(policy, "compact") != NULL : attempt->round >= MAX_ROUNDS;
+}
+
+static bool
+shares_fate(const Attempted *attempt, const Outgoing *refused, bool needs_key,
+			const Outgoing *other)
+{
+	const char *compression = option_list_value(attempt->options, "compression.type");
+
+	if (other == refused)
+		return true;
+	if (other->topic != refused->topic && strcmp(other->topic, refused->topic) != 0)
+		return false;
+
+	if (needs_key)
+		return !other->bytes.key;
+	if (attempt->round >= MAX_ROUNDS)
+		return true;
+
+	switch (refused->refusal)
+	{
+		case REFUSAL_SIZE:
+			return size_of(other) >= size_of(refused) &&
+				   other->bytes.headers_size >= refused->bytes.headers_size &&
+				   (!compression || strcmp(compression, "none") == 0);
+		case REFUSAL_RECORD:
+			return false;
+		case REFUSAL_TIME:
+			/* It is too far from the present, and so is any that is further. */
+			return other->bytes.has_timestamp &&
+				   (refused->bytes.timestamp < GetCurrentTimestamp()
+						? other->bytes.timestamp <= refused->bytes.timestamp
+						: other->bytes.timestamp >= refused->bytes.timestamp);
+		default:
+			return true;
+	}
+}
+
+static void
+condemn(const Attempted *attempt, const Outgoing *refused, Verdict *verdict)
+{
+	const char *error = psprintf(
+		attempt->round >= MAX_ROUNDS
+			? "Kafka refused one record after another for topic \"%s\", perhaps not this one: %s"
+			: "Kafka refused it for topic \"%s\": %s",
+		refused->topic, refused->reason);
+	bool needs_key = lacks_needed_key(attempt, refused);
+
+	if (refused == attempt->records)
+		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+				errmsg("could not write to topic \"%s\" on server \"%s\": %s", MARKER_TOPIC,
+					   attempt->server, refused->reason),
+				errhint("Allow the Kafka user to read and write it."));
+
+	for (int i = 1; i < attempt->count; i++)
+	{
+		if (!verdict->errors[i] && shares_fate(attempt, refused, needs_key, &attempt->records[i]))
+		{
+			verdict->errors[i] = error;
+			verdict->refused++;
+		}
+	}
+}
+
+/* It may have been created since, as a broker does when it is first asked for one. */
+static bool
+is_still_missing(const Attempted *attempt, const char *topic)
+{
+	MemoryContext before = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream refusals", ALLOCSET_SMALL_SIZES));
+	bool missing =
+		survey_topic(survey_open(attempt->server, attempt->options), topic, SURVEY_NO_TIME, true)
+			->missing;
+
+	MemoryContextDelete(MemoryContextSwitchTo(before));
+	return missing;
+}
+
+static bool
+is_new_topic(List **seen, const char *topic)
+{
+	String *name = makeString(unconstify(char *, topic));
+
+	if (list_member(*seen, name))
+		return false;
+	*seen = lappend(*seen, name);
+	return true;
+}
+
+static void
+try_each_topic(const Attempted *attempt, Verdict *verdict)
+{
+	List *tried = NIL;
+
+	for (Outgoing *record = attempt->records; record < attempt->records + attempt->count; record++)
+	{
+		Failure failure;
+		SendResult result;
+
+		if (!is_new_topic(&tried, record->topic))
+			continue;
+		record->reason = NULL;
+		result = producer_send(attempt->producer, record, 1, true, &failure);
+		if (result == SEND_FENCED || result == SEND_LATE || result == SEND_UNKNOWN)
+			failure_raise(&failure, NULL);
+		if (result == SEND_FORBIDDEN)
+		{
+			record->refusal = REFUSAL_TOPIC;
+			record->reason = "the Kafka user is not authorized to write to it";
+			condemn(attempt, record, verdict);
+		}
+		if (result != SEND_COMMITTED)
+			return;
+	}
+}
+
+Verdict
+refusals_judge(const Attempted *attempt)
+{
+	Verdict verdict = {palloc0(attempt->count * sizeof(char *)), 0, attempt->request_bytes};
+	size_t smaller = 0;
+	List *looked_for = NIL;
+
+	for (int i = 0; i < attempt->count; i++)
+	{
+		const Outgoing *record = &attempt->records[i];
+		bool was_alone =
+			attempt->request_bytes == 1 || size_of(record) >= (size_t) attempt->request_bytes;
+
+		if (record->refusal == REFUSAL_NONE || verdict.errors[i])
+			continue;
+		if (record->refusal == REFUSAL_NO_TOPIC)
+		{
+			if (is_new_topic(&looked_for, record->topic) &&
+				is_still_missing(attempt, record->topic))
+				condemn(attempt, record, &verdict);
+		}
+		else if (record->refusal == REFUSAL_TOPIC || was_alone)
+			condemn(attempt, record, &verdict);
+		else if (record->refusal == REFUSAL_SIZE)
+			smaller = Max(smaller, Max(size_of(record), ((size_t) attempt->request_bytes + 7) / 8));
+		else
+			verdict.request_bytes = 1;
+	}
+
+	if (smaller > 0)
+		verdict.request_bytes = Min((int) smaller, verdict.request_bytes);
+	if (verdict.refused == 0 && attempt->result == SEND_FORBIDDEN)
+		try_each_topic(attempt, &verdict);
+	return verdict;
+}

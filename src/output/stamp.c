@@ -1,0 +1,121 @@
+/*
+ * stamp.c
+ *		The publishers, and where each stands with Kafka.
+ */
+#include "postgres.h"
+
+#include "access/stratnum.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+
+#include "common/internal.h"
+#include "common/server.h"
+#include "output/stamp.h"
+
+static int32
+look_up(const char *server, Oid mapping)
+{
+	ScanKeyData keys[2];
+	Rows rows;
+
+	ScanKeyInit(&keys[0], 2, BTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(server));
+	ScanKeyInit(&keys[1], 3, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(mapping));
+	rows = internal_look_up("publisher", "publisher_server_mapping_key", keys, 2);
+	return rows.count > 0 ? DatumGetInt32(internal_value(&rows, 0, 0)) : 0;
+}
+
+int32
+stamp_find_publisher(const char *server, Oid role)
+{
+	static Statement query = {"INSERT INTO kafkastream_internal.publisher (server, mapping) "
+							  "VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
+							  {TEXTOID, OIDOID}};
+	Oid mapping = server_mapping(server, role);
+
+	/* A role keeps a publisher of its own, since a change could reorder its records. */
+	int32 publisher = look_up(server, role);
+
+	while (publisher == 0 && (publisher = look_up(server, mapping)) == 0)
+	{
+		Rows rows = internal_run(&query, ARG_TEXT(server), ARG(ObjectIdGetDatum(mapping)));
+
+		if (rows.count > 0)
+			(void) stamp_start_afresh(DatumGetInt32(internal_value(&rows, 0, 0)));
+	}
+	return publisher;
+}
+
+List *
+stamp_list_publishers(const char *server)
+{
+	static Statement query = {"SELECT id FROM kafkastream_internal.publisher WHERE server = "
+							  "coalesce($1, server) ORDER BY id",
+							  {TEXTOID}};
+	Rows rows = internal_run(&query, ARG_TEXT(server));
+
+	return internal_integers(&rows);
+}
+
+Stamp *
+stamp_load(int32 publisher)
+{
+	static Statement query = {
+		"SELECT server, mapping, identity::text, sent_batch, sent_token, pending_token, "
+		"pending_rows, published, stopped_because FROM kafkastream_internal.publisher p "
+		"LEFT JOIN kafkastream_internal.stamp s ON s.publisher_id = p.id AND s.database = $2 "
+		"WHERE p.id = $1",
+		{INT4OID, OIDOID}};
+	Rows rows = internal_run(&query, ARG_INT(publisher), ARG(ObjectIdGetDatum(MyDatabaseId)));
+	Stamp *stamp;
+
+	if (rows.count == 0)
+		return NULL;
+
+	stamp = palloc0(sizeof(Stamp));
+	stamp->publisher = publisher;
+	stamp->server = internal_string(&rows, 0, 0);
+	stamp->mapping = DatumGetObjectId(internal_value(&rows, 0, 1));
+	stamp->identity = internal_string(&rows, 0, 2);
+	if (!stamp->identity)
+		return stamp;
+
+	stamp->sent_batch = DatumGetInt64(internal_value(&rows, 0, 3));
+	stamp->sent_token = DatumGetInt64(internal_value(&rows, 0, 4));
+	stamp->pending_token = DatumGetInt64(internal_value(&rows, 0, 5));
+	internal_read_offsets(internal_value(&rows, 0, 6), &stamp->pending_rows);
+	stamp->published = DatumGetInt64(internal_value(&rows, 0, 7));
+	stamp->stopped_because = internal_string(&rows, 0, 8);
+	return stamp;
+}
+
+void
+stamp_save(const Stamp *stamp)
+{
+	static Statement query = {"UPDATE kafkastream_internal.stamp SET (sent_batch, sent_token, "
+							  "pending_token, pending_rows, published, stopped_because) = "
+							  "($2, $3, $4, $5, $6, $7) WHERE publisher_id = $1",
+							  {INT4OID, INT8OID, INT8OID, INT8OID, BYTEAOID, INT8OID, TEXTOID}};
+
+	if (internal_run(&query, ARG_INT(stamp->publisher), ARG_BIGINT(stamp->sent_batch),
+					 ARG_BIGINT(stamp->sent_token), ARG_BIGINT(stamp->pending_token),
+					 internal_offsets(&stamp->pending_rows), ARG_BIGINT(stamp->published),
+					 ARG_TEXT(stamp->stopped_because))
+			.count != 1)
+		elog(ERROR, "publisher %d has vanished", stamp->publisher);
+}
+
+bool
+stamp_start_afresh(int32 publisher)
+{
+	static Statement query = {
+		"INSERT INTO kafkastream_internal.stamp AS s "
+		"VALUES ($1, $2, gen_random_uuid(), 0, 0, 0, '', 0, NULL) "
+		"ON CONFLICT (publisher_id) DO UPDATE SET (database, identity, sent_batch, sent_token, "
+		"pending_token, pending_rows, stopped_because) = ($2, excluded.identity, 0, 0, 0, '', "
+		"NULL) "
+		"WHERE s.database <> $2 OR s.stopped_because IS NOT NULL",
+		{INT4OID, OIDOID}};
+
+	return internal_run(&query, ARG_INT(publisher), ARG(ObjectIdGetDatum(MyDatabaseId))).count > 0;
+}

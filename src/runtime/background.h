@@ -1,0 +1,63 @@
+/*
+ * background.h
+ *		What all of our background processes do alike.
+ */
+#ifndef KAFKASTREAM_RUNTIME_BACKGROUND_H
+#define KAFKASTREAM_RUNTIME_BACKGROUND_H
+
+#include "postmaster/bgworker.h"
+
+#include "runtime/slot.h"
+#include "stream/stream.h"
+
+/* `role` is as in "kafkastream consumer"; its entry point is kafkastream_consumer_main(). */
+extern BackgroundWorker background_describe(const char *role);
+
+/* Returns NULL if no worker slot is free.  The process finds `argument` in its bgw_extra. */
+extern BackgroundWorkerHandle *background_start(const char *role, const void *argument,
+												size_t size);
+
+extern void background_handle_signals(void);
+
+/* Serves interrupts, configuration reloads and cache invalidations, between transactions. */
+extern void background_attend(void);
+
+/* Gives the kernel the freed memory that a busy process keeps. */
+extern void background_return_memory(void);
+
+/* From now on, an error that ends this process is also copied to `failure`. */
+extern void background_keep_last_words(Failure *failure);
+
+/* With InvalidOid for `role`, as the bootstrap superuser. */
+extern void background_connect(Oid database, Oid role);
+
+/* Whether this is one of our processes. */
+extern bool background_is_ours(void);
+
+/*
+ * For a process that the launcher started.  Claims the task, or exits if it is not to be had, and
+ * connects to its database as its owner.  Unless the process has been evicted by the time it exits,
+ * the task is started again after a back-off, or after the delay given to background_finish().
+ */
+extern Task *background_claim(Slot **slot);
+
+/* A process that got something done is not made to wait long for its successor. */
+extern void background_note_progress(void);
+
+/* The generation whose end means that this process has been evicted. */
+extern uint64 background_generation(void);
+extern void background_set_generation(uint64 generation);
+
+extern _Noreturn void background_finish(Duty duty, int64 delay);
+
+/* Exits, to be started again after a back-off.  `failure` may be NULL. */
+extern _Noreturn void background_retry(const Failure *failure);
+
+/* Names the session after the stream, and gives it the stream's search_path. */
+extern void background_adopt(const Stream *stream);
+
+/* For the session, and for the transaction. */
+extern void background_set(const char *setting, const char *value);
+extern void background_set_locally(const char *setting, const char *value);
+
+#endif

@@ -1,0 +1,124 @@
+/*
+ * guard.c
+ *		Watches over users' code in a consumer or a worker: which record it is on, for how long, and
+ *		what to make of its errors.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "jit/jit.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/timeout.h"
+#include "utils/timestamp.h"
+
+#include "runtime/guard.h"
+
+/* Calls that start this close together, or in one tick, share a timer, set that much later. */
+#define TIMER_SLACK MILLISECONDS(1)
+
+/* Code that swallows the cancel gets another. */
+#define TIMER_REPEAT_MS 1000
+
+static Slot *my_slot;
+static int64 my_timeout;
+static TimeoutId timer;
+static Instant timer_started_at;
+static const text *last_topic;
+static volatile sig_atomic_t timed_out;
+
+static void
+on_timeout(void)
+{
+	timed_out = true;
+	QueryCancelPending = true;
+	InterruptPending = true;
+}
+
+void
+guard_init(Slot *slot, int64 timeout)
+{
+	my_slot = slot;
+	my_timeout = timeout;
+	timer = RegisterTimeout(USER_TIMEOUT, on_timeout);
+}
+
+void
+guard_point_at(const Record *record)
+{
+	if (record->topic != last_topic)
+	{
+		int length = (int) Min(VARSIZE(record->topic) - VARHDRSZ, TOPIC_NAME_SIZE - 1);
+
+		for (int i = 0; i < length; i++)
+			my_slot->record.topic[i] = VARDATA(record->topic)[i];
+		my_slot->record.topic[length] = '\0';
+		last_topic = record->topic;
+	}
+	my_slot->record.partition = record->partition;
+	my_slot->record.offset = record->offset;
+	my_slot->on_record = true;
+}
+
+void
+guard_start_timer(Instant now)
+{
+	if (now - timer_started_at <= TIMER_SLACK)
+		return;
+	timer_started_at = now;
+	enable_timeout_every(timer, GetCurrentTimestamp() + my_timeout + TIMER_SLACK + CLOCK_TICK,
+						 TIMER_REPEAT_MS);
+}
+
+void
+guard_stop_timer(void)
+{
+	disable_timeout(timer, false);
+	timer_started_at = 0;
+	CHECK_FOR_INTERRUPTS();
+	timed_out = false;
+}
+
+void
+guard_stop(void)
+{
+	my_slot->on_record = false;
+	my_slot->must_yield = false;
+	last_topic = NULL;
+}
+
+void
+guard_recover(Failure *failure, const char *what)
+{
+	ErrorData *error;
+
+	HOLD_INTERRUPTS();
+	disable_all_timeouts(false);
+	timer_started_at = 0;
+	QueryCancelPending = false;
+
+	MemoryContextSwitchTo(TopTransactionContext ? TopTransactionContext : TopMemoryContext);
+	error = CopyErrorData();
+	FlushErrorState();
+	failure_from_error(failure, error);
+
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && timed_out)
+	{
+		failure_set(
+			failure, ERRCODE_QUERY_CANCELED, "Make it faster, or raise the stream's \"timeout\".",
+			"%s did not finish within the timeout of %g s", what, (double) my_timeout / 1e6);
+		failure->kind = FAILURE_RECORD;
+	}
+	else if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && my_slot->must_yield)
+	{
+		failure_set(failure, ERRCODE_T_R_DEADLOCK_DETECTED, NULL,
+					"the batch gave way in a deadlock with another session");
+		failure->kind = FAILURE_CONTENTION;
+	}
+	timed_out = false;
+
+	AbortOutOfAnyTransaction();
+	jit_reset_after_error();
+	guard_stop();
+	RESUME_INTERRUPTS();
+}

@@ -1,0 +1,346 @@
+/*
+ * launcher.c
+ *		The one process that starts all the others but workers.
+ *
+ * It connects to no database.  All that it knows is in the task registry, so that a new launcher
+ * carries on where a dead one stopped, and the other processes never notice.
+ *
+ * It gives each open database a scout, which registers the database's streams and leaves.  After
+ * that, control calls register and recheck their streams themselves.  The launcher only ever starts
+ * a task's process; that process reads the truth from the database and sets the task's duty:
+ *
+ *		CHECK  start one now.  Any control call on the task leads back here.
+ *		RUN    it stays.  If it ends, start another after a back-off.
+ *		WAIT   start one when there are worker slots for the stream.
+ *		WATCH  start one now and then, to keep the lag of a stopped stream fresh.
+ *		REST   start none, until a commit leaves it work: see doorbell.c.
+ *		GONE   remove the task.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/ipc.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "common/compat.h"
+#include "common/settings.h"
+#include "runtime/background.h"
+#include "runtime/capacity.h"
+#include "runtime/fence.h"
+#include "runtime/launcher.h"
+
+#define LOOK_AROUND_INTERVAL SECONDS(1)
+
+/* A process that has not claimed its task by then is taken to have failed to start. */
+#define START_TIMEOUT SECONDS(5)
+
+#define SLOT_RETRY_DELAY MILLISECONDS(100)
+#define SLOT_PATIENCE SECONDS(1)
+
+/*
+ * Scouts go one at a time, and so do the watchers of stopped streams, or a monitoring query could
+ * take every free slot.  The one that has waited longest goes next.
+ */
+typedef struct Errand
+{
+	int64 patience; /* after this, one that is stuck no longer holds up the rest */
+	TaskKey task;
+	Instant started_at;
+	Task *next;
+} Errand;
+
+typedef struct Database
+{
+	Oid oid;
+	bool open;
+} Database;
+
+static const char *const roles[] = {[TASK_SCOUT] = "scout",			[TASK_STREAM] = "consumer",
+									[TASK_PUBLISHER] = "publisher", [TASK_PURGER] = "purger",
+									[TASK_MEMBER] = "member",		[TASK_RESTORER] = "restorer"};
+
+static HTAB *databases;
+static Instant listed_at;
+static Errand scout = {.patience = SECONDS(1)};
+static Errand watcher = {.patience = SECONDS(15)};
+
+extern KS_EXPORT void kafkastream_launcher_main(Datum unused);
+
+void
+launcher_register(void)
+{
+	BackgroundWorker worker = background_describe("launcher");
+
+	worker.bgw_restart_time = 1;
+	RegisterBackgroundWorker(&worker);
+}
+
+static void
+list_databases(void)
+{
+	HASHCTL table = {.keysize = sizeof(Oid), .entrysize = sizeof(Database)};
+	MemoryContext before = CurrentMemoryContext;
+	Relation catalog;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	hash_destroy(databases);
+	databases = hash_create("kafkastream databases", 16, &table, HASH_ELEM | HASH_BLOBS);
+	listed_at = clock_now();
+
+	StartTransactionCommand();
+	catalog = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(catalog, 0, NULL);
+	while ((tuple = heap_getnext(scan, ForwardScanDirection)))
+	{
+		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+		Database *database = hash_search(databases, &form->oid, HASH_ENTER, NULL);
+
+		/* A limit below -1 marks a database whose DROP was interrupted. */
+		database->open = form->datallowconn && !form->datistemplate && form->datconnlimit >= -1;
+	}
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(before);
+}
+
+static void
+look_around(void)
+{
+	int capacity = capacity_measure();
+	HASH_SEQ_STATUS scan;
+	Database *database;
+
+	task_registry->databases_changed = false;
+	pg_memory_barrier();
+	list_databases();
+
+	task_lock(LW_EXCLUSIVE);
+	task_registry->capacity = capacity;
+	hash_seq_init(&scan, databases);
+	while ((database = hash_seq_search(&scan)))
+	{
+		if (database->open)
+			(void) task_find_or_add((TaskKey){TASK_SCOUT, database->oid, 0}, InvalidOid);
+	}
+	task_unlock();
+}
+
+/* Returns whether it has been started and has not ended, within its patience. */
+static bool
+errand_is_out(const Errand *errand, Instant now)
+{
+	const Task *task = task_find(errand->task);
+
+	return task && task->ended_at < errand->started_at &&
+		   now - errand->started_at < errand->patience;
+}
+
+static Errand *
+errand_for(const Task *task)
+{
+	return task->key.kind == TASK_SCOUT ? &scout : task->duty == DUTY_WATCH ? &watcher : NULL;
+}
+
+static bool
+wants_process(const Task *task)
+{
+	if (task->process || task->holds > 0 || task->duty == DUTY_REST || task->duty == DUTY_GONE)
+		return false;
+	return task->duty != DUTY_WAIT || capacity_admits(task);
+}
+
+static void
+start(Task *task, Instant now)
+{
+	Errand *errand = errand_for(task);
+
+	if (background_start(roles[task->key.kind], &task->key, sizeof(TaskKey)))
+	{
+		task->start_at = now + START_TIMEOUT;
+		task->refused_since = 0;
+		if (errand)
+		{
+			errand->task = task->key;
+			errand->started_at = now;
+		}
+		return;
+	}
+
+	/* Its predecessor's slots take a moment to come free. */
+	task->start_at = now + SLOT_RETRY_DELAY;
+	if (task->refused_since == 0)
+		task->refused_since = now;
+	if (now - task->refused_since > SLOT_PATIENCE && task->duty != DUTY_WATCH)
+		capacity_complain(task);
+}
+
+static const char *
+describe_wait(const PGPROC *consumer)
+{
+	uint32 event = *(volatile const uint32 *) &consumer->wait_event_info;
+
+	if (event == 0)
+		return "is busy, perhaps in \"order_by\"";
+
+	/* Its only long wait of this kind is for the fence. */
+	if (event == PG_WAIT_EXTENSION)
+		return "waits for an earlier worker to exit, or for a transaction that changed the stream "
+			   "to end\nHINT: See pg_prepared_xacts and kafkastream.workers.";
+	return psprintf("waits for %s:%s\nHINT: See pg_stat_activity and pg_blocking_pids().",
+					pgstat_get_wait_event_type(event), pgstat_get_wait_event(event));
+}
+
+/* A consumer that is blocked, or cannot start, has no way to say so itself. */
+static void
+mind_silent_consumer(Task *task, bool may_run, Instant now)
+{
+	const char *stall = "the stream's consumer has not started";
+
+	if (!may_run || task->duty == DUTY_WATCH || task->duty == DUTY_REST ||
+		task->status.state == TASK_RETRYING)
+	{
+		task->heard_at = now;
+		task_set_stall(task, "");
+	}
+	if (now - task->heard_at < TASK_STALL_TIME)
+		return;
+
+	if (task->holds > 0)
+		stall = "the stream waits for the end of a transaction that changes it";
+	else if (task->process)
+		stall = psprintf("the stream's consumer, process %d, %s", task->process->pid,
+						 describe_wait(task->process));
+	else if (task->duty == DUTY_WAIT || task->refused_since != 0)
+		stall = "the stream waits for a background worker slot";
+	task_set_stall(task, stall);
+}
+
+/* Returns when the task next needs looking at. */
+static Instant
+tend(Task *task, Instant now)
+{
+	const Database *database = hash_search(databases, &task->key.database, HASH_FIND, NULL);
+	Errand *errand;
+
+	if (task_registry->databases_changed || (!database && task->created_at >= listed_at))
+	{
+		task_registry->databases_changed = true;
+		return now;
+	}
+	if (!database || task->duty == DUTY_GONE)
+	{
+		if (task->pins == 0)
+			task_remove(task);
+		return NEVER;
+	}
+	if (task->key.kind == TASK_STREAM)
+		mind_silent_consumer(task, database->open && settings_enabled, now);
+	if (!database->open || !settings_enabled)
+	{
+		if (task->process)
+			(void) fence_evict(task, false);
+		task->admitted = false;
+		task_set_state(task, TASK_STARTING);
+		return NEVER;
+	}
+
+	if (task->duty == DUTY_REST && task->due_at != NEVER && !task->process)
+	{
+		if (task->due_at > now)
+			return task->due_at;
+		task_set_duty(task, DUTY_CHECK);
+	}
+	if (!wants_process(task))
+		return NEVER;
+	if (task->start_at > now)
+		return task->start_at;
+
+	errand = errand_for(task);
+	if (!errand)
+	{
+		start(task, now);
+		return task->start_at;
+	}
+	if (!errand->next || task->start_at < errand->next->start_at)
+		errand->next = task;
+	return NEVER;
+}
+
+static Instant
+run_errand(Errand *errand, Instant now)
+{
+	Task *task = errand->next;
+
+	errand->next = NULL;
+	if (!task || errand_is_out(errand, now))
+		return NEVER;
+	start(task, now);
+	return task->start_at;
+}
+
+static Instant
+tend_all(Instant now)
+{
+	Instant wake_at = listed_at + LOOK_AROUND_INTERVAL;
+	Instant due;
+	Task *next;
+
+	task_lock(LW_EXCLUSIVE);
+	for (Task *task = task_next(NULL); task; task = next)
+	{
+		next = task_next(task);
+		due = tend(task, now);
+		wake_at = Min(wake_at, due);
+	}
+	due = run_errand(&scout, now);
+	wake_at = Min(wake_at, due);
+	due = run_errand(&watcher, now);
+	task_unlock();
+	return Min(wake_at, due);
+}
+
+static void
+resign(int code, Datum unused)
+{
+	task_registry->launcher = NULL;
+}
+
+void
+kafkastream_launcher_main(Datum unused)
+{
+	MemoryContext round =
+		AllocSetContextCreate(TopMemoryContext, "kafkastream launcher", ALLOCSET_DEFAULT_SIZES);
+
+	background_handle_signals();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	pgstat_report_appname("kafkastream");
+	before_shmem_exit(resign, 0);
+	task_registry->launcher = MyProc;
+
+	for (;;)
+	{
+		Instant now = clock_now();
+		Instant wake_at;
+
+		MemoryContextSwitchTo(round);
+		background_attend();
+		if (!databases || task_registry->databases_changed ||
+			now - listed_at >= LOOK_AROUND_INTERVAL)
+			look_around();
+		wake_at = tend_all(now);
+		MemoryContextReset(round);
+
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 clock_timeout(wake_at, clock_now()), PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+	}
+}

@@ -1,0 +1,192 @@
+/*
+ * task.h
+ *		The shared registry of what the launcher keeps a process running for.
+ */
+#ifndef KAFKASTREAM_RUNTIME_TASK_H
+#define KAFKASTREAM_RUNTIME_TASK_H
+
+#include "port/atomics.h"
+#include "storage/lwlock.h"
+#include "storage/proc.h"
+#include "utils/dsa.h"
+
+#include "common/clock.h"
+#include "common/failure.h"
+
+typedef enum TaskKind
+{
+	TASK_SCOUT, /* one a database, with id 0: finds its other tasks after a restart */
+	TASK_STREAM,
+	TASK_PUBLISHER,
+	TASK_PURGER, /* one a database, with id 0 */
+	TASK_MEMBER, /* this and the next are for a stream in a group, and have its id */
+	TASK_RESTORER
+} TaskKind;
+
+typedef struct TaskKey
+{
+	TaskKind kind;
+	Oid database;
+	int32 id;
+} TaskKey;
+
+/* What the task's last process found out.  launcher.c has the transitions. */
+typedef enum Duty
+{
+	DUTY_CHECK, /* the database must be asked */
+	DUTY_RUN,	/* it is admitted: worker slots are set aside for it */
+	DUTY_WAIT,	/* it should run, but there are too few worker slots */
+	DUTY_WATCH, /* it is paused or failed; look at its lag now and then */
+	DUTY_REST,	/* nothing to do until somebody says so */
+	DUTY_GONE
+} Duty;
+
+typedef enum TaskState
+{
+	TASK_STARTING,
+	TASK_RUNNING,
+	TASK_RETRYING
+} TaskState;
+
+typedef enum Bottleneck
+{
+	BOTTLENECK_NONE,
+	BOTTLENECK_INPUT,
+	BOTTLENECK_WORKERS,
+	BOTTLENECK_CPU,
+	BOTTLENECK_SLOTS,
+	BOTTLENECK_HOT_KEY,
+	BOTTLENECK_PARTITION_ORDER,
+	BOTTLENECK_CONTENTION,
+	BOTTLENECK_RATE_LIMIT,
+	BOTTLENECK_RETRIES,
+	BOTTLENECK_OUTBOX,
+	BOTTLENECKS
+} Bottleneck;
+
+typedef struct TaskActivity
+{
+	int workers;
+	int busy_workers;
+	int64 queued;
+	double records_per_second;
+	double record_milliseconds; /* 0 until measured */
+	Bottleneck bottleneck;
+} TaskActivity;
+
+/* A stream that has had work and made no progress for this long says what it waits for. */
+#define TASK_STALL_TIME SECONDS(30)
+#define TASK_STALL_SIZE 640
+
+typedef struct TaskStatus
+{
+	TaskState state;
+	TimestampTz state_since;
+	TaskActivity activity;
+	Failure failure;			 /* the last; its kind is FAILURE_NONE if there was none */
+	char stall[TASK_STALL_SIZE]; /* for a stream: what it waits for, or empty */
+} TaskStatus;
+
+/* All but the key and the generation is guarded by task_lock(). */
+typedef struct Task
+{
+	TaskKey key;
+	pg_atomic_uint64 generation; /* changes under the lock; see fence.c */
+	dsa_pointer next;
+	Instant created_at;
+
+	Oid owner;
+	int pins;  /* it is not removed while a process points at it */
+	int holds; /* transactions that keep its process from starting */
+	Duty duty;
+	bool admitted;
+	int wanted_workers;
+
+	PGPROC *process; /* the one that has claimed it */
+	Instant start_at;
+	Instant ended_at;
+	Instant due_at;		   /* see doorbell.c */
+	Instant refused_since; /* when the launcher first found no slot for it, or 0 */
+	int failures;		   /* in a row */
+
+	/* catch_up() takes a number, and waits for the consumer to get there. */
+	uint64 catch_up_asked;
+	uint64 catch_up_done;
+	int64 catch_up_left; /* offsets, or -1 */
+
+	/* For a stream: its name once a consumer has read it, and when a consumer last reported. */
+	char name[NAMEDATALEN];
+	Instant heard_at;
+
+	/* For a stream: the publisher that has too many of its records undelivered, or 0. */
+	int32 refused_by;
+
+	/* For a publisher or a member; these need no lock. */
+	volatile bool must_recount;
+	pg_atomic_uint64 backlog; /* bytes, roughly; it can dip below zero */
+	int fencings;			  /* since it last sent a batch */
+
+	/* For a stream in a group, its member and its restorer; see group.h. */
+	bool grouped;
+	uint64 assignment_changes;
+	bool vouches;
+	volatile int64 published; /* these need no lock */
+	volatile int64 restore_done;
+	volatile int64 restore_total;
+
+	TaskStatus status;
+} Task;
+
+typedef struct TaskRegistry
+{
+	LWLock *lock;
+	int area_tranche;
+	dsa_handle area;
+	dsa_pointer first;
+	uint64 last_generation;
+	PGPROC *launcher;
+	bool databases_changed; /* perhaps: the launcher must list them before it starts anything */
+	int capacity;			/* the worker slots that we may use, besides the launcher's */
+} TaskRegistry;
+
+/* NULL unless the library was preloaded. */
+extern TaskRegistry *task_registry;
+
+extern void task_request_memory(void);
+extern void task_attach_memory(void);
+
+#define TASK_PRELOAD_MESSAGE "streams cannot run, because kafkastream was not preloaded"
+#define TASK_PRELOAD_HINT "Add kafkastream to shared_preload_libraries and restart the server."
+
+/* Reports the missing preload at that level, and returns whether it is there. */
+extern bool task_check_preload(int level);
+
+extern void task_lock(LWLockMode mode);
+extern void task_unlock(void);
+extern void task_wake_launcher(void);
+
+/* Takes the lock, and sets the state and, unless `failure` is NULL, the last error. */
+extern void task_report(Task *task, TaskState state, const Failure *failure);
+
+/* In this database. */
+extern TaskKey task_key(TaskKind kind, int32 id);
+
+/* These need the lock, and exclusively if they change anything. */
+extern Task *task_next(const Task *task); /* the first, for NULL */
+extern Task *task_find(TaskKey key);
+extern Task *task_find_or_add(TaskKey key, Oid owner);
+extern void task_remove(Task *task);
+extern uint64 task_new_generation(Task *task);
+extern void task_set_state(Task *task, TaskState state);
+extern void task_set_duty(Task *task, Duty duty);
+
+/* Sets what the stream waits for, or clears it with "".  Logs it if the stream was not stalled. */
+extern void task_set_stall(Task *task, const char *stall);
+
+/* Has the launcher look at it afresh, at once. */
+extern void task_recheck(Task *task);
+
+/* Has the task's process look for work by then, starting one if it rests. */
+extern void task_ask_by(Task *task, Instant due_at);
+
+#endif

@@ -1,0 +1,255 @@
+/*
+ * dead_letter.c
+ *		Records that are set aside.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+
+#include "common/internal.h"
+#include "group/changelog.h"
+#include "group/journal.h"
+#include "stream/dead_letter.h"
+
+/* The changelog has these, as the fields of a JSON object.  A reader ignores unknown fields. */
+#define MOVING_COLUMNS \
+	"topic, partition, \"offset\", \"timestamp\", key, value, headers, held, holds_key, error, " \
+	"error_sqlstate, attempts, failed_at, held_key"
+
+/* Takes the ids of the rows that a statement has returned. */
+static void
+note_in_changelog(int32 stream, Rows changed)
+{
+	static Statement query = {"SELECT d.\"offset\", convert_to(to_json(d)::text, 'UTF8') FROM "
+							  "(SELECT " MOVING_COLUMNS " FROM kafkastream_internal.dead_letter "
+							  "WHERE stream_id = $1 AND id = $2) d",
+							  {INT4OID, INT8OID}};
+
+	for (uint64 i = 0; journal_stream() && i < changed.count; i++)
+	{
+		Rows rows = internal_run(&query, ARG_INT(stream), ARG(internal_value(&changed, i, 0)));
+
+		changelog_note_dead_letter(DatumGetInt64(internal_value(&rows, 0, 0)),
+								   DatumGetByteaPP(internal_value(&rows, 0, 1)));
+	}
+}
+
+void
+dead_letter_restore(int32 stream, const char *json, int size)
+{
+	static Statement query = {
+		"INSERT INTO kafkastream_internal.dead_letter (stream_id, " MOVING_COLUMNS ") "
+		"SELECT $1, " MOVING_COLUMNS " FROM json_populate_record("
+		"NULL::kafkastream_internal.dead_letter, convert_from($2, 'UTF8')::json)",
+		{INT4OID, BYTEAOID}};
+
+	(void) internal_run(&query, ARG_INT(stream),
+						ARG(PointerGetDatum(cstring_to_text_with_len(json, size))));
+}
+
+void
+dead_letter_insert(int32 stream, const NewDeadLetter *letters, int count)
+{
+	static Statement query = {
+		"INSERT INTO kafkastream_internal.dead_letter (stream_id, topic, partition, \"offset\", "
+		"\"timestamp\", key, value, headers, held, holds_key, held_key, error, error_sqlstate, "
+		"attempts) SELECT $1, (r).topic, (r).partition, (r).offset, (r).timestamp, (r).key, "
+		"(r).value, (r).headers, error IS NULL, nullif(hash, 0), held_key, "
+		"coalesce(error, 'an earlier record of this key is set aside'), sqlstate, attempts "
+		"FROM (SELECT unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7)) "
+		"AS given (r, hash, held_key, error, sqlstate, attempts) RETURNING id",
+		{INT4OID, InvalidOid, INT8ARRAYOID, BYTEAARRAYOID, TEXTARRAYOID, TEXTARRAYOID,
+		 INT4ARRAYOID}};
+	const RecordTypes *types = record_types();
+	const Oid elements[] = {types->record, INT8OID, BYTEAOID, TEXTOID, TEXTOID, INT4OID};
+	ArrayBuildState *columns[lengthof(elements)] = {0};
+	NullableDatum arguments[1 + lengthof(elements)] = {ARG_INT(stream)};
+
+	/* Only workers come here, and none outlives the extension's types. */
+	query.types[1] = types->record_array;
+
+	Assert(count > 0);
+	for (int i = 0; i < count; i++)
+	{
+		const DeadLetterReason *reason = letters[i].reason;
+		const Hold *hold = letters[i].hold;
+		NullableDatum row[] = {ARG(record_to_datum(types, letters[i].record)),
+							   ARG_BIGINT(hold ? (int64) hold->hash : 0),
+							   hold && hold->key ? ARG(PointerGetDatum(hold->key)) : ARG_NULL,
+							   ARG_TEXT(reason ? reason->message : NULL),
+							   ARG_TEXT(reason ? unpack_sql_state(reason->sqlstate) : NULL),
+							   ARG_INT(reason ? reason->attempts : 0)};
+
+		for (size_t at = 0; at < lengthof(elements); at++)
+			columns[at] = accumArrayResult(columns[at], row[at].value, row[at].isnull, elements[at],
+										   CurrentMemoryContext);
+	}
+	for (size_t at = 0; at < lengthof(elements); at++)
+		arguments[1 + at] = ARG(makeArrayResult(columns[at], CurrentMemoryContext));
+	note_in_changelog(stream, internal_run_array(&query, arguments));
+}
+
+bool
+dead_letter_find_holder(int32 stream, uint64 hash, List *except, int64 *id, bytea **key)
+{
+	/* Asking for an order keeps the plan on the index of hashes, however small the table was. */
+	static Statement query = {"SELECT id, held_key FROM kafkastream_internal.dead_letter "
+							  "WHERE stream_id = $1 AND holds_key BETWEEN $2 AND $2 "
+							  "AND (held_key = ANY ($3)) IS NOT TRUE ORDER BY holds_key LIMIT 1",
+							  {INT4OID, INT8OID, BYTEAARRAYOID}};
+	ArrayBuildState *keys = initArrayResult(BYTEAOID, CurrentMemoryContext, true);
+	ListCell *cell;
+	Rows rows;
+
+	foreach (cell, except)
+		accumArrayResult(keys, PointerGetDatum(lfirst(cell)), false, BYTEAOID,
+						 CurrentMemoryContext);
+	rows = internal_run(&query, ARG_INT(stream), ARG_BIGINT((int64) hash),
+						ARG(makeArrayResult(keys, CurrentMemoryContext)));
+	if (rows.count == 0)
+		return false;
+	*id = DatumGetInt64(internal_value(&rows, 0, 0));
+	*key = internal_is_null(&rows, 0, 1) ? NULL : DatumGetByteaP(internal_value(&rows, 0, 1));
+	return true;
+}
+
+int
+dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
+{
+	static Statement query = {"SELECT id, holds_key, coalesce(octet_length(value), 0), partition, "
+							  "sha256(held_key) "
+							  "FROM kafkastream_internal.dead_letter "
+							  "WHERE stream_id = $1 AND id > $2 ORDER BY id LIMIT $3",
+							  {INT4OID, INT8OID, INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(stream), ARG_BIGINT(after), ARG_INT(limit));
+
+	for (uint64 i = 0; i < rows.count; i++)
+	{
+		letters[i].id = DatumGetInt64(internal_value(&rows, i, 0));
+		letters[i].holds_key =
+			internal_is_null(&rows, i, 1) ? 0 : DatumGetUInt64(internal_value(&rows, i, 1));
+		letters[i].size = DatumGetInt32(internal_value(&rows, i, 2));
+		letters[i].partition = DatumGetInt32(internal_value(&rows, i, 3));
+		letters[i].has_key_digest = !internal_is_null(&rows, i, 4);
+		if (letters[i].has_key_digest)
+			memcpy(letters[i].key_digest, VARDATA_ANY(DatumGetByteaPP(internal_value(&rows, i, 4))),
+				   sizeof(letters[i].key_digest));
+	}
+	return (int) rows.count;
+}
+
+Record *
+dead_letter_read(int32 stream, const int64 *ids, int count)
+{
+	static Statement query = {
+		"SELECT topic, partition, \"offset\", \"timestamp\", key, value, headers "
+		"FROM kafkastream_internal.dead_letter "
+		"WHERE stream_id = $1 AND id = ANY ($2) ORDER BY id",
+		{INT4OID, INT8ARRAYOID}};
+	Rows rows = internal_run(&query, ARG_INT(stream), internal_bigints(ids, count));
+	Record *records = palloc(count * sizeof(Record));
+
+	if (rows.count != (uint64) count)
+		elog(ERROR, "dead letters vanished under the fence");
+	for (int i = 0; i < count; i++)
+	{
+		Datum values[RECORD_FIELDS];
+		bool nulls[RECORD_FIELDS];
+
+		heap_deform_tuple(rows.tuples[i], rows.desc, values, nulls);
+		record_from_fields(&records[i], values, nulls);
+	}
+	return records;
+}
+
+int64
+dead_letter_delete(int32 stream, const int64 *ids, int count)
+{
+	static Statement all = {"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1",
+							{INT4OID}};
+	static Statement some = {
+		"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 AND id = ANY ($2)",
+		{INT4OID, INT8ARRAYOID}};
+	static Statement grouped = {"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 "
+								"AND ($2 IS NULL OR id = ANY ($2)) AND partition = $3 "
+								"RETURNING \"offset\"",
+								{INT4OID, INT8ARRAYOID, INT4OID}};
+
+	if (journal_stream())
+	{
+		Rows rows =
+			internal_run(&grouped, ARG_INT(stream), ids ? internal_bigints(ids, count) : ARG_NULL,
+						 ARG_INT(journal_partition()));
+
+		for (uint64 i = 0; i < rows.count; i++)
+			changelog_note_dead_letter(DatumGetInt64(internal_value(&rows, i, 0)), NULL);
+		return (int64) rows.count;
+	}
+	return (int64) internal_run(ids ? &some : &all, ARG_INT(stream),
+								internal_bigints(ids, ids ? count : 0))
+		.count;
+}
+
+void
+dead_letter_failed_again(int32 stream, int64 id, const Failure *failure)
+{
+	static Statement query = {"UPDATE kafkastream_internal.dead_letter SET error = $3, "
+							  "error_sqlstate = $4, attempts = attempts + 1, held = false, "
+							  "failed_at = clock_timestamp() WHERE stream_id = $1 AND id = $2 "
+							  "RETURNING id",
+							  {INT4OID, INT8OID, TEXTOID, TEXTOID}};
+
+	note_in_changelog(stream, internal_run(&query, ARG_INT(stream), ARG_BIGINT(id),
+										   ARG_TEXT(failure->message),
+										   ARG_TEXT(unpack_sql_state(failure->sqlstate))));
+}
+
+void
+dead_letter_discard_partitions(int32 stream, List *partitions)
+{
+	static Statement query = {"DELETE FROM kafkastream_internal.dead_letter "
+							  "WHERE stream_id = $1 AND partition = ANY ($2)",
+							  {INT4OID, INT8ARRAYOID}};
+
+	(void) internal_run(&query, ARG_INT(stream), internal_numbers(partitions));
+}
+
+void
+dead_letter_rewind(int32 stream, const char *topic, int32 partition, int64 offset)
+{
+	static Statement query = {
+		"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 "
+		"AND topic = $2 AND partition = $3 AND \"offset\" >= $4 AND replayable",
+		{INT4OID, TEXTOID, INT4OID, INT8OID}};
+
+	(void) internal_run(&query, ARG_INT(stream), ARG_TEXT(topic), ARG_INT(partition),
+						ARG_BIGINT(offset));
+}
+
+void
+dead_letter_orphan(int32 stream, const char *topic, int32 partition)
+{
+	static Statement query = {
+		"UPDATE kafkastream_internal.dead_letter SET replayable = false "
+		"WHERE stream_id = $1 AND topic = $2 AND partition = $3 AND replayable",
+		{INT4OID, TEXTOID, INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(stream), ARG_TEXT(topic), ARG_INT(partition));
+}
+
+int
+dead_letter_held_keys(int32 stream, int32 partition, int limit, uint64 **keys)
+{
+	static Statement query = {"SELECT DISTINCT holds_key FROM kafkastream_internal.dead_letter "
+							  "WHERE stream_id = $1 AND holds_key IS NOT NULL "
+							  "AND $3 IN (-1, partition) LIMIT $2",
+							  {INT4OID, INT4OID, INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(stream), ARG_INT(limit), ARG_INT(partition));
+
+	*keys = palloc((rows.count + 1) * sizeof(uint64));
+	for (uint64 i = 0; i < rows.count; i++)
+		(*keys)[i] = DatumGetUInt64(internal_value(&rows, i, 0));
+	return (int) rows.count;
+}

@@ -1,0 +1,85 @@
+/*
+ * dead_letter.h
+ *		Records that are set aside.  Everything here that writes runs under the stream's fence.
+ *
+ * A key is on hold for as long as any row holds it, and a key's rows have ids in its order.  In a
+ * group, changes go to the journal, and touch only its partition.
+ */
+#ifndef KAFKASTREAM_STREAM_DEAD_LETTER_H
+#define KAFKASTREAM_STREAM_DEAD_LETTER_H
+
+#include "common/sha2.h"
+#include "nodes/pg_list.h"
+
+#include "common/failure.h"
+#include "common/record.h"
+
+/* The ordering key that a row keeps on hold.  All rows of one key have the same bytes. */
+typedef struct Hold
+{
+	uint64 hash;
+
+	/* NULL stands for every key with that hash: a partition, or a key that version 0.1.0 held. */
+	const bytea *key;
+} Hold;
+
+/* Why a record is set aside. */
+typedef struct DeadLetterReason
+{
+	int sqlstate;
+	int attempts;
+	const char *message;
+} DeadLetterReason;
+
+typedef struct NewDeadLetter
+{
+	const Record *record;
+	const DeadLetterReason *reason; /* NULL if it is only held behind an earlier record */
+	const Hold *hold;				/* or NULL */
+} NewDeadLetter;
+
+typedef struct DeadLetter
+{
+	int64 id;
+	uint64 holds_key; /* the hash, or 0 */
+	bool has_key_digest;
+	uint8 key_digest[PG_SHA256_DIGEST_LENGTH]; /* of the held key's bytes */
+	int64 size;
+	int32 partition;
+} DeadLetter;
+
+/* They get their ids in this order. */
+extern void dead_letter_insert(int32 stream, const NewDeadLetter *letters, int count);
+
+/*
+ * Finds a row that holds a key with this hash, other than the keys in `except`, a list of bytea.
+ * Returns false if there is none.  `key` is as in a Hold.
+ */
+extern bool dead_letter_find_holder(int32 stream, uint64 hash, List *except, int64 *id,
+									bytea **key);
+
+/* Up to `limit` with ids above `after`, in order.  Returns how many. */
+extern int dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters);
+
+/* `ids` must be in order, and must all exist. */
+extern Record *dead_letter_read(int32 stream, const int64 *ids, int count);
+
+/* `ids` is NULL for all.  Returns how many there were. */
+extern int64 dead_letter_delete(int32 stream, const int64 *ids, int count);
+
+extern void dead_letter_failed_again(int32 stream, int64 id, const Failure *failure);
+
+/* Deletes those of the records that will be fetched again. */
+extern void dead_letter_rewind(int32 stream, const char *topic, int32 partition, int64 offset);
+
+/* The partition was replaced, so no seek can bring these records back. */
+extern void dead_letter_orphan(int32 stream, const char *topic, int32 partition);
+
+/* For partitions that come to this server, and that go.  The journal is not told. */
+extern void dead_letter_restore(int32 stream, const char *json, int size);
+extern void dead_letter_discard_partitions(int32 stream, List *partitions);
+
+/* The hashes for the partitions with that number, or -1 for all.  Returns how many, to `limit`. */
+extern int dead_letter_held_keys(int32 stream, int32 partition, int limit, uint64 **keys);
+
+#endif

@@ -1,0 +1,566 @@
+/*
+ * expression.c
+ *		A user's SQL expression over a record, as `order_by` and `dedup_by` take one.
+ *
+ * The text is parsed as an expression on its own, never pasted into a statement.  The names that it
+ * may use become parameters, and only those that it does use are filled in for each record.
+ *
+ * Most expressions use `value` only for a field's text, as in value->>'id', or for its type.  Those
+ * are compiled a second time, with a parameter for each such field, for the records from which the
+ * decoder can pick the fields.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/transam.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "common/hashfn.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_expr.h"
+#include "parser/parser.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+#include "stream/expression.h"
+
+typedef enum Variable
+{
+	VARIABLE_TOPIC,
+	VARIABLE_PARTITION,
+	VARIABLE_KEY,
+	VARIABLE_KEY_TEXT,
+	VARIABLE_VALUE,
+	VARIABLE_RAW_VALUE,
+	VARIABLE_HEADERS,
+	VARIABLES
+} Variable;
+
+static const struct
+{
+	const char *name;
+	RecordField field;
+	Oid decoded_type; /* InvalidOid: the field as it is */
+} variables[VARIABLES] = {
+	{"topic", RECORD_TOPIC, InvalidOid},	 {"partition", RECORD_PARTITION, InvalidOid},
+	{"key", RECORD_KEY, InvalidOid},		 {"key_text", RECORD_KEY, TEXTOID},
+	{"value", RECORD_VALUE, JSONBOID},		 {"raw_value", RECORD_VALUE, InvalidOid},
+	{"headers", RECORD_HEADERS, InvalidOid},
+};
+
+struct Expression
+{
+	const char *setting;
+	const char *source;
+	const RecordTypes *types;
+	bool uses[VARIABLES];
+	Decoder *decoders[VARIABLES];
+	ExprState *state;
+	Picks picks;
+	bool needs_whole_value;
+	ExprState *picking_state; /* runs instead when the picks are found */
+	ExprContext *context;
+	Oid type;
+	Oid collation;
+	FmgrInfo *hash;
+	FmgrInfo output;
+	bool is_array;
+};
+
+static void
+name_setting(void *argument)
+{
+	const Expression *expression = argument;
+	int position = geterrposition();
+
+	/* A position is in the expression, not in the statement that the client sent. */
+	if (position > 0)
+	{
+		errposition(0);
+		internalerrposition(position);
+		internalerrquery(expression->source);
+	}
+	errcontext("setting \"%s\"", expression->setting);
+}
+
+static Node *
+resolve_variable(ParseState *state, ColumnRef *reference)
+{
+	Expression *expression = state->p_ref_hook_state;
+	Node *first = linitial(reference->fields);
+
+	for (int i = 0; i < VARIABLES && list_length(reference->fields) == 1 && IsA(first, String); i++)
+	{
+		Param *parameter;
+
+		if (strcmp(strVal(first), variables[i].name) != 0)
+			continue;
+
+		expression->uses[i] = true;
+		parameter = makeNode(Param);
+		parameter->paramkind = PARAM_EXTERN;
+		parameter->paramid = i + 1;
+		parameter->paramtype = OidIsValid(variables[i].decoded_type)
+								   ? variables[i].decoded_type
+								   : record_field_type(expression->types, variables[i].field);
+		parameter->paramtypmod = -1;
+		parameter->paramcollid = get_typcollation(parameter->paramtype);
+		parameter->location = reference->location;
+		return (Node *) parameter;
+	}
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("a record has no \"%s\"", NameListToString(reference->fields)),
+			errhint("Use topic, partition, key, key_text, value, raw_value or headers, as in "
+					"value->>'id'."),
+			parser_errposition(state, reference->location));
+}
+
+static Node *
+parse(const Expression *expression)
+{
+	RawStmt *statement = linitial(raw_parser(expression->source, RAW_PARSE_PLPGSQL_EXPR));
+	SelectStmt *select = castNode(SelectStmt, statement->stmt);
+	SelectStmt *bare = makeNode(SelectStmt);
+
+	bare->targetList = select->targetList;
+	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
+		linitial_node(ResTarget, select->targetList)->name)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("\"%s\" must be a single expression", expression->setting),
+				errhint("To combine fields, use an array, as in ARRAY[value->>'a', value->>'b']."));
+	return linitial_node(ResTarget, select->targetList)->val;
+}
+
+/* `cache` is PROCOID or TYPEOID. */
+static void
+add_object(List **objects, int cache, Oid oid)
+{
+	UsedObject *object;
+	HeapTuple tuple;
+
+	if (oid < FirstNormalObjectId)
+		return;
+	tuple = SearchSysCacheCopy1(cache, ObjectIdGetDatum(oid));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for object %u", oid);
+
+	object = palloc(sizeof(UsedObject));
+	if (cache == PROCOID)
+		*object = (UsedObject){oid, ((Form_pg_proc) GETSTRUCT(tuple))->proowner,
+							   psprintf("function %s", format_procedure_qualified(oid))};
+	else
+		*object = (UsedObject){oid, ((Form_pg_type) GETSTRUCT(tuple))->typowner,
+							   psprintf("domain %s", format_type_be_qualified(oid))};
+	*objects = lappend(*objects, object);
+}
+
+static bool
+add_function(Oid function, void *objects)
+{
+	add_object(objects, PROCOID, function);
+	return false;
+}
+
+/* Operators and casts call functions too, and a domain runs its checks. */
+static bool
+find_objects(Node *node, List **objects)
+{
+	if (!node)
+		return false;
+	(void) check_functions_in_node(node, add_function, objects);
+	if (IsA(node, CoerceToDomain))
+		add_object(objects, TYPEOID, ((const CoerceToDomain *) node)->resulttype);
+	return expression_tree_walker(node, find_objects, objects);
+}
+
+static Node *
+resolve_names(Expression *expression)
+{
+	ParseState *state = make_parsestate(NULL);
+	Node *node;
+
+	state->p_sourcetext = expression->source;
+	state->p_pre_columnref_hook = resolve_variable;
+	state->p_ref_hook_state = expression;
+	node = transformExpr(state, parse(expression), EXPR_KIND_INDEX_EXPRESSION);
+	if (exprType(node) == UNKNOWNOID)
+		node = coerce_to_specific_type(state, node, TEXTOID, expression->setting);
+	assign_expr_collations(state, node);
+	free_parsestate(state);
+	return node;
+}
+
+static Expr *
+analyze(Expression *expression, const Stream *stream, Dependency which)
+{
+	Node *node = resolve_names(expression);
+	List *objects = NIL;
+	Expr *planned;
+	ListCell *cell;
+
+	/* The planner already runs the calls whose arguments are constant. */
+	(void) find_objects(node, &objects);
+	foreach (cell, objects)
+	{
+		const UsedObject *object = lfirst(cell);
+
+		accepted_check(stream, which, object->name, object->oid, object->owner);
+	}
+
+	planned = expression_planner((Expr *) node);
+	if (contain_mutable_functions((Node *) planned))
+		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("\"%s\" must be immutable", expression->setting),
+				errdetail("A record must give the same result whenever it is read."),
+				errhint("Use only functions and casts that are marked IMMUTABLE, as in an index."));
+	return planned;
+}
+
+static bool
+is_whole_value(const Node *node)
+{
+	return IsA(node, Param) && ((const Param *) node)->paramid == VARIABLE_VALUE + 1;
+}
+
+/* The names in value->'a'->'b' or value #> '{a,b}'; with `as_text`, in ->> or #>>.  Else NIL. */
+static List *
+path_of(const Node *node, bool as_text)
+{
+	const OpExpr *step = (const OpExpr *) node;
+	const Const *operand;
+	List *path = NIL;
+	bool takes_array;
+	Datum *names;
+	int count;
+
+	check_stack_depth();
+	if (!IsA(node, OpExpr))
+		return NIL;
+	takes_array = step->opfuncid == (as_text ? F_JSONB_EXTRACT_PATH_TEXT : F_JSONB_EXTRACT_PATH);
+	if (!takes_array &&
+		step->opfuncid != (as_text ? F_JSONB_OBJECT_FIELD_TEXT : F_JSONB_OBJECT_FIELD))
+		return NIL;
+	operand = lsecond(step->args);
+	if (!IsA(operand, Const) || operand->constisnull)
+		return NIL;
+	if (!is_whole_value(linitial(step->args)) &&
+		(path = path_of(linitial(step->args), false)) == NIL)
+		return NIL;
+	if (!takes_array)
+		return lappend(path, DatumGetTextPP(operand->constvalue));
+
+	if (array_contains_nulls(DatumGetArrayTypeP(operand->constvalue)))
+		return NIL;
+	deconstruct_array(DatumGetArrayTypeP(operand->constvalue), TEXTOID, -1, false, TYPALIGN_INT,
+					  &names, NULL, &count);
+	for (int i = 0; i < count; i++)
+		path = lappend(path, DatumGetTextPP(names[i]));
+	return path;
+}
+
+static bool
+same_path(const List *a, const List *b)
+{
+	bool same = list_length(a) == list_length(b);
+
+	for (int i = 0; same && i < list_length(a); i++)
+		same = datum_image_eq(PointerGetDatum(list_nth(a, i)), PointerGetDatum(list_nth(b, i)),
+							  false, -1);
+	return same;
+}
+
+/* Returns its place among the picks. */
+static int
+add_pick(Picks *picks, List *path, bool wants_type)
+{
+	Pick *pick;
+
+	for (int i = 0; i < list_length(picks->picks); i++)
+	{
+		pick = list_nth(picks->picks, i);
+		if (pick->wants_type == wants_type && same_path(pick->path, path))
+			return i;
+	}
+	pick = palloc(sizeof(Pick));
+	*pick = (Pick){path, wants_type};
+	picks->picks = lappend(picks->picks, pick);
+	return list_length(picks->picks) - 1;
+}
+
+static Node *
+replace_fields(Node *node, Expression *expression)
+{
+	bool wants_type = node && IsA(node, FuncExpr) && ((FuncExpr *) node)->funcid == F_JSONB_TYPEOF;
+	List *path = NIL;
+	Param *parameter;
+
+	if (node && is_whole_value(node))
+		expression->needs_whole_value = true;
+	else if (node)
+		path = path_of(wants_type ? linitial(((FuncExpr *) node)->args) : node, !wants_type);
+	if (path == NIL)
+		return expression_tree_mutator(node, replace_fields, expression);
+
+	parameter = makeNode(Param);
+	parameter->paramkind = PARAM_EXTERN;
+	parameter->paramid = VARIABLES + 1 + add_pick(&expression->picks, path, wants_type);
+	parameter->paramtype = TEXTOID;
+	parameter->paramtypmod = -1;
+	parameter->paramcollid = exprCollation(node);
+	parameter->location = -1;
+	return (Node *) parameter;
+}
+
+/* Returns how many parameters it has added. */
+static int
+prepare_picks(Expression *expression, Expr *planned)
+{
+	Node *picking = replace_fields((Node *) planned, expression);
+
+	if (expression->picks.picks == NIL || expression->needs_whole_value)
+		return 0;
+	ereport(DEBUG1, errmsg_internal("\"%s\" picks its fields", expression->setting));
+	expression->picking_state = ExecInitExpr((Expr *) picking, NULL);
+	return list_length(expression->picks.picks);
+}
+
+static Expression *
+make_expression(const Stream *stream, Dependency which)
+{
+	Expression *expression = palloc0(sizeof(Expression));
+
+	expression->setting = which == DEPENDENCY_ORDER_BY ? "order_by" : "dedup_by";
+	expression->source = which == DEPENDENCY_ORDER_BY ? stream->order_by : stream->dedup_by;
+	expression->types = record_types();
+	return expression;
+}
+
+List *
+expression_objects(const Stream *stream, Dependency which)
+{
+	Expression *expression = make_expression(stream, which);
+	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
+	List *objects = NIL;
+
+	error_context_stack = &callback;
+	(void) find_objects(resolve_names(expression), &objects);
+	error_context_stack = callback.previous;
+	return objects;
+}
+
+Expression *
+expression_compile(const Stream *stream, Dependency which, const FormatSettings *format)
+{
+	Expression *expression = make_expression(stream, which);
+	const char *setting = expression->setting;
+	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
+	ParamListInfo parameters;
+	TypeCacheEntry *type;
+	Expr *planned;
+
+	error_context_stack = &callback;
+	planned = analyze(expression, stream, which);
+	expression->state = ExecInitExpr(planned, NULL);
+	expression->type = getBaseType(exprType((Node *) planned));
+	expression->collation = exprCollation((Node *) planned);
+
+	type = lookup_type_cache(expression->type, TYPECACHE_HASH_EXTENDED_PROC_FINFO);
+	if (!OidIsValid(type->hash_extended_proc))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("\"%s\" cannot be of type %s", setting, format_type_be(expression->type)),
+				errhint("Make it text, or an array, as in ARRAY[value->>'a', value->>'b']."));
+	expression->hash = &type->hash_extended_proc_finfo;
+
+	parameters = makeParamList(VARIABLES + prepare_picks(expression, planned));
+	for (int i = 0; i < VARIABLES; i++)
+	{
+		Oid decoded_type = variables[i].decoded_type;
+
+		parameters->params[i] = (ParamExternData){
+			.isnull = true,
+			.ptype = OidIsValid(decoded_type)
+						 ? decoded_type
+						 : record_field_type(expression->types, variables[i].field)};
+		if (expression->uses[i] && OidIsValid(decoded_type))
+			expression->decoders[i] = decoder_create(format, variables[i].field, decoded_type);
+	}
+	if (expression->picking_state)
+		decoder_pick(expression->decoders[VARIABLE_VALUE], &expression->picks);
+	error_context_stack = callback.previous;
+
+	expression->context = CreateStandaloneExprContext();
+	expression->context->ecxt_param_list_info = parameters;
+	return expression;
+}
+
+/* The result is in the current memory context. */
+static Datum
+evaluate(Expression *expression, const Record *record, bool *isnull)
+{
+	ParamExternData *parameters = expression->context->ecxt_param_list_info->params;
+	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
+	const Picks *picks = &expression->picks;
+	Datum result;
+
+	error_context_stack = &callback;
+	for (int i = 0; i < VARIABLES; i++)
+	{
+		if (expression->decoders[i])
+			parameters[i].value =
+				decoder_run(expression->decoders[i], record, &parameters[i].isnull);
+		else if (expression->uses[i])
+			parameters[i].value =
+				record_field(expression->types, record, variables[i].field, &parameters[i].isnull);
+	}
+	for (int i = 0; picks->found && i < list_length(picks->picks); i++)
+	{
+		const Pick *pick = list_nth(picks->picks, i);
+
+		parameters[VARIABLES + i] = (ParamExternData){
+			.value = pick->text.value, .isnull = pick->text.isnull, .ptype = TEXTOID};
+	}
+	result = ExecEvalExpr(picks->found ? expression->picking_state : expression->state,
+						  expression->context, isnull);
+	error_context_stack = callback.previous;
+	return result;
+}
+
+uint64
+expression_hash(Expression *expression, const Record *record)
+{
+	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
+	bool isnull;
+	Datum result = evaluate(expression, record, &isnull);
+	uint64 hash = 0;
+
+	if (!isnull)
+	{
+		hash = DatumGetUInt64(
+			FunctionCall2Coll(expression->hash, expression->collation, result, UInt64GetDatum(0)));
+		hash = Max(hash, 1);
+	}
+	MemoryContextSwitchTo(before);
+	ResetExprContext(expression->context);
+	return hash;
+}
+
+bool
+expression_equal(Expression *expression, const Record *a, const Record *b)
+{
+	TypeCacheEntry *type = lookup_type_cache(expression->type, TYPECACHE_EQ_OPR_FINFO);
+	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
+	bool isnull;
+	Datum first = evaluate(expression, a, &isnull);
+	bool same = false;
+
+	if (!isnull)
+	{
+		Datum second;
+
+		first = datumCopy(first, type->typbyval, type->typlen);
+		second = evaluate(expression, b, &isnull);
+		same = !isnull && DatumGetBool(FunctionCall2Coll(&type->eq_opr_finfo, expression->collation,
+														 first, second));
+	}
+	MemoryContextSwitchTo(before);
+	ResetExprContext(expression->context);
+	return same;
+}
+
+bytea *
+expression_image(Expression *expression, const Record *record)
+{
+	const TypeCacheEntry *type = lookup_type_cache(expression->type, 0);
+	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
+	bool isnull;
+	Datum result = evaluate(expression, record, &isnull);
+	bytea *image;
+	Datum stored;
+
+	MemoryContextSwitchTo(before);
+	if (isnull)
+		image = NULL;
+	else if (type->typlen == -1)
+		image = PG_DETOAST_DATUM_COPY(result);
+	else if (type->typbyval)
+	{
+		store_att_byval(&stored, result, type->typlen);
+		image = cstring_to_text_with_len((const char *) &stored, type->typlen);
+	}
+	else
+		image = cstring_to_text_with_len(DatumGetPointer(result),
+										 (int) datumGetSize(result, false, type->typlen));
+	ResetExprContext(expression->context);
+	return image;
+}
+
+void
+expression_prepare_bytes(Expression *expression)
+{
+	Oid element = get_element_type(expression->type);
+	Oid function;
+	bool is_varlena;
+
+	getTypeOutputInfo(OidIsValid(element) ? element : expression->type, &function, &is_varlena);
+	if (func_volatile(function) != PROVOLATILE_IMMUTABLE || element == BYTEAOID)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("\"%s\" cannot be of type %s", expression->setting,
+					   format_type_be(expression->type)),
+				errdetail("How that type is written depends on settings."),
+				errhint("Make it text or bytea, as value->>'id' is."));
+	getTypeOutputInfo(expression->type, &function, &is_varlena);
+	fmgr_info(function, &expression->output);
+	expression->is_array = OidIsValid(element);
+}
+
+/* Or every record that lacks its id would be a duplicate of the first. */
+static bool
+is_empty(const Expression *expression, Datum datum)
+{
+	JsonbValue scalar;
+	ArrayIterator elements;
+	bool isnull = true;
+
+	if (expression->type == JSONBOID)
+		return JsonbExtractScalar(&DatumGetJsonbP(datum)->root, &scalar) && scalar.type == jbvNull;
+	if (!expression->is_array)
+		return false;
+
+	elements = array_create_iterator(DatumGetArrayTypeP(datum), 0, NULL);
+	while (isnull && array_iterate(elements, &datum, &isnull))
+		;
+	return isnull;
+}
+
+bytea *
+expression_bytes(Expression *expression, const Record *record)
+{
+	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
+	bool isnull;
+	Datum result = evaluate(expression, record, &isnull);
+	bytea *bytes = NULL;
+
+	isnull = isnull || is_empty(expression, result);
+	if (!isnull && expression->type != BYTEAOID && expression->type != TEXTOID)
+		result = CStringGetTextDatum(OutputFunctionCall(&expression->output, result));
+
+	MemoryContextSwitchTo(before);
+	if (!isnull)
+		bytes = expression->type == BYTEAOID ? DatumGetByteaPCopy(result)
+											 : record_text_to_bytes(DatumGetTextPP(result));
+	ResetExprContext(expression->context);
+	return bytes;
+}

@@ -1,0 +1,49 @@
+/*
+ * expression.h
+ *		A user's SQL expression over a record, as `order_by` and `dedup_by` take one.
+ *
+ * An Expression lives in the current memory context, and no longer than the transaction.
+ */
+#ifndef KAFKASTREAM_STREAM_EXPRESSION_H
+#define KAFKASTREAM_STREAM_EXPRESSION_H
+
+#include "format/decoder.h"
+#include "stream/accepted.h"
+
+typedef struct Expression Expression;
+
+/* A function or domain that is not built in. */
+typedef struct UsedObject
+{
+	Oid oid;
+	Oid owner;
+	const char *name;
+} UsedObject;
+
+/* `which` is DEPENDENCY_ORDER_BY or DEPENDENCY_DEDUP_BY.  All that it uses must be accepted. */
+extern Expression *expression_compile(const Stream *stream, Dependency which,
+									  const FormatSettings *format);
+
+/* A list of the UsedObject that its names stand for now, accepted or not. */
+extern List *expression_objects(const Stream *stream, Dependency which);
+
+/* Equal results give equal hashes.  Only NULL gives 0. */
+extern uint64 expression_hash(Expression *expression, const Record *record);
+
+/* Whether neither result is NULL, and the two are equal by their type's equality. */
+extern bool expression_equal(Expression *expression, const Record *a, const Record *b);
+
+/*
+ * The result's bytes as they lie in memory, in the current memory context; NULL for a null.  Equal
+ * bytes mean equal results, but equal results can have different bytes.
+ */
+extern bytea *expression_image(Expression *expression, const Record *record);
+
+/* Raises an error unless its results have bytes that are the same in every session. */
+extern void expression_prepare_bytes(Expression *expression);
+
+/* The result as bytes, in the current memory context; NULL for a null, a JSON null or an array of
+ * nulls. */
+extern bytea *expression_bytes(Expression *expression, const Record *record);
+
+#endif

@@ -1,0 +1,485 @@
+/*
+ * stream.c
+ *		Stream definitions, and whether each is meant to run.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "commands/sequence.h"
+#include "executor/executor.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "optimizer/optimizer.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/rel.h"
+#include "utils/timestamp.h"
+
+#include "common/choice.h"
+#include "common/internal.h"
+#include "stream/stream.h"
+
+#define MAX_WORKERS 1024
+#define MAX_BATCH_SIZE 1000000
+#define MAX_ATTEMPTS 1000000
+
+/* In the order of their enums. */
+static const char *const orderings[] = {"key", "partition", "none", NULL};
+static const char *const policies[] = {"stop", "dead_letter", "hold_key", NULL};
+static const char *const intents[] = {"running", "paused", "failed", NULL};
+
+static StreamRow *
+new_row(TupleDesc desc)
+{
+	StreamRow *row = palloc(sizeof(StreamRow));
+
+	row->desc = CreateTupleDescCopyConstr(desc);
+	row->values = palloc0(desc->natts * sizeof(Datum));
+	row->nulls = palloc0(desc->natts * sizeof(bool));
+	return row;
+}
+
+/* The rows have one column, of the table's row type. */
+static StreamRow *
+first_row(const Rows *rows)
+{
+	HeapTupleData tuple = {0};
+	Relation table;
+	StreamRow *row;
+
+	if (rows->count == 0)
+		return NULL;
+
+	table = table_open(internal_table("stream"), AccessShareLock);
+	row = new_row(RelationGetDescr(table));
+	tuple.t_data = DatumGetHeapTupleHeader(internal_value(rows, 0, 0));
+	tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
+	heap_deform_tuple(&tuple, RelationGetDescr(table), row->values, row->nulls);
+	table_close(table, AccessShareLock);
+	return row;
+}
+
+StreamRow *
+stream_row_by_name(const char *name, bool lock)
+{
+	static Statement plain = {"SELECT s FROM kafkastream_internal.stream s WHERE name = $1",
+							  {TEXTOID}};
+	static Statement locking = {
+		"SELECT s FROM kafkastream_internal.stream s WHERE name = $1 FOR UPDATE", {TEXTOID}};
+	static Statement adopt = {
+		"SELECT kafkastream_internal.adopt_stream(id) FROM kafkastream_internal.stream s "
+		"WHERE name = $1 AND NOT EXISTS (SELECT FROM kafkastream_internal.intent "
+		"WHERE stream_id = s.id AND database = $2)",
+		{TEXTOID, OIDOID}};
+	Rows rows = internal_run(lock ? &locking : &plain, ARG_TEXT(name));
+
+	if (lock && internal_run(&adopt, ARG_TEXT(name), ARG(ObjectIdGetDatum(MyDatabaseId))).count > 0)
+		rows = internal_run(&plain, ARG_TEXT(name));
+	return first_row(&rows);
+}
+
+Stream *
+stream_by_id(int32 id)
+{
+	static Statement query = {"SELECT s FROM kafkastream_internal.stream s WHERE id = $1",
+							  {INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(id));
+
+	return rows.count > 0 ? stream_from_row(first_row(&rows)) : NULL;
+}
+
+/*
+ * The servers of a group compare these names as text, and what quote_identifier() gives depends on
+ * a setting and on the version's keywords.  A keyword needs no quotes to be looked up.
+ */
+static const char *
+quote_stably(const char *name)
+{
+	bool is_plain = name[strspn(name, "abcdefghijklmnopqrstuvwxyz_0123456789")] == '\0' &&
+					!isdigit((unsigned char) name[0]);
+
+	return is_plain ? name : quote_identifier(name);
+}
+
+char *
+stream_table_name(Oid table)
+{
+	return psprintf("%s.%s", quote_stably(get_namespace_name(get_rel_namespace(table))),
+					quote_stably(get_rel_name(table)));
+}
+
+Oid
+stream_find_table(const char *name, LOCKMODE lock, bool missing_ok)
+{
+	return RangeVarGetRelid(makeRangeVarFromNameList(compat_parse_name(name)), lock, missing_ok);
+}
+
+char *
+stream_keeping_table(const char *table, int32 except)
+{
+	static Statement query = {"SELECT name FROM kafkastream_internal.stream "
+							  "WHERE $1 = ANY (state_tables) AND id <> $2",
+							  {TEXTOID, INT4OID}};
+	Rows rows = internal_run(&query, ARG_TEXT(table), ARG_INT(except));
+
+	return rows.count > 0 ? internal_string(&rows, 0, 0) : NULL;
+}
+
+char *
+stream_in_group(const char *server, const char *group_id, int32 except)
+{
+	static Statement query = {"SELECT name FROM kafkastream_internal.stream "
+							  "WHERE server = $1 AND group_id = $2 AND id <> $3",
+							  {TEXTOID, TEXTOID, INT4OID}};
+	Rows rows = internal_run(&query, ARG_TEXT(server), ARG_TEXT(group_id), ARG_INT(except));
+
+	return rows.count > 0 ? internal_string(&rows, 0, 0) : NULL;
+}
+
+void
+stream_row_reset(StreamRow *row, int column)
+{
+	Relation table = table_open(internal_table("stream"), AccessShareLock);
+	Expr *expression = (Expr *) build_column_default(table, column + 1);
+
+	row->nulls[column] = true;
+	if (expression)
+		row->values[column] = ExecEvalExpr(ExecInitExpr(expression_planner(expression), NULL),
+										   CreateStandaloneExprContext(), &row->nulls[column]);
+	table_close(table, AccessShareLock);
+}
+
+StreamRow *
+stream_row_defaults(void)
+{
+	Relation table = table_open(internal_table("stream"), AccessShareLock);
+	StreamRow *row = new_row(RelationGetDescr(table));
+
+	for (int column = 0; column < row->desc->natts; column++)
+	{
+		if (TupleDescAttr(row->desc, column)->attisdropped)
+			row->nulls[column] = true;
+		else if (column != stream_row_column(row, "id"))
+			stream_row_reset(row, column);
+	}
+	table_close(table, AccessShareLock);
+	return row;
+}
+
+int
+stream_row_column(const StreamRow *row, const char *name)
+{
+	int number = SPI_fnumber(row->desc, name);
+
+	return number > 0 ? number - 1 : -1;
+}
+
+static int
+column_of(const StreamRow *row, const char *name)
+{
+	int column = stream_row_column(row, name);
+
+	if (column < 0)
+		elog(ERROR, "the stream table has no column \"%s\"", name);
+	return column;
+}
+
+void
+stream_row_set_text(StreamRow *row, const char *name, const char *value)
+{
+	int column = column_of(row, name);
+
+	row->values[column] = value ? CStringGetTextDatum(value) : 0;
+	row->nulls[column] = value == NULL;
+}
+
+void
+stream_row_set_accepted(StreamRow *row, List *objects, List *owners)
+{
+	ArrayBuildState *oids = initArrayResult(OIDOID, CurrentMemoryContext, false);
+	ArrayBuildState *names = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	int oid_column = column_of(row, "accepted_objects");
+	int name_column = column_of(row, "accepted_owners");
+	ListCell *cell;
+
+	foreach (cell, objects)
+		(void) accumArrayResult(oids, ObjectIdGetDatum(lfirst_oid(cell)), false, OIDOID,
+								CurrentMemoryContext);
+	foreach (cell, owners)
+		(void) accumArrayResult(names, CStringGetTextDatum(strVal(lfirst(cell))), false, TEXTOID,
+								CurrentMemoryContext);
+	row->values[oid_column] = makeArrayResult(oids, CurrentMemoryContext);
+	row->values[name_column] = makeArrayResult(names, CurrentMemoryContext);
+	row->nulls[oid_column] = row->nulls[name_column] = false;
+}
+
+/* A null gives 0. */
+static Datum
+get(const StreamRow *row, const char *name)
+{
+	int column = column_of(row, name);
+
+	if (row->nulls[column] && TupleDescAttr(row->desc, column)->attnotnull)
+		elog(ERROR, "setting \"%s\" is null", name);
+	return row->nulls[column] ? 0 : row->values[column];
+}
+
+static char *
+get_text(const StreamRow *row, const char *name)
+{
+	Datum value = get(row, name);
+
+	return value ? TextDatumGetCString(value) : NULL;
+}
+
+/* An array of text gives a list of String, and one of oid a list of Oid. */
+static List *
+get_list(const StreamRow *row, const char *name)
+{
+	bool is_text = TupleDescAttr(row->desc, column_of(row, name))->atttypid == TEXTARRAYOID;
+	List *list = NIL;
+	ArrayIterator elements;
+	Datum element;
+	bool isnull;
+
+	if (!get(row, name))
+		return NIL;
+	elements = array_create_iterator(DatumGetArrayTypeP(get(row, name)), 0, NULL);
+	while (array_iterate(elements, &element, &isnull))
+	{
+		if (!isnull)
+			list = is_text ? lappend(list, makeString(TextDatumGetCString(element)))
+						   : lappend_oid(list, DatumGetObjectId(element));
+	}
+	return list;
+}
+
+static int
+get_count(const StreamRow *row, const char *name, int most)
+{
+	int value = DatumGetInt32(get(row, name));
+
+	if (value < 1 || value > most)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value for \"%s\": %d", name, value),
+				errhint("Choose a number from 1 to %d.", most));
+	return value;
+}
+
+int64
+stream_duration(const Interval *interval)
+{
+	/* Far beyond any use, and small enough to add to a timestamp. */
+	const double longest = 1000.0 * DAYS_PER_YEAR * USECS_PER_DAY;
+	double days = (double) interval->month * DAYS_PER_MONTH + interval->day;
+	double microseconds = days * USECS_PER_DAY + (double) interval->time;
+
+	return (int64) fmax(fmin(microseconds, longest), -longest);
+}
+
+static int64
+get_duration(const StreamRow *row, const char *name, bool may_be_zero)
+{
+	const Interval *interval = DatumGetIntervalP(get(row, name));
+	int64 duration = interval ? stream_duration(interval) : 0;
+
+	if (duration < 0 || (duration == 0 && !may_be_zero))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" must be %s", name, may_be_zero ? "zero or more" : "more than zero"),
+				errhint("Give an interval such as '30 s'."));
+	return duration;
+}
+
+static double
+get_rate(const StreamRow *row, const char *name)
+{
+	double rate;
+
+	if (row->nulls[column_of(row, name)])
+		return 0;
+	rate = DatumGetFloat8(get(row, name));
+	if (!(rate >= 0.001 && rate <= 1e9))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" must be from 0.001 to 1000000000 records a second", name),
+				errhint("To remove the limit, use alter_stream(..., reset => '{%s}').", name));
+	return rate;
+}
+
+Stream *
+stream_from_row(const StreamRow *row)
+{
+	Stream *stream = palloc0(sizeof(Stream));
+
+	stream->id = DatumGetInt32(get(row, "id"));
+	stream->name = get_text(row, "name");
+	stream->owner = DatumGetObjectId(get(row, "owner"));
+	stream->search_path = get_text(row, "search_path");
+
+	stream->server = get_text(row, "server");
+	stream->topic = get_text(row, "topic");
+	stream->start_from = get_text(row, "start_from");
+
+	stream->processor = get_text(row, "processor");
+	stream->target = get_text(row, "target");
+	stream->mode = get_text(row, "mode");
+	stream->forward_to = get_text(row, "forward_to");
+	stream->forward_server = get_text(row, "forward_server");
+	stream->dedup_by = get_text(row, "dedup_by");
+	stream->dedup_ttl = get_duration(row, "dedup_ttl", false);
+
+	stream->group_id = get_text(row, "group_id");
+	stream->state_tables = get_list(row, "state_tables");
+	stream->upstream = get_text(row, "upstream");
+
+	stream->workers = get_count(row, "workers", MAX_WORKERS);
+	stream->ordering = choice_find("ordering", get_text(row, "ordering"), orderings);
+	stream->order_by = get_text(row, "order_by");
+	if (strcmp(stream->order_by, "key") == 0)
+		stream->order_by = NULL;
+	stream->batch_size = get_count(row, "batch_size", MAX_BATCH_SIZE);
+	stream->rate_limit = get_rate(row, "rate_limit");
+
+	stream->on_error = choice_find("on_error", get_text(row, "on_error"), policies);
+	stream->max_attempts = get_count(row, "max_attempts", MAX_ATTEMPTS);
+	stream->retry_delay = get_duration(row, "retry_delay", true);
+	stream->timeout = get_duration(row, "timeout", false);
+
+	stream->format = get_text(row, "format");
+	stream->key_format = get_text(row, "key_format");
+	stream->envelope = get_text(row, "envelope");
+	stream->format_options = DatumGetJsonbPCopy(get(row, "format_options"));
+
+	stream->processor_signature = get_text(row, "processor_signature");
+	stream->accepted_objects = get_list(row, "accepted_objects");
+	stream->accepted_owners = get_list(row, "accepted_owners");
+	stream->accepts_any = !get(row, "accepted_owners");
+	return stream;
+}
+
+static Rows
+run_with_row(const char *sql, const StreamRow *row)
+{
+	Statement query = {sql, {row->desc->tdtypeid}, .once = true};
+
+	return internal_run(
+		&query, ARG(HeapTupleGetDatum(heap_form_tuple(row->desc, row->values, row->nulls))));
+}
+
+int32
+stream_insert(StreamRow *row)
+{
+	int32 id = (int32) nextval_internal(internal_table("stream_id_seq"), false);
+	Rows rows;
+
+	row->values[column_of(row, "id")] = Int32GetDatum(id);
+	rows = run_with_row("INSERT INTO kafkastream_internal.stream SELECT ($1).* "
+						"ON CONFLICT (name) DO NOTHING",
+						row);
+	return rows.count > 0 ? id : 0;
+}
+
+void
+stream_update(const StreamRow *row)
+{
+	StringInfoData columns;
+
+	initStringInfo(&columns);
+	for (int column = 0; column < row->desc->natts; column++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(row->desc, column);
+
+		if (!attribute->attisdropped)
+			appendStringInfo(&columns, "%s%s", columns.len > 0 ? ", " : "",
+							 quote_identifier(NameStr(attribute->attname)));
+	}
+	(void) run_with_row(
+		psprintf("UPDATE kafkastream_internal.stream SET (%s) = (SELECT ($1).*) WHERE id = ($1).id",
+				 columns.data),
+		row);
+}
+
+void
+stream_delete(int32 id)
+{
+	static Statement query = {"DELETE FROM kafkastream_internal.stream WHERE id = $1", {INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(id));
+}
+
+void
+stream_delete_state(int32 id)
+{
+	static const char *const tables[] = {"intent",	"ledger",	   "position",	 "progress",
+										 "request", "dead_letter", "assignment", "journal"};
+
+	for (size_t i = 0; i < lengthof(tables); i++)
+	{
+		Statement query = {
+			psprintf("DELETE FROM kafkastream_internal.%s WHERE stream_id = $1", tables[i]),
+			{INT4OID},
+			.once = true};
+
+		(void) internal_run(&query, ARG_INT(id));
+	}
+}
+
+List *
+stream_list_native(void)
+{
+	static Statement query = {"SELECT s.id, s.owner FROM kafkastream_internal.stream s "
+							  "JOIN kafkastream_internal.intent i ON i.stream_id = s.id "
+							  "WHERE i.database = $1 ORDER BY s.id",
+							  {OIDOID}};
+	Rows rows = internal_run(&query, ARG(ObjectIdGetDatum(MyDatabaseId)));
+	List *streams = NIL;
+
+	for (uint64 i = 0; i < rows.count; i++)
+	{
+		Stream *stream = palloc0(sizeof(Stream));
+
+		stream->id = DatumGetInt32(internal_value(&rows, i, 0));
+		stream->owner = DatumGetObjectId(internal_value(&rows, i, 1));
+		streams = lappend(streams, stream);
+	}
+	return streams;
+}
+
+StreamIntent
+stream_get_intent(int32 id, Failure *failure)
+{
+	static Statement query = {"SELECT state, error, error_sqlstate, error_topic, error_partition, "
+							  "error_offset, attempts FROM kafkastream_internal.intent "
+							  "WHERE stream_id = $1 AND database = $2",
+							  {INT4OID, OIDOID}};
+	Rows rows = internal_run(&query, ARG_INT(id), ARG(ObjectIdGetDatum(MyDatabaseId)));
+
+	if (rows.count == 0)
+		return STREAM_COPIED;
+	if (failure)
+		internal_read_failure(&rows, 0, 1, failure);
+	return choice_find("state", internal_string(&rows, 0, 0), intents);
+}
+
+void
+stream_set_intent(int32 id, StreamIntent intent, const Failure *failure)
+{
+	static Statement query = {
+		"INSERT INTO kafkastream_internal.intent "
+		"VALUES ($1, $2, $3, clock_timestamp(), $4, $5, $6, $7, $8, $9) "
+		"ON CONFLICT (stream_id) DO UPDATE SET (database, state, since, error, error_sqlstate, "
+		"error_topic, error_partition, error_offset, attempts) = "
+		"($2, $3, excluded.since, $4, $5, $6, $7, $8, $9)",
+		{INT4OID, OIDOID, TEXTOID, FAILURE_COLUMN_TYPES}};
+	NullableDatum arguments[3 + FAILURE_COLUMNS] = {
+		ARG_INT(id), ARG(ObjectIdGetDatum(MyDatabaseId)), ARG_TEXT(intents[intent])};
+
+	internal_write_failure(failure, &arguments[3]);
+	(void) internal_run_array(&query, arguments);
+}

@@ -1,0 +1,140 @@
+/*
+ * stream.h
+ *		Stream definitions, and whether each is meant to run.
+ */
+#ifndef KAFKASTREAM_STREAM_STREAM_H
+#define KAFKASTREAM_STREAM_STREAM_H
+
+#include "access/htup.h"
+#include "access/tupdesc.h"
+#include "nodes/pg_list.h"
+#include "storage/lockdefs.h"
+#include "utils/jsonb.h"
+
+#include "common/failure.h"
+
+typedef enum Ordering
+{
+	ORDERING_KEY,
+	ORDERING_PARTITION,
+	ORDERING_NONE
+} Ordering;
+
+typedef enum OnError
+{
+	ON_ERROR_STOP,
+	ON_ERROR_DEAD_LETTER,
+	ON_ERROR_HOLD_KEY
+} OnError;
+
+/* Settings that are not set are NULL or 0.  Durations are in microseconds. */
+typedef struct Stream
+{
+	int32 id;
+	char *name;
+	Oid owner;
+	char *search_path;
+
+	char *server;
+	char *topic;
+	char *start_from;
+
+	char *processor; /* schema-qualified */
+	char *target;	 /* schema-qualified */
+	char *mode;
+	char *forward_to;
+	char *forward_server; /* NULL for `server` */
+	char *dedup_by;
+	int64 dedup_ttl;
+
+	char *group_id;
+	List *state_tables; /* of String, schema-qualified */
+	char *upstream;
+
+	int workers;
+	Ordering ordering;
+	char *order_by; /* NULL when it is the record's key */
+	int batch_size;
+	double rate_limit;
+
+	OnError on_error;
+	int max_attempts;
+	int64 retry_delay;
+	int64 timeout;
+
+	char *format;
+	char *key_format;
+	char *envelope;
+	Jsonb *format_options;
+
+	/* What the names of the processor and the tables meant when they were set; see accepted.c. */
+	char *processor_signature;
+	List *accepted_objects; /* of Oid */
+	List *accepted_owners;	/* of String */
+	bool accepts_any;		/* it is from a dump of version 0.1.0, and is not yet adopted */
+} Stream;
+
+typedef enum StreamIntent
+{
+	STREAM_RUN,
+	STREAM_PAUSE,
+	STREAM_FAILED,
+	STREAM_COPIED /* paused, and its other tables may still be being restored */
+} StreamIntent;
+
+/* A definition as a row of its table, which is how the control calls change it. */
+typedef struct StreamRow
+{
+	TupleDesc desc;
+	Datum *values;
+	bool *nulls;
+} StreamRow;
+
+/*
+ * These return NULL when there is no such stream.  `lock` holds off other control calls, and adopts
+ * a definition that is fresh from a dump or a template; see adopt_stream() in SQL.
+ */
+extern StreamRow *stream_row_by_name(const char *name, bool lock);
+extern Stream *stream_by_id(int32 id);
+
+/* The name of another stream that has that state table, or is in that group; or NULL. */
+extern char *stream_keeping_table(const char *table, int32 except);
+extern char *stream_in_group(const char *server, const char *group_id, int32 except);
+
+/* A row of defaults, with no id yet. */
+extern StreamRow *stream_row_defaults(void);
+
+/* The column's index, or -1. */
+extern int stream_row_column(const StreamRow *row, const char *name);
+extern void stream_row_set_text(StreamRow *row, const char *name, const char *value);
+extern void stream_row_reset(StreamRow *row, int column);
+
+/* Lists of Oid and of String. */
+extern void stream_row_set_accepted(StreamRow *row, List *objects, List *owners);
+
+/* Raises an error for a setting that is out of its range. */
+extern Stream *stream_from_row(const StreamRow *row);
+
+/* Returns the new id, or 0 if the name is taken. */
+extern int32 stream_insert(StreamRow *row);
+extern void stream_update(const StreamRow *row);
+extern void stream_delete(int32 id);
+
+/* Deletes what the stream's processes stored.  Call it under the fence. */
+extern void stream_delete_state(int32 id);
+
+/* The streams that are not fresh from a dump or a template, with only `id` and `owner` set. */
+extern List *stream_list_native(void);
+
+/* `failure`, if not NULL, is filled in for STREAM_FAILED. */
+extern StreamIntent stream_get_intent(int32 id, Failure *failure);
+extern void stream_set_intent(int32 id, StreamIntent intent, const Failure *failure);
+
+/* A table's name as streams and the changelog store it, and the way back. */
+extern char *stream_table_name(Oid table);
+extern Oid stream_find_table(const char *name, LOCKMODE lock, bool missing_ok);
+
+/* An interval in microseconds, with months of 30 days; it saturates. */
+extern int64 stream_duration(const Interval *interval);
+
+#endif

@@ -1,0 +1,22 @@
+/*
+ * direct.h
+ *		Changes to a plain table, straight through its access method, as COPY makes them.
+ */
+#ifndef KAFKASTREAM_TABLE_DIRECT_H
+#define KAFKASTREAM_TABLE_DIRECT_H
+
+#include "table/target.h"
+
+typedef struct DirectWriter DirectWriter;
+
+/* Returns NULL if the table, or the user's rights on it, need SQL. */
+extern DirectWriter *table_direct_begin(Target *target);
+
+/* Takes any change but a move or a truncate.  A new row may wait for others. */
+extern void table_direct_add(DirectWriter *writer, Change *change);
+extern void table_direct_flush(DirectWriter *writer);
+
+/* Flushes too. */
+extern void table_direct_end(DirectWriter *writer);
+
+#endif

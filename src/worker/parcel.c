@@ -1,0 +1,214 @@
+/*
+ * parcel.c
+ *		How records are laid out on their way from the consumer to a worker.
+ *
+ * A batch is a run of items.  Each is a label, the topic's name if it differs from the item before,
+ * the reason if the record is to be set aside, and a packed record, all of them MAXALIGNed.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "worker/parcel.h"
+
+/* The key, the value and the headers follow.  The places count from its start, and 0 is a null. */
+typedef struct Packed
+{
+	int64 offset;
+	TimestampTz timestamp;
+	int32 partition;
+	uint32 size;
+	uint32 key_at;
+	uint32 value_at;
+	uint32 headers_size; /* they end where the record does */
+	bool has_timestamp;
+} Packed;
+
+typedef struct Label
+{
+	uint64 held_hash;
+	int32 ordinal;
+	bool has_topic;
+	bool has_reason;
+	bool starts_hold;
+} Label;
+
+/* Its message follows. */
+typedef struct PackedReason
+{
+	int sqlstate;
+	int attempts;
+} PackedReason;
+
+static const Packed *
+packed_of(const QueuedRecord *queued)
+{
+	return (const Packed *) (queued + 1);
+}
+
+static size_t
+bytes_size(const char *data, size_t size)
+{
+	return data ? INTALIGN(VARHDRSZ + size) : 0;
+}
+
+static uint32
+put_bytes(Packed *packed, const char *data, size_t size)
+{
+	uint32 at = packed->size;
+
+	if (!data)
+		return 0;
+	SET_VARSIZE((char *) packed + at, VARHDRSZ + size);
+	memcpy((char *) packed + at + VARHDRSZ, data, size);
+	packed->size += bytes_size(data, size);
+	return at;
+}
+
+QueuedRecord *
+parcel_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal, int32 partition)
+{
+	size_t size = sizeof(Packed) + bytes_size(fetched->bytes.key, fetched->bytes.key_size) +
+				  bytes_size(fetched->bytes.value, fetched->bytes.value_size) +
+				  fetched->bytes.headers_size;
+	QueuedRecord *queued;
+	Packed *packed;
+
+	if (!AllocSizeIsValid(size))
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("the record at offset %lld of partition %d is larger than 1 GB",
+					   (long long) fetched->offset, partition),
+				errhint("Move past it with kafkastream.seek_stream()."));
+
+	queued = scheduler_allocate(scheduler, size);
+	queued->offset = fetched->offset;
+	queued->partition = ordinal;
+	packed = (Packed *) (queued + 1);
+	*packed = (Packed){.offset = fetched->offset,
+					   .timestamp = fetched->bytes.timestamp,
+					   .partition = partition,
+					   .size = sizeof(Packed),
+					   .headers_size = fetched->bytes.headers_size,
+					   .has_timestamp = fetched->bytes.has_timestamp};
+	packed->key_at = put_bytes(packed, fetched->bytes.key, fetched->bytes.key_size);
+	packed->value_at = put_bytes(packed, fetched->bytes.value, fetched->bytes.value_size);
+	if (fetched->bytes.headers_size > 0)
+		memcpy((char *) packed + packed->size, fetched->bytes.headers, fetched->bytes.headers_size);
+	packed->size += fetched->bytes.headers_size;
+	return queued;
+}
+
+static void
+read_packed(const Packed *packed, const text *topic, Record *record)
+{
+	const char *base = (const char *) packed;
+
+	*record = (Record){
+		.topic = topic,
+		.partition = packed->partition,
+		.has_timestamp = packed->has_timestamp,
+		.offset = packed->offset,
+		.timestamp = packed->timestamp,
+		.key = packed->key_at ? (const bytea *) (base + packed->key_at) : NULL,
+		.value = packed->value_at ? (const bytea *) (base + packed->value_at) : NULL,
+		.headers = base + packed->size - packed->headers_size,
+		.headers_size = packed->headers_size,
+	};
+}
+
+void
+parcel_peek(const QueuedRecord *queued, const text *topic, Record *record)
+{
+	read_packed(packed_of(queued), topic, record);
+}
+
+static size_t
+put(char *base, size_t room, size_t at, const void *data, size_t size)
+{
+	if (at + size <= room)
+		memcpy(base + at, data, size);
+	return at + MAXALIGN(size);
+}
+
+static size_t
+put_reason(char *base, size_t room, size_t at, const Failure *failure)
+{
+	PackedReason packed = {failure->sqlstate, failure->attempts};
+
+	at = put(base, room, at, &packed, sizeof(packed));
+	return put(base, room, at, failure->message, strlen(failure->message) + 1);
+}
+
+/* Returns where the reason ends. */
+static const char *
+read_reason(const char *base, ParcelRecord *record)
+{
+	const PackedReason *packed = (const PackedReason *) base;
+	DeadLetterReason *reason = palloc(sizeof(DeadLetterReason));
+
+	*reason = (DeadLetterReason){packed->sqlstate, packed->attempts,
+								 base + MAXALIGN(sizeof(PackedReason))};
+	record->reason = reason;
+	return reason->message + MAXALIGN(strlen(reason->message) + 1);
+}
+
+size_t
+parcel_pack(const Batch *batch, const text *const *topics, SetAsideLookup lookup, char *base,
+			size_t room)
+{
+	const text *last_topic = NULL;
+	size_t at = 0;
+
+	for (const QueuedRecord *queued = batch->first; queued; queued = queued->next)
+	{
+		const text *topic = topics[queued->partition];
+		const SetAside *set_aside = queued->note ? lookup(queued) : NULL;
+		Label label = {.held_hash = queued->held ? queued->key : 0,
+					   .ordinal = queued->partition,
+					   .has_topic = topic != last_topic,
+					   .has_reason = set_aside != NULL,
+					   .starts_hold = set_aside && set_aside->starts_hold};
+
+		if (queued->next)
+			scheduler_prefetch(queued->next, queued->size);
+		at = put(base, room, at, &label, sizeof(label));
+		if (label.has_topic)
+			at = put(base, room, at, topic, VARSIZE(topic));
+		if (set_aside)
+			at = put_reason(base, room, at, &set_aside->failure);
+		at = put(base, room, at, packed_of(queued), packed_of(queued)->size);
+		last_topic = topic;
+	}
+	return at;
+}
+
+ParcelRecord *
+parcel_unpack(const char *base, int count)
+{
+	ParcelRecord *records = palloc(count * sizeof(ParcelRecord));
+	const text *topic = NULL;
+
+	for (int i = 0; i < count; i++)
+	{
+		const Label *label = (const Label *) base;
+
+		base += MAXALIGN(sizeof(Label));
+		if (label->has_topic)
+		{
+			topic = (const text *) base;
+			base += MAXALIGN(VARSIZE(topic));
+		}
+		records[i].reason = NULL;
+		if (label->has_reason)
+			base = read_reason(base, &records[i]);
+		read_packed((const Packed *) base, topic, &records[i].record);
+		records[i].record.ordinal = label->ordinal;
+		records[i].record.has_ordinal = true;
+		records[i].held_hash = label->held_hash;
+		records[i].starts_hold = label->starts_hold;
+		records[i].knows_hold = false;
+		records[i].hold = NULL;
+		base += MAXALIGN(((const Packed *) base)->size);
+	}
+	return records;
+}

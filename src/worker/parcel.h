@@ -1,0 +1,54 @@
+/*
+ * parcel.h
+ *		How records are laid out on their way from the consumer to a worker.
+ *
+ * The consumer copies a record once when it is fetched, already in the form that a worker reads,
+ * and once into the segment that it shares with that worker.  The worker uses it where it lies.
+ */
+#ifndef KAFKASTREAM_WORKER_PARCEL_H
+#define KAFKASTREAM_WORKER_PARCEL_H
+
+#include "common/record.h"
+#include "kafka/fetcher.h"
+#include "schedule/scheduler.h"
+#include "stream/dead_letter.h"
+
+typedef struct ParcelRecord
+{
+	Record record;
+	uint64 held_hash;				/* not 0 if a key with the hash of its key is on hold */
+	const DeadLetterReason *reason; /* not NULL if it is not to run, but to be set aside */
+	bool starts_hold;				/* setting it aside puts its key on hold */
+
+	/* The worker finds these for a record with a held_hash. */
+	bool knows_hold;
+	const Hold *hold; /* NULL if its own key is free */
+} ParcelRecord;
+
+/* The consumer's decision to set a record aside. */
+typedef struct SetAside
+{
+	bool starts_hold;
+	Failure failure;
+} SetAside;
+
+/* Asked about each record that has a note.  Returns NULL for one that is to run. */
+typedef const SetAside *(*SetAsideLookup)(const QueuedRecord *record);
+
+/* A new block for the scheduler, with everything but the key set. */
+extern QueuedRecord *parcel_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal,
+								 int32 partition);
+
+/* Points `record` into the block. */
+extern void parcel_peek(const QueuedRecord *queued, const text *topic, Record *record);
+
+/*
+ * Lays the batch out at `base`, and returns its size.  If that is more than `room`, it is cut.
+ * `topics` is indexed by ordinal, and has one pointer for each name.
+ */
+extern size_t parcel_pack(const Batch *batch, const text *const *topics, SetAsideLookup lookup,
+						  char *base, size_t room);
+
+extern ParcelRecord *parcel_unpack(const char *base, int count);
+
+#endif

@@ -1,0 +1,368 @@
+/*
+ * processor.c
+ *		The `processor` stage: calls the user's function, a record at a time or with a batch.
+ *
+ * The function's parameters say what it receives.  It is looked up for every batch, so that DDL and
+ * revoked grants take effect at once with nothing to invalidate.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
+#include "pgstat.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "worker/array_writer.h"
+#include "worker/processor.h"
+#include "worker/processor_name.h"
+
+typedef enum Source
+{
+	SOURCE_RECORD,
+	SOURCE_FIELD,
+	SOURCE_DECODER,
+	SOURCE_DEFAULT
+} Source;
+
+typedef struct Parameter
+{
+	char *label; /* for messages */
+	Source source;
+	RecordField field;
+	Decoder *decoder;
+	ExprState *fallback;
+	Oid element; /* valid if it takes a whole batch, as an array of these */
+} Parameter;
+
+struct Processor
+{
+	const char *name;
+	const RecordTypes *types;
+	FmgrInfo function;
+	FunctionCallInfo call;
+	ExprContext *context;
+	Oid result_type;
+	List *decoded_types;
+	bool takes_batch;
+	int parameter_count;
+	Parameter parameters[FUNC_MAX_ARGS];
+};
+
+#define refuse(processor, hint, format, ...) \
+	ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION), \
+			errmsg("processor %s " format, (processor)->name, ##__VA_ARGS__), errhint("%s", hint))
+
+static void
+bind_field(Processor *processor, Parameter *parameter, Oid type, const FormatSettings *format)
+{
+	Oid element = get_element_type(type);
+
+	if (parameter->field != RECORD_KEY && parameter->field != RECORD_VALUE)
+	{
+		Oid expected = record_field_type(processor->types, parameter->field);
+
+		if (type != expected)
+			refuse(processor, psprintf("Declare it as %s.", format_type_be(expected)),
+				   "has parameter %s of type %s", parameter->label, format_type_be(type));
+		parameter->source = SOURCE_FIELD;
+		return;
+	}
+
+	if (get_typtype(type) == TYPTYPE_PSEUDO)
+		refuse(processor, "Declare it as bytea, text, jsonb, a composite or another concrete type.",
+			   "has parameter %s of pseudo-type %s", parameter->label, format_type_be(type));
+	if (parameter->field == RECORD_VALUE && OidIsValid(element) &&
+		(element == JSONBOID || type_is_rowtype(element)))
+		parameter->element = type = element;
+	processor->decoded_types = lappend_oid(processor->decoded_types, type);
+	parameter->source = SOURCE_DECODER;
+	parameter->decoder = decoder_create(format, parameter->field, type);
+}
+
+static void
+bind_parameter(Processor *processor, Parameter *parameter, const char *name, Oid type,
+			   Expr *fallback, const FormatSettings *format)
+{
+	parameter->field = record_field_by_name(name);
+
+	if (type == processor->types->record || type == processor->types->record_array)
+	{
+		parameter->source = SOURCE_RECORD;
+		if (type == processor->types->record_array)
+			parameter->element = processor->types->record;
+	}
+	else if (parameter->field != RECORD_FIELDS)
+		bind_field(processor, parameter, type, format);
+	else if (fallback)
+	{
+		parameter->source = SOURCE_DEFAULT;
+		parameter->fallback = ExecInitExpr(expression_planner(fallback), NULL);
+	}
+	else
+	{
+		char *prefixed = psprintf("kafka_%s", name);
+		RecordField resembles = record_field_by_name(prefixed);
+
+		if (resembles != RECORD_FIELDS && resembles != RECORD_VALUE)
+			refuse(processor,
+				   psprintf("Call it %s to receive that field of the record. To receive the value, "
+							"give it another name.",
+							prefixed),
+				   "has a parameter called %s", parameter->label);
+		if (strncmp(name, "kafka_", 6) == 0)
+			refuse(processor,
+				   "The fields are kafka_topic, kafka_partition, kafka_offset, kafka_timestamp, "
+				   "kafka_headers, kafka_key and kafka_value.",
+				   "has parameter %s, which is no field of a record", parameter->label);
+		parameter->field = RECORD_VALUE;
+		bind_field(processor, parameter, type, format);
+	}
+}
+
+static List *
+read_defaults(HeapTuple tuple)
+{
+	bool isnull;
+	Datum defaults = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_proargdefaults, &isnull);
+
+	return isnull ? NIL : stringToNode(TextDatumGetCString(defaults));
+}
+
+/* Returns placeholders of the parameters' types. */
+static List *
+bind_parameters(Processor *processor, HeapTuple tuple, const FormatSettings *format)
+{
+	List *defaults = read_defaults(tuple);
+	int first_default = ((Form_pg_proc) GETSTRUCT(tuple))->pronargs - list_length(defaults);
+	const Parameter *value = NULL;
+	List *placeholders = NIL;
+	Oid *types;
+	char **names;
+	char *modes;
+	int count = get_func_arg_info(tuple, &types, &names, &modes);
+
+	for (int i = 0; i < count; i++)
+	{
+		int index = processor->parameter_count;
+		Parameter *parameter = &processor->parameters[index];
+		const char *name = names ? names[i] : "";
+		bool by_name = record_field_by_name(name) != RECORD_FIELDS;
+
+		if (modes && (modes[i] == PROARGMODE_OUT || modes[i] == PROARGMODE_TABLE))
+			continue;
+		*parameter =
+			(Parameter){.label = name[0] ? psprintf("\"%s\"", name) : psprintf("$%d", index + 1)};
+		bind_parameter(processor, parameter, name, types[i],
+					   index >= first_default ? list_nth(defaults, index - first_default) : NULL,
+					   format);
+
+		if (parameter->source == SOURCE_DECODER && !by_name)
+		{
+			if (value)
+				refuse(processor,
+					   "One parameter receives the value. Use a composite type for its fields, a "
+					   "name such as kafka_key for the record's, and a default for any other.",
+					   "has two parameters for the value, %s and %s", value->label,
+					   parameter->label);
+			value = parameter;
+		}
+		processor->takes_batch |= OidIsValid(parameter->element);
+		processor->parameter_count++;
+		placeholders = lappend(placeholders, makeVar(1, (AttrNumber) (index + 1), types[i], -1,
+													 get_typcollation(types[i]), 0));
+	}
+
+	for (int i = 0; processor->takes_batch && i < processor->parameter_count; i++)
+	{
+		const Parameter *parameter = &processor->parameters[i];
+
+		if (!OidIsValid(parameter->element) && parameter->source != SOURCE_DEFAULT)
+			refuse(processor,
+				   "Take a kafka_record[] to get the fields of each record in the batch.",
+				   "takes a batch, but parameter %s is for a single record", parameter->label);
+	}
+	return placeholders;
+}
+
+Processor *
+processor_open(const Stream *stream, const FormatSettings *format)
+{
+	Processor *processor = palloc(sizeof(Processor));
+	const char *name = stream->processor;
+	Oid owner;
+	Oid function = processor_name_find(stream, &owner);
+	HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+	Form_pg_proc form;
+	List *placeholders;
+
+	if (!HeapTupleIsValid(tuple))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("function %s does not exist", name));
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+	memset(processor, 0, offsetof(Processor, parameters));
+	processor->name = name;
+	processor->types = record_types();
+	processor->result_type = form->prorettype;
+
+	if (form->prokind != PROKIND_FUNCTION)
+		refuse(processor, "Use CREATE FUNCTION: a processor runs inside the batch's transaction.",
+			   "is not a plain function");
+	if (form->proretset || OidIsValid(form->provariadic))
+		refuse(processor, "Use a function with fixed parameters that returns void.", "%s",
+			   form->proretset ? "returns a set" : "is variadic");
+	if (get_typtype(form->prorettype) == TYPTYPE_PSEUDO && form->prorettype != VOIDOID &&
+		form->prorettype != RECORDOID)
+		refuse(processor, "Make it return void.", "returns %s", format_type_be(form->prorettype));
+	if (compat_function_aclcheck(function, GetUserId(), ACL_EXECUTE) != ACLCHECK_OK)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for function %s", name),
+				errhint("Grant EXECUTE on it to %s.",
+						quote_identifier(GetUserNameFromId(GetUserId(), false))));
+
+	placeholders = bind_parameters(processor, tuple, format);
+
+	InvokeFunctionExecuteHook(function);
+	fmgr_info(function, &processor->function);
+	fmgr_info_set_expr((Node *) makeFuncExpr(function, form->prorettype, placeholders, InvalidOid,
+											 DEFAULT_COLLATION_OID, COERCE_EXPLICIT_CALL),
+					   &processor->function);
+	processor->call = palloc0(SizeForFunctionCallInfo(processor->parameter_count));
+	InitFunctionCallInfoData(*processor->call, &processor->function,
+							 (short) processor->parameter_count, DEFAULT_COLLATION_OID, NULL, NULL);
+	processor->context = CreateStandaloneExprContext();
+	return processor;
+}
+
+List *
+processor_decoded_types(const Processor *processor)
+{
+	return processor->decoded_types;
+}
+
+bool
+processor_returns_void(const Processor *processor)
+{
+	return processor->result_type == VOIDOID;
+}
+
+static Datum
+argument_for(const Processor *processor, const Parameter *parameter, const Record *record,
+			 bool *isnull)
+{
+	switch (parameter->source)
+	{
+		case SOURCE_RECORD:
+			*isnull = false;
+			return record_to_datum(processor->types, record);
+		case SOURCE_FIELD:
+			return record_field(processor->types, record, parameter->field, isnull);
+		case SOURCE_DECODER:
+			return decoder_run(parameter->decoder, record, isnull);
+		case SOURCE_DEFAULT:
+			return ExecEvalExpr(parameter->fallback, processor->context, isnull);
+	}
+	pg_unreachable();
+}
+
+/*
+ * Each element is decoded in memory that is used again for the next, and goes straight into the
+ * array.  Kept until the end, all that decoding leaves behind would outgrow the processor's cache.
+ */
+static Datum
+array_for(const Processor *processor, const Parameter *parameter, const Record *const *records,
+		  int count, Progress *progress)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch =
+		AllocSetContextCreate(caller, "kafkastream element", ALLOCSET_DEFAULT_SIZES);
+	ArrayWriter *writer = array_writer_begin(parameter->element, count);
+
+	for (int i = 0; i < count; i++)
+	{
+		bool isnull;
+		Datum value;
+
+		CHECK_FOR_INTERRUPTS();
+		progress->culprit = records[i];
+		MemoryContextSwitchTo(scratch);
+		value = argument_for(processor, parameter, records[i], &isnull);
+		progress->culprit = NULL;
+		array_writer_add(writer, value, isnull);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextDelete(scratch);
+	return array_writer_end(writer);
+}
+
+static void
+call(Processor *processor, const Record *const *records, int count, Progress *progress)
+{
+	MemoryContext before = MemoryContextSwitchTo(processor->context->ecxt_per_tuple_memory);
+	PgStat_FunctionCallUsage usage;
+
+	for (int i = 0; i < processor->parameter_count; i++)
+	{
+		const Parameter *parameter = &processor->parameters[i];
+		NullableDatum *argument = &processor->call->args[i];
+
+		argument->isnull = false;
+		argument->value = OidIsValid(parameter->element)
+							  ? array_for(processor, parameter, records, count, progress)
+							  : argument_for(processor, parameter, records[0], &argument->isnull);
+		if (argument->isnull && processor->function.fn_strict)
+			ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+					errmsg("processor %s is STRICT, and its parameter %s is null", processor->name,
+						   parameter->label),
+					errdetail("The function would be skipped, and the record lost."),
+					errhint("Declare it CALLED ON NULL INPUT, and handle the null."));
+	}
+
+	pgstat_init_function_usage(processor->call, &usage);
+	processor->call->isnull = false;
+	(void) FunctionCallInvoke(processor->call);
+	pgstat_end_function_usage(&usage, true);
+
+	MemoryContextSwitchTo(before);
+	ResetExprContext(processor->context);
+
+	/* A function that reads with the active snapshot must see the records before its own. */
+	CommandCounterIncrement();
+	UpdateActiveSnapshotCommandId();
+}
+
+int
+processor_run(Processor *processor, const Record *const *records, int count, Progress *progress)
+{
+	int step = processor->takes_batch ? count : 1;
+	int done = 0;
+
+	PushCopiedSnapshot(GetActiveSnapshot());
+	for (; done < count; done += step)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (progress->before_call && !progress->before_call(progress, records[done + step - 1]))
+			break;
+		progress->culprit = step == 1 ? records[done] : NULL;
+		call(processor, records + done, step, progress);
+	}
+	progress->culprit = NULL;
+	if (progress->after_calls)
+		progress->after_calls(progress);
+	PopActiveSnapshot();
+	return done;
+}

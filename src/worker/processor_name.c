@@ -1,0 +1,138 @@
+/*
+ * processor_name.c
+ *		Which function a stream's `processor` means.
+ *
+ * A name without parameter types must fit one function when it is set.  The stream keeps that
+ * function's signature, so an overload that is created later changes nothing.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/syscache.h"
+
+#include "common/compat.h"
+#include "stream/accepted.h"
+#include "worker/processor_name.h"
+
+static bool
+has_signature(const char *name)
+{
+	bool quoted = false;
+
+	for (; *name; name++)
+	{
+		quoted ^= *name == '"';
+		if (*name == '(' && !quoted)
+			return true;
+	}
+	return false;
+}
+
+static FuncCandidateList
+list_overloads(const char *name)
+{
+	return FuncnameGetCandidates(compat_parse_name(name), -1, NIL, false, false, false, false);
+}
+
+static Oid
+find_function(const char *name)
+{
+	FuncCandidateList found;
+
+	if (has_signature(name))
+		return DatumGetObjectId(DirectFunctionCall1(regprocedurein, CStringGetDatum(name)));
+
+	found = list_overloads(name);
+	if (!found)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("function %s does not exist", name),
+				errhint("Create the function, or name it with its schema."));
+	if (found->next || !OidIsValid(found->oid))
+		ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_FUNCTION),
+				errmsg("more than one function is named %s", name),
+				errhint("Give its parameter types too, as in '%s(jsonb)'.", name));
+	return found->oid;
+}
+
+char *
+processor_name_qualify(const char *name, Oid *function)
+{
+	Oid schema;
+
+	*function = find_function(name);
+	schema = get_func_namespace(*function);
+	if (isAnyTempNamespace(schema))
+		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
+				errmsg("processor %s is temporary", name),
+				errhint("Workers cannot see it. Create it in an ordinary schema."));
+	if (has_signature(name))
+		return format_procedure_qualified(*function);
+	return quote_qualified_identifier(get_namespace_name(schema), get_func_name(*function));
+}
+
+/* Which names get quotes depends on a setting, and on the version's keywords. */
+static bool
+equal_but_for_quotes(const char *a, const char *b)
+{
+	for (;; a++, b++)
+	{
+		a += strspn(a, "\"");
+		b += strspn(b, "\"");
+		if (*a != *b || *a == '\0')
+			return *a == *b;
+	}
+}
+
+/* We compare the signature as text, since parsing it would need rights on its types' schemas. */
+static Oid
+choose_overload(const Stream *stream, FuncCandidateList overloads)
+{
+	for (FuncCandidateList each = overloads; each; each = each->next)
+	{
+		if (equal_but_for_quotes(format_procedure_qualified(each->oid),
+								 stream->processor_signature))
+			return each->oid;
+	}
+
+	/* The function is the same if only the type of a parameter was renamed. */
+	for (FuncCandidateList each = overloads; each; each = each->next)
+	{
+		if (list_member_oid(stream->accepted_objects, each->oid))
+			return each->oid;
+	}
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+			errmsg("function %s does not exist", stream->processor_signature),
+			errdetail("A function of that name has other parameter types."),
+			errhint("Create it again, or choose the other with kafkastream.alter_stream(%s, "
+					"processor => %s).",
+					quote_literal_cstr(stream->name),
+					quote_literal_cstr(overloads->next ? format_procedure_qualified(overloads->oid)
+													   : stream->processor)));
+}
+
+Oid
+processor_name_find(const Stream *stream, Oid *owner)
+{
+	FuncCandidateList overloads = stream->processor_signature && !has_signature(stream->processor)
+									  ? list_overloads(stream->processor)
+									  : NULL;
+	Oid function =
+		overloads ? choose_overload(stream, overloads) : find_function(stream->processor);
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+
+	if (!HeapTupleIsValid(tuple))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("function %s does not exist", stream->processor));
+	*owner = ((Form_pg_proc) GETSTRUCT(tuple))->proowner;
+	ReleaseSysCache(tuple);
+
+	accepted_check(stream, DEPENDENCY_PROCESSOR,
+				   overloads && overloads->next ? stream->processor_signature : stream->processor,
+				   function, *owner);
+	return function;
+}

@@ -1,0 +1,19 @@
+/*
+ * processor_name.h
+ *		Which function a stream's `processor` means.
+ */
+#ifndef KAFKASTREAM_WORKER_PROCESSOR_NAME_H
+#define KAFKASTREAM_WORKER_PROCESSOR_NAME_H
+
+#include "stream/stream.h"
+
+/*
+ * For a name that a user gives.  Returns it with its schema, and with its parameter types if they
+ * were given.
+ */
+extern char *processor_name_qualify(const char *name, Oid *function);
+
+/* Raises an error, with a hint, unless the function exists and the stream has accepted it. */
+extern Oid processor_name_find(const Stream *stream, Oid *owner);
+
+#endif
