@@ -15,11 +15,11 @@
 #include "dedup/lookup.h"
 #include "runtime/crash.h"
 #include "runtime/ddl.h"
-#include "runtime/doorbell.h"
 #include "runtime/launcher.h"
 #include "runtime/server_log.h"
 #include "runtime/slot.h"
 #include "runtime/task.h"
+#include "runtime/wakeup.h"
 #include "schedule/memory.h"
 
 extern KS_EXPORT const Pg_magic_struct *PG_MAGIC_FUNCTION_NAME(void);
@@ -55,7 +55,7 @@ void
 _PG_init(void)
 {
 	settings_define();
-	doorbell_install();
+	wakeup_install();
 	dedup_lookup_install_hook();
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
 		return;

@@ -21,7 +21,7 @@
 #include "group/catch_up.h"
 #include "group/group.h"
 #include "output/outbox.h"
-#include "output/stamp.h"
+#include "output/publisher_state.h"
 #include "runtime/fence.h"
 
 KS_FUNCTION(ks_catch_up);
@@ -90,7 +90,7 @@ is_published(Wait *wait)
 {
 	if (wait->last_output == 0)
 	{
-		List *publishers = stamp_list_publishers(NULL);
+		List *publishers = publisher_state_list(NULL);
 		MemoryContext before = MemoryContextSwitchTo(wait->context);
 
 		wait->publishers = list_copy(publishers);
@@ -100,7 +100,7 @@ is_published(Wait *wait)
 	while (wait->publishers != NIL)
 	{
 		int32 publisher = linitial_int(wait->publishers);
-		Stamp *stamp;
+		PublisherState *stored;
 		const Task *task;
 
 		wait->awaited_row = outbox_last_row(publisher, wait->stream->id, wait->awaited_row);
@@ -111,15 +111,15 @@ is_published(Wait *wait)
 			continue;
 		}
 
-		stamp = stamp_load(publisher);
-		offsets_clear(&stamp->pending_rows);
-		if (stamp_is_stopped(stamp))
+		stored = publisher_state_load(publisher);
+		offsets_clear(&stored->pending_rows);
+		if (publisher_state_is_stopped(stored))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("the publisher of server \"%s\" is stopped", stamp->server),
+					errmsg("the publisher of server \"%s\" is stopped", stored->server),
 					errhint("See last_error in kafkastream.publishers."));
 
 		task_lock(LW_SHARED);
-		task = task_find(task_key(TASK_PUBLISHER, stamp->publisher));
+		task = task_find(task_key(TASK_PUBLISHER, stored->publisher));
 		if (task)
 			wait->status = task->status;
 		task_unlock();
@@ -149,7 +149,7 @@ warn_of_refusals(const Stream *stream)
 {
 	ListCell *cell;
 
-	foreach (cell, stamp_list_publishers(NULL))
+	foreach (cell, publisher_state_list(NULL))
 	{
 		if (list_member_int(outbox_streams_refused(lfirst_int(cell), 0), stream->id))
 			ereport(WARNING,

@@ -19,8 +19,8 @@
 #include "common/compat.h"
 #include "common/server.h"
 #include "kafka/client.h"
+#include "kafka/metadata.h"
 #include "kafka/options.h"
-#include "kafka/survey.h"
 
 KS_FUNCTION(ks_validate_options);
 KS_FUNCTION(ks_librdkafka_version);
@@ -56,17 +56,18 @@ ks_topics(PG_FUNCTION_ARGS)
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream client", ALLOCSET_DEFAULT_SIZES));
 	char *server = access_required_text(fcinfo, 0, "server");
-	Surveyor *surveyor = survey_open(server, server_options(server, GetUserId()));
-	const Survey *survey = survey_run(surveyor, &(SurveyRequest){.time = SURVEY_NO_TIME});
+	MetadataClient *metadata_client = metadata_open(server, server_options(server, GetUserId()));
+	const Metadata *metadata =
+		metadata_run(metadata_client, &(MetadataRequest){.time = METADATA_NO_TIME});
 
 	InitMaterializedSRF(fcinfo, 0);
-	for (int i = 0; i < survey->topic_count; i++)
+	for (int i = 0; i < metadata->topic_count; i++)
 	{
-		const SurveyedTopic *topic = &survey->topics[i];
+		const TopicMetadata *topic = &metadata->topics[i];
 
 		for (int number = 0; number < topic->partition_count; number++)
 		{
-			const SurveyedPartition *partition = &topic->partitions[number];
+			const PartitionMetadata *partition = &topic->partitions[number];
 			Datum values[] = {CStringGetTextDatum(topic->name), Int32GetDatum(number),
 							  Int64GetDatum(partition->first), Int64GetDatum(partition->end)};
 			bool nulls[] = {false, false, !partition->known, !partition->known};

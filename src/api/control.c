@@ -16,8 +16,8 @@
 #include "group/define.h"
 #include "kafka/topics.h"
 #include "kafka/unreadable.h"
-#include "runtime/doorbell.h"
 #include "runtime/fence.h"
+#include "runtime/wakeup.h"
 #include "stream/ledger.h"
 #include "stream/request.h"
 
@@ -67,7 +67,7 @@ ks_drop_stream(PG_FUNCTION_ARGS)
 
 		grouping_drop(stream);
 		dedup_store_drop(id);
-		doorbell_ask_for_purge();
+		wakeup_ask_for_purge();
 		stream_delete(id);
 		fence_at_commit(id);
 	}

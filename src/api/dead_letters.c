@@ -92,7 +92,7 @@ read_selection(FunctionCallInfo fcinfo)
 static List *
 hold_partitions(const Stream *stream)
 {
-	if (!task_registry || !group_is_vouched_for(stream->id))
+	if (!task_registry || !group_assignment_is_valid(stream->id))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("stream \"%s\" has not joined its group", stream->name),
 				errhint("Resume it, and wait until it has restored its partitions."));

@@ -318,7 +318,7 @@ check_definition(const Call *call, StreamRow *row)
 	if (argument(call, "dedup_by"))
 		dependencies_accept_expression(row, DEPENDENCY_DEDUP_BY);
 	pipeline_check(stream_from_row(row));
-	dependencies_note(row);
+	dependencies_store(row);
 	pipeline_leave(&session);
 	return stream_from_row(row);
 }

@@ -86,7 +86,7 @@ note_expression(Notes *notes, const Stream *stream, Dependency which)
 }
 
 void
-dependencies_note(StreamRow *row)
+dependencies_store(StreamRow *row)
 {
 	const Stream *stream = stream_from_row(row);
 	char *signature = NULL;

@@ -17,6 +17,6 @@ extern void dependencies_accept_expression(StreamRow *row, Dependency which);
  * Raises an error unless all that the stream uses is accepted.  Then notes those objects and their
  * owners, and forgets any others.
  */
-extern void dependencies_note(StreamRow *row);
+extern void dependencies_store(StreamRow *row);
 
 #endif

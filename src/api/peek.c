@@ -28,7 +28,7 @@
 #include "common/start_from.h"
 #include "kafka/client.h"
 #include "kafka/fetcher.h"
-#include "kafka/survey.h"
+#include "kafka/metadata.h"
 #include "kafka/topics.h"
 
 KS_FUNCTION(ks_peek);
@@ -291,13 +291,13 @@ return_records(Peek *peek, ReturnSetInfo *result)
 }
 
 static int64
-peek_start(FunctionCallInfo fcinfo, StartKind kind, const SurveyedPartition *surveyed)
+peek_start(FunctionCallInfo fcinfo, StartKind kind, const PartitionMetadata *reported)
 {
 	if (!PG_ARGISNULL(5))
-		return Max(PG_GETARG_INT64(5), surveyed->first);
+		return Max(PG_GETARG_INT64(5), reported->first);
 
 	/* The start for 'latest' is settled once the stable end is known. */
-	return kind == START_AT_TIME ? surveyed->at_time : surveyed->first;
+	return kind == START_AT_TIME ? reported->at_time : reported->first;
 }
 
 static void
@@ -305,9 +305,9 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	List *options = server_options(server, GetUserId());
-	Surveyor *surveyor = survey_open(server, options);
-	const SurveyedTopic *topic = survey_topic(
-		surveyor, name, start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME, false);
+	MetadataClient *metadata_client = metadata_open(server, options);
+	const TopicMetadata *topic = describe_topic(
+		metadata_client, name, start.kind == START_AT_TIME ? start.time : METADATA_NO_TIME, false);
 	Peek peek = {.options = options,
 				 .types = record_types(),
 				 .topic = name,
@@ -324,11 +324,11 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 
 	for (int number = 0; number < topic->partition_count; number++)
 	{
-		const SurveyedPartition *surveyed = &topic->partitions[number];
+		const PartitionMetadata *reported = &topic->partitions[number];
 		PeekedPartition partition = {.number = number,
-									 .first = surveyed->first,
-									 .start = peek_start(fcinfo, start.kind, surveyed),
-									 .end = surveyed->end};
+									 .first = reported->first,
+									 .start = peek_start(fcinfo, start.kind, reported),
+									 .end = reported->end};
 
 		if (partition.start < partition.end && (PG_ARGISNULL(4) || PG_GETARG_INT32(4) == number))
 			peek.partitions[peek.partition_count++] = partition;

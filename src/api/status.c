@@ -105,8 +105,8 @@ read_status(int32 stream, bool refresh, TaskStatus *status, double *restored)
 		*status = task->status;
 	if (task && task->grouped)
 		*restored = group_merge_status(stream, status);
-	if (task && refresh && task->duty == DUTY_WATCH && !task->process && task->failures == 0 &&
-		task->start_at > task->ended_at + SECONDS(30))
+	if (task && refresh && task->policy == LAUNCH_PERIODICALLY && !task->process &&
+		task->failures == 0 && task->start_at > task->ended_at + SECONDS(30))
 	{
 		task->start_at = task->ended_at + REFRESH_INTERVAL;
 		task_wake_launcher();
@@ -186,7 +186,7 @@ ks_live_publisher(PG_FUNCTION_ARGS)
 			status = task->status;
 			published = task->published;
 		}
-		if (task && task->duty != DUTY_REST)
+		if (task && task->policy != LAUNCH_ON_DEMAND)
 			state = states[status.state];
 		task_unlock();
 		if (version_differs(&status.failure))

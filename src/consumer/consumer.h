@@ -17,8 +17,8 @@ typedef struct Consumer
 	Stream *stream;
 	List *server_options;
 	Oid ledger;
-	bool watching;	  /* the stream is stopped: bring its positions up to date, and leave */
-	bool duty_is_new; /* the last consumer had another, or a control call has come since */
+	bool watching;		/* the stream is stopped: bring its positions up to date, and leave */
+	bool policy_is_new; /* the last consumer had another, or a control call has come since */
 
 	Scheduler *scheduler;
 	Governor governor;

@@ -20,16 +20,16 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "consumer/fairness.h"
 #include "consumer/intake.h"
 #include "consumer/keying.h"
-#include "consumer/outcome.h"
-#include "consumer/reconcile.h"
+#include "consumer/refresh.h"
 #include "consumer/report.h"
-#include "consumer/turns.h"
+#include "consumer/retry.h"
 #include "kafka/client.h"
 #include "kafka/fetcher.h"
 #include "runtime/fence.h"
-#include "worker/parcel.h"
+#include "worker/batch_buffer.h"
 
 /* Then the workers get their turn. */
 #define RECORDS_A_ROUND 1000
@@ -283,19 +283,19 @@ ration(void)
 static void
 take_record(Partition *partition, const Fetched *fetched)
 {
-	QueuedRecord *record;
+	WorkItem *record;
 
 	partition->fetched = fetched->offset + 1;
 	partition->last_timestamp =
 		fetched->bytes.has_timestamp ? fetched->bytes.timestamp : NO_TIMESTAMP;
-	partition->turn_bytes += sizeof(QueuedRecord) + fetched->bytes.value_size;
+	partition->turn_bytes += sizeof(WorkItem) + fetched->bytes.value_size;
 	if (partitions_is_done(partition, fetched->offset))
 		return;
 
-	record = parcel_wrap(consumer.scheduler, fetched, partition->position.ordinal,
-						 partition->position.partition);
+	record = batch_buffer_wrap(consumer.scheduler, fetched, partition->position.ordinal,
+							   partition->position.partition);
 	scheduler_track(consumer.scheduler, record);
-	outcome_apply_skip(record);
+	retry_apply_skip(record);
 	window_bytes += record->size;
 	keying_submit(record, fetched);
 
@@ -325,7 +325,7 @@ take_break(Partition *partition, const Fetched *fetched)
 		report_failure(&failure, "is waiting for Kafka");
 	}
 	intake_break(partition);
-	reconcile_soon();
+	refresh_soon();
 }
 
 static void
@@ -353,7 +353,7 @@ take_fetched(void)
 		if (kind == FETCHED_REPLACED)
 		{
 			intake_disconnect();
-			reconcile_soon();
+			refresh_soon();
 			return;
 		}
 
@@ -444,7 +444,7 @@ intake_mirror(bool linger)
 		if (partitions_at(i)->position.subscribed)
 			described[count++] = describe(partitions_at(i), partitions_at(i)->position.next_offset);
 	}
-	if (count == 0 || reconcile_has_trouble())
+	if (count == 0 || refresh_has_trouble())
 	{
 		mirrored_fold = 0;
 		return;
@@ -476,7 +476,7 @@ void
 intake_run(void)
 {
 	left_some = false;
-	if (outcome_is_stopping())
+	if (retry_is_stopping())
 		return;
 	if (assigned_count > 0)
 	{
@@ -488,7 +488,7 @@ intake_run(void)
 			fetcher_update_fingerprints(fetcher);
 		if (!hungry)
 			sated_at = consumer.now;
-		turns_run(fetcher, hungry);
+		fairness_run(fetcher, hungry);
 	}
 	keying_run();
 	if (should_gather())

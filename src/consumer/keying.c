@@ -12,10 +12,10 @@
 #include "utils/snapmgr.h"
 
 #include "consumer/keying.h"
-#include "consumer/outcome.h"
-#include "runtime/guard.h"
+#include "consumer/retry.h"
+#include "runtime/user_code.h"
 #include "stream/expression.h"
-#include "worker/parcel.h"
+#include "worker/batch_buffer.h"
 #include "worker/pipeline.h"
 #include "worker/screen.h"
 
@@ -25,8 +25,8 @@
 /* A partition's records that have no key yet. */
 typedef struct Unkeyed
 {
-	QueuedRecord *first;
-	QueuedRecord *last;
+	WorkItem *first;
+	WorkItem *last;
 	Instant key_at; /* when the first may be tried */
 } Unkeyed;
 
@@ -62,7 +62,7 @@ queue_of(int ordinal)
 
 /* In a group, the same key in two partitions is two keys: they can be on two servers. */
 static void
-submit(QueuedRecord *record, uint64 key)
+submit(WorkItem *record, uint64 key)
 {
 	record->key = key;
 	if (consumer.stream->group_id && key != SCHEDULER_UNORDERED)
@@ -72,7 +72,7 @@ submit(QueuedRecord *record, uint64 key)
 }
 
 static uint64
-plain_key(const QueuedRecord *record, const Fetched *fetched)
+plain_key(const WorkItem *record, const Fetched *fetched)
 {
 	uint64 hash;
 
@@ -86,7 +86,7 @@ plain_key(const QueuedRecord *record, const Fetched *fetched)
 }
 
 void
-keying_submit(QueuedRecord *record, const Fetched *fetched)
+keying_submit(WorkItem *record, const Fetched *fetched)
 {
 	Unkeyed *queue;
 
@@ -110,7 +110,7 @@ keying_submit(QueuedRecord *record, const Fetched *fetched)
 static void
 submit_first(Unkeyed *queue, uint64 key)
 {
-	QueuedRecord *record = queue->first;
+	WorkItem *record = queue->first;
 
 	queue->first = record->next;
 	submit(record, key);
@@ -145,18 +145,18 @@ evaluate_queue(void *argument)
 		Record record;
 
 		/* A record that is to be skipped needs no key, and may have none. */
-		if (queue->first->note && outcome_set_aside_for(queue->first))
+		if (queue->first->note && retry_set_aside_for(queue->first))
 		{
 			submit_first(queue, SCHEDULER_UNORDERED);
 			continue;
 		}
-		parcel_peek(queue->first, partitions_topics()[queue->first->partition], &record);
-		guard_point_at(&record);
+		batch_buffer_peek(queue->first, partitions_topics()[queue->first->partition], &record);
+		user_code_set_record(&record);
 		if (keying->tick != clock_coarse())
 		{
 			keying->tick = clock_coarse();
 			keying->now = clock_now();
-			guard_start_timer(keying->now);
+			user_code_start_timer(keying->now);
 		}
 		submit_first(queue, expression_hash(keying->expression, &record));
 	}
@@ -180,18 +180,18 @@ evaluate_keys(Keying *keying)
 		/* Every queue gets at least one key, even if the others have used up the time. */
 		keying->now = consumer.now;
 		keying->tick = 0;
-		while (may_key(keying) && outcome_has_room_for_undecodable() &&
+		while (may_key(keying) && retry_has_room_for_undecodable() &&
 			   !screen_try(evaluate_queue, keying, &failure))
 		{
-			if (outcome_of_undecodable(queue->first, &failure))
+			if (retry_of_undecodable(queue->first, &failure))
 				submit_first(queue, SCHEDULER_UNORDERED);
 			else
 				queue->key_at = NEVER;
 		}
 	}
 	keying->expression = NULL;
-	guard_stop_timer();
-	guard_stop();
+	user_code_stop_timer();
+	user_code_end();
 	PopActiveSnapshot();
 	consumer_commit();
 }
@@ -211,7 +211,7 @@ key_records(Unkeyed *first_due)
 	}
 	PG_CATCH();
 	{
-		guard_recover(&failure, "order_by");
+		user_code_recover(&failure, "order_by");
 		failed = true;
 	}
 	PG_END_TRY();
@@ -221,7 +221,7 @@ key_records(Unkeyed *first_due)
 	{
 		if (!keying.expression)
 			failure.kind = FAILURE_ENVIRONMENT;
-		keying.queue->key_at = outcome_of_failure(keying.queue->first, &failure, false);
+		keying.queue->key_at = retry_of_failure(keying.queue->first, &failure, false);
 	}
 }
 
@@ -236,7 +236,7 @@ keying_run(void)
 		Unkeyed *queue = lfirst(cell);
 
 		/* One that is set aside needs no key, and may have none. */
-		while (queue->first && outcome_set_aside_for(queue->first))
+		while (queue->first && retry_set_aside_for(queue->first))
 			submit_first(queue, SCHEDULER_UNORDERED);
 		if (!queue->first)
 			unkeyed = foreach_delete_current(unkeyed, cell);
@@ -245,7 +245,7 @@ keying_run(void)
 	}
 
 	/* Room comes when a batch ends, which starts another round. */
-	if (!first_due || !outcome_has_room_for_undecodable())
+	if (!first_due || !retry_has_room_for_undecodable())
 		return;
 
 	key_records(first_due);

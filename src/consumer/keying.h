@@ -9,7 +9,7 @@
 #include "kafka/fetcher.h"
 
 /* Takes a record that the scheduler tracks.  Under order_by it then waits for keying_run(). */
-extern void keying_submit(QueuedRecord *record, const Fetched *fetched);
+extern void keying_submit(WorkItem *record, const Fetched *fetched);
 
 /* Evaluates order_by for the records that wait, for as long as a round allows. */
 extern void keying_run(void);

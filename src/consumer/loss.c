@@ -31,30 +31,30 @@
 #define GATHERING_TIME MILLISECONDS(500)
 
 static bool
-ids_differ(const char *stored, const char *surveyed)
+ids_differ(const char *stored, const char *reported)
 {
-	return stored[0] && surveyed[0] && strcmp(stored, surveyed) != 0;
+	return stored[0] && reported[0] && strcmp(stored, reported) != 0;
 }
 
 /* While records flow, the fetcher may hold what the broker has deleted. */
 static bool
-is_overtaken(const Partition *partition, const SurveyedPartition *surveyed)
+is_overtaken(const Partition *partition, const PartitionMetadata *reported)
 {
 	return (!partition->assigned || partition->broken_at) &&
 		   scheduler_partition_load(consumer.scheduler, partition->position.ordinal).bytes == 0 &&
-		   partitions_next_offset(partition) < surveyed->first;
+		   partitions_next_offset(partition) < reported->first;
 }
 
 Loss
-loss_of(const Survey *survey, const Partition *partition)
+loss_of(const Metadata *metadata, const Partition *partition)
 {
 	const Position *position = &partition->position;
-	const SurveyedTopic *topic = survey_find(survey, position->topic);
-	const SurveyedPartition *surveyed = placement_find(survey, partition);
+	const TopicMetadata *topic = metadata_find(metadata, position->topic);
+	const PartitionMetadata *reported = placement_find(metadata, partition);
 
 	if (position->next_offset == UNPLACED)
 		return LOSS_NONE;
-	if (ids_differ(position->cluster_id, survey->cluster_id))
+	if (ids_differ(position->cluster_id, metadata->cluster_id))
 		return LOSS_CLUSTER;
 	if (!topic || topic->problem)
 		return LOSS_NONE;
@@ -64,17 +64,17 @@ loss_of(const Survey *survey, const Partition *partition)
 	/* A broker can be slow to hear of added partitions. */
 	if (position->partition >= topic->partition_count)
 		return !partition->assigned || partition->broken_at ? LOSS_TOPIC : LOSS_NONE;
-	if (!surveyed)
+	if (!reported)
 		return LOSS_NONE;
 
-	if (partition->read_at_survey > surveyed->end)
+	if (partition->read_at_refresh > reported->end)
 		return position->fingerprint.offset < 0 && position->next_offset > position->end_offset &&
-					   position->end_offset <= surveyed->end
+					   position->end_offset <= reported->end
 				   ? LOSS_OVERSHOT
 				   : LOSS_SHORTER;
 	if (partition->log_check == LOG_CHANGED)
 		return LOSS_REWRITTEN;
-	return is_overtaken(partition, surveyed) ? LOSS_RETENTION : LOSS_NONE;
+	return is_overtaken(partition, reported) ? LOSS_RETENTION : LOSS_NONE;
 }
 
 bool
@@ -91,18 +91,18 @@ loss_needs_compaction(void)
 /* Retention and compaction remove records.  Anything else that stands in their place is a change.
  */
 static void
-judge_missing_record(const Survey *survey, Partition *partition)
+judge_missing_record(const Metadata *metadata, Partition *partition)
 {
-	const SurveyedPartition *surveyed = placement_find(survey, partition);
+	const PartitionMetadata *reported = placement_find(metadata, partition);
 	Fingerprint *fingerprint = &partition->position.fingerprint;
 	Compaction compaction;
 
-	if (!surveyed)
+	if (!reported)
 		return;
-	compaction = survey_find(survey, partition->position.topic)->compaction;
+	compaction = metadata_find(metadata, partition->position.topic)->compaction;
 
 	/* The fetcher may still be using the fingerprint of a partition that it is reading. */
-	if (fingerprint->offset >= 0 && fingerprint->offset < surveyed->first &&
+	if (fingerprint->offset >= 0 && fingerprint->offset < reported->first &&
 		(!partition->assigned || partition->broken_at) && partition->log_check != LOG_CHANGED)
 	{
 		*fingerprint = NO_FINGERPRINT;
@@ -117,13 +117,13 @@ judge_missing_record(const Survey *survey, Partition *partition)
 
 /* Where the narrowest seek that loses nothing more goes. */
 static int64
-offset_to_accept(const Survey *survey, const Partition *partition, Loss loss)
+offset_to_accept(const Metadata *metadata, const Partition *partition, Loss loss)
 {
-	const SurveyedPartition *surveyed = placement_find(survey, partition);
+	const PartitionMetadata *reported = placement_find(metadata, partition);
 
 	if (loss == LOSS_OVERSHOT)
 		return partition->position.end_offset;
-	return surveyed ? surveyed->first : 0;
+	return reported ? reported->first : 0;
 }
 
 /* A shorter log and a rewritten one are the same trouble, seen sooner or later. */
@@ -136,7 +136,7 @@ is_alike(Loss a, Loss b)
 /* The calls that accept this kind of loss wherever it is.  Sets *count to the partitions with it.
  */
 static char *
-list_seeks(const Survey *survey, Loss loss, int *count)
+list_seeks(const Metadata *metadata, Loss loss, int *count)
 {
 	const char *name = quote_literal_cstr(consumer.stream->name);
 	bool is_everywhere = true;
@@ -150,12 +150,12 @@ list_seeks(const Survey *survey, Loss loss, int *count)
 
 		if (!partition->position.subscribed)
 			continue;
-		if (!is_alike(loss_of(survey, partition), loss))
+		if (!is_alike(loss_of(metadata, partition), loss))
 			is_everywhere = false;
 		else if ((*count)++ == 0 || calls.len < CALLS_SIZE)
 			appendStringInfo(&calls, " SELECT kafkastream.seek_stream(%s, '%s', %d, %lld);", name,
 							 partition->position.topic, partition->position.partition,
-							 (long long) offset_to_accept(survey, partition, loss));
+							 (long long) offset_to_accept(metadata, partition, loss));
 	}
 	if (loss == LOSS_CLUSTER || (loss == LOSS_TOPIC && is_everywhere))
 		return psprintf(" SELECT kafkastream.seek_stream(%s, 'earliest');", name);
@@ -163,10 +163,10 @@ list_seeks(const Survey *survey, Loss loss, int *count)
 }
 
 static char *
-describe(const Survey *survey, const Partition *partition, Loss loss)
+describe(const Metadata *metadata, const Partition *partition, Loss loss)
 {
 	const Position *position = &partition->position;
-	const SurveyedPartition *surveyed = placement_find(survey, partition);
+	const PartitionMetadata *reported = placement_find(metadata, partition);
 	long long next = partitions_next_offset(partition);
 
 	switch (loss)
@@ -174,7 +174,7 @@ describe(const Survey *survey, const Partition *partition, Loss loss)
 		case LOSS_CLUSTER:
 			return psprintf(
 				"server \"%s\" is now a different Kafka cluster, %s; the positions are in %s",
-				consumer.stream->server, survey->cluster_id, position->cluster_id);
+				consumer.stream->server, metadata->cluster_id, position->cluster_id);
 		case LOSS_TOPIC:
 			return psprintf("topic \"%s\" was deleted and recreated; whatever the old one held "
 							"from offset %lld of partition %d is lost",
@@ -182,21 +182,21 @@ describe(const Survey *survey, const Partition *partition, Loss loss)
 		case LOSS_SHORTER:
 			return psprintf("topic \"%s\" was recreated or truncated: partition %d ends at offset "
 							"%lld, but was read up to %lld",
-							position->topic, position->partition, (long long) surveyed->end,
-							(long long) partition->read_at_survey);
+							position->topic, position->partition, (long long) reported->end,
+							(long long) partition->read_at_refresh);
 		case LOSS_REWRITTEN:
 			return psprintf("topic \"%s\" was recreated or truncated: partition %d no longer holds "
 							"what was read from it before offset %lld",
 							position->topic, position->partition,
-							(long long) partition->read_at_survey);
+							(long long) partition->read_at_refresh);
 		case LOSS_OVERSHOT:
 			return psprintf("a seek in topic \"%s\" went past its end: partition %d ends at offset "
 							"%lld, before the position, %lld",
-							position->topic, position->partition, (long long) surveyed->end, next);
+							position->topic, position->partition, (long long) reported->end, next);
 		default:
 			return psprintf("offsets %lld to %lld of partition %d of topic \"%s\" were deleted by "
 							"retention before they were read",
-							next, (long long) surveyed->first - 1, position->partition,
+							next, (long long) reported->first - 1, position->partition,
 							position->topic);
 	}
 }
@@ -241,41 +241,42 @@ advise(Loss loss, const char *seeks)
  * tells.  Without one we go by the leader: only another broker's word clears the partition.
  */
 static void
-judge_without_fingerprint(const Survey *survey, Partition *partition)
+judge_without_fingerprint(const Metadata *metadata, Partition *partition)
 {
-	const SurveyedPartition *surveyed = placement_find(survey, partition);
-	bool is_shorter = loss_of(survey, partition) == LOSS_SHORTER;
+	const PartitionMetadata *reported = placement_find(metadata, partition);
+	bool is_shorter = loss_of(metadata, partition) == LOSS_SHORTER;
 
-	if (!surveyed || partition->position.fingerprint.offset >= 0)
+	if (!reported || partition->position.fingerprint.offset >= 0)
 		return;
 	if (is_shorter)
-		partition->short_leader = surveyed->leader;
-	else if (partition->is_unproven && surveyed->leader == partition->short_leader)
+		partition->short_leader = reported->leader;
+	else if (partition->is_unproven && reported->leader == partition->short_leader)
 		partition->log_check = LOG_CHANGED;
 	partition->is_unproven = is_shorter;
 }
 
 /* Whether the partition's loss has been seen for long enough to stop the stream. */
 static bool
-is_certain(const Survey *survey, const Partition *partition, Loss loss)
+is_certain(const Metadata *metadata, const Partition *partition, Loss loss)
 {
 	if (loss == LOSS_REWRITTEN)
 		return consumer.now - partition->lost_since >= GATHERING_TIME;
 
-	if (loss == LOSS_SHORTER && survey_find(survey, partition->position.topic)->replicas > 1)
+	if (loss == LOSS_SHORTER && metadata_find(metadata, partition->position.topic)->replicas > 1)
 		return consumer.now - partition->lost_since >= STALE_LEADER_PATIENCE;
 	return true;
 }
 
 /* By the time of the seek that accepts the loss, the log may be long enough to look the same. */
 static void
-remember_changed_logs(const Survey *survey)
+remember_changed_logs(const Metadata *metadata)
 {
 	for (int i = 0; i < partitions_count(); i++)
 	{
 		Partition *partition = partitions_at(i);
 
-		if (partition->position.subscribed && is_alike(loss_of(survey, partition), LOSS_REWRITTEN))
+		if (partition->position.subscribed &&
+			is_alike(loss_of(metadata, partition), LOSS_REWRITTEN))
 		{
 			partition->log_check = LOG_CHANGED;
 			partition->position.log_changed = partition->changed = true;
@@ -284,7 +285,7 @@ remember_changed_logs(const Survey *survey)
 }
 
 LossVerdict
-loss_judge(const Survey *survey, Failure *failure)
+loss_judge(const Metadata *metadata, Failure *failure)
 {
 	const Partition *suspected = NULL;
 	const Partition *lost = NULL;
@@ -298,9 +299,9 @@ loss_judge(const Survey *survey, Failure *failure)
 
 		if (!partition->position.subscribed)
 			continue;
-		judge_missing_record(survey, partition);
-		judge_without_fingerprint(survey, partition);
-		loss = loss_of(survey, partition);
+		judge_missing_record(metadata, partition);
+		judge_without_fingerprint(metadata, partition);
+		loss = loss_of(metadata, partition);
 		if (partition->log_check == LOG_RECORD_GONE &&
 			consumer.now - partition->broken_at > SETTINGS_PATIENCE)
 			suspected = partition;
@@ -311,7 +312,7 @@ loss_judge(const Survey *survey, Failure *failure)
 		}
 		if (partition->lost_since == 0)
 			partition->lost_since = consumer.now;
-		if (!is_certain(survey, partition, loss))
+		if (!is_certain(metadata, partition, loss))
 			suspected = partition;
 		else if (!lost)
 			lost = partition;
@@ -330,16 +331,16 @@ loss_judge(const Survey *survey, Failure *failure)
 		return LOSS_SUSPECTED;
 	}
 
-	loss = loss_of(survey, lost);
-	seeks = list_seeks(survey, loss, &count);
+	loss = loss_of(metadata, lost);
+	seeks = list_seeks(metadata, loss, &count);
 	failure_set(failure, ERRCODE_KS_POSITION_LOST, advise(loss, seeks), "%s%s",
-				describe(survey, lost, loss),
+				describe(metadata, lost, loss),
 				count > 1 && loss != LOSS_CLUSTER
 					? psprintf(", and the same goes for %d more partition(s)", count - 1)
 					: "");
 	failure_name_record(failure, lost->position.topic, lost->position.partition,
 						partitions_next_offset(lost));
 	if (!consumer.watching)
-		remember_changed_logs(survey);
+		remember_changed_logs(metadata);
 	return LOSS_CERTAIN;
 }

@@ -6,7 +6,7 @@
 #define KAFKASTREAM_CONSUMER_LOSS_H
 
 #include "consumer/partitions.h"
-#include "kafka/survey.h"
+#include "kafka/metadata.h"
 
 /* Why a partition cannot be read on from its position. */
 typedef enum Loss
@@ -27,7 +27,7 @@ typedef enum LossVerdict
 	LOSS_CERTAIN
 } LossVerdict;
 
-extern Loss loss_of(const Survey *survey, const Partition *partition);
+extern Loss loss_of(const Metadata *metadata, const Partition *partition);
 
 /* Whether the offsets that were read now stand for other records, or for none. */
 static inline bool
@@ -41,6 +41,6 @@ extern bool loss_needs_compaction(void);
 
 /* Looks at every partition.  Unless the loss is absent, `failure` says what it is and what to do.
  */
-extern LossVerdict loss_judge(const Survey *survey, Failure *failure);
+extern LossVerdict loss_judge(const Metadata *metadata, Failure *failure);
 
 #endif

@@ -33,18 +33,18 @@
 #include "consumer/consumer.h"
 #include "consumer/cores.h"
 #include "consumer/intake.h"
-#include "consumer/outcome.h"
 #include "consumer/ownership.h"
 #include "consumer/partitions.h"
 #include "consumer/pool.h"
-#include "consumer/reconcile.h"
+#include "consumer/refresh.h"
 #include "consumer/report.h"
+#include "consumer/retry.h"
 #include "group/group.h"
 #include "kafka/client.h"
 #include "runtime/background.h"
 #include "runtime/capacity.h"
 #include "runtime/fence.h"
-#include "runtime/guard.h"
+#include "runtime/user_code.h"
 
 #define CATALOG_CHECK_INTERVAL SECONDS(1)
 #define WATCH_INTERVAL SECONDS(60)
@@ -100,33 +100,33 @@ become_owner_or_leave(void)
 	if (fence_is_current(consumer.task, consumer.generation))
 		consumer.task->owner = consumer.stream->owner;
 	task_unlock();
-	background_finish(DUTY_CHECK, 0);
+	background_finish(LAUNCH_NOW, 0);
 }
 
 /* Returns whether the duty is new. */
 static bool
-take_up_duty(Duty duty)
+set_policy(LaunchPolicy policy)
 {
 	Task *task = consumer.task;
 	bool is_new;
 	bool refused = false;
 
 	task_lock(LW_EXCLUSIVE);
-	is_new = task->duty != duty;
+	is_new = task->policy != policy;
 	strlcpy(task->name, consumer.stream->name, sizeof(task->name));
 	task->grouped = consumer.stream->group_id != NULL;
 	if (fence_is_current(task, consumer.generation))
 	{
-		refused = duty == DUTY_RUN && !capacity_admits(task);
+		refused = policy == LAUNCH_ALWAYS && !capacity_admits(task);
 		if (refused)
-			capacity_complain(task);
+			capacity_report_shortage(task);
 		else
-			task_set_duty(task, duty);
+			task_set_policy(task, policy);
 	}
 	task_unlock();
 
 	if (refused)
-		background_finish(DUTY_WAIT, 0);
+		background_finish(LAUNCH_WHEN_ADMITTED, 0);
 	return is_new;
 }
 
@@ -147,10 +147,10 @@ take_over(void)
 	consumer.stream = OidIsValid(consumer.ledger) ? stream_by_id(consumer.task->key.id) : NULL;
 	intent = consumer.stream ? stream_get_intent(consumer.stream->id, NULL) : STREAM_COPIED;
 	if (intent == STREAM_COPIED)
-		background_finish(DUTY_GONE, 0);
+		background_finish(LAUNCH_NEVER, 0);
 	become_owner_or_leave();
 	consumer.watching = intent != STREAM_RUN;
-	consumer.duty_is_new = take_up_duty(consumer.watching ? DUTY_WATCH : DUTY_RUN);
+	consumer.policy_is_new = set_policy(consumer.watching ? LAUNCH_PERIODICALLY : LAUNCH_ALWAYS);
 
 	consumer.now = clock_now();
 	consumer.scheduler = scheduler_create(consumer.stream->group_id != NULL);
@@ -159,11 +159,11 @@ take_over(void)
 	governor_set_cores(&consumer.governor, cores_count());
 	partitions_load();
 	ownership_load();
-	outcome_load();
-	reconcile_load();
+	retry_load();
+	refresh_load();
 	consumer_commit();
-	if (consumer.stream->group_id && (consumer.duty_is_new || !consumer.watching))
-		group_call(TASK_MEMBER, consumer.stream);
+	if (consumer.stream->group_id && (consumer.policy_is_new || !consumer.watching))
+		group_notify(TASK_MEMBER, consumer.stream);
 
 	/* A server that is gone must not keep the ledger from being folded first. */
 	consumer_begin();
@@ -189,7 +189,7 @@ check_catalog(void)
 				 consumer.server_options);
 	consumer_commit();
 	if (!same)
-		background_finish(DUTY_CHECK, 0);
+		background_finish(LAUNCH_NOW, 0);
 	pgstat_report_stat(false);
 }
 
@@ -215,7 +215,7 @@ begin_round(void)
 	ResetLatch(MyLatch);
 	MemoryContextReset(round_context);
 	MemoryContextSwitchTo(round_context);
-	background_attend();
+	background_check_interrupts();
 	leave_if_evicted();
 	consumer.now = clock_now();
 	consumer.wake_at = NEVER;
@@ -225,15 +225,15 @@ begin_round(void)
 static void
 watch(void)
 {
-	while (!reconcile_has_settled())
+	while (!refresh_has_settled())
 	{
 		begin_round();
-		reconcile_run();
+		refresh_run();
 	}
 	partitions_fold(true);
-	if (consumer.duty_is_new)
+	if (consumer.policy_is_new)
 		intake_mirror(true);
-	background_finish(DUTY_WATCH, WATCH_INTERVAL);
+	background_finish(LAUNCH_PERIODICALLY, WATCH_INTERVAL);
 }
 
 void
@@ -246,7 +246,7 @@ kafkastream_consumer_main(Datum unused)
 		AllocSetContextCreate(TopMemoryContext, "kafkastream consumer", ALLOCSET_DEFAULT_SIZES);
 	take_over();
 	background_adopt(consumer.stream);
-	guard_init(slot, consumer.stream->timeout);
+	user_code_init(slot, consumer.stream->timeout);
 	pgstat_report_activity(STATE_RUNNING, psprintf("stream %s: %s %s", consumer.stream->name,
 												   consumer.watching ? "looking at" : "reading",
 												   consumer.stream->topic));
@@ -268,8 +268,8 @@ kafkastream_consumer_main(Datum unused)
 		intake_run();
 		pool_dispatch();
 		pool_tend();
-		reconcile_run();
-		outcome_stop_if_due();
+		refresh_run();
+		retry_stop_if_due();
 		partitions_fold(false);
 		report_run();
 	}

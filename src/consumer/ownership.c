@@ -12,10 +12,10 @@
 #include "utils/memutils.h"
 
 #include "consumer/intake.h"
-#include "consumer/outcome.h"
 #include "consumer/ownership.h"
 #include "consumer/partitions.h"
-#include "consumer/reconcile.h"
+#include "consumer/refresh.h"
+#include "consumer/retry.h"
 #include "group/assignment.h"
 #include "group/group.h"
 
@@ -52,7 +52,7 @@ take_up(Partition *partition, const Assignment *assignment)
 	position->cluster_id[0] = '\0';
 	position->subscribed = true;
 	position->next_offset = position->end_offset = assignment->next_offset;
-	partition->fetched = partition->read_at_survey = assignment->next_offset;
+	partition->fetched = partition->read_at_refresh = assignment->next_offset;
 	partition->journaled = UNPLACED;
 	partition->changed = true;
 }
@@ -65,7 +65,7 @@ drain(Partition *partition)
 	partition->position.subscribed = false;
 	partition->target = 0;
 	intake_drop(partition);
-	scheduler_drop_partition(consumer.scheduler, partition->position.ordinal, outcome_forget);
+	scheduler_drop_partition(consumer.scheduler, partition->position.ordinal, retry_forget);
 	return scheduler_partition_load(consumer.scheduler, partition->position.ordinal).bytes == 0;
 }
 
@@ -113,7 +113,8 @@ read_assignments(void)
 	task_lock(LW_SHARED);
 	seen_changes = consumer.task->assignment_changes;
 	task_unlock();
-	return group_is_vouched_for(consumer.stream->id) ? assignment_list(consumer.stream->id) : NIL;
+	return group_assignment_is_valid(consumer.stream->id) ? assignment_list(consumer.stream->id)
+														  : NIL;
 }
 
 void
@@ -166,8 +167,8 @@ ownership_run(void)
 	consumer_begin();
 	taken = follow(read_assignments());
 	foreach (cell, taken)
-		outcome_take_up(lfirst(cell));
+		retry_take_up(lfirst(cell));
 	if (taken != NIL)
-		reconcile_soon();
+		refresh_soon();
 	consumer_commit();
 }

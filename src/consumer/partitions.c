@@ -19,7 +19,7 @@
 #include "consumer/partitions.h"
 #include "group/journal.h"
 #include "schedule/memory.h"
-#include "worker/parcel.h"
+#include "worker/batch_buffer.h"
 
 #define FOLD_INTERVAL MILLISECONDS(250)
 
@@ -240,12 +240,12 @@ static void
 note_unfinished_since(Partition *partition)
 {
 	Position *position = &partition->position;
-	const QueuedRecord *oldest = scheduler_oldest(consumer.scheduler, position->ordinal);
+	const WorkItem *oldest = scheduler_oldest(consumer.scheduler, position->ordinal);
 	TimestampTz since = position->unfinished_since;
 	Record record = {0};
 
 	if (oldest)
-		parcel_peek(oldest, NULL, &record);
+		batch_buffer_peek(oldest, NULL, &record);
 	if (position->next_offset >= position->end_offset)
 		since = partition->last_timestamp = NO_TIMESTAMP;
 	else if (record.has_timestamp)
@@ -298,8 +298,8 @@ save(void)
 		/* Only we know that the offsets in between are no records. */
 		if (consumer.stream->group_id && position->subscribed &&
 			(position->next_offset != partition->journaled || position->done.count > 0))
-			journal_note_position(consumer.stream->id, position->partition, position->next_offset,
-								  &position->done);
+			journal_add_position(consumer.stream->id, position->partition, position->next_offset,
+								 &position->done);
 		partition->journaled = position->next_offset;
 	}
 

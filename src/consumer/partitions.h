@@ -40,9 +40,9 @@ typedef struct Partition
 
 	/* For reconcile.c */
 	bool assigned;
-	int64 first;		  /* the log's start, at the last survey */
-	int64 read_at_survey; /* the end of what had been read when the survey began */
-	int64 target;		  /* for catch_up() */
+	int64 first;		   /* the log's start, at the last survey */
+	int64 read_at_refresh; /* the end of what had been read when the survey began */
+	int64 target;		   /* for catch_up() */
 	int64 stalled_offset;
 	Instant stalled_at;
 	int stalls;
@@ -70,7 +70,7 @@ extern Partition *partitions_at(int ordinal);
 extern Partition *partitions_find(const char *topic, int32 number);
 extern Partition *partitions_add(const char *topic, int32 number);
 
-/* Indexed by ordinal, as parcel_pack() wants them. */
+/* Indexed by ordinal, as batch_buffer_pack() wants them. */
 extern const text *const *partitions_topics(void);
 
 extern int64 partitions_next_offset(const Partition *partition);

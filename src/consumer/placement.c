@@ -8,9 +8,9 @@
 
 #include "common/start_from.h"
 #include "consumer/loss.h"
-#include "consumer/outcome.h"
 #include "consumer/placement.h"
 #include "consumer/report.h"
+#include "consumer/retry.h"
 #include "dedup/purge.h"
 #include "dedup/store.h"
 #include "kafka/topics.h"
@@ -67,13 +67,13 @@ placement_time(void)
 {
 	StartFrom start = start_from_parse(next_start() ? next_start() : "earliest");
 
-	return start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME;
+	return start.kind == START_AT_TIME ? start.time : METADATA_NO_TIME;
 }
 
-const SurveyedPartition *
-placement_find(const Survey *survey, const Partition *partition)
+const PartitionMetadata *
+placement_find(const Metadata *metadata, const Partition *partition)
 {
-	const SurveyedTopic *topic = survey_find(survey, partition->position.topic);
+	const TopicMetadata *topic = metadata_find(metadata, partition->position.topic);
 	int32 number = partition->position.partition;
 
 	if (consumer.stream->group_id && !partition->position.subscribed)
@@ -84,27 +84,27 @@ placement_find(const Survey *survey, const Partition *partition)
 }
 
 static int64
-offset_for(const char *start_from, const SurveyedPartition *surveyed)
+offset_for(const char *start_from, const PartitionMetadata *reported)
 {
 	/* A survey with no time gives the end for it. */
-	return start_from_parse(start_from).kind == START_AT_EARLIEST ? surveyed->first
-																  : surveyed->at_time;
+	return start_from_parse(start_from).kind == START_AT_EARLIEST ? reported->first
+																  : reported->at_time;
 }
 
 /* Whether the survey's ids and offsets are those of the log that the position is in. */
 static bool
-is_in_place(const Survey *survey, const Partition *partition)
+is_in_place(const Metadata *metadata, const Partition *partition)
 {
-	Loss loss = loss_of(survey, partition);
+	Loss loss = loss_of(metadata, partition);
 
 	return loss == LOSS_NONE || loss == LOSS_RETENTION;
 }
 
 /* An earlier consumer may have found that, and stopped for it. */
 static bool
-is_replaced(const Survey *survey, const Partition *partition)
+is_replaced(const Metadata *metadata, const Partition *partition)
 {
-	return partition->position.log_changed || loss_is_replacement(loss_of(survey, partition));
+	return partition->position.log_changed || loss_is_replacement(loss_of(metadata, partition));
 }
 
 static void
@@ -114,54 +114,54 @@ move(Partition *partition, int64 offset)
 	partition->position.fingerprint = NO_FINGERPRINT;
 	partition->position.log_changed = false;
 	partition->position.unfinished_since = NO_TIMESTAMP;
-	partition->fetched = partition->read_at_survey = offset;
+	partition->fetched = partition->read_at_refresh = offset;
 	partition->changed = true;
 	offsets_normalize(&partition->position.done, offset);
 }
 
 static void
-note_surveyed(const Survey *survey, Partition *partition, const SurveyedPartition *surveyed)
+apply_reported(const Metadata *metadata, Partition *partition, const PartitionMetadata *reported)
 {
 	Position *position = &partition->position;
-	const char *topic_id = survey_find(survey, position->topic)->id;
-	int64 end = partition->assigned ? Max(surveyed->end, position->end_offset) : surveyed->end;
+	const char *topic_id = metadata_find(metadata, position->topic)->id;
+	int64 end = partition->assigned ? Max(reported->end, position->end_offset) : reported->end;
 
 	partition->changed |= !position->subscribed || position->end_offset != end ||
-						  (!position->cluster_id[0] && survey->cluster_id[0]) ||
+						  (!position->cluster_id[0] && metadata->cluster_id[0]) ||
 						  (!position->topic_id[0] && topic_id[0]);
 	position->subscribed = true;
 	position->end_offset = end;
 	if (!position->cluster_id[0])
-		strlcpy(position->cluster_id, survey->cluster_id, POSITION_ID_SIZE);
+		strlcpy(position->cluster_id, metadata->cluster_id, POSITION_ID_SIZE);
 	if (!position->topic_id[0])
 		strlcpy(position->topic_id, topic_id, POSITION_ID_SIZE);
 }
 
 /* Returns whether it placed any. */
 static bool
-place_new_partitions(const Survey *survey, const char *start_from)
+place_new_partitions(const Metadata *metadata, const char *start_from)
 {
 	bool placed = false;
 
-	for (const SurveyedTopic *topic = survey->topics; topic < survey->topics + survey->topic_count;
-		 topic++)
+	for (const TopicMetadata *topic = metadata->topics;
+		 topic < metadata->topics + metadata->topic_count; topic++)
 	{
 		for (int number = 0; number < topic->partition_count; number++)
 		{
-			const SurveyedPartition *surveyed = &topic->partitions[number];
+			const PartitionMetadata *reported = &topic->partitions[number];
 			Partition *partition = partitions_find(topic->name, number);
 
-			if (!surveyed->known)
+			if (!reported->known)
 				continue;
 			if (!partition)
 				partition = partitions_add(topic->name, number);
 			if (partition->position.next_offset == UNPLACED)
 			{
-				move(partition, offset_for(start_from, surveyed));
+				move(partition, offset_for(start_from, reported));
 				placed = true;
 			}
-			if (is_in_place(survey, partition))
-				note_surveyed(survey, partition, surveyed);
+			if (is_in_place(metadata, partition))
+				apply_reported(metadata, partition, reported);
 			else if (!partition->position.subscribed)
 				partition->changed = partition->position.subscribed = true;
 		}
@@ -174,7 +174,7 @@ forget_place(Partition *partition)
 {
 	Position *position = &partition->position;
 
-	ledger_note_replacement(consumer.stream->id, position->ordinal);
+	ledger_mark_replaced(consumer.stream->id, position->ordinal);
 	dead_letter_orphan(consumer.stream->id, position->topic, position->partition);
 	offsets_clear(&position->done);
 	position->cluster_id[0] = position->topic_id[0] = '\0';
@@ -209,24 +209,24 @@ rewind_to(Partition *partition, int64 offset)
 }
 
 static void
-seek(const Survey *survey, Partition *partition, const SurveyedPartition *surveyed, int64 offset,
-	 bool alone)
+seek(const Metadata *metadata, Partition *partition, const PartitionMetadata *reported,
+	 int64 offset, bool alone)
 {
 	Position *position = &partition->position;
 
-	if (is_replaced(survey, partition))
+	if (is_replaced(metadata, partition))
 		forget_place(partition);
 	else
 	{
 		if (offset > position->next_offset)
-			partitions_note_counts(0, count_unfinished(position, Min(offset, surveyed->end)));
+			partitions_note_counts(0, count_unfinished(position, Min(offset, reported->end)));
 
 		/* One partition stepping over a gap is not asking to have anything run again. */
 		if (!alone || offset <= position->next_offset)
-			rewind_to(partition, Max(offset, surveyed->first));
+			rewind_to(partition, Max(offset, reported->first));
 	}
 	move(partition, offset);
-	note_surveyed(survey, partition, surveyed);
+	apply_reported(metadata, partition, reported);
 }
 
 /*
@@ -234,7 +234,7 @@ seek(const Survey *survey, Partition *partition, const SurveyedPartition *survey
  * them.  So the partition stays where it is, and a stream that was to run stops.
  */
 static void
-refuse_seek_past_end(const Survey *survey, const Partition *partition, int64 offset, int64 end)
+refuse_seek_past_end(const Metadata *metadata, const Partition *partition, int64 offset, int64 end)
 {
 	const Position *position = &partition->position;
 	const char *name = quote_literal_cstr(consumer.stream->name);
@@ -242,7 +242,7 @@ refuse_seek_past_end(const Survey *survey, const Partition *partition, int64 off
 
 	/* A seek to the position would run again what is finished above it, or accept a loss. */
 	char *call =
-		position->done.count > 0 || !is_in_place(survey, partition) || position->log_changed
+		position->done.count > 0 || !is_in_place(metadata, partition) || position->log_changed
 			? psprintf("resume_stream(%s)", name)
 			: psprintf("seek_stream(%s, '%s', %d, %lld)", name, position->topic,
 					   position->partition, (long long) position->next_offset);
@@ -263,11 +263,11 @@ refuse_seek_past_end(const Survey *survey, const Partition *partition, int64 off
 		failure_log(&failure, consumer.stream->name, "dropped a seek");
 	}
 	else
-		outcome_stop(&failure);
+		retry_stop(&failure);
 }
 
 static void
-carry_out(const Survey *survey, const Request *request)
+carry_out(const Metadata *metadata, const Request *request)
 {
 	const RecordAddress *address = &request->subject.record;
 	const Partition *only =
@@ -281,16 +281,16 @@ carry_out(const Survey *survey, const Request *request)
 	for (int i = 0; i < partitions_count(); i++)
 	{
 		Partition *partition = partitions_at(i);
-		const SurveyedPartition *surveyed = placement_find(survey, partition);
+		const PartitionMetadata *reported = placement_find(metadata, partition);
 
 		if (!request->start_from && partition != only)
 			continue;
-		if (surveyed && only && address->offset > surveyed->end)
-			refuse_seek_past_end(survey, partition, address->offset, surveyed->end);
-		else if (surveyed)
-			seek(survey, partition, surveyed,
-				 only ? address->offset : offset_for(request->start_from, surveyed), only != NULL);
-		else if (partition->position.subscribed && is_replaced(survey, partition))
+		if (reported && only && address->offset > reported->end)
+			refuse_seek_past_end(metadata, partition, address->offset, reported->end);
+		else if (reported)
+			seek(metadata, partition, reported,
+				 only ? address->offset : offset_for(request->start_from, reported), only != NULL);
+		else if (partition->position.subscribed && is_replaced(metadata, partition))
 			forget_place(partition);
 		else
 			continue;
@@ -313,7 +313,7 @@ carry_out(const Survey *survey, const Request *request)
 
 /* In a group, a seek only goes forward, and waits for its partition to be this server's. */
 static void
-skip_ahead(const Survey *survey)
+skip_ahead(const Metadata *metadata)
 {
 	ListCell *cell;
 
@@ -322,14 +322,14 @@ skip_ahead(const Survey *survey)
 		const Request *request = lfirst(cell);
 		const RecordAddress *address = &request->subject.record;
 		Partition *partition = partitions_find(address->topic, address->partition);
-		const SurveyedPartition *surveyed = partition ? placement_find(survey, partition) : NULL;
+		const PartitionMetadata *reported = partition ? placement_find(metadata, partition) : NULL;
 		Failure failure;
 
-		if (!surveyed)
+		if (!reported)
 			continue;
 		consumer_begin();
-		if (!partition->assigned && is_in_place(survey, partition) &&
-			address->offset >= partition->fetched && address->offset <= surveyed->end)
+		if (!partition->assigned && is_in_place(metadata, partition) &&
+			address->offset >= partition->fetched && address->offset <= reported->end)
 		{
 			partitions_note_counts(0, count_unfinished(&partition->position, address->offset));
 			move(partition, address->offset);
@@ -351,25 +351,26 @@ skip_ahead(const Survey *survey)
 
 /* The restorer has placed them. */
 static void
-apply_in_group(const Survey *survey)
+apply_in_group(const Metadata *metadata)
 {
-	skip_ahead(survey);
+	skip_ahead(metadata);
 	for (int i = 0; i < partitions_count(); i++)
 	{
-		const SurveyedPartition *surveyed = placement_find(survey, partitions_at(i));
+		const PartitionMetadata *reported = placement_find(metadata, partitions_at(i));
 
-		if (surveyed && is_in_place(survey, partitions_at(i)))
-			note_surveyed(survey, partitions_at(i), surveyed);
+		if (reported && is_in_place(metadata, partitions_at(i)))
+			apply_reported(metadata, partitions_at(i), reported);
 	}
 }
 
 /* A seek of the whole stream needs every partition's offsets, and any other only those of its own.
  */
 static bool
-can_carry_out(const Survey *survey, const Request *request, bool complete)
+can_carry_out(const Metadata *metadata, const Request *request, bool complete)
 {
 	const RecordAddress *address = &request->subject.record;
-	const SurveyedTopic *topic = request->start_from ? NULL : survey_find(survey, address->topic);
+	const TopicMetadata *topic =
+		request->start_from ? NULL : metadata_find(metadata, address->topic);
 
 	return complete || (topic && address->partition < topic->partition_count &&
 						topic->partitions[address->partition].known);
@@ -377,9 +378,9 @@ can_carry_out(const Survey *survey, const Request *request, bool complete)
 
 /* Partitions whose leader answers start at once.  start_from holds until the last one is placed. */
 static bool
-apply_start(const Survey *survey, bool complete)
+apply_start(const Metadata *metadata, bool complete)
 {
-	if (!place_new_partitions(survey, consumer.stream->start_from) && !complete)
+	if (!place_new_partitions(metadata, consumer.stream->start_from) && !complete)
 		return seeks == NIL;
 
 	/* If this were lost, 'latest' would be resolved again, to somewhere else. */
@@ -392,40 +393,40 @@ apply_start(const Survey *survey, bool complete)
 }
 
 bool
-placement_apply(const Survey *survey, bool complete)
+placement_apply(const Metadata *metadata, bool complete)
 {
 	if (consumer.stream->group_id)
 	{
-		apply_in_group(survey);
+		apply_in_group(metadata);
 		return true;
 	}
 	if (!partitions_started())
-		return apply_start(survey, complete);
+		return apply_start(metadata, complete);
 	if (seeks == NIL)
 	{
 		/* The ledger's rows can name a partition only once it is stored. */
-		if (place_new_partitions(survey, "earliest"))
+		if (place_new_partitions(metadata, "earliest"))
 			partitions_fold(true);
 		return true;
 	}
-	if (!can_carry_out(survey, linitial(seeks), complete))
+	if (!can_carry_out(metadata, linitial(seeks), complete))
 		return false;
 
 	consumer_begin();
-	(void) place_new_partitions(survey, "earliest");
+	(void) place_new_partitions(metadata, "earliest");
 	do
 	{
-		carry_out(survey, linitial(seeks));
+		carry_out(metadata, linitial(seeks));
 		seeks = list_delete_first(seeks);
-	} while (seeks != NIL && !next_start() && can_carry_out(survey, linitial(seeks), complete));
+	} while (seeks != NIL && !next_start() && can_carry_out(metadata, linitial(seeks), complete));
 	partitions_save_durably();
 	consumer_commit();
 
-	if (outcome_is_stopping())
+	if (retry_is_stopping())
 		return false;
 
 	/* A seek can release held keys and undo skips, which were read before it. */
 	if (!consumer.watching)
-		background_finish(DUTY_RUN, 0);
+		background_finish(LAUNCH_ALWAYS, 0);
 	return seeks == NIL;
 }

@@ -18,14 +18,14 @@
 #include "consumer/cores.h"
 #include "consumer/intake.h"
 #include "consumer/lock_waits.h"
-#include "consumer/outcome.h"
 #include "consumer/partitions.h"
 #include "consumer/pool.h"
 #include "consumer/report.h"
+#include "consumer/retry.h"
 #include "runtime/background.h"
 #include "runtime/capacity.h"
-#include "runtime/doorbell.h"
-#include "worker/parcel.h"
+#include "runtime/wakeup.h"
+#include "worker/batch_buffer.h"
 #include "worker/worker.h"
 
 /* Starting a worker takes about this long, so a shorter wait is not worth one. */
@@ -111,28 +111,28 @@ finish_batch(Worker *worker)
 {
 	Mailbox *mailbox = &worker->slot->mailbox;
 	const BatchReport *report = &mailbox->report;
-	const QueuedRecord *first = worker->batch.first;
-	bool only_set_aside = first->alone && outcome_set_aside_for(first);
+	const WorkItem *first = worker->batch.first;
+	bool only_set_aside = first->alone && retry_set_aside_for(first);
 	Instant retry_at = 0;
 
 	if (report->records > 0)
 	{
-		outcome_of_commit(first, report->records);
+		retry_of_commit(first, report->records);
 		partitions_note_batch(mailbox->batch);
 		committed += report->records;
-		background_note_progress();
+		background_made_progress();
 	}
 	if (mailbox->full_publisher != 0)
 		full_publisher = mailbox->full_publisher;
 	if (mailbox->found_undecodable)
-		outcome_report_set_aside(&mailbox->failure);
+		retry_report_set_aside(&mailbox->failure);
 	if (report->failed)
 	{
-		QueuedRecord *record = worker->batch.first;
+		WorkItem *record = worker->batch.first;
 
 		for (int i = 0; i < report->records; i++)
 			record = record->next;
-		retry_at = outcome_of_failure(record, &mailbox->failure, true);
+		retry_at = retry_of_failure(record, &mailbox->failure, true);
 	}
 
 	scheduler_finish(consumer.scheduler, &worker->batch, report->records, retry_at);
@@ -236,9 +236,9 @@ replace_segment(Worker *worker, size_t needed)
 static size_t
 pack_batch(const Worker *worker)
 {
-	return parcel_pack(&worker->batch, partitions_topics(), outcome_set_aside_for,
-					   worker->segment ? dsm_segment_address(worker->segment) : NULL,
-					   segment_size(worker));
+	return batch_buffer_pack(&worker->batch, partitions_topics(), retry_set_aside_for,
+							 worker->segment ? dsm_segment_address(worker->segment) : NULL,
+							 segment_size(worker));
 }
 
 static void
@@ -255,13 +255,13 @@ send_batch(Worker *worker)
 	mailbox->segment = dsm_segment_handle(worker->segment);
 	mailbox->count = worker->batch.count;
 	mailbox->output_patience = Min(intake_time_behind() / 2, MOST_OUTPUT_PATIENCE);
-	mailbox->holds_version = outcome_holds_version();
+	mailbox->holds_version = retry_holds_version();
 	mailbox_hand_over(mailbox, MAILBOX_FULL, worker->process);
 
 	busy++;
 	worker->busy_since = consumer.now;
 	governor_batch_started(&consumer.governor, worker->batch.count);
-	outcome_batch_started();
+	retry_batch_started();
 }
 
 static bool
@@ -278,7 +278,7 @@ waits_for_outbox(void)
 	if (full_publisher != 0 && consumer.now >= look_at)
 	{
 		look_at = consumer.now + OUTBOX_INTERVAL;
-		if (!doorbell_outbox_is_full(full_publisher))
+		if (!wakeup_outbox_is_full(full_publisher))
 			full_publisher = 0;
 	}
 	if (full_publisher != 0)
@@ -291,7 +291,7 @@ static int
 next_batch_size(void)
 {
 	const SchedulerLoad *load = scheduler_load(consumer.scheduler);
-	int limit = outcome_batch_limit();
+	int limit = retry_batch_limit();
 	int size;
 
 	if (intake_is_gathering())
@@ -491,7 +491,7 @@ pool_tend(void)
 {
 	static Instant check_at = 0;
 
-	if (outcome_is_stopping())
+	if (retry_is_stopping())
 		return;
 
 	if (busy < list_length(workers) - starting || next_batch_size() == 0)
@@ -574,8 +574,8 @@ find_bottleneck(void)
 	if (busy > 0 && waits_for_locks)
 		return BOTTLENECK_CONTENTION;
 	if (load->ready + load->parked == 0)
-		return outcome_has_trouble() ? BOTTLENECK_RETRIES : BOTTLENECK_INPUT;
-	if (outcome_has_trouble() && busy == 0)
+		return retry_has_trouble() ? BOTTLENECK_RETRIES : BOTTLENECK_INPUT;
+	if (retry_has_trouble() && busy == 0)
 		return BOTTLENECK_RETRIES;
 	if (full_publisher != 0 || consumer.task->refused_by != 0)
 		return BOTTLENECK_OUTBOX;

@@ -4,10 +4,10 @@
  */
 #include "postgres.h"
 
-#include "consumer/outcome.h"
 #include "consumer/pool.h"
-#include "consumer/reconcile.h"
+#include "consumer/refresh.h"
 #include "consumer/report.h"
+#include "consumer/retry.h"
 #include "consumer/watchdog.h"
 #include "runtime/capacity.h"
 #include "runtime/fence.h"
@@ -55,9 +55,9 @@ report_failure(const Failure *failure, const char *outcome)
 static TaskState
 current_state(const PoolState *pool)
 {
-	if (outcome_has_trouble() || reconcile_has_trouble() || pool->cannot_start)
+	if (retry_has_trouble() || refresh_has_trouble() || pool->cannot_start)
 		return TASK_RETRYING;
-	return reconcile_trusts_cluster() ? TASK_RUNNING : TASK_STARTING;
+	return refresh_trusts_cluster() ? TASK_RUNNING : TASK_STARTING;
 }
 
 static void
@@ -101,7 +101,7 @@ publish(const PoolState *pool)
 	{
 		if (activity.bottleneck == BOTTLENECK_SLOTS &&
 			consumer.task->status.failure.kind == FAILURE_NONE)
-			capacity_complain(consumer.task);
+			capacity_report_shortage(consumer.task);
 		consumer.task->status.activity = activity;
 		consumer.task->heard_at = consumer.now;
 

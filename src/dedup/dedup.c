@@ -39,7 +39,7 @@
 
 #include "common/compat.h"
 #include "dedup/dedup.h"
-#include "dedup/seal.h"
+#include "dedup/segment.h"
 
 /* The low bits of a hash are the store's, so that stores with the same ids seldom collide. */
 #define STORE_BITS ((1 << DEDUP_PLACE_SHIFT) - 1)
@@ -48,7 +48,7 @@
 typedef struct Visit
 {
 	int32 store;
-	DedupPart part;
+	DedupShard shard;
 	DedupSummary summary;
 	bool outdated; /* the candidates must be located, or located again */
 	TupleTableSlot *found;
@@ -58,8 +58,8 @@ typedef struct Candidate
 {
 	int64 hash; /* with no shelf */
 	DedupClaim *claim;
-	DedupShelves shelves;
-	int open_shelf;
+	DedupSegments segments;
+	int open_segment;
 } Candidate;
 
 #define ST_SORT sort_candidates
@@ -80,7 +80,7 @@ dedup_hash_bound(const bytea *id, bool highest)
 	uint64 hash = hash_bytes_extended((const unsigned char *) VARDATA_ANY(id),
 									  (int) VARSIZE_ANY_EXHDR(id), 0);
 
-	return (int64) (hash >> 1 & ~DEDUP_ON_SHELF(STORE_BITS, DEDUP_SHELVES - 1)) |
+	return (int64) (hash >> 1 & ~DEDUP_IN_SEGMENT(STORE_BITS, DEDUP_SEGMENTS - 1)) |
 		   (highest ? STORE_BITS : 0);
 }
 
@@ -93,20 +93,20 @@ hash_of(int32 store, const bytea *id)
 static void
 begin_visit(Visit *visit, int32 store, int number)
 {
-	*visit = (Visit){store, dedup_part_open(number, RowExclusiveLock), .outdated = true};
-	visit->summary = dedup_summary_open(&visit->part, AccessShareLock);
-	visit->found = table_slot_create(visit->part.table, NULL);
-	dedup_part_lock(&visit->part, ShareLock);
+	*visit = (Visit){store, dedup_shard_open(number, RowExclusiveLock), .outdated = true};
+	visit->summary = dedup_summary_open(&visit->shard, AccessShareLock);
+	visit->found = table_slot_create(visit->shard.table, NULL);
+	dedup_shard_lock(&visit->shard, ShareLock);
 	(void) dedup_summary_read(&visit->summary, true);
 }
 
 static void
 end_visit(Visit *visit)
 {
-	dedup_part_unlock(&visit->part, ShareLock);
+	dedup_shard_unlock(&visit->shard, ShareLock);
 	ExecDropSingleTupleTableSlot(visit->found);
 	dedup_summary_close(&visit->summary);
-	dedup_part_close(&visit->part);
+	dedup_shard_close(&visit->shard);
 }
 
 static void
@@ -114,7 +114,7 @@ locate(Visit *visit, Candidate *candidates, int count)
 {
 	visit->summary.uses_hints = count > 1;
 	for (Candidate *each = candidates; each < candidates + count; each++)
-		each->shelves = dedup_summary_locate(&visit->summary, each->hash, &each->open_shelf);
+		each->segments = dedup_summary_locate(&visit->summary, each->hash, &each->open_segment);
 }
 
 /* A wait may be long.  With the lock it would hold up a seal, and all who queue behind that. */
@@ -122,14 +122,14 @@ static void
 begin_wait(Visit *visit)
 {
 	dedup_summary_let_go(&visit->summary);
-	dedup_part_unlock(&visit->part, ShareLock);
+	dedup_shard_unlock(&visit->shard, ShareLock);
 }
 
 /* A rival may have stored the id on a shelf that was opened meanwhile. */
 static void
 end_wait(Visit *visit, Candidate *candidate)
 {
-	dedup_part_lock(&visit->part, ShareLock);
+	dedup_shard_lock(&visit->shard, ShareLock);
 	visit->outdated |= dedup_summary_read(&visit->summary, true);
 	locate(visit, candidate, 1);
 }
@@ -144,8 +144,9 @@ same_id(const bytea *a, const bytea *b)
 typedef struct Search
 {
 	Candidate *candidate;
-	ItemPointer own;	/* the entry that we have inserted for it, or NULL */
-	DedupShelves leads; /* that entry's shelf, if no live entry with the hash was there before it */
+	ItemPointer own; /* the entry that we have inserted for it, or NULL */
+	DedupSegments
+		leads; /* that entry's shelf, if no live entry with the hash was there before it */
 	bool found;
 	ItemPointerData entry;
 	TimestampTz expires_at;
@@ -165,7 +166,7 @@ is_taken_back(TupleTableSlot *entry)
 }
 
 static void
-search_index(Visit *visit, Relation index, int shelf, Search *search)
+search_index(Visit *visit, Relation index, int segment, Search *search)
 {
 	SnapshotData dirty;
 	IndexScanDesc scan;
@@ -173,8 +174,8 @@ search_index(Visit *visit, Relation index, int shelf, Search *search)
 
 	InitDirtySnapshot(dirty);
 	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT8EQ,
-				Int64GetDatum(DEDUP_ON_SHELF(search->candidate->hash, shelf)));
-	scan = compat_index_beginscan(visit->part.table, index, &dirty, 1);
+				Int64GetDatum(DEDUP_IN_SEGMENT(search->candidate->hash, segment)));
+	scan = compat_index_beginscan(visit->shard.table, index, &dirty, 1);
 	index_rescan(scan, &key, 1, NULL, 0);
 	while (!search->found && index_getnext_slot(scan, ForwardScanDirection, visit->found))
 	{
@@ -191,7 +192,7 @@ search_index(Visit *visit, Relation index, int shelf, Search *search)
 		else if (TransactionIdIsValid(dirty.xmin))
 		{
 			/* One who came after us waits for us, or is deleting an expired entry that we see. */
-			if (!TransactionIdIsValid(search->rival) && search->leads != DEDUP_SHELF(shelf) &&
+			if (!TransactionIdIsValid(search->rival) && search->leads != DEDUP_SEGMENT(segment) &&
 				!is_taken_back(visit->found))
 				search->rival = dirty.xmin;
 		}
@@ -207,17 +208,17 @@ search_index(Visit *visit, Relation index, int shelf, Search *search)
 }
 
 static void
-search_shelves(Visit *visit, Search *search)
+search_segments(Visit *visit, Search *search)
 {
 	search->found = false;
 	search->rival = InvalidTransactionId;
-	for (DedupShelves left = search->candidate->shelves; left && !search->found; left &= left - 1)
+	for (DedupSegments left = search->candidate->segments; left && !search->found; left &= left - 1)
 	{
 		ListCell *cell;
 
-		foreach (cell, visit->part.indexes)
+		foreach (cell, visit->shard.indexes)
 		{
-			if (dedup_part_index_starts_with(lfirst(cell), COLUMN_HASH))
+			if (dedup_shard_index_starts_with(lfirst(cell), COLUMN_HASH))
 				search_index(visit, lfirst(cell), pg_rightmost_one_pos64(left), search);
 		}
 	}
@@ -233,7 +234,7 @@ find_entry(Visit *visit, Search *search)
 	/* A scan that races with a replacement can miss both entries.  A second cannot. */
 	for (int misses = search->own ? 0 : 1; misses < 2;)
 	{
-		search_shelves(visit, search);
+		search_segments(visit, search);
 		if (search->found)
 			return true;
 		if (!TransactionIdIsValid(search->rival))
@@ -256,12 +257,12 @@ find_entry(Visit *visit, Search *search)
 static bool
 delete_found(Visit *visit, Search *search)
 {
-	bool deleted = dedup_part_delete(&visit->part, &search->entry, false);
+	bool deleted = dedup_shard_delete(&visit->shard, &search->entry, false);
 
 	if (!deleted)
 	{
 		begin_wait(visit);
-		deleted = dedup_part_delete(&visit->part, &search->entry, true);
+		deleted = dedup_shard_delete(&visit->shard, &search->entry, true);
 		end_wait(visit, search->candidate);
 	}
 	return deleted;
@@ -286,20 +287,20 @@ is_taken(Visit *visit, Search *search, TimestampTz now)
 
 /* Returns false if a live entry has the same hash. */
 static bool
-index_entry(const DedupPart *part, List *descriptions, TupleTableSlot *slot)
+index_entry(const DedupShard *shard, List *descriptions, TupleTableSlot *slot)
 {
 	bool alone = true;
 	ListCell *cell;
 	ListCell *description;
 
-	forboth (cell, part->indexes, description, descriptions)
+	forboth (cell, shard->indexes, description, descriptions)
 	{
-		bool checks = dedup_part_index_starts_with(lfirst(cell), COLUMN_HASH);
+		bool checks = dedup_shard_index_starts_with(lfirst(cell), COLUMN_HASH);
 		Datum values[INDEX_MAX_KEYS];
 		bool nulls[INDEX_MAX_KEYS];
 
 		FormIndexDatum(lfirst(description), slot, NULL, values, nulls);
-		if (!index_insert(lfirst(cell), values, nulls, &slot->tts_tid, part->table,
+		if (!index_insert(lfirst(cell), values, nulls, &slot->tts_tid, shard->table,
 						  checks ? UNIQUE_CHECK_PARTIAL : UNIQUE_CHECK_NO, false,
 						  lfirst(description)) &&
 			checks)
@@ -314,7 +315,7 @@ fill_slot(TupleTableSlot *slot, int32 store, const Candidate *candidate)
 	ExecClearTuple(slot);
 	memset(slot->tts_isnull, false, COLUMNS * sizeof(bool));
 	slot->tts_values[COLUMN_HASH] =
-		Int64GetDatum(DEDUP_ON_SHELF(candidate->hash, candidate->open_shelf));
+		Int64GetDatum(DEDUP_IN_SEGMENT(candidate->hash, candidate->open_segment));
 	slot->tts_values[COLUMN_EXPIRES_AT] = TimestampTzGetDatum(candidate->claim->expires_at);
 	slot->tts_values[COLUMN_FIRST_SEEN] = TimestampTzGetDatum(candidate->claim->first_seen);
 	slot->tts_values[COLUMN_OFFSET] = Int64GetDatum(candidate->claim->offset);
@@ -346,7 +347,7 @@ take_back(Visit *visit, TupleTableSlot **slots, int count)
 	/* A command cannot delete a row that it has inserted itself. */
 	CommandCounterIncrement();
 	for (int i = 0; i < count; i++)
-		simple_heap_delete(visit->part.table, &slots[i]->tts_tid);
+		simple_heap_delete(visit->shard.table, &slots[i]->tts_tid);
 }
 
 /* Returns how many it has settled, which is all unless it had to wait. */
@@ -365,22 +366,22 @@ insert_entries(Visit *visit, Candidate *candidates, int count, TupleTableSlot **
 	{
 		if (!slots[i])
 			slots[i] = MakeSingleTupleTableSlot(
-				CreateTupleDescCopy(RelationGetDescr(visit->part.table)), &TTSOpsVirtual);
+				CreateTupleDescCopy(RelationGetDescr(visit->shard.table)), &TTSOpsVirtual);
 		fill_slot(slots[i], visit->store, &candidates[i]);
 	}
-	table_multi_insert(visit->part.table, slots, count, GetCurrentCommandId(true), 0, NULL);
+	table_multi_insert(visit->shard.table, slots, count, GetCurrentCommandId(true), 0, NULL);
 
-	foreach (cell, visit->part.indexes)
+	foreach (cell, visit->shard.indexes)
 		descriptions = lappend(descriptions, BuildIndexInfo(lfirst(cell)));
 	for (; done < count && !visit->outdated; done++)
 	{
 		Candidate *candidate = &candidates[done];
 		Search search = {candidate, &slots[done]->tts_tid};
 
-		if (index_entry(&visit->part, descriptions, slots[done]))
-			search.leads = DEDUP_SHELF(candidate->open_shelf);
+		if (index_entry(&visit->shard, descriptions, slots[done]))
+			search.leads = DEDUP_SEGMENT(candidate->open_segment);
 		CHECK_FOR_INTERRUPTS();
-		candidate->claim->is_new = candidate->shelves == search.leads ||
+		candidate->claim->is_new = candidate->segments == search.leads ||
 								   (!is_taken(visit, &search, now) && !search.must_yield);
 		if (!candidate->claim->is_new)
 			take_back(visit, &slots[done], 1);
@@ -396,17 +397,17 @@ insert_entries(Visit *visit, Candidate *candidates, int count, TupleTableSlot **
 }
 
 static void
-claim_in_part(int32 store, Candidate *candidates, int count, TupleTableSlot **slots,
-			  TimestampTz now, bool look_first)
+claim_in_shard(int32 store, Candidate *candidates, int count, TupleTableSlot **slots,
+			   TimestampTz now, bool look_first)
 {
 	Visit visit;
 
-	begin_visit(&visit, store, DEDUP_PART_OF(candidates->hash));
+	begin_visit(&visit, store, DEDUP_SHARD_OF(candidates->hash));
 	if (look_first)
 		count = leave_out_taken(&visit, candidates, count, now);
 	for (int done = 0; done < count;)
 		done += insert_entries(&visit, candidates + done, count - done, slots, now);
-	if (dedup_seal_consider(&visit.summary, count))
+	if (dedup_segment_check_full(&visit.summary, count))
 		soonest_expiry = Min(soonest_expiry, now);
 	end_visit(&visit);
 }
@@ -454,10 +455,10 @@ dedup_claim(int32 store, DedupClaim *claims, int count, int64 ttl)
 	for (int start = 0, end = 0; start < distinct; start = end)
 	{
 		while (end < distinct &&
-			   DEDUP_PART_OF(candidates[end].hash) == DEDUP_PART_OF(candidates[start].hash))
+			   DEDUP_SHARD_OF(candidates[end].hash) == DEDUP_SHARD_OF(candidates[start].hash))
 			end++;
-		claim_in_part(store, candidates + start, end - start, slots, now,
-					  duplicates_are_common || count == 1);
+		claim_in_shard(store, candidates + start, end - start, slots, now,
+					   duplicates_are_common || count == 1);
 	}
 	CommandCounterIncrement();
 
@@ -476,7 +477,7 @@ dedup_forget(int32 store, const bytea *id)
 	bool deleted = false;
 	Visit visit;
 
-	begin_visit(&visit, store, DEDUP_PART_OF(candidate.hash));
+	begin_visit(&visit, store, DEDUP_SHARD_OF(candidate.hash));
 	locate(&visit, &candidate, 1);
 	while (!deleted && find_entry(&visit, &search))
 		deleted = delete_found(&visit, &search);
@@ -497,23 +498,23 @@ dedup_stored_hashes(int number, int64 low, int64 high)
 {
 	ArrayBuildState *hashes = initArrayResult(INT8OID, CurrentMemoryContext, false);
 
-	if (low >= 0 && DEDUP_PART_OF(low) == number)
+	if (low >= 0 && DEDUP_SHARD_OF(low) == number)
 	{
-		DedupPart part = dedup_part_open(number, AccessShareLock);
-		DedupSummary summary = dedup_summary_open(&part, AccessShareLock);
-		int open_shelf;
+		DedupShard shard = dedup_shard_open(number, AccessShareLock);
+		DedupSummary summary = dedup_summary_open(&shard, AccessShareLock);
+		int open_segment;
 
 		(void) dedup_summary_read(&summary, false);
-		for (DedupShelves left = dedup_summary_locate(&summary, low, &open_shelf); left != 0;
+		for (DedupSegments left = dedup_summary_locate(&summary, low, &open_segment); left != 0;
 			 left &= left - 1)
 		{
-			int shelf = pg_rightmost_one_pos64(left);
+			int segment = pg_rightmost_one_pos64(left);
 
-			dedup_part_scan(&part, DEDUP_ON_SHELF(low, shelf), DEDUP_ON_SHELF(high, shelf),
-							add_to_list, hashes);
+			dedup_shard_scan(&shard, DEDUP_IN_SEGMENT(low, segment),
+							 DEDUP_IN_SEGMENT(high, segment), add_to_list, hashes);
 		}
 		dedup_summary_close(&summary);
-		dedup_part_close(&part);
+		dedup_shard_close(&shard);
 	}
 	return makeArrayResult(hashes, CurrentMemoryContext);
 }

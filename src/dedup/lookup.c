@@ -27,7 +27,7 @@
 #include "common/version.h"
 #include "dedup/dedup.h"
 #include "dedup/lookup.h"
-#include "dedup/part.h"
+#include "dedup/shard.h"
 
 #define HASH_COLUMN (COLUMN_HASH + 1)
 #define ID_COLUMN (COLUMN_ID + 1)
@@ -44,7 +44,7 @@ ks_dedup_stored_hashes(PG_FUNCTION_ARGS)
 
 /* Returns -1 for any other table. */
 static int
-part_number(const RelOptInfo *rel, const RangeTblEntry *entry)
+shard_number(const RelOptInfo *rel, const RangeTblEntry *entry)
 {
 	const char *name;
 	Failure unused;
@@ -118,12 +118,12 @@ hash_bound(Expr *id, bool highest)
 }
 
 static RestrictInfo *
-restrict_hash(PlannerInfo *root, const RelOptInfo *rel, int part, Expr *id)
+restrict_hash(PlannerInfo *root, const RelOptInfo *rel, int shard, Expr *id)
 {
 	const Oid types[] = {INT4OID, INT8OID, INT8OID};
 	List *name = list_make2(makeString("pg_catalog"), makeString("="));
 	Const *number =
-		makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(part), false, true);
+		makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(shard), false, true);
 	Node *hashes = call("stored_hashes", INT8ARRAYOID, types,
 						list_make3(number, hash_bound(id, false), hash_bound(id, true)));
 	ScalarArrayOpExpr *clause = makeNode(ScalarArrayOpExpr);
@@ -141,14 +141,14 @@ static void
 add_hash_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *entry)
 {
 	Expr *id = NULL;
-	int part;
+	int shard;
 	List *clauses;
 	ListCell *cell;
 
 	if (next_hook)
 		next_hook(root, rel, index, entry);
-	part = part_number(rel, entry);
-	if (part < 0)
+	shard = shard_number(rel, entry);
+	if (shard < 0)
 		return;
 
 	foreach (cell, rel->baserestrictinfo)
@@ -160,7 +160,7 @@ add_hash_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *e
 		return;
 
 	/* Only the index hears of it.  A sequential scan would work it out again for each row. */
-	clauses = lappend(list_copy(rel->baserestrictinfo), restrict_hash(root, rel, part, id));
+	clauses = lappend(list_copy(rel->baserestrictinfo), restrict_hash(root, rel, shard, id));
 
 	/* Statistics that are behind could make the index on the store look as good. */
 	foreach (cell, rel->indexlist)

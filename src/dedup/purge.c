@@ -12,8 +12,8 @@
 #include "utils/timestamp.h"
 
 #include "common/internal.h"
-#include "dedup/part.h"
 #include "dedup/purge.h"
+#include "dedup/shard.h"
 
 void
 dedup_purge_rewound(int32 store, const int64 *ordinals, const int64 *offsets, int count)
@@ -32,12 +32,12 @@ dedup_purge_rewound(int32 store, const int64 *ordinals, const int64 *offsets, in
 }
 
 static TimestampTz
-purge_part(const DedupPart *part, int32 store, Snapshot snapshot, TimestampTz from,
-		   TimestampTz before, int limit)
+purge_shard(const DedupShard *shard, int32 store, Snapshot snapshot, TimestampTz from,
+			TimestampTz before, int limit)
 {
 	IndexScanDesc scan =
-		compat_index_beginscan(part->table, dedup_part_index(part, COLUMN_STORE), snapshot, 2);
-	TupleTableSlot *found = table_slot_create(part->table, NULL);
+		compat_index_beginscan(shard->table, dedup_shard_index(shard, COLUMN_STORE), snapshot, 2);
+	TupleTableSlot *found = table_slot_create(shard->table, NULL);
 	TimestampTz first_left = DT_NOEND;
 	ScanKeyData keys[2];
 
@@ -57,7 +57,7 @@ purge_part(const DedupPart *part, int32 store, Snapshot snapshot, TimestampTz fr
 			first_left = expires_at;
 			break;
 		}
-		limit -= dedup_part_delete(part, &found->tts_tid, false);
+		limit -= dedup_shard_delete(shard, &found->tts_tid, false);
 	}
 	ExecDropSingleTupleTableSlot(found);
 	index_endscan(scan);
@@ -70,14 +70,14 @@ dedup_purge_expired(int32 store, TimestampTz from, TimestampTz before, int limit
 	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
 	TimestampTz first_left = DT_NOEND;
 
-	for (int number = 0; number < DEDUP_PARTS; number++)
+	for (int number = 0; number < DEDUP_SHARDS; number++)
 	{
-		DedupPart part = dedup_part_open(number, RowExclusiveLock);
+		DedupShard shard = dedup_shard_open(number, RowExclusiveLock);
 		TimestampTz left =
-			purge_part(&part, store, snapshot, from, before, limit / DEDUP_PARTS + 1);
+			purge_shard(&shard, store, snapshot, from, before, limit / DEDUP_SHARDS + 1);
 
 		first_left = Min(first_left, left);
-		dedup_part_close(&part);
+		dedup_shard_close(&shard);
 	}
 	UnregisterSnapshot(snapshot);
 	return first_left;

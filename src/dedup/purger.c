@@ -19,10 +19,10 @@
 #include "common/internal.h"
 #include "dedup/purge.h"
 #include "dedup/purger.h"
-#include "dedup/seal.h"
+#include "dedup/segment.h"
 #include "dedup/store.h"
 #include "runtime/background.h"
-#include "runtime/doorbell.h"
+#include "runtime/wakeup.h"
 
 #define STEP_ENTRIES 8000
 
@@ -35,11 +35,11 @@
 extern KS_EXPORT void kafkastream_purger_main(Datum unused);
 
 void
-purger_ask_to_seal(void)
+purger_ask_to_close_segments(void)
 {
 	bool due = false;
 
-	while (dedup_seal_take_due_part() >= 0)
+	while (dedup_segment_take_due_shard() >= 0)
 		due = true;
 	if (!due)
 		return;
@@ -54,7 +54,7 @@ rest(Instant started_at)
 {
 	(void) WaitLatch(MyLatch, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
 					 clock_timeout(clock_now(), started_at), PG_WAIT_EXTENSION);
-	background_attend();
+	background_check_interrupts();
 }
 
 /* Returns the expiry of the first entry that is left. */
@@ -83,11 +83,11 @@ purge(int32 store, TimestampTz before)
 
 /* Returns whether there is more to do. */
 static bool
-seal(void)
+close_segment(void)
 {
 	Instant until = clock_now() + STORE_TIME;
 
-	for (int part = 0; part < DEDUP_PARTS;)
+	for (int shard = 0; shard < DEDUP_SHARDS;)
 	{
 		Instant started_at = clock_now();
 		bool worked;
@@ -96,13 +96,13 @@ seal(void)
 			return true;
 		StartTransactionCommand();
 		background_set_locally("synchronous_commit", "off");
-		worked = dedup_seal_step(part);
+		worked = dedup_segment_close_step(shard);
 		CommitTransactionCommand();
 		pgstat_report_stat(false);
 		if (worked)
 			rest(started_at);
 		else
-			part++;
+			shard++;
 	}
 	return false;
 }
@@ -116,7 +116,7 @@ kafkastream_purger_main(Datum unused)
 	bool installed;
 	ListCell *cell;
 
-	doorbell_answer(task);
+	wakeup_answer(task);
 	pgstat_report_activity(STATE_RUNNING, "purging dedup entries");
 
 	StartTransactionCommand();
@@ -127,7 +127,7 @@ kafkastream_purger_main(Datum unused)
 	CommitTransactionCommand();
 
 	/* The shelves may be full of a store that is not committed yet. */
-	if (installed && seal())
+	if (installed && close_segment())
 		first_left = 0;
 	for (int dropped = 0; dropped < 2; dropped++)
 	{
@@ -145,5 +145,5 @@ kafkastream_purger_main(Datum unused)
 		task_ask_by(task, clock_now() + first_left - GetCurrentTimestamp());
 		task_unlock();
 	}
-	background_finish(DUTY_REST, SHORTEST_ABSENCE);
+	background_finish(LAUNCH_ON_DEMAND, SHORTEST_ABSENCE);
 }

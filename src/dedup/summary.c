@@ -35,7 +35,7 @@
 
 /* From the top, a key is the part, the edition and the bucket. */
 #define EDITION_SHIFT DEDUP_MOST_BUCKET_BITS
-#define LAST_EDITION ((INT64CONST(1) << (DEDUP_PART_SHIFT - EDITION_SHIFT)) - 1)
+#define LAST_EDITION ((INT64CONST(1) << (DEDUP_SHARD_SHIFT - EDITION_SHIFT)) - 1)
 #define LAST_BUCKET ((INT64CONST(1) << EDITION_SHIFT) - 1)
 
 /* Hints save the index search, which is half of a lookup.  More would seldom be used twice. */
@@ -46,7 +46,7 @@ typedef enum Field
 {
 	FIELD_KEY,
 	FIELD_BUCKET_BITS,
-	FIELD_OPEN_SHELF,
+	FIELD_OPEN_SEGMENT,
 	FIELD_MARKS,
 	FIELDS
 } Field;
@@ -74,9 +74,9 @@ dedup_summary_table(void)
 }
 
 DedupSummary
-dedup_summary_open(const DedupPart *part, LOCKMODE mode)
+dedup_summary_open(const DedupShard *shard, LOCKMODE mode)
 {
-	DedupSummary summary = {.part = part, .mode = mode};
+	DedupSummary summary = {.shard = shard, .mode = mode};
 
 	summary.table = table_open(dedup_summary_table(), mode);
 	summary.index = index_open(get_relname_relid("dedup_summary_pkey", internal_schema()), mode);
@@ -109,7 +109,7 @@ dedup_summary_close(DedupSummary *summary)
 static int64
 key_of(const DedupSummary *summary, int64 edition, int64 bucket)
 {
-	return (int64) summary->part->number << DEDUP_PART_SHIFT | edition << EDITION_SHIFT | bucket;
+	return (int64) summary->shard->number << DEDUP_SHARD_SHIFT | edition << EDITION_SHIFT | bucket;
 }
 
 static IndexScanDesc
@@ -144,7 +144,7 @@ find_edition(DedupSummary *summary, int64 most, DedupEdition *edition)
 		key = DatumGetInt64(values[FIELD_KEY]);
 		edition->number = key >> EDITION_SHIFT & LAST_EDITION;
 		edition->bucket_bits = DatumGetInt16(values[FIELD_BUCKET_BITS]);
-		edition->open_shelf = DatumGetInt16(values[FIELD_OPEN_SHELF]);
+		edition->open_segment = DatumGetInt16(values[FIELD_OPEN_SEGMENT]);
 		reached = ((key & LAST_BUCKET) + 1) << dedup_summary_bucket_shift(edition);
 	}
 	ExecClearTuple(summary->row);
@@ -168,7 +168,7 @@ dedup_summary_read(DedupSummary *summary, bool locked)
 	summary->previous = summary->newest;
 	if (summary->reached < DEDUP_PLACES)
 		(void) find_edition(summary, summary->newest.number - 1, &summary->previous);
-	summary->used = summary->previous.number == 0 ? dedup_part_used_shelves(summary->part) : 0;
+	summary->used = summary->previous.number == 0 ? dedup_shard_used_segments(summary->shard) : 0;
 	return summary->newest.number != number || summary->reached != reached;
 }
 
@@ -177,8 +177,8 @@ hint_for(const DedupSummary *summary, int64 bucket)
 {
 	if (!hints)
 		hints = MemoryContextAllocZero(TopMemoryContext,
-									   sizeof(Hint) * (DEDUP_PARTS << HINT_BUCKET_BITS));
-	return &hints[bucket * DEDUP_PARTS + summary->part->number];
+									   sizeof(Hint) * (DEDUP_SHARDS << HINT_BUCKET_BITS));
+	return &hints[bucket * DEDUP_SHARDS + summary->shard->number];
 }
 
 static void
@@ -253,19 +253,19 @@ mark_at(Marks marks, int position)
 	return (uint32) bytes[0] << 16 | (uint32) bytes[1] << 8 | bytes[2];
 }
 
-DedupShelves
-dedup_summary_locate(DedupSummary *summary, int64 hash, int *open_shelf)
+DedupSegments
+dedup_summary_locate(DedupSummary *summary, int64 hash, int *open_segment)
 {
 	int64 place = DEDUP_PLACE_OF(hash);
 	const DedupEdition *edition = place < summary->reached ? &summary->newest : &summary->previous;
 	int shift = dedup_summary_bucket_shift(edition);
-	DedupShelves shelves = DEDUP_SHELF(edition->open_shelf);
-	uint32 lowest = (uint32) (place >> (shift - DEDUP_MARK_PLACE_BITS) << DEDUP_MARK_SHELF_BITS) &
+	DedupSegments segments = DEDUP_SEGMENT(edition->open_segment);
+	uint32 lowest = (uint32) (place >> (shift - DEDUP_MARK_PLACE_BITS) << DEDUP_MARK_SEGMENT_BITS) &
 					((1U << DEDUP_MARK_BITS) - 1);
 	Marks marks;
 	int position;
 
-	*open_shelf = edition->open_shelf;
+	*open_segment = edition->open_segment;
 	if (edition->number == 0)
 		return summary->used;
 
@@ -278,14 +278,14 @@ dedup_summary_locate(DedupSummary *summary, int64 hash, int *open_shelf)
 	position = (int) ((uint64) lowest * marks.count >> DEDUP_MARK_BITS);
 	while (position > 0 && mark_at(marks, position - 1) >= lowest)
 		position--;
-	for (; position < marks.count && mark_at(marks, position) < lowest + DEDUP_SHELVES; position++)
+	for (; position < marks.count && mark_at(marks, position) < lowest + DEDUP_SEGMENTS; position++)
 	{
 		if (mark_at(marks, position) >= lowest)
-			shelves |= DEDUP_SHELF(mark_at(marks, position) - lowest);
+			segments |= DEDUP_SEGMENT(mark_at(marks, position) - lowest);
 	}
 	if (marks.copy)
 		pfree(marks.copy);
-	return shelves;
+	return segments;
 }
 
 uint32 *
@@ -315,7 +315,7 @@ dedup_summary_add_row(DedupSummary *summary, const DedupEdition *edition, int64 
 	uint8 *cursor = (uint8 *) VARDATA(packed);
 	Datum values[FIELDS] = {Int64GetDatum(key_of(summary, edition->number, bucket)),
 							Int16GetDatum((int16) edition->bucket_bits),
-							Int16GetDatum((int16) edition->open_shelf), PointerGetDatum(packed)};
+							Int16GetDatum((int16) edition->open_segment), PointerGetDatum(packed)};
 	bool nulls[FIELDS] = {false};
 
 	SET_VARSIZE(packed, size);

@@ -8,12 +8,12 @@
 #include "access/genam.h"
 #include "executor/tuptable.h"
 
-#include "dedup/part.h"
+#include "dedup/shard.h"
 
 /* A mark is the bits of a place that follow those of its bucket, and then a shelf. */
 #define DEDUP_MARK_PLACE_BITS 18
-#define DEDUP_MARK_SHELF_BITS 6
-#define DEDUP_MARK_BITS (DEDUP_MARK_PLACE_BITS + DEDUP_MARK_SHELF_BITS)
+#define DEDUP_MARK_SEGMENT_BITS 6
+#define DEDUP_MARK_BITS (DEDUP_MARK_PLACE_BITS + DEDUP_MARK_SEGMENT_BITS)
 #define DEDUP_MOST_BUCKET_BITS (DEDUP_PLACE_BITS - DEDUP_MARK_PLACE_BITS)
 
 /* One writing of a part's summary.  Before the first there is edition 0, which has no rows. */
@@ -21,16 +21,16 @@ typedef struct DedupEdition
 {
 	int64 number;
 	int bucket_bits; /* the top bits of a place, which choose its row */
-	int open_shelf;
+	int open_segment;
 } DedupEdition;
 
 typedef struct DedupSummary
 {
-	const DedupPart *part;
+	const DedupShard *shard;
 	DedupEdition newest;
 	int64 reached;		   /* the newest edition has the places below this */
 	DedupEdition previous; /* has the others, if there are any */
-	DedupShelves used;	   /* set only while edition 0 has any place */
+	DedupSegments used;	   /* set only while edition 0 has any place */
 	bool uses_hints; /* the caller sets this to locate many hashes, at the cost of a megabyte */
 
 	/* Private. */
@@ -44,7 +44,7 @@ typedef struct DedupSummary
 } DedupSummary;
 
 extern Oid dedup_summary_table(void);
-extern DedupSummary dedup_summary_open(const DedupPart *part, LOCKMODE mode);
+extern DedupSummary dedup_summary_open(const DedupShard *shard, LOCKMODE mode);
 extern void dedup_summary_close(DedupSummary *summary);
 
 /*
@@ -57,7 +57,7 @@ extern bool dedup_summary_read(DedupSummary *summary, bool locked);
 extern void dedup_summary_let_go(DedupSummary *summary);
 
 /* The shelves that may have this hash.  The open one is always among them. */
-extern DedupShelves dedup_summary_locate(DedupSummary *summary, int64 hash, int *open_shelf);
+extern DedupSegments dedup_summary_locate(DedupSummary *summary, int64 hash, int *open_segment);
 
 /* A row's marks are in order.  Taking them deletes it, and returns a palloc'd array. */
 extern uint32 *dedup_summary_take_row(DedupSummary *summary, const DedupEdition *edition,

@@ -11,7 +11,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "format/convert/pack.h"
+#include "format/convert/jsonb.h"
 #include "format/convert/pick.h"
 #include "format/decoder.h"
 #include "format/reader.h"
@@ -88,10 +88,11 @@ is_json(const Converter *converter)
 }
 
 Decoder *
-decoder_create_with_typmod(const FormatSettings *settings, RecordField part, Oid type, int32 typmod)
+decoder_create_with_typmod(const FormatSettings *settings, RecordField field, Oid type,
+						   int32 typmod)
 {
 	FormatOptions *options = options_parse(settings);
-	Format format = part == RECORD_KEY ? options->key_format : options->format;
+	Format format = field == RECORD_KEY ? options->key_format : options->format;
 	Decoder *decoder = palloc0(sizeof(Decoder));
 	Converter *converter;
 
@@ -105,8 +106,8 @@ decoder_create_with_typmod(const FormatSettings *settings, RecordField part, Oid
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("format 'text' has no fields to fill type %s with", format_type_be(type)),
 				errhint("Set %s to 'json', 'csv' or 'avro'.",
-						part == RECORD_KEY ? "key_format" : "format"));
-	if (converter->fields && part == RECORD_VALUE)
+						field == RECORD_KEY ? "key_format" : "format"));
+	if (converter->fields && field == RECORD_VALUE)
 	{
 		converter->fields =
 			fields_create(options, converter->fields->desc, FIELDS_ROW, converter->column);
@@ -119,16 +120,16 @@ decoder_create_with_typmod(const FormatSettings *settings, RecordField part, Oid
 		format = FORMAT_TEXT;
 
 	decoder->converter = converter;
-	decoder->reader = reader_create(options, part, format, converter->fields);
+	decoder->reader = reader_create(options, field, format, converter->fields);
 	if (settings->decoders)
 		*settings->decoders = lappend(*settings->decoders, decoder);
 	return decoder;
 }
 
 Decoder *
-decoder_create(const FormatSettings *settings, RecordField part, Oid type)
+decoder_create(const FormatSettings *settings, RecordField field, Oid type)
 {
-	return decoder_create_with_typmod(settings, part, type, -1);
+	return decoder_create_with_typmod(settings, field, type, -1);
 }
 
 void
@@ -143,7 +144,7 @@ pack_or_pick(Decoder *decoder, const Value *value)
 	Source *source = &decoder->reader->source;
 
 	if (!decoder->picks || !pick_texts(source, value, decoder->picks))
-		return PointerGetDatum(pack_jsonb(source, value));
+		return PointerGetDatum(jsonb_from_value(source, value));
 	decoder->picks->found = true;
 	return 0;
 }
@@ -231,7 +232,7 @@ decoder_run(Decoder *decoder, const Record *record, bool *isnull)
 	Converter *converter = decoder->converter;
 	Source *source = &decoder->reader->source;
 	volatile Datum result =
-		PointerGetDatum(source->part == RECORD_KEY ? record->key : record->value);
+		PointerGetDatum(source->field == RECORD_KEY ? record->key : record->value);
 
 	if (decoder->picks)
 		decoder->picks->found = false;

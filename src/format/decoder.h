@@ -36,10 +36,10 @@ extern void decoder_check_settings(const FormatSettings *settings);
 extern void decoder_check_paths(const FormatSettings *settings, List *types);
 
 /* `part` is RECORD_KEY or RECORD_VALUE.  Refuses a type that the format cannot fill. */
-extern Decoder *decoder_create(const FormatSettings *settings, RecordField part, Oid type);
+extern Decoder *decoder_create(const FormatSettings *settings, RecordField field, Oid type);
 
 /* As decoder_create(), for a column. */
-extern Decoder *decoder_create_with_typmod(const FormatSettings *settings, RecordField part,
+extern Decoder *decoder_create_with_typmod(const FormatSettings *settings, RecordField field,
 										   Oid type, int32 typmod);
 
 /* The result is in the current memory context, or points into the record. */

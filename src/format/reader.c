@@ -12,17 +12,17 @@
 #define ENCODING_HINT "If the producer does not write UTF-8, set \"encoding\" in format_options."
 
 Reader *
-reader_create(const FormatOptions *options, RecordField part, Format format, const Fields *fields)
+reader_create(const FormatOptions *options, RecordField field, Format format, const Fields *fields)
 {
 	Reader *reader = palloc0(sizeof(Reader));
 
 	reader->source.options = options;
-	reader->source.part = part;
+	reader->source.field = field;
 	reader->source.document.allocator = convert_allocator();
 	reader->format = format;
 	reader->connect.parent = CurrentMemoryContext;
 	if (format == FORMAT_CSV)
-		reader->lines = lines_create(options, part, fields);
+		reader->lines = lines_create(options, field, fields);
 	return reader;
 }
 
@@ -109,7 +109,7 @@ document_text(const FormatOptions *options, Span text)
 static int
 find_schema_id(const Reader *reader, const Record *record, Span bytes, SchemaId *id)
 {
-	const char *name = reader->source.part == RECORD_KEY ? "__key_schema_id" : "__value_schema_id";
+	const char *name = reader->source.field == RECORD_KEY ? "__key_schema_id" : "__value_schema_id";
 	RecordHeader header;
 	int size;
 
@@ -172,13 +172,13 @@ read_json(Reader *reader, const Record *record, Span bytes)
 		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
 				errmsg("the bytes carry a schema registry's id, and hold no JSON document"),
 				errhint("If schema %s is an Avro schema, set %s => 'avro'.", registry_id_text(&id),
-						source->part == RECORD_KEY ? "key_format" : "format"));
+						source->field == RECORD_KEY ? "key_format" : "format"));
 	if (!parsed)
 		refuse_document(source, "JSON", json_hint(&source->document, text));
 
 	if (envelope != ENVELOPE_NONE && envelope_unwrap(&reader->connect, source, text))
 		return;
-	if (envelope == ENVELOPE_CONNECT && source->part == RECORD_VALUE)
+	if (envelope == ENVELOPE_CONNECT && source->field == RECORD_VALUE)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 				errmsg("the value is not an object of just \"schema\" and \"payload\""),
 				errhint("If the converter has schemas.enable=false, set envelope => 'none'."));
@@ -228,7 +228,7 @@ read_text(Reader *reader, Span bytes)
 bool
 reader_open(Reader *reader, const Record *record)
 {
-	const bytea *given = reader->source.part == RECORD_KEY ? record->key : record->value;
+	const bytea *given = reader->source.field == RECORD_KEY ? record->key : record->value;
 	Span bytes;
 
 	reader->source.current = NULL;

@@ -28,7 +28,7 @@ typedef struct Reader
 } Reader;
 
 /* `fields` are the columns to be filled, or NULL. */
-extern Reader *reader_create(const FormatOptions *options, RecordField part, Format format,
+extern Reader *reader_create(const FormatOptions *options, RecordField field, Format format,
 							 const Fields *fields);
 
 /*

@@ -11,7 +11,7 @@
 #include "group/catch_up.h"
 #include "group/journal.h"
 #include "kafka/commits.h"
-#include "kafka/survey.h"
+#include "kafka/metadata.h"
 #include "runtime/task.h"
 
 #define ASK_INTERVAL MILLISECONDS(25)
@@ -19,8 +19,8 @@
 struct GroupWait
 {
 	const Stream *stream;
-	Surveyor *surveyor;
-	const SurveyedTopic *topic; /* NULL until its ends are known */
+	MetadataClient *metadata_client;
+	const TopicMetadata *topic; /* NULL until its ends are known */
 	CommitReader *reader;
 	bool is_asking;
 	Instant ask_at;
@@ -35,7 +35,7 @@ catch_up_group_begin(const Stream *stream)
 	List *options = server_options(stream->server, stream->owner);
 
 	wait->stream = stream;
-	wait->surveyor = survey_open(stream->server, options);
+	wait->metadata_client = metadata_open(stream->server, options);
 	wait->reader = commits_open(stream->server, options, stream->group_id);
 	wait->left = -1;
 	wait->last_unit = journal_last_unit();
@@ -51,8 +51,9 @@ ask(GroupWait *wait)
 	wait->ask_at = clock_now() + ASK_INTERVAL;
 	if (!wait->topic)
 	{
-		survey_start(wait->surveyor, &(SurveyRequest){.topics = list_make1(wait->stream->topic),
-													  .time = SURVEY_NO_TIME});
+		metadata_start(wait->metadata_client,
+					   &(MetadataRequest){.topics = list_make1(wait->stream->topic),
+										  .time = METADATA_NO_TIME});
 		return;
 	}
 	for (int number = 0; number < wait->topic->partition_count; number++)
@@ -64,17 +65,17 @@ ask(GroupWait *wait)
 static void
 hear_of_ends(GroupWait *wait)
 {
-	const Survey *survey = NULL;
+	const Metadata *metadata = NULL;
 	Failure failure;
-	SurveyState state = survey_poll(wait->surveyor, &survey, &failure);
-	bool known = state == SURVEY_DONE && !survey->topics->problem;
+	MetadataState state = metadata_poll(wait->metadata_client, &metadata, &failure);
+	bool known = state == METADATA_DONE && !metadata->topics->problem;
 
-	wait->is_asking = state == SURVEY_PENDING || state == SURVEY_OVERDUE;
-	for (int number = 0; known && number < survey->topics->partition_count; number++)
-		known = survey->topics->partitions[number].known;
+	wait->is_asking = state == METADATA_PENDING || state == METADATA_OVERDUE;
+	for (int number = 0; known && number < metadata->topics->partition_count; number++)
+		known = metadata->topics->partitions[number].known;
 	if (known)
 	{
-		wait->topic = survey->topics;
+		wait->topic = metadata->topics;
 		wait->ask_at = 0;
 	}
 }
@@ -105,7 +106,7 @@ is_settled_here(const GroupWait *wait)
 
 	task_lock(LW_SHARED);
 	member = task_find(task_key(TASK_MEMBER, wait->stream->id));
-	settled = member && member->vouches && member->status.state == TASK_RUNNING;
+	settled = member && member->assignment_is_valid && member->status.state == TASK_RUNNING;
 	task_unlock();
 
 	foreach (cell, assignment_list(wait->stream->id))

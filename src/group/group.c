@@ -12,7 +12,7 @@
 #include "runtime/fence.h"
 
 void
-group_call(TaskKind kind, const Stream *stream)
+group_notify(TaskKind kind, const Stream *stream)
 {
 	Task *task;
 
@@ -26,39 +26,39 @@ group_call(TaskKind kind, const Stream *stream)
 	}
 	else if (task->process)
 		SetLatch(&task->process->procLatch);
-	else if (task->duty == DUTY_WATCH)
+	else if (task->policy == LAUNCH_PERIODICALLY)
 		task_recheck(task);
 	task_unlock();
 }
 
 bool
-group_is_vouched_for(int32 stream)
+group_assignment_is_valid(int32 stream)
 {
 	const Task *member;
-	bool vouches;
+	bool assignment_is_valid;
 
 	task_lock(LW_SHARED);
 	member = task_find(task_key(TASK_MEMBER, stream));
-	vouches = member && member->vouches;
+	assignment_is_valid = member && member->assignment_is_valid;
 	task_unlock();
-	return vouches;
+	return assignment_is_valid;
 }
 
 void
-group_vouch(Task *member, bool vouches)
+group_set_assignment_valid(Task *member, bool assignment_is_valid)
 {
 	Task *stream;
 
 	task_lock(LW_EXCLUSIVE);
 	stream = task_find((TaskKey){TASK_STREAM, member->key.database, member->key.id});
-	if (stream && member->vouches && !vouches)
+	if (stream && member->assignment_is_valid && !assignment_is_valid)
 	{
 		(void) fence_evict(stream, false);
 		task_recheck(stream);
 		if (stream->process)
 			SetLatch(&stream->process->procLatch);
 	}
-	member->vouches = vouches;
+	member->assignment_is_valid = assignment_is_valid;
 	task_unlock();
 }
 
@@ -68,13 +68,13 @@ group_read_stream(Task *task)
 	Stream *stream = OidIsValid(internal_table("stream")) ? stream_by_id(task->key.id) : NULL;
 
 	if (!stream || !stream->group_id)
-		background_finish(DUTY_GONE, 0);
+		background_finish(LAUNCH_NEVER, 0);
 	if (stream->owner != GetUserId())
 	{
 		task_lock(LW_EXCLUSIVE);
 		task->owner = stream->owner;
 		task_unlock();
-		background_finish(DUTY_CHECK, 0);
+		background_finish(LAUNCH_NOW, 0);
 	}
 	return stream;
 }
@@ -103,7 +103,7 @@ group_merge_status(int32 stream, TaskStatus *status)
 	int64 total = restorer ? restorer->restore_total : 0;
 
 	merge(status, member ? &member->status : &(TaskStatus){.state_since = status->state_since});
-	if (restorer && restorer->duty != DUTY_REST &&
+	if (restorer && restorer->policy != LAUNCH_ON_DEMAND &&
 		(restorer->status.state == TASK_RETRYING || restorer->refused_since != 0) &&
 		restorer->status.failure.kind != FAILURE_NONE)
 		merge(status, &(TaskStatus){.state = TASK_RETRYING,

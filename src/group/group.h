@@ -9,16 +9,16 @@
 #include "stream/stream.h"
 
 /* Has the stream's process of that kind look at the table, and starts it if need be. */
-extern void group_call(TaskKind kind, const Stream *stream);
+extern void group_notify(TaskKind kind, const Stream *stream);
 
 /*
  * Whether the stream's member stands behind the table.  If not, what it says is left from an
  * earlier member, and those partitions may be another server's.
  */
-extern bool group_is_vouched_for(int32 stream);
+extern bool group_assignment_is_valid(int32 stream);
 
 /* For the member.  Taking its word back evicts the consumer and its workers. */
-extern void group_vouch(Task *member, bool vouches);
+extern void group_set_assignment_valid(Task *member, bool assignment_is_valid);
 
 /* For the member and the restorer: reads the stream, and leaves if it is gone or another role's. */
 extern Stream *group_read_stream(Task *task);

@@ -15,14 +15,14 @@
 #include "utils/timestamp.h"
 
 #include "group/assignment.h"
-#include "group/cut.h"
 #include "group/group.h"
 #include "group/handover.h"
 #include "group/journal.h"
 #include "group/member.h"
 #include "group/restore.h"
-#include "runtime/doorbell.h"
+#include "group/sender.h"
 #include "runtime/fence.h"
+#include "runtime/wakeup.h"
 
 #define DRAIN_PATIENCE SECONDS(5)
 
@@ -41,7 +41,7 @@ discard(List *partitions)
 	List *present = assignment_delete(member.stream->id, partitions);
 
 	if (stream && restore_discard(stream, present))
-		doorbell_ask_for_purge();
+		wakeup_ask_for_purge();
 }
 
 void
@@ -57,7 +57,7 @@ handover_claim(List *partitions)
 	discard(assignment_partitions(member.stream->id, ASSIGNMENT_RELEASED));
 	member_commit();
 	if (partitions != NIL)
-		group_call(TASK_RESTORER, member.stream);
+		group_notify(TASK_RESTORER, member.stream);
 }
 
 static void
@@ -68,7 +68,7 @@ withdraw(List *partitions, bool with_fence)
 		fence_now(member.stream->id, member.stream->owner);
 	assignment_withdraw(member.stream->id, partitions, with_fence);
 	member_commit();
-	group_call(TASK_STREAM, member.stream);
+	group_notify(TASK_STREAM, member.stream);
 }
 
 void
@@ -121,7 +121,7 @@ handover_run(void)
 	}
 	else if (!is_drained && (!has_consumer() || clock_now() - begun_at > DRAIN_PATIENCE))
 		withdraw(leaving, true);
-	else if (cut_is_stuck() && clock_now() - begun_at > PUBLISH_PATIENCE)
+	else if (sender_is_stuck() && clock_now() - begun_at > PUBLISH_PATIENCE)
 		member_lose_all("it could not publish in time to hand them over");
 	return under_way;
 }

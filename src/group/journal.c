@@ -287,7 +287,7 @@ journal_end(const bytea *offsets, bool changed_state)
 }
 
 void
-journal_note_position(int32 stream, int32 partition, int64 next_offset, const OffsetSet *done)
+journal_add_position(int32 stream, int32 partition, int64 next_offset, const OffsetSet *done)
 {
 	UnitWriter writer;
 

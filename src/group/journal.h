@@ -51,8 +51,8 @@ extern void journal_add_output(const char *server, const char *topic, const Reco
 							   int count);
 
 /* All below that offset is done, and so is the set, by transactions that have committed. */
-extern void journal_note_position(int32 stream, int32 partition, int64 next_offset,
-								  const OffsetSet *done);
+extern void journal_add_position(int32 stream, int32 partition, int64 next_offset,
+								 const OffsetSet *done);
 
 /* A list of JournalRow: whole units in order, from `floor`, up to a little over `max_bytes`. */
 extern List *journal_read(int32 stream, Snapshot snapshot, int64 floor, int64 max_bytes);

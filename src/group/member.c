@@ -28,17 +28,17 @@
 #include "common/internal.h"
 #include "common/record.h"
 #include "common/server.h"
-#include "group/cut.h"
+#include "group/changelog_topics.h"
 #include "group/group.h"
 #include "group/handover.h"
-#include "group/logs.h"
 #include "group/member.h"
+#include "group/sender.h"
 #include "group/state_table.h"
 #include "kafka/client.h"
 #include "runtime/background.h"
-#include "runtime/doorbell.h"
 #include "runtime/fence.h"
 #include "runtime/stall.h"
+#include "runtime/wakeup.h"
 
 #define CHECK_INTERVAL SECONDS(1)
 #define LEAVE_MS 1000
@@ -48,7 +48,7 @@
 #define REBALANCE_PATIENCE SECONDS(25)
 
 /* librdkafka repeats a refusal every few seconds, and does not say when it is over. */
-#define COMPLAINT_TIME SECONDS(3)
+#define REPORT_TIME SECONDS(3)
 
 /* Asked to stop, it has this many ticks to hand its partitions over. */
 #define TICK_MS 1000
@@ -57,7 +57,7 @@
 Member member;
 
 static MemoryContext round_context;
-static Instant complained_at;
+static Instant reported_at;
 static bool is_refused;
 static bool lacks_retention;
 static bool has_assignment;
@@ -91,7 +91,7 @@ static void
 leave_group(int code, Datum unused)
 {
 	LWLockReleaseAll();
-	group_vouch(member.task, false);
+	group_set_assignment_valid(member.task, false);
 	if (member.membership)
 		membership_leave(member.membership, LEAVE_MS);
 }
@@ -133,9 +133,9 @@ lose_membership(void)
 }
 
 void
-member_attend(void)
+member_check_interrupts(void)
 {
-	background_attend();
+	background_check_interrupts();
 	if (member.membership && membership_is_lost(member.membership))
 		lose_membership();
 	if (!member.membership && !fence_is_current(member.task, background_generation()))
@@ -143,18 +143,18 @@ member_attend(void)
 }
 
 void
-member_complain(const Failure *failure)
+member_report_wait(const Failure *failure)
 {
-	complained_at = clock_now();
+	reported_at = clock_now();
 	stall_report(failure);
-	member_attend();
+	member_check_interrupts();
 }
 
 static void
 report(void)
 {
-	bool is_troubled = is_refused || lacks_retention || cut_is_stuck() ||
-					   (complained_at != 0 && clock_now() - complained_at < COMPLAINT_TIME);
+	bool is_troubled = is_refused || lacks_retention || sender_is_stuck() ||
+					   (reported_at != 0 && clock_now() - reported_at < REPORT_TIME);
 	TaskState state = is_troubled ? TASK_RETRYING : has_assignment ? TASK_RUNNING : TASK_STARTING;
 
 	if (state == member.task->status.state)
@@ -170,10 +170,10 @@ watch_rebalance(void)
 {
 	Failure failure;
 
-	if (is_refused || cut_is_stuck() || clock_now() - REBALANCE_PATIENCE < rebalancing_since)
+	if (is_refused || sender_is_stuck() || clock_now() - REBALANCE_PATIENCE < rebalancing_since)
 		return;
 	membership_explain_wait(member.membership, member.stream->server, &failure);
-	member_complain(&failure);
+	member_report_wait(&failure);
 }
 
 /* Publishes what it can, and leaves nothing here. */
@@ -181,15 +181,15 @@ static void
 retire(void)
 {
 	Instant until = clock_now() + RETIRE_PATIENCE;
-	CutResult result = CUT_SENT;
+	SenderResult result = SENDER_SENT;
 
 	handover_stop_work();
-	while (result == CUT_SENT || (result == CUT_ABORTED && clock_now() < until))
-		result = cut_publish();
+	while (result == SENDER_SENT || (result == SENDER_ABORTED && clock_now() < until))
+		result = sender_publish();
 	membership_leave(member.membership, LEAVE_MS);
 	handover_discard_all();
 	task_report(member.task, TASK_STARTING, NULL);
-	background_finish(DUTY_CHECK, 0);
+	background_finish(LAUNCH_NOW, 0);
 }
 
 /* The rows stay, since they may now be the only copy. */
@@ -202,7 +202,7 @@ stop_stream(const Failure *failure)
 	member_commit();
 	failure_log(failure, member.stream->name, "has stopped");
 	task_report(member.task, TASK_STARTING, NULL);
-	background_finish(DUTY_REST, 0);
+	background_finish(LAUNCH_ON_DEMAND, 0);
 }
 
 static void
@@ -218,12 +218,12 @@ check_catalog(void)
 		if (OidIsValid(internal_table("stream")))
 			stream_delete_state(member.stream->id);
 		member_commit();
-		background_finish(DUTY_GONE, 0);
+		background_finish(LAUNCH_NEVER, 0);
 	}
 	same = stream->owner == member.stream->owner &&
 		   strcmp(stream->server, member.stream->server) == 0 &&
 		   equal(server_options(stream->server, stream->owner), member.options);
-	cut_count_backlog();
+	sender_count_backlog();
 	member_commit();
 
 	if (!same)
@@ -235,7 +235,7 @@ check_catalog(void)
 		Failure failure;
 
 		member.stream->dedup_ttl = stream->dedup_ttl;
-		lacks_retention = !logs_retain_enough(&failure);
+		lacks_retention = !changelog_topics_retain_enough(&failure);
 		if (lacks_retention)
 			stall_report(&failure);
 	}
@@ -267,7 +267,7 @@ hear_from_group(void)
 		else
 		{
 			is_refused = !has_assignment;
-			member_complain(&failure);
+			member_report_wait(&failure);
 		}
 	}
 }
@@ -278,7 +278,7 @@ start_afresh(void)
 	Failure failure;
 	StreamIntent intent;
 
-	doorbell_answer(member.task);
+	wakeup_answer(member.task);
 	member_begin();
 	MemoryContextSwitchTo(TopMemoryContext);
 	member.stream = group_read_stream(member.task);
@@ -294,7 +294,7 @@ start_afresh(void)
 	if (intent != STREAM_RUN)
 	{
 		task_report(member.task, TASK_STARTING, NULL);
-		background_finish(DUTY_REST, 0);
+		background_finish(LAUNCH_ON_DEMAND, 0);
 	}
 
 	member_begin();
@@ -311,11 +311,11 @@ join(void)
 
 	pgstat_report_activity(STATE_RUNNING, psprintf("stream %s: member of group %s",
 												   member.stream->name, member.stream->group_id));
-	if (!logs_prepare(&failure))
+	if (!changelog_topics_prepare(&failure))
 		stop_stream(&failure);
-	cut_connect();
+	sender_connect();
 
-	group_vouch(member.task, true);
+	group_set_assignment_valid(member.task, true);
 	MemoryContextSwitchTo(TopMemoryContext);
 	member.membership =
 		membership_join(member.options, member.stream->group_id, member.stream->topic);
@@ -344,7 +344,7 @@ kafkastream_member_main(Datum unused)
 
 		MemoryContextReset(round_context);
 		MemoryContextSwitchTo(round_context);
-		background_attend();
+		background_check_interrupts();
 		if (stop_asked || !fence_is_current(member.task, background_generation()))
 			retire();
 		if (clock_now() >= check_at)
@@ -352,11 +352,11 @@ kafkastream_member_main(Datum unused)
 			check_catalog();
 			check_at = clock_now() + CHECK_INTERVAL;
 		}
-		if (!logs_watch(&failure))
+		if (!changelog_topics_watch(&failure))
 			stop_stream(&failure);
 
 		hear_from_group();
-		wake_at = cut_run();
+		wake_at = sender_run();
 		if (handover_run())
 			wake_at = Min(wake_at, clock_now() + MILLISECONDS(10));
 		watch_rebalance();

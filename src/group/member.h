@@ -25,10 +25,10 @@ extern void member_begin(void);
 extern void member_commit(void);
 
 /* For long waits: serves interrupts, and leaves if the partitions are lost. */
-extern void member_attend(void);
+extern void member_check_interrupts(void);
 
 /* Shows trouble that may pass. */
-extern void member_complain(const Failure *failure);
+extern void member_report_wait(const Failure *failure);
 
 /* Leaves, so that its successor throws away all that is here and joins again. */
 extern _Noreturn void member_lose_all(const char *reason);

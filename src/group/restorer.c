@@ -28,11 +28,11 @@
 #include "kafka/client.h"
 #include "kafka/commits.h"
 #include "kafka/fetcher.h"
-#include "kafka/survey.h"
+#include "kafka/metadata.h"
 #include "runtime/background.h"
-#include "runtime/doorbell.h"
 #include "runtime/fence.h"
 #include "runtime/stall.h"
+#include "runtime/wakeup.h"
 
 #define CHECK_INTERVAL MILLISECONDS(250)
 #define WAIT_MS 50
@@ -47,10 +47,10 @@ typedef struct Pass
 	List *options;
 	List *assignments;
 	Commit *commits;
-	const SurveyedTopic *input;
-	const SurveyedTopic *changelog;
-	const SurveyedTopic *dedup;
-	Surveyor *surveyor;
+	const TopicMetadata *input;
+	const TopicMetadata *changelog;
+	const TopicMetadata *dedup;
+	MetadataClient *metadata_client;
 	MemoryContext fetcher_context;
 	Fetcher *fetcher;
 } Pass;
@@ -58,14 +58,14 @@ typedef struct Pass
 static Task *task;
 static MemoryContext pass_context;
 static Instant moved_at;
-static bool has_complained; /* since then */
+static bool has_reported; /* since then */
 
 extern KS_EXPORT void kafkastream_restorer_main(Datum unused);
 
 static void
 begin(void)
 {
-	background_attend();
+	background_check_interrupts();
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 }
@@ -99,7 +99,7 @@ check_claim(const Pass *pass, const Assignment *assignment)
 	found = assignment_list_some(pass->stream->id, list_make1_int(assignment->partition));
 	now = found != NIL ? linitial(found) : NULL;
 	if (!now || now->epoch != assignment->epoch || now->state != ASSIGNMENT_RESTORING)
-		background_finish(DUTY_CHECK, 0);
+		background_finish(LAUNCH_NOW, 0);
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 
@@ -107,18 +107,18 @@ static void
 note_movement(void)
 {
 	moved_at = clock_coarse();
-	if (has_complained)
+	if (has_reported)
 		stall_end();
-	has_complained = false;
+	has_reported = false;
 }
 
 static void
-complain(const Failure *failure)
+report_wait(const Failure *failure)
 {
 	if (clock_now() - moved_at > QUIET_TIME)
 	{
 		stall_report(failure);
-		has_complained = true;
+		has_reported = true;
 	}
 	if (!fence_is_current(task, background_generation()))
 		proc_exit(0);
@@ -126,18 +126,18 @@ complain(const Failure *failure)
 
 /* Leaves after a while, so that its successor sees any change to the claims or the server. */
 static void
-complain_of_commits(const Failure *failure)
+report_commits(const Failure *failure)
 {
-	complain(failure);
+	report_wait(failure);
 	if (clock_now() - moved_at > 4 * QUIET_TIME)
 		background_retry(failure);
 }
 
 /* The first of the three topics in which that partition did not answer the survey, or NULL. */
-static const SurveyedTopic *
+static const TopicMetadata *
 silent_topic(const Pass *pass, int32 partition)
 {
-	const SurveyedTopic *topics[] = {pass->input, pass->changelog, pass->dedup};
+	const TopicMetadata *topics[] = {pass->input, pass->changelog, pass->dedup};
 
 	for (size_t i = 0; i < lengthof(topics); i++)
 	{
@@ -149,24 +149,24 @@ silent_topic(const Pass *pass, int32 partition)
 }
 
 static void
-survey_topics(Pass *pass)
+describe_topics(Pass *pass)
 {
 	const Stream *stream = pass->stream;
 	StartFrom start = start_from_parse(stream->start_from);
-	SurveyRequest request = {
+	MetadataRequest request = {
 		.topics = list_make3(stream->topic, changelog_topic(stream), changelog_dedup_topic(stream)),
-		.time = start.kind == START_AT_TIME ? start.time : SURVEY_NO_TIME};
-	const Survey *survey;
+		.time = start.kind == START_AT_TIME ? start.time : METADATA_NO_TIME};
+	const Metadata *metadata;
 
-	pass->surveyor = survey_open(stream->server, pass->options);
-	survey = survey_run(pass->surveyor, &request);
-	pass->input = survey_find(survey, linitial(request.topics));
-	pass->changelog = survey_find(survey, lsecond(request.topics));
-	pass->dedup = survey_find(survey, lthird(request.topics));
+	pass->metadata_client = metadata_open(stream->server, pass->options);
+	metadata = metadata_run(pass->metadata_client, &request);
+	pass->input = metadata_find(metadata, linitial(request.topics));
+	pass->changelog = metadata_find(metadata, lsecond(request.topics));
+	pass->dedup = metadata_find(metadata, lthird(request.topics));
 }
 
 static int64
-length_of(const SurveyedTopic *topic, int32 partition)
+length_of(const TopicMetadata *topic, int32 partition)
 {
 	return topic->partitions[partition].end - topic->partitions[partition].first;
 }
@@ -196,7 +196,7 @@ open_fetcher(Pass *pass)
 }
 
 static void
-complain_of_topic(const Pass *pass, const SurveyedTopic *topic, int32 partition, int64 offset)
+report_topic(const Pass *pass, const TopicMetadata *topic, int32 partition, int64 offset)
 {
 	char purpose[TOPIC_NAME_SIZE + 128];
 	Failure failure;
@@ -205,13 +205,13 @@ complain_of_topic(const Pass *pass, const SurveyedTopic *topic, int32 partition,
 			 (long long) offset, partition, topic->name);
 	deadline_explain(&failure, NULL, pass->stream->server, purpose,
 					 "Check that the partition has a leader, and no Kafka transaction that hangs.");
-	complain(&failure);
+	report_wait(&failure);
 }
 
 static void
-read_topic(Pass *pass, const SurveyedTopic *topic, const Assignment *assignment, Restore *restore)
+read_topic(Pass *pass, const TopicMetadata *topic, const Assignment *assignment, Restore *restore)
 {
-	const SurveyedPartition *range = &topic->partitions[assignment->partition];
+	const PartitionMetadata *range = &topic->partitions[assignment->partition];
 	Deadline deadline = deadline_start(deadline_length(pass->options));
 	bool has_moved = true;
 	int64 next = range->first;
@@ -233,8 +233,8 @@ read_topic(Pass *pass, const SurveyedTopic *topic, const Assignment *assignment,
 			if (has_moved)
 				deadline = deadline_start(deadline.milliseconds);
 			has_moved = false;
-			if (deadline_calls_for_complaint(&deadline))
-				complain_of_topic(pass, topic, assignment->partition, next);
+			if (deadline_should_report(&deadline))
+				report_topic(pass, topic, assignment->partition, next);
 			if (deadline_has_passed(&deadline))
 			{
 				open_fetcher(pass);
@@ -249,7 +249,7 @@ read_topic(Pass *pass, const SurveyedTopic *topic, const Assignment *assignment,
 		if (kind == FETCHED_RECORD && fetched.offset < range->end)
 		{
 			restore_add(restore, fetched.offset, &fetched.bytes);
-			purger_ask_to_seal();
+			purger_ask_to_close_segments();
 		}
 		reached = Max(Min(fetched.offset + (kind == FETCHED_RECORD), range->end), next);
 		task->restore_done += reached - next;
@@ -268,7 +268,7 @@ static void
 settle_position(const Pass *pass, Assignment *assignment)
 {
 	const Commit *committed = commits_find(pass->commits, assignment->partition);
-	const SurveyedPartition *input = &pass->input->partitions[assignment->partition];
+	const PartitionMetadata *input = &pass->input->partitions[assignment->partition];
 	bool is_ours = strncmp(committed->note, CHANGELOG_NOTE, strlen(CHANGELOG_NOTE)) == 0;
 
 	if (is_ours && committed->offset > assignment->next_offset)
@@ -298,7 +298,7 @@ bring_state(Pass *pass, Assignment *assignment)
 
 	if (assignment->next_offset >= 0 &&
 		restore_discard(pass->stream, list_make1_int(assignment->partition)))
-		doorbell_ask_for_purge();
+		wakeup_ask_for_purge();
 	assignment->next_offset = -1;
 	assignment->topic_id = pstrdup(pass->input->id);
 	offsets_clear(&assignment->done);
@@ -333,15 +333,15 @@ restore_partition(Pass *pass, Assignment *assignment)
 	if (!is_still_here(pass, assignment))
 		bring_state(pass, assignment);
 	if (!assignment_move(pass->stream->id, assignment, ASSIGNMENT_RESTORING, ASSIGNMENT_RESTORED))
-		background_finish(DUTY_CHECK, 0);
+		background_finish(LAUNCH_NOW, 0);
 	assignment_save_position(pass->stream->id, assignment);
 	commit();
 
 	task->restore_done = done;
-	background_note_progress();
+	background_made_progress();
 	moved_at = clock_now();
 	stall_end();
-	group_call(TASK_STREAM, pass->stream);
+	group_notify(TASK_STREAM, pass->stream);
 }
 
 /* Returns whether there was anything to do. */
@@ -349,17 +349,17 @@ static bool
 run_pass(void)
 {
 	Pass pass = {0};
-	const SurveyedTopic *silent = NULL;
+	const TopicMetadata *silent = NULL;
 	List *partitions;
 	int64 total = 0;
 	int count;
 	int first;
 
-	doorbell_answer(task);
+	wakeup_answer(task);
 	begin();
 	MemoryContextSwitchTo(pass_context);
 	pass.stream = group_read_stream(task);
-	partitions = group_is_vouched_for(pass.stream->id)
+	partitions = group_assignment_is_valid(pass.stream->id)
 					 ? assignment_partitions(pass.stream->id, ASSIGNMENT_RESTORING)
 					 : NIL;
 	pass.assignments = assignment_list_some(pass.stream->id, partitions);
@@ -375,8 +375,8 @@ run_pass(void)
 	moved_at = clock_now();
 	pass.commits =
 		commits_await(commits_open(pass.stream->server, pass.options, pass.stream->group_id),
-					  pass.stream->topic, partitions, complain_of_commits);
-	survey_topics(&pass);
+					  pass.stream->topic, partitions, report_commits);
+	describe_topics(&pass);
 	for (int i = 0; i < count; i++)
 	{
 		int32 partition = ((const Assignment *) list_nth(pass.assignments, i))->partition;
@@ -394,7 +394,7 @@ run_pass(void)
 	for (int i = 0; i < count; i++)
 	{
 		Assignment *assignment = list_nth(pass.assignments, (first + i) % count);
-		const SurveyedTopic *topic = silent_topic(&pass, assignment->partition);
+		const TopicMetadata *topic = silent_topic(&pass, assignment->partition);
 
 		if (topic)
 			silent = topic;
@@ -405,7 +405,7 @@ run_pass(void)
 	{
 		Failure failure;
 
-		survey_explain(pass.surveyor, silent, &failure);
+		metadata_explain(pass.metadata_client, silent, &failure);
 		failure_raise(&failure, NULL);
 	}
 	return true;
@@ -424,5 +424,5 @@ kafkastream_restorer_main(Datum unused)
 
 	task->restore_done = task->restore_total = 0;
 	stall_end();
-	background_finish(DUTY_REST, 0);
+	background_finish(LAUNCH_ON_DEMAND, 0);
 }

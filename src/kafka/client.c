@@ -190,7 +190,7 @@ client_wait(long milliseconds)
 }
 
 void
-client_note_interruption(Client *client, pg_atomic_uint64 *entries, uint32 number)
+client_count_interruption(Client *client, pg_atomic_uint64 *entries, uint32 number)
 {
 	pthread_mutex_lock(&client->mutex);
 	pg_atomic_write_u64(&entries[number % INTERRUPTION_ENTRIES],
@@ -210,8 +210,8 @@ remember_trouble(const rd_kafka_t *handle, int level, const char *facility, cons
 
 	/* A broker has refused a fetch, since it no longer leads the partition or has no such topic. */
 	if (strcmp(facility, "BROKERUA") == 0 && strstr(message, " ["))
-		client_note_interruption(client, client->traffic.of_partition,
-								 strtoul(strstr(message, " [") + 2, NULL, 10));
+		client_count_interruption(client, client->traffic.of_partition,
+								  strtoul(strstr(message, " [") + 2, NULL, 10));
 
 	if (level > LOG_ERR && (level == LOG_DEBUG || strcmp(facility, "FAIL") != 0))
 		return;

@@ -54,7 +54,7 @@ extern struct rd_kafka_s *client_handle(const Client *client);
 extern FetchTraffic *client_traffic(Client *client);
 
 /* `entries` is the traffic's of_broker or of_partition.  Any thread may call this. */
-extern void client_note_interruption(Client *client, pg_atomic_uint64 *entries, uint32 number);
+extern void client_count_interruption(Client *client, pg_atomic_uint64 *entries, uint32 number);
 
 /* The value that one of librdkafka's integer settings has. */
 extern int client_setting(const Client *client, const char *name);

@@ -191,7 +191,7 @@ commits_poll(CommitReader *reader, Commit **answers, Failure *failure)
 }
 
 Commit *
-commits_await(CommitReader *reader, const char *topic, List *partitions, Complaint complain)
+commits_await(CommitReader *reader, const char *topic, List *partitions, WaitReporter report_wait)
 {
 	Deadline patience = deadline_start(0);
 	CommitsState state = COMMITS_UNSETTLED;
@@ -208,8 +208,8 @@ commits_await(CommitReader *reader, const char *topic, List *partitions, Complai
 			return answers;
 		if (state == COMMITS_FAILED)
 			failure_raise(&failure, NULL);
-		if (deadline_calls_for_complaint(&patience))
-			complain(&failure);
+		if (deadline_should_report(&patience))
+			report_wait(&failure);
 		if (state == COMMITS_UNSETTLED)
 			client_wait(WAIT_MS);
 	}

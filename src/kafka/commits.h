@@ -43,7 +43,7 @@ extern CommitsState commits_poll(CommitReader *reader, Commit **answers, Failure
 
 /* Asks until the offsets are settled, and complains meanwhile.  Raises an error on a refusal. */
 extern Commit *commits_await(CommitReader *reader, const char *topic, List *partitions,
-							 Complaint complain);
+							 WaitReporter report_wait);
 
 /* The partition must be one of those that were asked for. */
 extern const Commit *commits_find(const Commit *answers, int32 partition);

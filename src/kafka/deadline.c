@@ -15,8 +15,8 @@
 /* A healthy cluster takes up to 3 s to tell a producer that a topic is missing. */
 #define SHORTEST_MS 5000
 
-#define FIRST_COMPLAINT_MS 3000
-#define NEXT_COMPLAINT_MS 1000
+#define FIRST_REPORT_MS 3000
+#define NEXT_REPORT_MS 1000
 
 static int64
 milliseconds_now(void)
@@ -48,7 +48,7 @@ deadline_start(int milliseconds)
 {
 	int64 now = milliseconds_now();
 
-	return (Deadline){milliseconds, now, now + FIRST_COMPLAINT_MS};
+	return (Deadline){milliseconds, now, now + FIRST_REPORT_MS};
 }
 
 bool
@@ -58,13 +58,13 @@ deadline_has_passed(const Deadline *deadline)
 }
 
 bool
-deadline_calls_for_complaint(Deadline *deadline)
+deadline_should_report(Deadline *deadline)
 {
 	int64 now = milliseconds_now();
 
-	if (now < deadline->complain_at)
+	if (now < deadline->report_at)
 		return false;
-	deadline->complain_at = now + NEXT_COMPLAINT_MS;
+	deadline->report_at = now + NEXT_REPORT_MS;
 	return true;
 }
 

@@ -15,13 +15,13 @@
 #include "kafka/client.h"
 
 /* Called every second while a wait is taking long, with what it is for. */
-typedef void (*Complaint)(const Failure *failure);
+typedef void (*WaitReporter)(const Failure *failure);
 
 typedef struct Deadline
 {
 	int milliseconds; /* that Kafka may stay silent */
 	int64 heard_at;
-	int64 complain_at;
+	int64 report_at;
 } Deadline;
 
 /* For a client with these options, which can ask for another length. */
@@ -32,7 +32,7 @@ extern Deadline deadline_start(int milliseconds);
 extern bool deadline_has_passed(const Deadline *deadline);
 
 /* True after a few seconds, and then once a second. */
-extern bool deadline_calls_for_complaint(Deadline *deadline);
+extern bool deadline_should_report(Deadline *deadline);
 
 /*
  * Says that we wait for Kafka "to `what`".  The client's last trouble, if it has any, is given as

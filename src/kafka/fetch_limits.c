@@ -110,7 +110,7 @@ on_request(rd_kafka_t *handle, int descriptor, const char *name, int32_t id, int
 	/* Every connection begins by asking for versions. */
 	if ((api == API_VERSIONS || (api == API_FETCH && was_unwatched(rd_kafka_opaque(handle)))) &&
 		broker.has_answered)
-		client_note_interruption(rd_kafka_opaque(handle), traffic->of_broker, id);
+		client_count_interruption(rd_kafka_opaque(handle), traffic->of_broker, id);
 
 	/* For each partition a request has 28 bytes and an answer 42, or from version 12, 33 and 37. */
 	if (api == API_FETCH)
@@ -255,7 +255,7 @@ fetch_limits_adjust(FetchLimits *limits)
 }
 
 void
-fetch_limits_note_record(FetchLimits *limits, size_t size)
+fetch_limits_count_record(FetchLimits *limits, size_t size)
 {
 	limits->taken_bytes += (int64) size + RECORD_OVERHEAD;
 	if (++limits->taken_records >= limits->records / 4 || limits->taken_bytes >= STRIDE_BYTES)
@@ -263,7 +263,7 @@ fetch_limits_note_record(FetchLimits *limits, size_t size)
 }
 
 void
-fetch_limits_note_purge(FetchLimits *limits)
+fetch_limits_count_purge(FetchLimits *limits)
 {
 	/* The records leave the queue a little later, so the brokers are woken again then. */
 	wake_brokers(limits);

@@ -55,11 +55,11 @@ extern void fetch_limits_init(FetchLimits *limits, Client *client, struct rd_kaf
 							  List *options);
 
 /* For each record that is taken from the queue, with the size of its key, value and headers. */
-extern void fetch_limits_note_record(FetchLimits *limits, size_t size);
+extern void fetch_limits_count_record(FetchLimits *limits, size_t size);
 
 /* Whenever the queue is found empty, and after records have been thrown out of it. */
 extern void fetch_limits_adjust(FetchLimits *limits);
-extern void fetch_limits_note_purge(FetchLimits *limits);
+extern void fetch_limits_count_purge(FetchLimits *limits);
 
 /* Lets brokers take longer to answer, and goes back to the configured wait. */
 extern void fetch_limits_wait_longer(FetchLimits *limits);

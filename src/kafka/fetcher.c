@@ -211,7 +211,7 @@ fetcher_unassign(Fetcher *fetcher, const char *topic, int32 partition)
 		rd_kafka_error_destroy(error);
 	fetcher_update_fingerprints(fetcher);
 	(void) look_up(fetcher, topic, partition, HASH_REMOVE);
-	fetch_limits_note_purge(&fetcher->limits);
+	fetch_limits_count_purge(&fetcher->limits);
 	fetcher->last_assigned = NULL;
 }
 
@@ -254,7 +254,7 @@ seek(Fetcher *fetcher, const Assigned *assigned)
 	if (error)
 		rd_kafka_error_destroy(error);
 	rd_kafka_topic_partition_list_destroy(list);
-	fetch_limits_note_purge(&fetcher->limits);
+	fetch_limits_count_purge(&fetcher->limits);
 }
 
 static Assigned *
@@ -424,8 +424,8 @@ follow(Fetcher *fetcher, Assigned *assigned, Fetched *fetched, FetchedKind *kind
 		*kind = FETCHED_BREAK;
 		fetched->cause = BREAK_UNREADABLE;
 	}
-	fetch_limits_note_record(&fetcher->limits,
-							 message->key_len + message->len + fetched->bytes.headers_size);
+	fetch_limits_count_record(&fetcher->limits,
+							  message->key_len + message->len + fetched->bytes.headers_size);
 	return step;
 }
 
@@ -595,7 +595,7 @@ fetcher_pause(Fetcher *fetcher, const char *topic, int32 partition, bool pause)
 	(void) (pause ? rd_kafka_pause_partitions : rd_kafka_resume_partitions)(fetcher->handle, list);
 	rd_kafka_topic_partition_list_destroy(list);
 	assigned->is_paused = pause;
-	fetch_limits_note_purge(&fetcher->limits);
+	fetch_limits_count_purge(&fetcher->limits);
 
 	/* Nobody has watched the log meanwhile, and librdkafka may have lost our place in it. */
 	if (!pause && assigned->has_started)

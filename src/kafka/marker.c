@@ -11,7 +11,7 @@
 #include "kafka/client.h"
 #include "kafka/fetcher.h"
 #include "kafka/marker.h"
-#include "kafka/survey.h"
+#include "kafka/metadata.h"
 
 #define BEFORE_BATCH "{\"version\":1,\"batch\":"
 #define BEFORE_TOKEN ",\"token\":"
@@ -61,20 +61,20 @@ parse(const RecordBytes *record)
 }
 
 static void
-complain_of_wait(const char *server, Complaint complain)
+report_long_wait(const char *server, WaitReporter report_wait)
 {
 	Failure failure;
 
 	deadline_explain(&failure, NULL, server, "give the end of topic \"" MARKER_TOPIC "\"",
 					 "Check that it has a leader. A transaction that another publisher has left "
 					 "open also holds it back, until that transaction times out.");
-	complain(&failure);
+	report_wait(&failure);
 }
 
 /* Returns false if nothing comes for that many milliseconds. */
 static bool
 read_to_end(Fetcher *fetcher, const char *server, const char *transactional_id, int unfinished,
-			int milliseconds, Complaint complain, Marker *marker)
+			int milliseconds, WaitReporter report_wait, Marker *marker)
 {
 	Deadline deadline = deadline_start(milliseconds);
 
@@ -92,8 +92,8 @@ read_to_end(Fetcher *fetcher, const char *server, const char *transactional_id, 
 		{
 			if (deadline_has_passed(&deadline))
 				return false;
-			if (deadline_calls_for_complaint(&deadline))
-				complain_of_wait(server, complain);
+			if (deadline_should_report(&deadline))
+				report_long_wait(server, report_wait);
 			client_wait(100);
 			continue;
 		}
@@ -116,19 +116,19 @@ read_to_end(Fetcher *fetcher, const char *server, const char *transactional_id, 
 
 MarkerResult
 marker_read(const char *server, List *options, const char *transactional_id, bool committed,
-			Complaint complain, Marker *marker)
+			WaitReporter report_wait, Marker *marker)
 {
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream marker", ALLOCSET_DEFAULT_SIZES));
-	const SurveyedTopic *topic =
-		survey_topic(survey_open(server, options), MARKER_TOPIC, SURVEY_NO_TIME, true);
+	const TopicMetadata *topic =
+		describe_topic(metadata_open(server, options), MARKER_TOPIC, METADATA_NO_TIME, true);
 	FetcherPartition *wanted = palloc((topic->partition_count + 1) * sizeof(FetcherPartition));
 	MarkerResult result = topic->missing ? MARKER_NO_TOPIC : MARKER_READ;
 	int count = 0;
 
 	for (int number = 0; number < topic->partition_count; number++)
 	{
-		SurveyedPartition *partition = &topic->partitions[number];
+		PartitionMetadata *partition = &topic->partitions[number];
 
 		if (partition->first < partition->end)
 			wanted[count++] =
@@ -145,7 +145,7 @@ marker_read(const char *server, List *options, const char *transactional_id, boo
 
 		fetcher_assign(fetcher, wanted, count);
 		if (!read_to_end(fetcher, server, transactional_id, count, deadline_length(options),
-						 complain, marker))
+						 report_wait, marker))
 			result = MARKER_LATE;
 	}
 	MemoryContextDelete(MemoryContextSwitchTo(before));

@@ -33,7 +33,7 @@ typedef enum MarkerResult
  * and counts only those that commit; without, it counts every one at once.
  */
 extern MarkerResult marker_read(const char *server, List *options, const char *transactional_id,
-								bool committed, Complaint complain, Marker *marker);
+								bool committed, WaitReporter report_wait, Marker *marker);
 
 extern const TopicPlan marker_topic;
 

@@ -74,7 +74,7 @@ struct Producer
 	char *server;
 	Client *client;
 	rd_kafka_t *handle;
-	Complaint complain;
+	WaitReporter report_wait;
 	int deadline_ms;
 	size_t largest_record; /* of this transaction */
 	Call *call;			   /* the one in progress, or the last */
@@ -315,10 +315,10 @@ await_call(Producer *producer)
 				failure_raise(&producer->lateness, NULL);
 			return rd_kafka_error_new(RD_KAFKA_RESP_ERR__TIMED_OUT, NULL);
 		}
-		if (deadline_calls_for_complaint(&deadline))
+		if (deadline_should_report(&deadline))
 		{
 			explain_wait(producer, unsent);
-			producer->complain(&producer->lateness);
+			producer->report_wait(&producer->lateness);
 		}
 	}
 	producer->is_spent |= call->has_reconnected;
@@ -389,7 +389,7 @@ configure(rd_kafka_conf_t *conf)
 
 Producer *
 producer_open(const char *server, List *options, const char *transactional_id, int request_bytes,
-			  Complaint complain)
+			  WaitReporter report_wait)
 {
 	const ClientSetting settings[] = {
 		{"transactional.id", transactional_id},
@@ -408,7 +408,7 @@ producer_open(const char *server, List *options, const char *transactional_id, i
 		lappend(list_copy(options),
 				makeDefElem("batch.size", (Node *) makeString(psprintf("%d", request_bytes)), -1));
 	producer->server = pstrdup(server);
-	producer->complain = complain;
+	producer->report_wait = report_wait;
 	producer->deadline_ms = deadline_length(options);
 	producer->client = client_create(OPTION_PRODUCER, options, settings, configure);
 	producer->handle = client_handle(producer->client);
@@ -472,7 +472,7 @@ producer_take_over(Producer *producer)
 		rd_kafka_error_destroy(error);
 		if (!producer->is_late)
 			explain_wait(producer, 0);
-		producer->complain(&producer->lateness);
+		producer->report_wait(&producer->lateness);
 		return false;
 	}
 	if (error)

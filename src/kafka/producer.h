@@ -68,7 +68,7 @@ typedef enum SendResult
 
 /* It is closed when the current memory context is reset. */
 extern Producer *producer_open(const char *server, List *options, const char *transactional_id,
-							   int request_bytes, Complaint complain);
+							   int request_bytes, WaitReporter report_wait);
 
 /* Unless it exists.  If it cannot, the error says what to create. */
 extern void producer_create_topic(Producer *producer, const TopicPlan *plan);

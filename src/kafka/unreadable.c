@@ -12,7 +12,7 @@
 
 #include "kafka/client.h"
 #include "kafka/fetcher.h"
-#include "kafka/survey.h"
+#include "kafka/metadata.h"
 #include "kafka/unreadable.h"
 
 #define PATIENCE_MS 30000
@@ -48,9 +48,10 @@ is_within(List *options, const RecordAddress *start, int64 offset)
 int64
 unreadable_end(const char *server, List *options, const RecordAddress *start)
 {
-	Surveyor *surveyor = survey_open(server, options);
-	SurveyRequest request = {.topics = list_make1(pstrdup(start->topic)), .time = SURVEY_NO_TIME};
-	const SurveyedTopic *topic = survey_run(surveyor, &request)->topics;
+	MetadataClient *metadata_client = metadata_open(server, options);
+	MetadataRequest request = {.topics = list_make1(pstrdup(start->topic)),
+							   .time = METADATA_NO_TIME};
+	const TopicMetadata *topic = metadata_run(metadata_client, &request)->topics;
 	int64 within = start->offset - 1;
 	int64 beyond;
 	int64 step = 1;
@@ -59,7 +60,7 @@ unreadable_end(const char *server, List *options, const RecordAddress *start)
 	{
 		Failure failure;
 
-		survey_explain(surveyor, topic, &failure);
+		metadata_explain(metadata_client, topic, &failure);
 		failure_raise(&failure, NULL);
 	}
 

@@ -17,7 +17,7 @@
 #include "kafka/topics.h"
 #include "output/outbox.h"
 #include "output/packed.h"
-#include "output/stamp.h"
+#include "output/publisher_state.h"
 
 KS_FUNCTION(ks_produce);
 KS_FUNCTION(ks_resume_publisher);
@@ -43,12 +43,12 @@ ks_produce(PG_FUNCTION_ARGS)
 
 /* One that many roles share is for the server's owner to decide about. */
 static bool
-operates_publisher(const Stamp *stamp)
+operates_publisher(const PublisherState *stored)
 {
-	const ForeignServer *server = GetForeignServerByName(stamp->server, true);
+	const ForeignServer *server = GetForeignServerByName(stored->server, true);
 
-	if (OidIsValid(stamp->mapping))
-		return access_operates(stamp->mapping);
+	if (OidIsValid(stored->mapping))
+		return access_operates(stored->mapping);
 	return server ? access_operates(server->owner) : superuser();
 }
 
@@ -69,19 +69,19 @@ ks_resume_publisher(PG_FUNCTION_ARGS)
 			errmsg("invalid value for \"pending\": \"%s\"", pending),
 			errhint("Choose 'send', which may repeat records, or 'discard', which may lose them."));
 
-	foreach (cell, stamp_list_publishers(server))
+	foreach (cell, publisher_state_list(server))
 	{
-		const Stamp *stamp = stamp_load(lfirst_int(cell));
+		const PublisherState *stored = publisher_state_load(lfirst_int(cell));
 
-		any_stopped |= stamp_is_stopped(stamp);
+		any_stopped |= publisher_state_is_stopped(stored);
 
 		/* With a new identity, it leaves the transactions of the other copy alone. */
-		if (!stamp_is_stopped(stamp) || !operates_publisher(stamp) ||
-			!stamp_start_afresh(stamp->publisher))
+		if (!publisher_state_is_stopped(stored) || !operates_publisher(stored) ||
+			!publisher_state_start_afresh(stored->publisher))
 			continue;
 		if (strcmp(pending, "discard") == 0)
-			outbox_discard(stamp->publisher);
-		outbox_add_tally(stamp->publisher, 0);
+			outbox_discard(stored->publisher);
+		outbox_add_tally(stored->publisher, 0);
 		any_resumed = true;
 	}
 
@@ -105,7 +105,7 @@ act_on_undelivered(FunctionCallInfo fcinfo, int64 (*act)(int32 publisher))
 	int64 count = 0;
 	ListCell *cell;
 
-	foreach (cell, stamp_list_publishers(access_required_text(fcinfo, 0, "server")))
+	foreach (cell, publisher_state_list(access_required_text(fcinfo, 0, "server")))
 	{
 		count += act(lfirst_int(cell));
 		outbox_add_tally(lfirst_int(cell), 0);

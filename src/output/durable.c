@@ -27,7 +27,7 @@ is_replicated(XLogRecPtr position)
 }
 
 static void
-complain_of_standby(Complaint complain)
+report_standby(WaitReporter report_wait)
 {
 	Failure failure;
 
@@ -35,7 +35,7 @@ complain_of_standby(Complaint complain)
 				"Nothing goes to Kafka before it is replicated. See pg_stat_replication, and bring "
 				"the standby back or change synchronous_standby_names.",
 				"still waiting for a synchronous standby (%s)", SyncRepStandbyNames);
-	complain(&failure);
+	report_wait(&failure);
 }
 
 /*
@@ -43,7 +43,7 @@ complain_of_standby(Complaint complain)
  * ends in silence on a cancel.
  */
 void
-durable_commit(void (*commit)(void), void (*attend)(void), Complaint complain)
+durable_commit(void (*commit)(void), void (*check_interrupts)(void), WaitReporter report_wait)
 {
 	XLogRecPtr position;
 	Deadline patience;
@@ -56,9 +56,9 @@ durable_commit(void (*commit)(void), void (*attend)(void), Complaint complain)
 	/* The pause grows from 1 ms to 20 ms, as most standbys answer within a few. */
 	for (int looks = 0; !is_replicated(position); looks = Min(looks + 1, 190))
 	{
-		if (deadline_calls_for_complaint(&patience))
-			complain_of_standby(complain);
+		if (deadline_should_report(&patience))
+			report_standby(report_wait);
 		client_wait(1 + looks / 10);
-		attend();
+		check_interrupts();
 	}
 }

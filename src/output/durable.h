@@ -12,6 +12,7 @@
  * is flushed, and replicated where synchronous standbys are configured; and so is every earlier
  * one. While it waits it calls attend(), and complain() if that takes long.
  */
-extern void durable_commit(void (*commit)(void), void (*attend)(void), Complaint complain);
+extern void durable_commit(void (*commit)(void), void (*check_interrupts)(void),
+						   WaitReporter report_wait);
 
 #endif

@@ -36,7 +36,7 @@
 #include "group/journal.h"
 #include "output/outbox.h"
 #include "output/packed.h"
-#include "output/stamp.h"
+#include "output/publisher_state.h"
 
 typedef enum Column
 {
@@ -137,7 +137,7 @@ find_publisher(const char *server)
 	if (last_used.subtransaction != GetCurrentSubTransactionId() || last_used.role != GetUserId() ||
 		strcmp(NameStr(last_used.server), server) != 0)
 	{
-		last_used.publisher = stamp_find_publisher(server, GetUserId());
+		last_used.publisher = publisher_state_find(server, GetUserId());
 		last_used.subtransaction = GetCurrentSubTransactionId();
 		last_used.role = GetUserId();
 		namestrcpy(&last_used.server, server);

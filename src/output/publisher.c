@@ -38,12 +38,12 @@
 #include "output/durable.h"
 #include "output/outbox.h"
 #include "output/packed.h"
+#include "output/publisher_state.h"
 #include "output/refusals.h"
-#include "output/stamp.h"
 #include "runtime/background.h"
-#include "runtime/doorbell.h"
 #include "runtime/fence.h"
 #include "runtime/stall.h"
+#include "runtime/wakeup.h"
 
 #define BATCH_BYTES ((int64) 16 * 1024 * 1024)
 #define POLL_MS 1000
@@ -64,7 +64,7 @@
 
 static Task *task;
 static uint64 generation;
-static Stamp *stamp;
+static PublisherState *stored;
 static char *transactional_id;
 static List *options;
 static MemoryContext batch_context;
@@ -99,13 +99,13 @@ commit(void)
 
 /* Leaves if the server has changed, or we are in the way of somebody's command. */
 static void
-attend(void)
+check_interrupts(void)
 {
 	static Instant check_at = 0;
 	MemoryContext before = CurrentMemoryContext;
 	bool same;
 
-	background_attend();
+	background_check_interrupts();
 	if (!fence_is_current(task, generation))
 		proc_exit(0);
 	if (clock_now() < check_at)
@@ -114,32 +114,32 @@ attend(void)
 
 	StartTransactionCommand();
 	same = OidIsValid(internal_table("stamp")) &&
-		   equal(server_mapping_options(stamp->server, stamp->mapping), options);
+		   equal(server_mapping_options(stored->server, stored->mapping), options);
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(before);
 	if (!same)
-		background_finish(DUTY_CHECK, 0);
+		background_finish(LAUNCH_NOW, 0);
 }
 
 static void
-complain(const Failure *failure)
+report_wait(const Failure *failure)
 {
 	stall_report(failure);
-	attend();
+	check_interrupts();
 }
 
 static void
 commit_durably(void)
 {
-	stamp_save(stamp);
+	publisher_state_save(stored);
 	pgstat_report_activity(STATE_RUNNING, "committing a stamp");
-	durable_commit(commit, attend, complain);
+	durable_commit(commit, check_interrupts, report_wait);
 }
 
 static void
 count_backlog(void)
 {
-	pg_atomic_write_u64(&task->backlog, outbox_bytes(stamp->publisher));
+	pg_atomic_write_u64(&task->backlog, outbox_bytes(stored->publisher));
 }
 
 /* Records that Kafka refuses hold up only their own stream, and only before they fill the disk. */
@@ -150,7 +150,7 @@ hold_refused_streams(void)
 
 	task->must_recount = false;
 	pg_memory_barrier();
-	streams = outbox_streams_refused(stamp->publisher, (int64) settings_outbox_kilobytes * 1024);
+	streams = outbox_streams_refused(stored->publisher, (int64) settings_outbox_kilobytes * 1024);
 
 	task_lock(LW_EXCLUSIVE);
 	for (Task *each = task_next(NULL); each; each = task_next(each))
@@ -158,8 +158,8 @@ hold_refused_streams(void)
 		if (each->key.kind != TASK_STREAM || each->key.database != MyDatabaseId)
 			continue;
 		if (list_member_int(streams, each->key.id))
-			each->refused_by = stamp->publisher;
-		else if (each->refused_by == stamp->publisher)
+			each->refused_by = stored->publisher;
+		else if (each->refused_by == stored->publisher)
 			each->refused_by = 0;
 	}
 	task_unlock();
@@ -168,23 +168,23 @@ hold_refused_streams(void)
 static void
 stop(const char *reason)
 {
-	stamp->stopped_because = psprintf(
+	stored->stopped_because = psprintf(
 		"%s\nHINT: If this is the database that should publish, run SELECT "
 		"kafkastream.resume_publisher(%s, 'send'), which may repeat records, or 'discard' to "
 		"drop what is in the outbox.",
-		reason, quote_literal_cstr(stamp->server));
+		reason, quote_literal_cstr(stored->server));
 	begin();
-	stamp_save(stamp);
+	publisher_state_save(stored);
 	commit();
-	ereport(LOG, errmsg("kafkastream publisher for server \"%s\" has stopped: %s", stamp->server,
-						stamp->stopped_because));
-	background_finish(DUTY_REST, STOPPED_DELAY);
+	ereport(LOG, errmsg("kafkastream publisher for server \"%s\" has stopped: %s", stored->server,
+						stored->stopped_because));
+	background_finish(LAUNCH_ON_DEMAND, STOPPED_DELAY);
 }
 
 static Marker
 pending_marker(void)
 {
-	return (Marker){stamp->sent_batch + 1, stamp->pending_token};
+	return (Marker){stored->sent_batch + 1, stored->pending_token};
 }
 
 /* The last marker, or none if the topic stays missing although we have written to it. */
@@ -197,22 +197,22 @@ find_marker(bool committed)
 	{
 		Marker marker;
 		MarkerResult result =
-			marker_read(stamp->server, options, transactional_id, committed, complain, &marker);
+			marker_read(stored->server, options, transactional_id, committed, report_wait, &marker);
 
 		if (result == MARKER_LATE)
 			continue;
-		if (result == MARKER_READ && marker.batch >= stamp->sent_batch)
+		if (result == MARKER_READ && marker.batch >= stored->sent_batch)
 			return marker;
 
 		/* To take a missing topic for an empty one could send the first batch twice. */
-		if (result == MARKER_NO_TOPIC && stamp->sent_batch == 0)
+		if (result == MARKER_NO_TOPIC && stored->sent_batch == 0)
 		{
 			if (doubt_until == NEVER)
 				producer_create_topic(producer, &marker_topic);
 			else if (clock_now() > doubt_until)
 				ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
 						errmsg("topic \"%s\" was created, but server \"%s\" does not list it yet",
-							   MARKER_TOPIC, stamp->server));
+							   MARKER_TOPIC, stored->server));
 		}
 		else if (clock_now() > doubt_until)
 			return marker;
@@ -228,7 +228,7 @@ read_marker(bool committed)
 
 	if (marker.batch == pending_marker().batch && marker.token == pending_marker().token)
 		return true;
-	if (marker.batch == stamp->sent_batch && marker.token == stamp->sent_token)
+	if (marker.batch == stored->sent_batch && marker.token == stored->sent_token)
 		return false;
 
 	stop(marker.batch == 0
@@ -258,7 +258,8 @@ connect_to_kafka(void)
 	{
 		disconnect(request_bytes);
 		MemoryContextSwitchTo(producer_context);
-		producer = producer_open(stamp->server, options, transactional_id, request_bytes, complain);
+		producer =
+			producer_open(stored->server, options, transactional_id, request_bytes, report_wait);
 		MemoryContextSwitchTo(batch_context);
 		(void) read_marker(false);
 	} while (!producer_take_over(producer));
@@ -268,7 +269,7 @@ connect_to_kafka(void)
 static Attempted
 unpack(List *rows)
 {
-	Attempted attempt = {producer, stamp->server, options, request_bytes};
+	Attempted attempt = {producer, stored->server, options, request_bytes};
 	int count = 1;
 	ListCell *cell;
 
@@ -304,7 +305,7 @@ reread_pending(void)
 	MemoryContextReset(batch_context);
 	begin();
 	rows =
-		outbox_read(stamp->publisher, GetActiveSnapshot(), 0, PG_INT64_MAX, &stamp->pending_rows);
+		outbox_read(stored->publisher, GetActiveSnapshot(), 0, PG_INT64_MAX, &stored->pending_rows);
 	commit_durably();
 	return rows;
 }
@@ -319,7 +320,7 @@ set_aside(List *rows, const Verdict *verdict)
 	begin();
 	foreach (cell, rows)
 	{
-		outbox_set_aside(stamp->publisher, lfirst(cell), errors);
+		outbox_set_aside(stored->publisher, lfirst(cell), errors);
 		errors += ((const OutboxRow *) lfirst(cell))->count;
 	}
 	task->must_recount = true;
@@ -343,7 +344,7 @@ give_way(const Failure *failure)
 		stop("another copy of this database keeps taking over this publisher's Kafka transactions");
 	}
 	task_report(task, TASK_RETRYING, failure);
-	background_finish(DUTY_CHECK, FENCED_DELAY);
+	background_finish(LAUNCH_NOW, FENCED_DELAY);
 }
 
 /* Returns once Kafka has committed the pending batch. */
@@ -359,7 +360,7 @@ send_pending(List *rows)
 		Verdict verdict;
 
 		pgstat_report_activity(STATE_RUNNING, psprintf("sending %d record(s) to server %s",
-													   attempt.count - 1, stamp->server));
+													   attempt.count - 1, stored->server));
 		attempt.result = producer_send(producer, attempt.records, attempt.count, false, &failure);
 		if (attempt.result == SEND_COMMITTED)
 			break;
@@ -369,7 +370,7 @@ send_pending(List *rows)
 			failure_raise(&failure, NULL);
 		if (attempt.result == SEND_LATE)
 		{
-			complain(&failure);
+			report_wait(&failure);
 			disconnect(request_bytes);
 			pfree(attempt.records);
 			continue;
@@ -390,12 +391,12 @@ send_pending(List *rows)
 			disconnect(verdict.request_bytes);
 		else
 			failure_raise(&failure, NULL);
-		attend();
+		check_interrupts();
 		rows = reread_pending();
 	}
 
 	task->fencings = 0;
-	background_note_progress();
+	background_made_progress();
 	stall_end();
 	if (request_bytes != usual_request_bytes &&
 		(request_bytes == 1 || clock_now() - shrunk_at > SMALL_REQUEST_TIME))
@@ -411,20 +412,20 @@ delete_sent(void)
 	int64 bytes;
 
 	pgstat_report_activity(STATE_RUNNING, "deleting what was sent");
-	bytes = outbox_delete(stamp->publisher, &stamp->pending_rows, &records);
+	bytes = outbox_delete(stored->publisher, &stored->pending_rows, &records);
 	(void) pg_atomic_fetch_sub_u64(&task->backlog, bytes);
-	stamp->sent_batch++;
-	stamp->sent_token = stamp->pending_token;
-	stamp->published += records;
-	stamp->pending_token = 0;
-	offsets_clear(&stamp->pending_rows);
+	stored->sent_batch++;
+	stored->sent_token = stored->pending_token;
+	stored->published += records;
+	stored->pending_token = 0;
+	offsets_clear(&stored->pending_rows);
 }
 
 static List *
 choose_rows(void)
 {
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	List *rows = outbox_read(stamp->publisher, snapshot, outbox_floor.id, BATCH_BYTES, NULL);
+	List *rows = outbox_read(stored->publisher, snapshot, outbox_floor.id, BATCH_BYTES, NULL);
 	ListCell *cell;
 
 	if (rows != NIL)
@@ -436,10 +437,10 @@ choose_rows(void)
 	{
 		int64 id = ((const OutboxRow *) lfirst(cell))->id;
 
-		offsets_add(&stamp->pending_rows, id, id + 1);
+		offsets_add(&stored->pending_rows, id, id + 1);
 	}
-	offsets_normalize(&stamp->pending_rows, 0);
-	if (rows != NIL && !pg_strong_random(&stamp->pending_token, sizeof(stamp->pending_token)))
+	offsets_normalize(&stored->pending_rows, 0);
+	if (rows != NIL && !pg_strong_random(&stored->pending_token, sizeof(stored->pending_token)))
 		ereport(ERROR, errcode(ERRCODE_INTERNAL_ERROR),
 				errmsg("could not generate a random token"));
 	return rows;
@@ -450,7 +451,7 @@ static List *
 next_batch(void)
 {
 	static Instant count_at = 0;
-	bool has_sent = stamp->pending_rows.count > 0;
+	bool has_sent = stored->pending_rows.count > 0;
 	List *rows;
 
 	MemoryContextReset(batch_context);
@@ -470,7 +471,7 @@ next_batch(void)
 	}
 
 	if (has_sent)
-		stamp_save(stamp);
+		publisher_state_save(stored);
 
 	/* The running count includes what subtransactions rolled back. */
 	if (clock_now() >= count_at && pg_atomic_read_u64(&task->backlog) != 0)
@@ -494,23 +495,24 @@ load(void)
 	const char *batch_size;
 	bool may_appear;
 
-	doorbell_answer(task);
+	wakeup_answer(task);
 	may_appear = prepared_transaction_has_rows();
 	begin();
 	MemoryContextSwitchTo(TopMemoryContext);
-	stamp = OidIsValid(internal_table("stamp")) ? stamp_load(task->key.id) : NULL;
-	if (!stamp)
-		background_finish(may_appear ? DUTY_CHECK : DUTY_REST, may_appear ? CHECK_INTERVAL : 0);
-	stall_set_name(stamp->server);
+	stored = OidIsValid(internal_table("stamp")) ? publisher_state_load(task->key.id) : NULL;
+	if (!stored)
+		background_finish(may_appear ? LAUNCH_NOW : LAUNCH_ON_DEMAND,
+						  may_appear ? CHECK_INTERVAL : 0);
+	stall_set_name(stored->server);
 	count_backlog();
 	hold_refused_streams();
-	if (stamp_is_stopped(stamp))
-		background_finish(DUTY_REST, STOPPED_DELAY);
-	if (!may_appear && outbox_last_row(stamp->publisher, 0, PG_INT64_MAX) == 0)
-		background_finish(DUTY_REST, 0);
+	if (publisher_state_is_stopped(stored))
+		background_finish(LAUNCH_ON_DEMAND, STOPPED_DELAY);
+	if (!may_appear && outbox_last_row(stored->publisher, 0, PG_INT64_MAX) == 0)
+		background_finish(LAUNCH_ON_DEMAND, 0);
 
-	transactional_id = psprintf("kafkastream-%s", stamp->identity);
-	options = server_mapping_options(stamp->server, stamp->mapping);
+	transactional_id = psprintf("kafkastream-%s", stored->identity);
+	options = server_mapping_options(stored->server, stored->mapping);
 	batch_size = option_list_value(options, "batch.size");
 	request_bytes = usual_request_bytes =
 		batch_size ? (int) strtol(batch_size, NULL, 0) : PRODUCER_REQUEST_BYTES;
@@ -549,7 +551,7 @@ kafkastream_publisher_main(Datum unused)
 	MemoryContextSwitchTo(batch_context);
 	load();
 
-	if (stamp->pending_rows.count > 0)
+	if (stored->pending_rows.count > 0)
 		send_pending(reread_pending());
 
 	for (;;)
@@ -558,12 +560,12 @@ kafkastream_publisher_main(Datum unused)
 		List *rows;
 
 		ResetLatch(MyLatch);
-		attend();
+		check_interrupts();
 		if (wait_for_more())
 			continue;
 
 		/* In this order, a prepared transaction either rings, is listed or has committed. */
-		doorbell_answer(task);
+		wakeup_answer(task);
 		may_leave = clock_now() - busy_at > IDLE_TIME && !prepared_transaction_has_rows();
 		rows = next_batch();
 		if (rows != NIL)
@@ -577,7 +579,7 @@ kafkastream_publisher_main(Datum unused)
 		if (task->status.state != TASK_RUNNING)
 			stall_end();
 		if (may_leave)
-			background_finish(DUTY_REST, 0);
+			background_finish(LAUNCH_ON_DEMAND, 0);
 
 		pgstat_report_activity(STATE_IDLE, NULL);
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,

@@ -14,7 +14,7 @@
 
 #include "common/option_list.h"
 #include "kafka/marker.h"
-#include "kafka/survey.h"
+#include "kafka/metadata.h"
 #include "output/refusals.h"
 
 /* After this many attempts at a batch, a topic's records all go, so that others can be sent. */
@@ -109,9 +109,9 @@ is_still_missing(const Attempted *attempt, const char *topic)
 {
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream refusals", ALLOCSET_SMALL_SIZES));
-	bool missing =
-		survey_topic(survey_open(attempt->server, attempt->options), topic, SURVEY_NO_TIME, true)
-			->missing;
+	bool missing = describe_topic(metadata_open(attempt->server, attempt->options), topic,
+								  METADATA_NO_TIME, true)
+					   ->missing;
 
 	MemoryContextDelete(MemoryContextSwitchTo(before));
 	return missing;

@@ -40,7 +40,7 @@
 
 static bool is_ours = false;
 static emit_log_hook_type next_log_hook;
-static Failure *last_words;
+static Failure *exit_error;
 
 static struct
 {
@@ -52,7 +52,7 @@ static struct
 	bool made_progress;
 	bool has_crashes; /* counted against the task */
 	bool finished;
-	Duty duty;
+	LaunchPolicy policy;
 	int64 delay;
 	Failure failure;
 } claim;
@@ -111,7 +111,7 @@ forget_crashes(void)
 }
 
 void
-background_attend(void)
+background_check_interrupts(void)
 {
 	MemoryContext before = CurrentMemoryContext;
 
@@ -132,21 +132,21 @@ background_attend(void)
 }
 
 static void
-copy_last_words(ErrorData *error)
+copy_exit_error(ErrorData *error)
 {
 	/* An error that is caught is never reported, so it does not come here. */
 	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
-		failure_from_error(last_words, error);
+		failure_from_error(exit_error, error);
 	if (next_log_hook)
 		next_log_hook(error);
 }
 
 void
-background_keep_last_words(Failure *failure)
+background_save_exit_error(Failure *failure)
 {
-	last_words = failure;
+	exit_error = failure;
 	next_log_hook = emit_log_hook;
-	emit_log_hook = copy_last_words;
+	emit_log_hook = copy_exit_error;
 }
 
 static void
@@ -155,7 +155,7 @@ schedule_successor(Task *task, Instant now)
 	(void) fence_evict(task, false);
 	if (claim.finished)
 	{
-		task_set_duty(task, claim.duty);
+		task_set_policy(task, claim.policy);
 		task->failures = 0;
 		task->start_at = now + claim.delay;
 		return;
@@ -175,10 +175,10 @@ schedule_successor(Task *task, Instant now)
 		task->owner = InvalidOid;
 	if (!claim.connected && task->key.kind == TASK_STREAM)
 	{
-		Task *scout = task_find((TaskKey){TASK_SCOUT, task->key.database, 0});
+		Task *discovery = task_find((TaskKey){TASK_DISCOVERY, task->key.database, 0});
 
-		if (scout)
-			task_recheck(scout);
+		if (discovery)
+			task_recheck(discovery);
 	}
 }
 
@@ -188,7 +188,7 @@ give_up_claim(int code, Datum unused)
 	Task *task = claim.task;
 
 	claim.slot->on_record = false;
-	if (claim.made_progress || (claim.finished && claim.duty == DUTY_REST))
+	if (claim.made_progress || (claim.finished && claim.policy == LAUNCH_ON_DEMAND))
 		forget_crashes();
 	LWLockReleaseAll();
 	task_lock(LW_EXCLUSIVE);
@@ -199,7 +199,7 @@ give_up_claim(int code, Datum unused)
 		schedule_successor(task, task->ended_at);
 	else
 		task->start_at = 0;
-	if (task->duty == DUTY_WAIT)
+	if (task->policy == LAUNCH_WHEN_ADMITTED)
 		task->status.activity.bottleneck = BOTTLENECK_SLOTS;
 
 	for (int i = 0; i < slot_count(); i++)
@@ -267,8 +267,8 @@ background_claim(Slot **slot)
 		task_unlock();
 		proc_exit(0);
 	}
-	if (task->duty == DUTY_REST)
-		task_set_duty(task, DUTY_CHECK);
+	if (task->policy == LAUNCH_ON_DEMAND)
+		task_set_policy(task, LAUNCH_NOW);
 	claim.task = task;
 	claim.claimed_at = clock_now();
 	claim.generation = pg_atomic_read_u64(&task->generation);
@@ -280,7 +280,7 @@ background_claim(Slot **slot)
 	task_unlock();
 
 	crash_disown_quit(claim.slot);
-	background_keep_last_words(&claim.failure);
+	background_save_exit_error(&claim.failure);
 	background_connect(key.database, owner);
 	claim.connected = true;
 
@@ -295,7 +295,7 @@ background_claim(Slot **slot)
 }
 
 void
-background_note_progress(void)
+background_made_progress(void)
 {
 	claim.made_progress = true;
 	claim.slot->crash_weight = CRASH_WEIGHT_AFTER_PROGRESS;
@@ -314,10 +314,10 @@ background_set_generation(uint64 generation)
 }
 
 void
-background_finish(Duty duty, int64 delay)
+background_finish(LaunchPolicy policy, int64 delay)
 {
 	claim.finished = true;
-	claim.duty = duty;
+	claim.policy = policy;
 	claim.delay = delay;
 	proc_exit(0);
 }

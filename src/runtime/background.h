@@ -20,13 +20,13 @@ extern BackgroundWorkerHandle *background_start(const char *role, const void *ar
 extern void background_handle_signals(void);
 
 /* Serves interrupts, configuration reloads and cache invalidations, between transactions. */
-extern void background_attend(void);
+extern void background_check_interrupts(void);
 
 /* Gives the kernel the freed memory that a busy process keeps. */
 extern void background_return_memory(void);
 
 /* From now on, an error that ends this process is also copied to `failure`. */
-extern void background_keep_last_words(Failure *failure);
+extern void background_save_exit_error(Failure *failure);
 
 /* With InvalidOid for `role`, as the bootstrap superuser. */
 extern void background_connect(Oid database, Oid role);
@@ -42,13 +42,13 @@ extern bool background_is_ours(void);
 extern Task *background_claim(Slot **slot);
 
 /* A process that got something done is not made to wait long for its successor. */
-extern void background_note_progress(void);
+extern void background_made_progress(void);
 
 /* The generation whose end means that this process has been evicted. */
 extern uint64 background_generation(void);
 extern void background_set_generation(uint64 generation);
 
-extern _Noreturn void background_finish(Duty duty, int64 delay);
+extern _Noreturn void background_finish(LaunchPolicy policy, int64 delay);
 
 /* Exits, to be started again after a back-off.  `failure` may be NULL. */
 extern _Noreturn void background_retry(const Failure *failure);

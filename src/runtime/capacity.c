@@ -49,7 +49,7 @@ count_publishers(bool only_awake)
 	int count = 0;
 
 	for (const Task *each = task_next(NULL); each; each = task_next(each))
-		count += each->key.kind == TASK_PUBLISHER && (!only_awake || each->duty == DUTY_CHECK);
+		count += each->key.kind == TASK_PUBLISHER && (!only_awake || each->policy == LAUNCH_NOW);
 	return count;
 }
 
@@ -62,7 +62,7 @@ count_members(const Task *task)
 
 	for (const Task *each = task_next(NULL); each; each = task_next(each))
 	{
-		if (each->key.kind != TASK_MEMBER || each->duty != DUTY_CHECK)
+		if (each->key.kind != TASK_MEMBER || each->policy != LAUNCH_NOW)
 			continue;
 		count++;
 		has_own |= task && each->key.database == task->key.database && each->key.id == task->key.id;
@@ -120,7 +120,7 @@ capacity_most_workers(const Task *task, int capacity)
 }
 
 void
-capacity_complain(Task *task)
+capacity_report_shortage(Task *task)
 {
 	task->status.activity.bottleneck = BOTTLENECK_SLOTS;
 	failure_set(

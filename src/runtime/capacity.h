@@ -24,6 +24,6 @@ extern int capacity_allowance(const Task *task);
 extern int capacity_most_workers(const Task *task, int capacity);
 
 /* Says in the task's status that it has no slots. */
-extern void capacity_complain(Task *task);
+extern void capacity_report_shortage(Task *task);
 
 #endif

@@ -65,7 +65,7 @@ fail_stream(const Task *task, CrashCount count)
 	CommitTransactionCommand();
 	count.has_stopped_stream = true;
 	crash_count_write(task->key, count);
-	background_finish(DUTY_REST, 0);
+	background_finish(LAUNCH_ON_DEMAND, 0);
 }
 
 /* Returns once the task has waited long enough since the server restarted. */
@@ -86,7 +86,7 @@ delay_task(Task *task, CrashCount count)
 	if (task->status.failure.sqlstate != ERRCODE_CRASH_SHUTDOWN)
 		ereport(LOG, errcode(ERRCODE_CRASH_SHUTDOWN), errmsg_internal("%s", failure.message));
 	task_report(task, TASK_RETRYING, &failure);
-	background_finish(DUTY_CHECK, LOOK_INTERVAL);
+	background_finish(LAUNCH_NOW, LOOK_INTERVAL);
 }
 
 bool

@@ -253,7 +253,7 @@ fence_clear_database(Oid database)
 {
 	watch_transactions();
 	task_lock(LW_EXCLUSIVE);
-	(void) task_find_or_add((TaskKey){TASK_SCOUT, database, 0}, InvalidOid);
+	(void) task_find_or_add((TaskKey){TASK_DISCOVERY, database, 0}, InvalidOid);
 	for (Task *task = task_next(NULL); task; task = task_next(task))
 	{
 		if (task->key.database != database)

@@ -48,13 +48,13 @@
  * Scouts go one at a time, and so do the watchers of stopped streams, or a monitoring query could
  * take every free slot.  The one that has waited longest goes next.
  */
-typedef struct Errand
+typedef struct ShortJob
 {
 	int64 patience; /* after this, one that is stuck no longer holds up the rest */
 	TaskKey task;
 	Instant started_at;
 	Task *next;
-} Errand;
+} ShortJob;
 
 typedef struct Database
 {
@@ -62,14 +62,14 @@ typedef struct Database
 	bool open;
 } Database;
 
-static const char *const roles[] = {[TASK_SCOUT] = "scout",			[TASK_STREAM] = "consumer",
+static const char *const roles[] = {[TASK_DISCOVERY] = "scout",		[TASK_STREAM] = "consumer",
 									[TASK_PUBLISHER] = "publisher", [TASK_PURGER] = "purger",
 									[TASK_MEMBER] = "member",		[TASK_RESTORER] = "restorer"};
 
 static HTAB *databases;
 static Instant listed_at;
-static Errand scout = {.patience = SECONDS(1)};
-static Errand watcher = {.patience = SECONDS(15)};
+static ShortJob discovery = {.patience = SECONDS(1)};
+static ShortJob watcher = {.patience = SECONDS(15)};
 
 extern KS_EXPORT void kafkastream_launcher_main(Datum unused);
 
@@ -129,48 +129,50 @@ look_around(void)
 	while ((database = hash_seq_search(&scan)))
 	{
 		if (database->open)
-			(void) task_find_or_add((TaskKey){TASK_SCOUT, database->oid, 0}, InvalidOid);
+			(void) task_find_or_add((TaskKey){TASK_DISCOVERY, database->oid, 0}, InvalidOid);
 	}
 	task_unlock();
 }
 
 /* Returns whether it has been started and has not ended, within its patience. */
 static bool
-errand_is_out(const Errand *errand, Instant now)
+short_job_is_running(const ShortJob *job, Instant now)
 {
-	const Task *task = task_find(errand->task);
+	const Task *task = task_find(job->task);
 
-	return task && task->ended_at < errand->started_at &&
-		   now - errand->started_at < errand->patience;
+	return task && task->ended_at < job->started_at && now - job->started_at < job->patience;
 }
 
-static Errand *
-errand_for(const Task *task)
+static ShortJob *
+short_job_for(const Task *task)
 {
-	return task->key.kind == TASK_SCOUT ? &scout : task->duty == DUTY_WATCH ? &watcher : NULL;
+	return task->key.kind == TASK_DISCOVERY		 ? &discovery
+		   : task->policy == LAUNCH_PERIODICALLY ? &watcher
+												 : NULL;
 }
 
 static bool
 wants_process(const Task *task)
 {
-	if (task->process || task->holds > 0 || task->duty == DUTY_REST || task->duty == DUTY_GONE)
+	if (task->process || task->holds > 0 || task->policy == LAUNCH_ON_DEMAND ||
+		task->policy == LAUNCH_NEVER)
 		return false;
-	return task->duty != DUTY_WAIT || capacity_admits(task);
+	return task->policy != LAUNCH_WHEN_ADMITTED || capacity_admits(task);
 }
 
 static void
 start(Task *task, Instant now)
 {
-	Errand *errand = errand_for(task);
+	ShortJob *job = short_job_for(task);
 
 	if (background_start(roles[task->key.kind], &task->key, sizeof(TaskKey)))
 	{
 		task->start_at = now + START_TIMEOUT;
 		task->refused_since = 0;
-		if (errand)
+		if (job)
 		{
-			errand->task = task->key;
-			errand->started_at = now;
+			job->task = task->key;
+			job->started_at = now;
 		}
 		return;
 	}
@@ -179,8 +181,8 @@ start(Task *task, Instant now)
 	task->start_at = now + SLOT_RETRY_DELAY;
 	if (task->refused_since == 0)
 		task->refused_since = now;
-	if (now - task->refused_since > SLOT_PATIENCE && task->duty != DUTY_WATCH)
-		capacity_complain(task);
+	if (now - task->refused_since > SLOT_PATIENCE && task->policy != LAUNCH_PERIODICALLY)
+		capacity_report_shortage(task);
 }
 
 static const char *
@@ -205,7 +207,7 @@ mind_silent_consumer(Task *task, bool may_run, Instant now)
 {
 	const char *stall = "the stream's consumer has not started";
 
-	if (!may_run || task->duty == DUTY_WATCH || task->duty == DUTY_REST ||
+	if (!may_run || task->policy == LAUNCH_PERIODICALLY || task->policy == LAUNCH_ON_DEMAND ||
 		task->status.state == TASK_RETRYING)
 	{
 		task->heard_at = now;
@@ -219,7 +221,7 @@ mind_silent_consumer(Task *task, bool may_run, Instant now)
 	else if (task->process)
 		stall = psprintf("the stream's consumer, process %d, %s", task->process->pid,
 						 describe_wait(task->process));
-	else if (task->duty == DUTY_WAIT || task->refused_since != 0)
+	else if (task->policy == LAUNCH_WHEN_ADMITTED || task->refused_since != 0)
 		stall = "the stream waits for a background worker slot";
 	task_set_stall(task, stall);
 }
@@ -229,14 +231,14 @@ static Instant
 tend(Task *task, Instant now)
 {
 	const Database *database = hash_search(databases, &task->key.database, HASH_FIND, NULL);
-	Errand *errand;
+	ShortJob *job;
 
 	if (task_registry->databases_changed || (!database && task->created_at >= listed_at))
 	{
 		task_registry->databases_changed = true;
 		return now;
 	}
-	if (!database || task->duty == DUTY_GONE)
+	if (!database || task->policy == LAUNCH_NEVER)
 	{
 		if (task->pins == 0)
 			task_remove(task);
@@ -253,35 +255,35 @@ tend(Task *task, Instant now)
 		return NEVER;
 	}
 
-	if (task->duty == DUTY_REST && task->due_at != NEVER && !task->process)
+	if (task->policy == LAUNCH_ON_DEMAND && task->due_at != NEVER && !task->process)
 	{
 		if (task->due_at > now)
 			return task->due_at;
-		task_set_duty(task, DUTY_CHECK);
+		task_set_policy(task, LAUNCH_NOW);
 	}
 	if (!wants_process(task))
 		return NEVER;
 	if (task->start_at > now)
 		return task->start_at;
 
-	errand = errand_for(task);
-	if (!errand)
+	job = short_job_for(task);
+	if (!job)
 	{
 		start(task, now);
 		return task->start_at;
 	}
-	if (!errand->next || task->start_at < errand->next->start_at)
-		errand->next = task;
+	if (!job->next || task->start_at < job->next->start_at)
+		job->next = task;
 	return NEVER;
 }
 
 static Instant
-run_errand(Errand *errand, Instant now)
+run_short_job(ShortJob *job, Instant now)
 {
-	Task *task = errand->next;
+	Task *task = job->next;
 
-	errand->next = NULL;
-	if (!task || errand_is_out(errand, now))
+	job->next = NULL;
+	if (!task || short_job_is_running(job, now))
 		return NEVER;
 	start(task, now);
 	return task->start_at;
@@ -301,9 +303,9 @@ tend_all(Instant now)
 		due = tend(task, now);
 		wake_at = Min(wake_at, due);
 	}
-	due = run_errand(&scout, now);
+	due = run_short_job(&discovery, now);
 	wake_at = Min(wake_at, due);
-	due = run_errand(&watcher, now);
+	due = run_short_job(&watcher, now);
 	task_unlock();
 	return Min(wake_at, due);
 }
@@ -332,7 +334,7 @@ kafkastream_launcher_main(Datum unused)
 		Instant wake_at;
 
 		MemoryContextSwitchTo(round);
-		background_attend();
+		background_check_interrupts();
 		if (!databases || task_registry->databases_changed ||
 			now - listed_at >= LOOK_AROUND_INTERVAL)
 			look_around();

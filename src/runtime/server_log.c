@@ -8,7 +8,7 @@
  * and PostgreSQL indents each continuation, so that it cannot pass for a new entry.
  *
  * This is done as a message is written, so it also covers the errors that end a process and what a
- * processor raises.  The hook of background_keep_last_words() is installed later and so runs
+ * processor raises.  The hook of background_save_exit_error() is installed later and so runs
  * earlier, which leaves the original text to the last_error columns.  Users' sessions are left
  * alone, because their clients are sent the same message as the log.
  */

@@ -32,7 +32,7 @@ typedef struct Mailbox
 	int count;
 	uint64 holds_version; /* see holds_begin_batch(); 0 if no key has been held */
 	TimestampTz sent_at;
-	int64 output_patience; /* see doorbell_set_patience() */
+	int64 output_patience; /* see wakeup_set_patience() */
 
 	BatchReport report;
 	int32 full_publisher;	/* one that the batch has left over its limit, or 0 */

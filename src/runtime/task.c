@@ -185,13 +185,13 @@ task_report(Task *task, TaskState state, const Failure *failure)
 }
 
 void
-task_set_duty(Task *task, Duty duty)
+task_set_policy(Task *task, LaunchPolicy policy)
 {
-	task->duty = duty;
+	task->policy = policy;
 
 	/* A stream keeps its place while it is checked, or any change to it could cost it its slots. */
-	if (duty != DUTY_CHECK)
-		task->admitted = duty == DUTY_RUN;
+	if (policy != LAUNCH_NOW)
+		task->admitted = policy == LAUNCH_ALWAYS;
 }
 
 void
@@ -214,7 +214,7 @@ task_set_stall(Task *task, const char *stall)
 void
 task_recheck(Task *task)
 {
-	task_set_duty(task, DUTY_CHECK);
+	task_set_policy(task, LAUNCH_NOW);
 	task->start_at = 0;
 	task->failures = 0;
 	task_wake_launcher();
@@ -226,6 +226,6 @@ task_ask_by(Task *task, Instant due_at)
 	task->due_at = Min(task->due_at, due_at);
 	if (task->process)
 		SetLatch(&task->process->procLatch);
-	else if (task->duty == DUTY_REST)
+	else if (task->policy == LAUNCH_ON_DEMAND)
 		task_wake_launcher();
 }

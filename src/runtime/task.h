@@ -15,7 +15,7 @@
 
 typedef enum TaskKind
 {
-	TASK_SCOUT, /* one a database, with id 0: finds its other tasks after a restart */
+	TASK_DISCOVERY, /* one a database, with id 0: finds its other tasks after a restart */
 	TASK_STREAM,
 	TASK_PUBLISHER,
 	TASK_PURGER, /* one a database, with id 0 */
@@ -31,15 +31,15 @@ typedef struct TaskKey
 } TaskKey;
 
 /* What the task's last process found out.  launcher.c has the transitions. */
-typedef enum Duty
+typedef enum LaunchPolicy
 {
-	DUTY_CHECK, /* the database must be asked */
-	DUTY_RUN,	/* it is admitted: worker slots are set aside for it */
-	DUTY_WAIT,	/* it should run, but there are too few worker slots */
-	DUTY_WATCH, /* it is paused or failed; look at its lag now and then */
-	DUTY_REST,	/* nothing to do until somebody says so */
-	DUTY_GONE
-} Duty;
+	LAUNCH_NOW,			  /* the database must be asked */
+	LAUNCH_ALWAYS,		  /* it is admitted: worker slots are set aside for it */
+	LAUNCH_WHEN_ADMITTED, /* it should run, but there are too few worker slots */
+	LAUNCH_PERIODICALLY,  /* it is paused or failed; look at its lag now and then */
+	LAUNCH_ON_DEMAND,	  /* nothing to do until somebody says so */
+	LAUNCH_NEVER
+} LaunchPolicy;
 
 typedef enum TaskState
 {
@@ -98,7 +98,7 @@ typedef struct Task
 	Oid owner;
 	int pins;  /* it is not removed while a process points at it */
 	int holds; /* transactions that keep its process from starting */
-	Duty duty;
+	LaunchPolicy policy;
 	bool admitted;
 	int wanted_workers;
 
@@ -129,7 +129,7 @@ typedef struct Task
 	/* For a stream in a group, its member and its restorer; see group.h. */
 	bool grouped;
 	uint64 assignment_changes;
-	bool vouches;
+	bool assignment_is_valid;
 	volatile int64 published; /* these need no lock */
 	volatile int64 restore_done;
 	volatile int64 restore_total;
@@ -178,7 +178,7 @@ extern Task *task_find_or_add(TaskKey key, Oid owner);
 extern void task_remove(Task *task);
 extern uint64 task_new_generation(Task *task);
 extern void task_set_state(Task *task, TaskState state);
-extern void task_set_duty(Task *task, Duty duty);
+extern void task_set_policy(Task *task, LaunchPolicy policy);
 
 /* Sets what the stream waits for, or clears it with "".  Logs it if the stream was not stalled. */
 extern void task_set_stall(Task *task, const char *stall);

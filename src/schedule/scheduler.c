@@ -34,8 +34,8 @@
 
 typedef struct RecordList
 {
-	QueuedRecord *head;
-	QueuedRecord *tail;
+	WorkItem *head;
+	WorkItem *tail;
 } RecordList;
 
 typedef struct KeyQueue
@@ -54,8 +54,8 @@ typedef struct KeyQueue
 typedef struct PartitionQueue
 {
 	RecordList ready;
-	QueuedRecord *oldest;
-	QueuedRecord *newest;
+	WorkItem *oldest;
+	WorkItem *newest;
 	PartitionLoad load;
 	int64_t finished_end; /* above every finished record */
 	int32_t next_turn;
@@ -79,7 +79,7 @@ struct Scheduler
 	KeyQueue **delays; /* a binary heap on retry_at, of load.delayed entries */
 	int64_t delay_capacity;
 
-	QueuedRecord *spare_blocks[BLOCK_SIZES];
+	WorkItem *spare_blocks[BLOCK_SIZES];
 	size_t spare_bytes;
 
 	bool keeps_apart;
@@ -89,7 +89,7 @@ struct Scheduler
 };
 
 static void
-list_append(RecordList *list, QueuedRecord *record)
+list_append(RecordList *list, WorkItem *record)
 {
 	record->next = NULL;
 	if (list->head)
@@ -100,7 +100,7 @@ list_append(RecordList *list, QueuedRecord *record)
 }
 
 static void
-list_prepend(RecordList *list, QueuedRecord *record)
+list_prepend(RecordList *list, WorkItem *record)
 {
 	if (!list->head)
 		list->tail = record;
@@ -108,10 +108,10 @@ list_prepend(RecordList *list, QueuedRecord *record)
 	list->head = record;
 }
 
-static QueuedRecord *
+static WorkItem *
 list_pop(RecordList *list)
 {
-	QueuedRecord *record = list->head;
+	WorkItem *record = list->head;
 
 	list->head = record->next;
 	return record;
@@ -164,7 +164,7 @@ find_queue(const Scheduler *scheduler, uint64_t key)
  * of a walk along a list, we ask for the next records' entries together, and the waits overlap.
  */
 static void
-prefetch_keys(Scheduler *scheduler, const QueuedRecord *record)
+prefetch_keys(Scheduler *scheduler, const WorkItem *record)
 {
 	KeyQueue **buckets[PREFETCH_STEPS];
 	int count = 0;
@@ -322,11 +322,11 @@ jump_turns(Scheduler *scheduler, int32_t partition)
 	scheduler->first_turn = partition;
 }
 
-static QueuedRecord *
+static WorkItem *
 pop_ready(Scheduler *scheduler)
 {
 	PartitionQueue *partition = &scheduler->partitions[scheduler->first_turn];
-	QueuedRecord *record = list_pop(&partition->ready);
+	WorkItem *record = list_pop(&partition->ready);
 
 	if (!partition->ready.head)
 		scheduler->first_turn = partition->next_turn;
@@ -338,7 +338,7 @@ pop_ready(Scheduler *scheduler)
 
 /* `queue` is its key's, or NULL if that has none yet. */
 static void
-park(Scheduler *scheduler, QueuedRecord *record, KeyQueue *queue)
+park(Scheduler *scheduler, WorkItem *record, KeyQueue *queue)
 {
 	record->queue = queue = queue ? queue : create_queue(scheduler, record->key);
 	if (!queue->parked.head && !queue->batch)
@@ -348,12 +348,12 @@ park(Scheduler *scheduler, QueuedRecord *record, KeyQueue *queue)
 }
 
 /* Parks ready records up to the first that could join `batch`, and returns that one, unpopped. */
-static QueuedRecord *
+static WorkItem *
 next_ready(Scheduler *scheduler, const Batch *batch)
 {
 	while (scheduler->first_turn >= 0)
 	{
-		QueuedRecord *record = scheduler->partitions[scheduler->first_turn].ready.head;
+		WorkItem *record = scheduler->partitions[scheduler->first_turn].ready.head;
 		KeyQueue *queue = find_queue(scheduler, record->key);
 		bool busy = queue && (queue->parked.head || (queue->batch && queue->batch != batch));
 
@@ -374,7 +374,7 @@ typedef struct BatchLimit
 } BatchLimit;
 
 static bool
-fits(const Batch *batch, const QueuedRecord *record, BatchLimit limit)
+fits(const Batch *batch, const WorkItem *record, BatchLimit limit)
 {
 	return batch->count == 0 ||
 		   (batch->count < limit.records && !record->alone && !batch->first->alone &&
@@ -383,7 +383,7 @@ fits(const Batch *batch, const QueuedRecord *record, BatchLimit limit)
 }
 
 static void
-add_to_batch(Batch *batch, QueuedRecord *record)
+add_to_batch(Batch *batch, WorkItem *record)
 {
 	KeyQueue *queue = record->queue;
 
@@ -429,7 +429,7 @@ take_ready(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 
 	while (batch->count < limit.records)
 	{
-		QueuedRecord *record = next_ready(scheduler, batch);
+		WorkItem *record = next_ready(scheduler, batch);
 
 		if (!record || !fits(batch, record, limit))
 			break;
@@ -448,7 +448,7 @@ take_ready(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 }
 
 static void
-forget(Scheduler *scheduler, QueuedRecord *record)
+forget(Scheduler *scheduler, WorkItem *record)
 {
 	PartitionQueue *partition = &scheduler->partitions[record->partition];
 
@@ -472,11 +472,11 @@ forget(Scheduler *scheduler, QueuedRecord *record)
 	scheduler->spare_bytes += record->size;
 }
 
-QueuedRecord *
+WorkItem *
 scheduler_allocate(Scheduler *scheduler, size_t payload)
 {
-	size_t steps = (sizeof(QueuedRecord) + payload + MALLOC_OVERHEAD + BLOCK_STEP - 1) / BLOCK_STEP;
-	QueuedRecord *record = steps < BLOCK_SIZES ? scheduler->spare_blocks[steps] : NULL;
+	size_t steps = (sizeof(WorkItem) + payload + MALLOC_OVERHEAD + BLOCK_STEP - 1) / BLOCK_STEP;
+	WorkItem *record = steps < BLOCK_SIZES ? scheduler->spare_blocks[steps] : NULL;
 
 	if (record)
 	{
@@ -487,7 +487,7 @@ scheduler_allocate(Scheduler *scheduler, size_t payload)
 	}
 	else
 		record = memory_resize(NULL, steps * BLOCK_STEP - MALLOC_OVERHEAD);
-	*record = (QueuedRecord){.size = (uint32_t) (steps * BLOCK_STEP)};
+	*record = (WorkItem){.size = (uint32_t) (steps * BLOCK_STEP)};
 	return record;
 }
 
@@ -506,9 +506,9 @@ scheduler_destroy(Scheduler *scheduler)
 {
 	for (int32_t i = 0; i < scheduler->partition_count; i++)
 	{
-		QueuedRecord *newer;
+		WorkItem *newer;
 
-		for (QueuedRecord *record = scheduler->partitions[i].oldest; record; record = newer)
+		for (WorkItem *record = scheduler->partitions[i].oldest; record; record = newer)
 		{
 			newer = record->newer;
 			if (record->queue && record->key == SCHEDULER_UNORDERED)
@@ -532,7 +532,7 @@ scheduler_destroy(Scheduler *scheduler)
 	{
 		while (scheduler->spare_blocks[steps])
 		{
-			QueuedRecord *record = scheduler->spare_blocks[steps];
+			WorkItem *record = scheduler->spare_blocks[steps];
 
 			scheduler->spare_blocks[steps] = record->next;
 			free(record);
@@ -545,7 +545,7 @@ scheduler_destroy(Scheduler *scheduler)
 }
 
 void
-scheduler_track(Scheduler *scheduler, QueuedRecord *record)
+scheduler_track(Scheduler *scheduler, WorkItem *record)
 {
 	PartitionQueue *partition;
 
@@ -570,7 +570,7 @@ scheduler_track(Scheduler *scheduler, QueuedRecord *record)
 }
 
 void
-scheduler_submit(Scheduler *scheduler, QueuedRecord *record)
+scheduler_submit(Scheduler *scheduler, WorkItem *record)
 {
 	RecordList *ready = &scheduler->partitions[record->partition].ready;
 
@@ -585,7 +585,7 @@ scheduler_gather(Scheduler *scheduler)
 {
 	while (scheduler->first_turn >= 0)
 	{
-		QueuedRecord *record = pop_ready(scheduler);
+		WorkItem *record = pop_ready(scheduler);
 
 		park(scheduler, record, find_queue(scheduler, record->key));
 	}
@@ -619,12 +619,12 @@ scheduler_take(Scheduler *scheduler, int64_t now, int max_records, size_t max_by
 void
 scheduler_finish(Scheduler *scheduler, Batch *batch, int done, int64_t retry_at)
 {
-	QueuedRecord *record = batch->first;
-	QueuedRecord *returned = NULL; /* last first */
+	WorkItem *record = batch->first;
+	WorkItem *returned = NULL; /* last first */
 
 	for (int i = 0; record; i++)
 	{
-		QueuedRecord *next = record->next;
+		WorkItem *next = record->next;
 		KeyQueue *queue = record->queue;
 
 		prefetch_keys(scheduler, next);
@@ -696,7 +696,7 @@ drop_records(Scheduler *scheduler, RecordList *list, int32_t partition, int64_t 
 
 	while (list->head)
 	{
-		QueuedRecord *record = list_pop(list);
+		WorkItem *record = list_pop(list);
 
 		if (record->partition != partition)
 			list_append(&kept, record);
@@ -785,13 +785,13 @@ scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetche
 		return fetched;
 
 	queue = &scheduler->partitions[partition];
-	for (const QueuedRecord *record = queue->oldest;
+	for (const WorkItem *record = queue->oldest;
 		 done && record && record->offset < queue->finished_end; record = record->newer)
 		offsets_add(done, record->offset + 1, record->newer ? record->newer->offset : fetched);
 	return queue->oldest->offset;
 }
 
-const QueuedRecord *
+const WorkItem *
 scheduler_oldest(const Scheduler *scheduler, int32_t partition)
 {
 	return partition < scheduler->partition_count ? scheduler->partitions[partition].oldest : NULL;

@@ -22,7 +22,7 @@ typedef struct Scheduler Scheduler;
  * The head of a block from scheduler_allocate(), with the caller's payload behind it.  The
  * scheduler takes the block back, and frees `note`, once the record is finished.
  */
-typedef struct QueuedRecord
+typedef struct WorkItem
 {
 	/* Set by the caller. */
 	uint64_t key; /* a hash: a collision costs parallelism, never order */
@@ -35,15 +35,15 @@ typedef struct QueuedRecord
 	bool held;	   /* its key was on hold when it went into a batch */
 	uint32_t size; /* what the block takes in memory */
 
-	struct QueuedRecord *next;	/* in a queue or a batch; the caller's until it is submitted */
-	struct QueuedRecord *older; /* among its partition's unfinished records */
-	struct QueuedRecord *newer;
+	struct WorkItem *next;	/* in a queue or a batch; the caller's until it is submitted */
+	struct WorkItem *older; /* among its partition's unfinished records */
+	struct WorkItem *newer;
 	struct KeyQueue *queue;
-} QueuedRecord;
+} WorkItem;
 
 /* Asks for the start of a block that will be used soon, and has probably left the cache. */
 static inline void
-scheduler_prefetch(const QueuedRecord *record, size_t size)
+scheduler_prefetch(const WorkItem *record, size_t size)
 {
 	for (size_t at = 0; at < size && at < 1024; at += 64)
 		__builtin_prefetch((const char *) record + at);
@@ -51,8 +51,8 @@ scheduler_prefetch(const QueuedRecord *record, size_t size)
 
 typedef struct Batch
 {
-	QueuedRecord *first;
-	QueuedRecord *last;
+	WorkItem *first;
+	WorkItem *last;
 	int count;
 	size_t bytes;
 } Batch;
@@ -77,14 +77,14 @@ extern Scheduler *scheduler_create(bool keeps_apart);
 extern void scheduler_destroy(Scheduler *scheduler);
 
 /* A record with nothing set but its size, and room for that much behind it. */
-extern QueuedRecord *scheduler_allocate(Scheduler *scheduler, size_t payload);
+extern WorkItem *scheduler_allocate(Scheduler *scheduler, size_t payload);
 
 /*
  * A record comes in two steps, each in offset order within its partition: it counts as unfinished
  * from the first, and can run from the second, by when its key must be set.
  */
-extern void scheduler_track(Scheduler *scheduler, QueuedRecord *record);
-extern void scheduler_submit(Scheduler *scheduler, QueuedRecord *record);
+extern void scheduler_track(Scheduler *scheduler, WorkItem *record);
+extern void scheduler_submit(Scheduler *scheduler, WorkItem *record);
 
 /*
  * Parks every ready record, so that all that a key has waiting, in any partition, goes in one
@@ -115,7 +115,7 @@ extern void scheduler_hold_key(Scheduler *scheduler, uint64_t key, int32_t parti
  * Forgets the partition's records that are submitted and in no batch, showing each to `farewell`
  * first.  That makes them look finished, so its position means nothing afterwards.
  */
-typedef void (*SchedulerFarewell)(const QueuedRecord *record);
+typedef void (*SchedulerFarewell)(const WorkItem *record);
 extern void scheduler_drop_partition(Scheduler *scheduler, int32_t partition,
 									 SchedulerFarewell farewell);
 
@@ -130,7 +130,7 @@ extern int64_t scheduler_position(const Scheduler *scheduler, int32_t partition,
 								  OffsetSet *done);
 
 /* The unfinished record with the lowest offset, or NULL. */
-extern const QueuedRecord *scheduler_oldest(const Scheduler *scheduler, int32_t partition);
+extern const WorkItem *scheduler_oldest(const Scheduler *scheduler, int32_t partition);
 
 extern PartitionLoad scheduler_partition_load(const Scheduler *scheduler, int32_t partition);
 extern const SchedulerLoad *scheduler_load(const Scheduler *scheduler);

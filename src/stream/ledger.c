@@ -19,7 +19,7 @@
 #define LEDGER_NUMBERS 3
 
 void
-ledger_note_record(LedgerEntry *entry, const Record *record)
+ledger_add_record(LedgerEntry *entry, const Record *record)
 {
 	ListCell *last;
 
@@ -263,7 +263,7 @@ ledger_fold(int32 stream, const Fold *fold)
 }
 
 void
-ledger_note_replacement(int32 stream, int32 ordinal)
+ledger_mark_replaced(int32 stream, int32 ordinal)
 {
 	static Statement query = {
 		"UPDATE kafkastream_internal.position SET replaced_at = clock_timestamp() "

@@ -24,7 +24,7 @@ typedef struct LedgerEntry
 	int32 processed;
 	int32 duplicates;
 	const bytea *offsets; /* as offsets.h writes them, with ordinals for partitions */
-	List *last_records;	  /* by ordinal, or NULL; see ledger_note_record() */
+	List *last_records;	  /* by ordinal, or NULL; see ledger_add_record() */
 } LedgerEntry;
 
 typedef struct Position
@@ -58,7 +58,7 @@ typedef struct Fold
  * Call it for each record of the entry.  The row keeps a fingerprint of each partition's last, in
  * case the server crashes before the consumer has stored its own.
  */
-extern void ledger_note_record(LedgerEntry *entry, const Record *record);
+extern void ledger_add_record(LedgerEntry *entry, const Record *record);
 
 /* `table` is internal_table("ledger") as it was when the stream started. */
 extern void ledger_append(Oid table, int32 stream, const LedgerEntry *entry);
@@ -71,7 +71,7 @@ extern void ledger_save_position(int32 stream, const Position *position);
 extern void ledger_fold(int32 stream, const Fold *fold);
 
 /* Notes that the partition's offsets so far were those of a topic that is gone. */
-extern void ledger_note_replacement(int32 stream, int32 ordinal);
+extern void ledger_mark_replaced(int32 stream, int32 ordinal);
 
 /* -1 if the partition has no position.  `knows_topic` may be NULL. */
 extern int32 ledger_find_ordinal(int32 stream, const char *topic, int32 partition,

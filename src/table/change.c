@@ -186,7 +186,7 @@ static Datum
 convert_record_field(const ChangeReader *changes, const RecordColumn *column, bool *isnull)
 {
 	const Record *record = changes->change.record;
-	Source source = {.options = changes->options, .part = RECORD_VALUE};
+	Source source = {.options = changes->options, .field = RECORD_VALUE};
 	Value value = {.kind = VALUE_INTEGER, .span = 1};
 
 	if (column->field == RECORD_TOPIC)

@@ -29,19 +29,19 @@
 #include "utils/timestamp.h"
 
 #include "dedup/purge.h"
-#include "dedup/seal.h"
+#include "dedup/segment.h"
 #include "dedup/store.h"
 #include "group/capture.h"
 #include "output/outbox.h"
 #include "runtime/background.h"
 #include "runtime/crash.h"
-#include "runtime/doorbell.h"
 #include "runtime/fence.h"
-#include "runtime/guard.h"
+#include "runtime/user_code.h"
+#include "runtime/wakeup.h"
 #include "stream/dead_letter.h"
 #include "stream/ledger.h"
+#include "worker/batch_buffer.h"
 #include "worker/holds.h"
-#include "worker/parcel.h"
 #include "worker/pipeline.h"
 #include "worker/screen.h"
 #include "worker/worker.h"
@@ -70,7 +70,7 @@
 typedef struct Attempt
 {
 	Progress progress; /* must be first */
-	ParcelRecord *records;
+	BatchRecord *records;
 	int part; /* the index of the first, in the batch */
 	int count;
 	int done;
@@ -89,7 +89,7 @@ typedef struct Attempt
 /* The search for undecodable records in a batch. */
 typedef struct Screening
 {
-	ParcelRecord *records;
+	BatchRecord *records;
 	int next; /* those before it have been looked at */
 	int end;
 	Screen *screen;
@@ -105,7 +105,7 @@ static Slot *slot;
 static Stream *stream;
 static dsm_segment *segment;
 static MemoryContext batch_context;
-static Failure last_words;
+static Failure exit_error;
 static int64 commit_time; /* a running mean */
 
 extern KS_EXPORT void kafkastream_worker_main(Datum unused);
@@ -119,12 +119,12 @@ leave_slot(int code, Datum unused)
 	{
 		RecordAddress record = slot_record(slot);
 
-		if (slot->on_record && last_words.kind == FAILURE_NONE)
-			failure_set(&last_words, ERRCODE_ADMIN_SHUTDOWN, NULL,
+		if (slot->on_record && exit_error.kind == FAILURE_NONE)
+			failure_set(&exit_error, ERRCODE_ADMIN_SHUTDOWN, NULL,
 						"a worker was terminated in the middle of a batch");
 		if (slot->on_record)
-			failure_name_record(&last_words, record.topic, record.partition, record.offset);
-		slot->mailbox.failure = last_words;
+			failure_name_record(&exit_error, record.topic, record.partition, record.offset);
+		slot->mailbox.failure = exit_error;
 	}
 	slot->on_record = false;
 	pg_write_barrier();
@@ -154,7 +154,7 @@ take_slot(const WorkerArgument *argument)
 	task_unlock();
 
 	crash_disown_quit(slot);
-	background_keep_last_words(&last_words);
+	background_save_exit_error(&exit_error);
 }
 
 static void
@@ -191,7 +191,7 @@ load_stream(void)
 	/* The member waits for the disk and the standbys, before it tells Kafka. */
 	if (stream->group_id)
 		background_set("synchronous_commit", "off");
-	guard_init(slot, stream->timeout);
+	user_code_init(slot, stream->timeout);
 }
 
 static void
@@ -238,7 +238,7 @@ before_call(Progress *progress, const Record *record)
 	if (tick == attempt->tick && attempt->calls > 1 && attempt->calls % STRETCH_CALLS != 0)
 	{
 		attempt->calls++;
-		guard_point_at(record);
+		user_code_set_record(record);
 		return true;
 	}
 	attempt->tick = tick;
@@ -249,8 +249,8 @@ before_call(Progress *progress, const Record *record)
 		return false;
 	time_last_call(attempt, now);
 	attempt->calls++;
-	guard_point_at(record);
-	guard_start_timer(now);
+	user_code_set_record(record);
+	user_code_start_timer(now);
 	return true;
 }
 
@@ -258,11 +258,11 @@ static void
 after_calls(Progress *progress)
 {
 	time_last_call((Attempt *) progress, clock_now());
-	guard_stop_timer();
+	user_code_stop_timer();
 }
 
 static bytea *
-encode_offsets(const ParcelRecord *records, int count, bool with_ordinals)
+encode_offsets(const BatchRecord *records, int count, bool with_ordinals)
 {
 	bytea *bytes = palloc(VARHDRSZ + (size_t) count * OFFSETS_MAX_RANGE_BYTES);
 	OffsetCodec codec = {.cursor = (uint8 *) VARDATA(bytes)};
@@ -283,7 +283,7 @@ encode_offsets(const ParcelRecord *records, int count, bool with_ordinals)
 }
 
 static bool
-is_set_aside(const ParcelRecord *record)
+is_set_aside(const BatchRecord *record)
 {
 	return record->reason || record->hold;
 }
@@ -293,29 +293,29 @@ find_holds(Attempt *attempt)
 {
 	HoldFinder finder = {.stream = stream};
 
-	for (ParcelRecord *each = attempt->records; each < attempt->records + attempt->count; each++)
+	for (BatchRecord *each = attempt->records; each < attempt->records + attempt->count; each++)
 	{
 		if (each->held_hash == 0 || each->knows_hold)
 			continue;
 		attempt->progress.culprit = &each->record;
-		guard_point_at(&each->record);
-		guard_start_timer(clock_now());
+		user_code_set_record(&each->record);
+		user_code_start_timer(clock_now());
 		each->hold = each->starts_hold ? holds_start(&finder, &each->record, each->held_hash)
 									   : holds_find(&finder, &each->record, each->held_hash);
 		each->knows_hold = true;
 	}
 	if (attempt->progress.culprit)
-		guard_stop_timer();
+		user_code_stop_timer();
 	attempt->progress.culprit = NULL;
 }
 
 static void
-write_dead_letters(const ParcelRecord *records, int count)
+write_dead_letters(const BatchRecord *records, int count)
 {
 	NewDeadLetter *letters = palloc(count * sizeof(NewDeadLetter));
 	int found = 0;
 
-	for (const ParcelRecord *each = records; each < records + count; each++)
+	for (const BatchRecord *each = records; each < records + count; each++)
 	{
 		if (is_set_aside(each))
 			letters[found++] = (NewDeadLetter){&each->record, each->reason, each->hold};
@@ -342,7 +342,7 @@ apply(Attempt *attempt)
 		result = pipeline_run(stream, runnable, count, &attempt->progress);
 	outbox_end_packing();
 	attempt->done = result.done < count
-						? (int) ((const ParcelRecord *) runnable[result.done] - attempt->records)
+						? (int) ((const BatchRecord *) runnable[result.done] - attempt->records)
 						: attempt->count;
 
 	if (count < attempt->count)
@@ -352,7 +352,7 @@ apply(Attempt *attempt)
 	entry.duplicates = result.duplicates;
 	entry.offsets = encode_offsets(attempt->records, attempt->done, true);
 	for (int i = 0; i < attempt->done; i++)
-		ledger_note_record(&entry, &attempt->records[i].record);
+		ledger_add_record(&entry, &attempt->records[i].record);
 	ledger_append(slot->ledger, stream->id, &entry);
 }
 
@@ -369,29 +369,29 @@ run_attempt(Attempt *attempt, Failure *failure)
 		attempt->started_at = clock_now();
 		if (slot->mailbox.holds_version != 0)
 			find_holds(attempt);
-		guard_point_at(&attempt->records[attempt->count - 1].record);
+		user_code_set_record(&attempt->records[attempt->count - 1].record);
 		attempt->progress.preparing = true;
 		capture_begin(stream, attempt->records->record.partition, false);
 		attempt->progress.preparing = false;
 		apply(attempt);
 
 		/* The commit would fire these too, but with no timeout. */
-		guard_start_timer(clock_now());
+		user_code_start_timer(clock_now());
 		AfterTriggerFireDeferred();
 		if (stream->group_id)
 			capture_end(stream, encode_offsets(attempt->records, attempt->done, false));
-		guard_stop_timer();
+		user_code_stop_timer();
 		attempt->time = clock_now() - attempt->started_at;
 		PopActiveSnapshot();
 		leave_if_evicted();
 		CommitTransactionCommand();
 		committed = true;
 		commit_time += (clock_now() - attempt->started_at - attempt->time - commit_time) / 4;
-		guard_stop();
+		user_code_end();
 	}
 	PG_CATCH();
 	{
-		guard_recover(failure, "the processor");
+		user_code_recover(failure, "the processor");
 	}
 	PG_END_TRY();
 
@@ -407,7 +407,7 @@ decode_records(void *argument)
 
 	while (screening->next < screening->end)
 	{
-		const ParcelRecord *record = &screening->records[screening->next++];
+		const BatchRecord *record = &screening->records[screening->next++];
 		Instant now;
 
 		if (is_set_aside(record))
@@ -416,8 +416,8 @@ decode_records(void *argument)
 		now = clock_now();
 		if (now - screening->started_at > OVERTIME)
 			screening->end = screening->next;
-		guard_point_at(&record->record);
-		guard_start_timer(now);
+		user_code_set_record(&record->record);
+		user_code_start_timer(now);
 		screen_decode(screening->screen, &record->record);
 	}
 }
@@ -425,7 +425,7 @@ decode_records(void *argument)
 static void
 note_undecodable(Screening *screening, const Failure *failure)
 {
-	ParcelRecord *found = &screening->records[screening->next - 1];
+	BatchRecord *found = &screening->records[screening->next - 1];
 	DeadLetterReason *reason;
 
 	if (screening->found++ == 0)
@@ -461,7 +461,7 @@ screen_records(Screening *screening, int first, int end)
 	{
 		begin_transaction();
 		PushActiveSnapshot(GetTransactionSnapshot());
-		guard_start_timer(screening->started_at);
+		user_code_start_timer(screening->started_at);
 		capture_begin(stream, screening->records[first].record.partition, false);
 		screening->screen = screen_open(stream);
 		while (!screen_try(decode_records, screening, &failure))
@@ -471,13 +471,13 @@ screen_records(Screening *screening, int first, int end)
 			if (MemoryContextMemAllocated(TopTransactionContext, true) > SCREEN_BYTES)
 				break;
 		}
-		guard_stop_timer();
-		guard_stop();
+		user_code_stop_timer();
+		user_code_end();
 		AbortCurrentTransaction();
 	}
 	PG_CATCH();
 	{
-		guard_recover(&failure, "decoding");
+		user_code_recover(&failure, "decoding");
 	}
 	PG_END_TRY();
 
@@ -497,7 +497,7 @@ may_be_undecodable(const Failure *failure)
 static void
 judge_failure(Screening *screening, int index, Failure *failure)
 {
-	const ParcelRecord *record = &screening->records[index];
+	const BatchRecord *record = &screening->records[index];
 
 	if (failure->kind == FAILURE_CONTENTION)
 		return;
@@ -523,7 +523,7 @@ add_to_report(BatchReport *report, const Attempt *attempt)
 }
 
 static void
-run_batch(Mailbox *mailbox, ParcelRecord *records)
+run_batch(Mailbox *mailbox, BatchRecord *records)
 {
 	BatchReport report = {0};
 	Screening screening = {.records = records};
@@ -538,7 +538,7 @@ run_batch(Mailbox *mailbox, ParcelRecord *records)
 						   .part = report.records,
 						   .count = count,
 						   .fastest_call = PG_INT64_MAX};
-		const ParcelRecord *culprit;
+		const BatchRecord *culprit;
 
 		if (run_attempt(&attempt, &failure))
 		{
@@ -550,7 +550,7 @@ run_batch(Mailbox *mailbox, ParcelRecord *records)
 			continue;
 		}
 
-		culprit = (const ParcelRecord *) attempt.progress.culprit;
+		culprit = (const BatchRecord *) attempt.progress.culprit;
 		if (attempt.progress.preparing && failure.kind != FAILURE_CONTENTION)
 		{
 			failure.kind = FAILURE_ENVIRONMENT;
@@ -579,7 +579,7 @@ run_batch(Mailbox *mailbox, ParcelRecord *records)
 	if (mailbox->found_undecodable)
 		mailbox->failure = screening.first_failure;
 	mailbox->report = report;
-	mailbox->full_publisher = doorbell_take_full_publisher();
+	mailbox->full_publisher = wakeup_take_full_publisher();
 }
 
 static const char *
@@ -636,13 +636,13 @@ help_to_purge(int32 partition, int records)
 
 /* Takes one step for each dedup table in which the batch found a full shelf. */
 static void
-help_to_seal(void)
+help_to_close_segments(void)
 {
-	for (int part; (part = dedup_seal_take_due_part()) >= 0;)
+	for (int part; (part = dedup_segment_take_due_shard()) >= 0;)
 	{
 		begin_transaction();
 		background_set_locally("synchronous_commit", "off");
-		(void) dedup_seal_step(part);
+		(void) dedup_segment_close_step(part);
 		CommitTransactionCommand();
 		MemoryContextSwitchTo(batch_context);
 	}
@@ -652,7 +652,7 @@ static void
 serve(Mailbox *mailbox)
 {
 	int count = mailbox->count;
-	ParcelRecord *records = parcel_unpack(attach_records(mailbox->segment), count);
+	BatchRecord *records = batch_buffer_unpack(attach_records(mailbox->segment), count);
 
 	SetCurrentStatementStartTimestamp();
 	pgstat_report_activity(
@@ -660,13 +660,13 @@ serve(Mailbox *mailbox)
 		psprintf("stream %s: %d record(s) from topic %s, partition %d, offset %lld", stream->name,
 				 mailbox->count, text_to_cstring(records->record.topic), records->record.partition,
 				 (long long) records->record.offset));
-	doorbell_set_patience(mailbox->output_patience);
+	wakeup_set_patience(mailbox->output_patience);
 	holds_begin_batch(mailbox->holds_version);
 	run_batch(mailbox, records);
 	hand_back(MAILBOX_ANSWERED);
 	if (stream->dedup_by)
 		help_to_purge(records->record.partition, count);
-	help_to_seal();
+	help_to_close_segments();
 
 	/* Autovacuum sees the writes only once they are reported. */
 	pgstat_report_stat(false);
@@ -701,7 +701,7 @@ kafkastream_worker_main(Datum unused)
 		MailboxPhase phase;
 
 		ResetLatch(MyLatch);
-		background_attend();
+		background_check_interrupts();
 		leave_if_evicted();
 
 		phase = mailbox_phase(&slot->mailbox);

@@ -48,7 +48,7 @@ static int64_t now;
 static int unfinished;
 
 static ModelRecord *
-model_of(const QueuedRecord *record)
+model_of(const WorkItem *record)
 {
 	ModelRecord *model = partitions[record->partition].records;
 
@@ -61,7 +61,7 @@ static void
 submit(int32_t partition, int64_t offset, uint64_t key, bool alone)
 {
 	size_t payload = random_below(20) ? random_below(100) : random_below(3000);
-	QueuedRecord *record = scheduler_allocate(scheduler, payload);
+	WorkItem *record = scheduler_allocate(scheduler, payload);
 
 	memset(record + 1, 0, payload);
 	record->key = key;
@@ -111,7 +111,7 @@ model_has_work(void)
 }
 
 static void
-check_may_start(const QueuedRecord *record, const Batch *batch)
+check_may_start(const WorkItem *record, const Batch *batch)
 {
 	ModelRecord *model = model_of(record);
 
@@ -125,7 +125,7 @@ check_may_start(const QueuedRecord *record, const Batch *batch)
 
 	for (const Batch *other = batches; other < batches + worker_count; other++)
 	{
-		for (const QueuedRecord *its = other->first; other != batch && its; its = its->next)
+		for (const WorkItem *its = other->first; other != batch && its; its = its->next)
 			CHECK(its->key != record->key);
 	}
 	for (const ModelRecord *earlier = partitions[record->partition].records; earlier < model;
@@ -146,7 +146,7 @@ start(Batch *batch)
 	if (random_below(2))
 		CHECK(scheduler_has_work(scheduler, now) == expected);
 	CHECK(scheduler_take(scheduler, now, max_records, max_bytes, batch) == expected);
-	for (const QueuedRecord *record = batch->first; record; record = record->next, count++)
+	for (const WorkItem *record = batch->first; record; record = record->next, count++)
 		check_may_start(record, batch);
 	CHECK(count == batch->count && count <= max_records && (count > 0) == expected);
 	CHECK(count <= 1 || batch->bytes <= max_bytes);
@@ -159,7 +159,7 @@ finish(Batch *batch)
 	int64_t retry_at = done < batch->count && random_below(2) ? now + 1 + random_below(50) : 0;
 	int index = 0;
 
-	for (QueuedRecord *record = batch->first; record; record = record->next, index++)
+	for (WorkItem *record = batch->first; record; record = record->next, index++)
 	{
 		ModelRecord *model = model_of(record);
 
@@ -184,7 +184,7 @@ finish(Batch *batch)
 }
 
 static void
-say_farewell(const QueuedRecord *record)
+say_farewell(const WorkItem *record)
 {
 	ModelRecord *model = model_of(record);
 

@@ -16,8 +16,8 @@
 #include "utils/uuid.h"
 
 #include "format/convert/convert.h"
+#include "format/convert/datetime.h"
 #include "format/convert/fields.h"
-#include "format/convert/moment.h"
 #include "format/convert/nested.h"
 #include "format/convert/number.h"
 #include "format/convert/render.h"
@@ -109,9 +109,9 @@ convert_rethrow(Source *source, MemoryContext context)
 	size = pg_mbcliplen(error->message, (int) strlen(error->message), MESSAGE_BYTES);
 	error->message = psprintf("%.*s%s", size, error->message, error->message[size] ? "..." : "");
 	if (path[0] != '\0')
-		error->message = psprintf("%sfield \"%s\": %s", source->part == RECORD_KEY ? "key " : "",
+		error->message = psprintf("%sfield \"%s\": %s", source->field == RECORD_KEY ? "key " : "",
 								  convert_printable(path, strlen(path)), error->message);
-	else if (source->part == RECORD_KEY)
+	else if (source->field == RECORD_KEY)
 		error->message = psprintf("key: %s", error->message);
 	ReThrowError(error);
 }
@@ -357,12 +357,12 @@ convert_create(const FormatOptions *options, Oid type, int32 typmod, ColumnOptio
 		{FLOAT8OID, number_to_float},
 		{NUMERICOID, number_to_numeric},
 		{MONEYOID, number_to_money},
-		{DATEOID, moment_to_date},
-		{TIMESTAMPOID, moment_to_timestamp},
-		{TIMESTAMPTZOID, moment_to_timestamp},
-		{TIMEOID, moment_to_time},
-		{TIMETZOID, moment_to_time},
-		{INTERVALOID, moment_to_interval},
+		{DATEOID, datetime_to_date},
+		{TIMESTAMPOID, datetime_to_timestamp},
+		{TIMESTAMPTZOID, datetime_to_timestamp},
+		{TIMEOID, datetime_to_time},
+		{TIMETZOID, datetime_to_time},
+		{INTERVALOID, datetime_to_interval},
 		{BOOLOID, into_boolean},
 		{BITOID, into_bits},
 		{VARBITOID, into_bits},

@@ -16,7 +16,7 @@
 typedef struct Source
 {
 	const FormatOptions *options;
-	RecordField part;
+	RecordField field;
 	Document document;
 	bool text_needs_care;		   /* it may hold a NUL, or need another encoding */
 	const Value *volatile current; /* the value that an error raised now would be about */

@@ -11,8 +11,8 @@
 
 #include "format/convert/exponent.h"
 #include "format/convert/fields.h"
+#include "format/convert/jsonb.h"
 #include "format/convert/nested.h"
-#include "format/convert/pack.h"
 #include "format/convert/render.h"
 #include "format/json/json.h"
 
@@ -80,7 +80,7 @@ nested_to_jsonb(Converter *converter, Source *source, const Value *value)
 {
 	if (holds_json(source, value))
 		value = parse_embedded(source, value, true);
-	return PointerGetDatum(pack_jsonb(source, value));
+	return PointerGetDatum(jsonb_from_value(source, value));
 }
 
 Datum

@@ -11,7 +11,7 @@
 #include "utils/builtins.h"
 #include "utils/json.h"
 
-#include "format/convert/moment.h"
+#include "format/convert/datetime.h"
 #include "format/convert/number.h"
 #include "format/convert/render.h"
 
@@ -53,7 +53,7 @@ render_bytes(const Value *value)
 		case LOGICAL_BITS:
 			return render_bits(value);
 		case LOGICAL_INTERVAL:
-			return span_of(moment_render(value));
+			return span_of(datetime_render(value));
 		default:
 			text = palloc(2 + (Size) value->size * 2);
 			text[0] = '\\';
@@ -75,7 +75,7 @@ render_scalar(const Value *value)
 			return span_of(value->integer ? "true" : "false");
 		case VALUE_INTEGER:
 			if (value->logical != LOGICAL_NONE)
-				return span_of(moment_render(value));
+				return span_of(datetime_render(value));
 			text = palloc(MAXINT8LEN + 1);
 			return (Span){text, pg_lltoa(value->integer, text)};
 		case VALUE_FLOAT:

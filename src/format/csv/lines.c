@@ -44,14 +44,14 @@ names_of_columns(const Fields *fields)
 }
 
 Lines *
-lines_create(const FormatOptions *options, RecordField part, const Fields *fields)
+lines_create(const FormatOptions *options, RecordField field, const Fields *fields)
 {
 	Lines *lines = palloc0(sizeof(Lines));
 
 	lines->options = options;
 	lines->fields = fields;
 	lines->document.allocator = convert_allocator();
-	if (part == RECORD_VALUE)
+	if (field == RECORD_VALUE)
 	{
 		lines->header = options->header;
 		lines->fixed_names = options->columns;

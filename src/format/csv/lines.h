@@ -10,7 +10,7 @@
 typedef struct Lines Lines;
 
 /* `fields` are the columns to be filled.  With none, and no names, a line stays an array. */
-extern Lines *lines_create(const FormatOptions *options, RecordField part, const Fields *fields);
+extern Lines *lines_create(const FormatOptions *options, RecordField field, const Fields *fields);
 
 extern void lines_open(Lines *lines, Span text);
 

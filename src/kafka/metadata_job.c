@@ -1,5 +1,5 @@
 /*
- * survey_job.c
+ * metadata_job.c
  *		The requests that make up one survey.  They run on a thread, and call nothing of
  * PostgreSQL's.
  *
@@ -10,7 +10,7 @@
  */
 #include "postgres.h"
 
-#include "kafka/survey_job.h"
+#include "kafka/metadata_job.h"
 
 #define ALL_LEADERS_TIMEOUT_MS 1000
 #define ONE_LEADER_TIMEOUT_MS 4000
@@ -24,36 +24,36 @@
 #define ANY_BROKER (-1)
 
 void
-survey_job_free(Job *job)
+metadata_job_free(Job *job)
 {
-	for (int i = 0; i < job->survey.topic_count; i++)
-		free(job->survey.topics[i].partitions);
-	free(job->survey.topics);
-	if (job->metadata)
-		rd_kafka_metadata_destroy(job->metadata);
+	for (int i = 0; i < job->metadata.topic_count; i++)
+		free(job->metadata.topics[i].partitions);
+	free(job->metadata.topics);
+	if (job->answer)
+		rd_kafka_metadata_destroy(job->answer);
 	free(job);
 }
 
 int
-survey_job_compare_topics(const void *a, const void *b)
+metadata_job_compare_topics(const void *a, const void *b)
 {
-	return strcmp(((const SurveyedTopic *) a)->name, ((const SurveyedTopic *) b)->name);
+	return strcmp(((const TopicMetadata *) a)->name, ((const TopicMetadata *) b)->name);
 }
 
-SurveyedTopic *
-survey_job_find_topic(const Survey *survey, const char *name)
+TopicMetadata *
+metadata_job_find_topic(const Metadata *metadata, const char *name)
 {
-	SurveyedTopic key;
+	TopicMetadata key;
 
-	if (!survey->topics)
+	if (!metadata->topics)
 		return NULL;
 	strlcpy(key.name, name, sizeof(key.name));
-	return bsearch(&key, survey->topics, survey->topic_count, sizeof(key),
-				   survey_job_compare_topics);
+	return bsearch(&key, metadata->topics, metadata->topic_count, sizeof(key),
+				   metadata_job_compare_topics);
 }
 
 static void
-set_problem(SurveyedTopic *topic, rd_kafka_resp_err_t error)
+set_problem(TopicMetadata *topic, rd_kafka_resp_err_t error)
 {
 	topic->problem = error ? rd_kafka_err2str(error) : NULL;
 	topic->missing = error == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
@@ -62,7 +62,7 @@ set_problem(SurveyedTopic *topic, rd_kafka_resp_err_t error)
 static void
 take_topic(Job *job, const rd_kafka_metadata_topic_t *from)
 {
-	SurveyedTopic *topic = survey_job_find_topic(&job->survey, from->topic);
+	TopicMetadata *topic = metadata_job_find_topic(&job->metadata, from->topic);
 
 	if (!topic || topic->partitions)
 		return;
@@ -70,7 +70,7 @@ take_topic(Job *job, const rd_kafka_metadata_topic_t *from)
 	if (from->err || job->names_only)
 		return;
 
-	topic->partitions = calloc(from->partition_cnt + 1, sizeof(SurveyedPartition));
+	topic->partitions = calloc(from->partition_cnt + 1, sizeof(PartitionMetadata));
 	if (!topic->partitions)
 	{
 		job->error = RD_KAFKA_RESP_ERR__CRIT_SYS_RESOURCE;
@@ -91,22 +91,23 @@ take_topic(Job *job, const rd_kafka_metadata_topic_t *from)
 }
 
 static void
-adopt_all_names(Job *job, const rd_kafka_metadata_t *metadata)
+adopt_all_names(Job *job, const rd_kafka_metadata_t *answer)
 {
-	Survey *survey = &job->survey;
-	SurveyedTopic *topics = calloc(metadata->topic_cnt + 1, sizeof(SurveyedTopic));
+	Metadata *metadata = &job->metadata;
+	TopicMetadata *topics = calloc(answer->topic_cnt + 1, sizeof(TopicMetadata));
 
 	if (!topics)
 	{
 		job->error = RD_KAFKA_RESP_ERR__CRIT_SYS_RESOURCE;
 		return;
 	}
-	free(survey->topics);
-	survey->topics = topics;
-	survey->topic_count = metadata->topic_cnt;
-	for (int i = 0; i < metadata->topic_cnt; i++)
-		strlcpy(survey->topics[i].name, metadata->topics[i].topic, TOPIC_NAME_SIZE);
-	qsort(survey->topics, survey->topic_count, sizeof(SurveyedTopic), survey_job_compare_topics);
+	free(metadata->topics);
+	metadata->topics = topics;
+	metadata->topic_count = answer->topic_cnt;
+	for (int i = 0; i < answer->topic_cnt; i++)
+		strlcpy(metadata->topics[i].name, answer->topics[i].topic, TOPIC_NAME_SIZE);
+	qsort(metadata->topics, metadata->topic_count, sizeof(TopicMetadata),
+		  metadata_job_compare_topics);
 }
 
 /* Returns false if the job has been abandoned. */
@@ -126,15 +127,15 @@ static void
 read_metadata(Job *job, const char *name)
 {
 	static const int timeouts_ms[] = {
-		400, 400, 400, 400, 800, 800, 800, 1600, SURVEY_REQUEST_TIMEOUT_MS};
+		400, 400, 400, 400, 800, 800, 800, 1600, METADATA_REQUEST_TIMEOUT_MS};
 	rd_kafka_topic_t *topic = name ? rd_kafka_topic_new(job->handle, name, NULL) : NULL;
-	const rd_kafka_metadata_t *metadata = NULL;
+	const rd_kafka_metadata_t *answer = NULL;
 
 	for (int try = 0; try < (int) lengthof(timeouts_ms); try++)
 	{
 		bool found_no_broker;
 
-		job->error = rd_kafka_metadata(job->handle, !topic, topic, &metadata, timeouts_ms[try]);
+		job->error = rd_kafka_metadata(job->handle, !topic, topic, &answer, timeouts_ms[try]);
 		found_no_broker = job->error == RD_KAFKA_RESP_ERR__TRANSPORT && try + 1 >= TRIES_TO_CONNECT;
 		if (!job->error || !set_stage(job, found_no_broker ? JOB_UNCONNECTED : JOB_CONNECTING))
 			break;
@@ -145,21 +146,21 @@ read_metadata(Job *job, const char *name)
 		return;
 
 	if (job->all_topics)
-		adopt_all_names(job, metadata);
-	for (int i = 0; i < metadata->topic_cnt && !job->error; i++)
-		take_topic(job, &metadata->topics[i]);
-	if (job->metadata)
-		rd_kafka_metadata_destroy(job->metadata);
-	job->metadata = metadata;
+		adopt_all_names(job, answer);
+	for (int i = 0; i < answer->topic_cnt && !job->error; i++)
+		take_topic(job, &answer->topics[i]);
+	if (job->answer)
+		rd_kafka_metadata_destroy(job->answer);
+	job->answer = answer;
 }
 
 static void
 read_cluster_id(Job *job)
 {
-	char *id = rd_kafka_clusterid(job->handle, SURVEY_REQUEST_TIMEOUT_MS);
+	char *id = rd_kafka_clusterid(job->handle, METADATA_REQUEST_TIMEOUT_MS);
 
 	if (id)
-		strlcpy(job->survey.cluster_id, id, SURVEY_ID_SIZE);
+		strlcpy(job->metadata.cluster_id, id, METADATA_ID_SIZE);
 	rd_kafka_mem_free(job->handle, id);
 }
 
@@ -169,13 +170,13 @@ next_leader(const Job *job, int32 after)
 {
 	int32 next = ANY_BROKER;
 
-	for (int i = 0; i < job->survey.topic_count; i++)
+	for (int i = 0; i < job->metadata.topic_count; i++)
 	{
-		const SurveyedTopic *topic = &job->survey.topics[i];
+		const TopicMetadata *topic = &job->metadata.topics[i];
 
 		for (int number = 0; number < topic->partition_count; number++)
 		{
-			const SurveyedPartition *partition = &topic->partitions[number];
+			const PartitionMetadata *partition = &topic->partitions[number];
 
 			if (partition->known && partition->leader > after &&
 				(next == ANY_BROKER || partition->leader < next))
@@ -191,13 +192,13 @@ list_partitions(const Job *job, int32 leader, int64 time)
 {
 	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(16);
 
-	for (int i = 0; i < job->survey.topic_count; i++)
+	for (int i = 0; i < job->metadata.topic_count; i++)
 	{
-		const SurveyedTopic *topic = &job->survey.topics[i];
+		const TopicMetadata *topic = &job->metadata.topics[i];
 
 		for (int number = 0; number < topic->partition_count; number++)
 		{
-			const SurveyedPartition *partition = &topic->partitions[number];
+			const PartitionMetadata *partition = &topic->partitions[number];
 
 			if (partition->known && (leader == ANY_BROKER || partition->leader == leader))
 				rd_kafka_topic_partition_list_add(list, topic->name, number)->offset = time;
@@ -214,8 +215,8 @@ take_offsets(Job *job, const rd_kafka_topic_partition_list_t *list, int64 time,
 	for (int i = 0; i < list->cnt; i++)
 	{
 		const rd_kafka_topic_partition_t *answer = &list->elems[i];
-		SurveyedPartition *partition =
-			&survey_job_find_topic(&job->survey, answer->topic)->partitions[answer->partition];
+		PartitionMetadata *partition =
+			&metadata_job_find_topic(&job->metadata, answer->topic)->partitions[answer->partition];
 
 		if (error || answer->err || (time < 0 && answer->offset < 0))
 		{
@@ -257,7 +258,7 @@ ask_for_offsets(Job *job, int32 leader, int64 time, int timeout_ms)
 static void
 read_offsets(Job *job, int64 time)
 {
-	int timeout_ms = time >= 0 ? SURVEY_REQUEST_TIMEOUT_MS : ONE_LEADER_TIMEOUT_MS;
+	int timeout_ms = time >= 0 ? METADATA_REQUEST_TIMEOUT_MS : ONE_LEADER_TIMEOUT_MS;
 	int32 leader = ANY_BROKER;
 
 	if (ask_for_offsets(job, ANY_BROKER, time, ALL_LEADERS_TIMEOUT_MS))
@@ -281,7 +282,7 @@ options_for(const Job *job, rd_kafka_admin_op_t kind, int32 broker)
 static rd_kafka_resp_err_t
 await_answer(rd_kafka_AdminOptions_t *options, rd_kafka_queue_t *queue, rd_kafka_event_t **event)
 {
-	rd_kafka_event_t *answer = rd_kafka_queue_poll(queue, SURVEY_REQUEST_TIMEOUT_MS);
+	rd_kafka_event_t *answer = rd_kafka_queue_poll(queue, METADATA_REQUEST_TIMEOUT_MS);
 	rd_kafka_resp_err_t error =
 		answer ? rd_kafka_event_error(answer) : RD_KAFKA_RESP_ERR__TIMED_OUT;
 
@@ -303,8 +304,8 @@ take_topic_ids(Job *job, rd_kafka_event_t *event)
 
 	for (size_t i = 0; i < count; i++)
 	{
-		SurveyedTopic *topic =
-			survey_job_find_topic(&job->survey, rd_kafka_TopicDescription_name(descriptions[i]));
+		TopicMetadata *topic = metadata_job_find_topic(
+			&job->metadata, rd_kafka_TopicDescription_name(descriptions[i]));
 		const rd_kafka_error_t *error = rd_kafka_TopicDescription_error(descriptions[i]);
 		const rd_kafka_Uuid_t *id = rd_kafka_TopicDescription_topic_id(descriptions[i]);
 		uint64 high = rd_kafka_Uuid_most_significant_bits(id);
@@ -318,7 +319,7 @@ take_topic_ids(Job *job, rd_kafka_event_t *event)
 			topic->partition_count = 0;
 		}
 		else if (high != 0 || low != 0)
-			snprintf(topic->id, SURVEY_ID_SIZE, "%016llx%016llx", (unsigned long long) high,
+			snprintf(topic->id, METADATA_ID_SIZE, "%016llx%016llx", (unsigned long long) high,
 					 (unsigned long long) low);
 	}
 }
@@ -327,7 +328,7 @@ take_topic_ids(Job *job, rd_kafka_event_t *event)
 static bool
 read_topic_ids(Job *job, int32 broker)
 {
-	const char **names = calloc(job->survey.topic_count + 1, sizeof(char *));
+	const char **names = calloc(job->metadata.topic_count + 1, sizeof(char *));
 	rd_kafka_TopicCollection_t *collection;
 	rd_kafka_AdminOptions_t *options;
 	rd_kafka_queue_t *queue;
@@ -336,10 +337,10 @@ read_topic_ids(Job *job, int32 broker)
 
 	if (!names)
 		return false;
-	for (int i = 0; i < job->survey.topic_count; i++)
+	for (int i = 0; i < job->metadata.topic_count; i++)
 	{
-		if (!job->survey.topics[i].problem)
-			names[count++] = job->survey.topics[i].name;
+		if (!job->metadata.topics[i].problem)
+			names[count++] = job->metadata.topics[i].name;
 	}
 
 	collection = rd_kafka_TopicCollection_of_topic_names(names, count);
@@ -382,7 +383,7 @@ compaction_of(const rd_kafka_ConfigResource_t *resource)
 }
 
 static void
-read_compaction(const Job *job, SurveyedTopic *topic, int32 broker)
+read_compaction(const Job *job, TopicMetadata *topic, int32 broker)
 {
 	rd_kafka_ConfigResource_t *resource =
 		rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic->name);
@@ -426,24 +427,24 @@ describe_topics(Job *job)
 			return;
 		}
 	}
-	for (int i = 0; job->with_compaction && i < job->survey.topic_count; i++)
+	for (int i = 0; job->with_compaction && i < job->metadata.topic_count; i++)
 	{
-		if (!job->survey.topics[i].problem)
-			read_compaction(job, &job->survey.topics[i], broker);
+		if (!job->metadata.topics[i].problem)
+			read_compaction(job, &job->metadata.topics[i], broker);
 	}
 }
 
 void
-survey_job_run(void *argument)
+metadata_job_run(void *argument)
 {
 	Job *job = argument;
 
-	if (job->all_topics || job->survey.topic_count > MAX_SINGLE_REQUESTS)
+	if (job->all_topics || job->metadata.topic_count > MAX_SINGLE_REQUESTS)
 		read_metadata(job, NULL);
 	else
 	{
-		for (int i = 0; i < job->survey.topic_count && !job->error; i++)
-			read_metadata(job, job->survey.topics[i].name);
+		for (int i = 0; i < job->metadata.topic_count && !job->error; i++)
+			read_metadata(job, job->metadata.topics[i].name);
 	}
 
 	if (!job->error && !job->names_only && set_stage(job, JOB_REACHED))
@@ -453,7 +454,7 @@ survey_job_run(void *argument)
 		/* The end comes before the time, so that no record can fall between the two. */
 		read_offsets(job, RD_KAFKA_OFFSET_BEGINNING);
 		read_offsets(job, RD_KAFKA_OFFSET_END);
-		if (job->time != SURVEY_NO_TIME)
+		if (job->time != METADATA_NO_TIME)
 			read_offsets(job, job->time);
 		describe_topics(job);
 	}
@@ -462,5 +463,5 @@ survey_job_run(void *argument)
 	(void) rd_kafka_poll(job->handle, 0);
 
 	if (pg_atomic_exchange_u32(&job->stage, JOB_FINISHED) == JOB_ABANDONED)
-		survey_job_free(job);
+		metadata_job_free(job);
 }

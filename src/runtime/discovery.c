@@ -1,5 +1,5 @@
 /*
- * scout.c
+ * discovery.c
  *		Visits a database once after a restart, and registers its tasks for the launcher.
  */
 #include "postgres.h"
@@ -10,7 +10,7 @@
 #include "common/compat.h"
 #include "common/internal.h"
 #include "dedup/store.h"
-#include "output/stamp.h"
+#include "output/publisher_state.h"
 #include "runtime/background.h"
 #include "runtime/fence.h"
 
@@ -34,7 +34,7 @@ kafkastream_scout_main(Datum unused)
 	if (OidIsValid(internal_table("stream")))
 	{
 		streams = stream_list_native();
-		publishers = list_concat(publishers, stamp_list_publishers(NULL));
+		publishers = list_concat(publishers, publisher_state_list(NULL));
 		has_stores = dedup_store_list(false) != NIL || dedup_store_list(true) != NIL;
 	}
 
@@ -61,5 +61,5 @@ kafkastream_scout_main(Datum unused)
 	task_unlock();
 
 	CommitTransactionCommand();
-	background_finish(DUTY_REST, 0);
+	background_finish(LAUNCH_ON_DEMAND, 0);
 }

@@ -1,5 +1,5 @@
 /*
- * outcome.c
+ * retry.c
  *		Decides what becomes of a record that failed, and when the stream must stop.
  *
  * A failed record blocks only its own key, and runs alone from then on.  When record after record
@@ -12,10 +12,10 @@
  */
 #include "postgres.h"
 
-#include "consumer/outcome.h"
 #include "consumer/partitions.h"
 #include "consumer/pool.h"
 #include "consumer/report.h"
+#include "consumer/retry.h"
 #include "runtime/background.h"
 #include "runtime/crash.h"
 #include "schedule/memory.h"
@@ -43,7 +43,7 @@
 /* Records that wait to be set aside in bulk get this fraction of the buffer for their failures. */
 #define BULK_SHARE 16
 
-/* Hangs on a QueuedRecord that has failed. */
+/* Hangs on a WorkItem that has failed. */
 typedef struct Note
 {
 	int attempts;
@@ -62,7 +62,7 @@ static size_t bulk_records;
 static uint64 holds_version;
 
 /* The status names one record for as long as it fails, so that skip_record() is no lottery. */
-static const QueuedRecord *named;
+static const WorkItem *named;
 
 static int streak;
 static Instant next_batch_at;
@@ -132,7 +132,7 @@ count_crash(void)
 					position->crashes);
 		failure_name_record(&failure, address.topic, address.partition, address.offset);
 		failure.attempts = position->crashes;
-		outcome_stop(&failure);
+		retry_stop(&failure);
 	}
 	partitions_save_durably();
 }
@@ -151,13 +151,13 @@ hold_keys(int32 partition)
 }
 
 uint64
-outcome_holds_version(void)
+retry_holds_version(void)
 {
 	return holds_version;
 }
 
 void
-outcome_take_up(const Partition *partition)
+retry_take_up(const Partition *partition)
 {
 	if (consumer.stream->group_id)
 		hold_keys(partition->position.partition);
@@ -166,7 +166,7 @@ outcome_take_up(const Partition *partition)
 }
 
 void
-outcome_load(void)
+retry_load(void)
 {
 	if (!consumer.stream->group_id)
 		hold_keys(-1);
@@ -176,12 +176,12 @@ outcome_load(void)
 	for (int i = 0; i < partitions_count(); i++)
 	{
 		if (partitions_at(i)->position.subscribed)
-			outcome_take_up(partitions_at(i));
+			retry_take_up(partitions_at(i));
 	}
 }
 
 static Note *
-note_on(QueuedRecord *record)
+note_on(WorkItem *record)
 {
 	if (!record->note)
 	{
@@ -192,7 +192,7 @@ note_on(QueuedRecord *record)
 }
 
 static void
-set_aside(QueuedRecord *record, const Failure *failure, bool starts_hold)
+set_aside(WorkItem *record, const Failure *failure, bool starts_hold)
 {
 	Note *note = record->note = memory_resize(note_on(record), sizeof(Note) + sizeof(SetAside));
 
@@ -202,7 +202,7 @@ set_aside(QueuedRecord *record, const Failure *failure, bool starts_hold)
 }
 
 void
-outcome_apply_skip(QueuedRecord *record)
+retry_apply_skip(WorkItem *record)
 {
 	ListCell *cell;
 
@@ -221,7 +221,7 @@ outcome_apply_skip(QueuedRecord *record)
 }
 
 const SetAside *
-outcome_set_aside_for(const QueuedRecord *record)
+retry_set_aside_for(const WorkItem *record)
 {
 	const Note *note = record->note;
 
@@ -229,7 +229,7 @@ outcome_set_aside_for(const QueuedRecord *record)
 }
 
 void
-outcome_report_set_aside(const Failure *failure)
+retry_report_set_aside(const Failure *failure)
 {
 	if (!named)
 		report_failure(failure, "sets a record aside");
@@ -239,11 +239,11 @@ static void
 lengthen_streak(void)
 {
 	if (++streak >= OUTAGE_STREAK)
-		outcome_batch_started();
+		retry_batch_started();
 }
 
 static void
-report_retry(const QueuedRecord *record, const Failure *failure)
+report_retry(const WorkItem *record, const Failure *failure)
 {
 	partitions_note_counts(1, 0);
 	if (!named)
@@ -254,7 +254,7 @@ report_retry(const QueuedRecord *record, const Failure *failure)
 
 /* Returns when its batch may start. */
 static Instant
-give_up(QueuedRecord *record, const Failure *failure, bool has_key)
+give_up(WorkItem *record, const Failure *failure, bool has_key)
 {
 	OnError policy = consumer.stream->on_error;
 
@@ -269,12 +269,12 @@ give_up(QueuedRecord *record, const Failure *failure, bool has_key)
 					failure->message);
 		full.has_record = true;
 		full.record = failure->record;
-		outcome_stop(&full);
+		retry_stop(&full);
 		return NEVER;
 	}
 	if (policy == ON_ERROR_STOP || (policy == ON_ERROR_HOLD_KEY && !has_key))
 	{
-		outcome_stop(failure);
+		retry_stop(failure);
 		return NEVER;
 	}
 
@@ -290,7 +290,7 @@ give_up(QueuedRecord *record, const Failure *failure, bool has_key)
 }
 
 Instant
-outcome_of_failure(QueuedRecord *record, Failure *failure, bool has_key)
+retry_of_failure(WorkItem *record, Failure *failure, bool has_key)
 {
 	const Stream *stream = consumer.stream;
 	const Position *position = &partitions_at(record->partition)->position;
@@ -331,7 +331,7 @@ outcome_of_failure(QueuedRecord *record, Failure *failure, bool has_key)
 }
 
 bool
-outcome_of_undecodable(QueuedRecord *record, Failure *failure)
+retry_of_undecodable(WorkItem *record, Failure *failure)
 {
 	const Position *position = &partitions_at(record->partition)->position;
 	Note *note = note_on(record);
@@ -344,13 +344,13 @@ outcome_of_undecodable(QueuedRecord *record, Failure *failure)
 }
 
 bool
-outcome_has_room_for_undecodable(void)
+retry_has_room_for_undecodable(void)
 {
 	return bulk_records * sizeof(SetAside) < consumer_queue_bytes() / BULK_SHARE;
 }
 
 void
-outcome_forget(const QueuedRecord *record)
+retry_forget(const WorkItem *record)
 {
 	const Note *note = record->note;
 
@@ -363,7 +363,7 @@ outcome_forget(const QueuedRecord *record)
 }
 
 void
-outcome_of_commit(const QueuedRecord *first, int count)
+retry_of_commit(const WorkItem *first, int count)
 {
 	streak = 0;
 	next_batch_at = 0;
@@ -371,12 +371,12 @@ outcome_of_commit(const QueuedRecord *first, int count)
 	/* Any other record with a note runs alone. */
 	if (bulk_records == 0)
 		count = 1;
-	for (const QueuedRecord *record = first; count > 0; record = record->next, count--)
-		outcome_forget(record);
+	for (const WorkItem *record = first; count > 0; record = record->next, count--)
+		retry_forget(record);
 }
 
 int
-outcome_batch_limit(void)
+retry_batch_limit(void)
 {
 	if (stopping || !consumer_is_due(next_batch_at))
 		return 0;
@@ -388,7 +388,7 @@ outcome_batch_limit(void)
 }
 
 void
-outcome_batch_started(void)
+retry_batch_started(void)
 {
 	if (streak >= OUTAGE_STREAK)
 		next_batch_at =
@@ -397,13 +397,13 @@ outcome_batch_started(void)
 }
 
 bool
-outcome_has_trouble(void)
+retry_has_trouble(void)
 {
 	return troubled_records > 0 || streak >= OUTAGE_STREAK;
 }
 
 void
-outcome_stop(const Failure *failure)
+retry_stop(const Failure *failure)
 {
 	if (stopping)
 		return;
@@ -414,13 +414,13 @@ outcome_stop(const Failure *failure)
 }
 
 bool
-outcome_is_stopping(void)
+retry_is_stopping(void)
 {
 	return stopping;
 }
 
 void
-outcome_stop_if_due(void)
+retry_stop_if_due(void)
 {
 	if (!stopping || (pool_busy() > 0 && !consumer_is_due(stop_at)))
 		return;
@@ -432,5 +432,5 @@ outcome_stop_if_due(void)
 
 	report_failure(&stop_reason, NULL);
 	failure_log(&stop_reason, consumer.stream->name, "has stopped");
-	background_finish(DUTY_CHECK, 0);
+	background_finish(LAUNCH_NOW, 0);
 }

@@ -1,5 +1,5 @@
 /*
- * stamp.c
+ * publisher_state.c
  *		The publishers, and where each stands with Kafka.
  */
 #include "postgres.h"
@@ -11,7 +11,7 @@
 
 #include "common/internal.h"
 #include "common/server.h"
-#include "output/stamp.h"
+#include "output/publisher_state.h"
 
 static int32
 look_up(const char *server, Oid mapping)
@@ -26,7 +26,7 @@ look_up(const char *server, Oid mapping)
 }
 
 int32
-stamp_find_publisher(const char *server, Oid role)
+publisher_state_find(const char *server, Oid role)
 {
 	static Statement query = {"INSERT INTO kafkastream_internal.publisher (server, mapping) "
 							  "VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
@@ -41,13 +41,13 @@ stamp_find_publisher(const char *server, Oid role)
 		Rows rows = internal_run(&query, ARG_TEXT(server), ARG(ObjectIdGetDatum(mapping)));
 
 		if (rows.count > 0)
-			(void) stamp_start_afresh(DatumGetInt32(internal_value(&rows, 0, 0)));
+			(void) publisher_state_start_afresh(DatumGetInt32(internal_value(&rows, 0, 0)));
 	}
 	return publisher;
 }
 
 List *
-stamp_list_publishers(const char *server)
+publisher_state_list(const char *server)
 {
 	static Statement query = {"SELECT id FROM kafkastream_internal.publisher WHERE server = "
 							  "coalesce($1, server) ORDER BY id",
@@ -57,8 +57,8 @@ stamp_list_publishers(const char *server)
 	return internal_integers(&rows);
 }
 
-Stamp *
-stamp_load(int32 publisher)
+PublisherState *
+publisher_state_load(int32 publisher)
 {
 	static Statement query = {
 		"SELECT server, mapping, identity::text, sent_batch, sent_token, pending_token, "
@@ -67,46 +67,46 @@ stamp_load(int32 publisher)
 		"WHERE p.id = $1",
 		{INT4OID, OIDOID}};
 	Rows rows = internal_run(&query, ARG_INT(publisher), ARG(ObjectIdGetDatum(MyDatabaseId)));
-	Stamp *stamp;
+	PublisherState *stored;
 
 	if (rows.count == 0)
 		return NULL;
 
-	stamp = palloc0(sizeof(Stamp));
-	stamp->publisher = publisher;
-	stamp->server = internal_string(&rows, 0, 0);
-	stamp->mapping = DatumGetObjectId(internal_value(&rows, 0, 1));
-	stamp->identity = internal_string(&rows, 0, 2);
-	if (!stamp->identity)
-		return stamp;
+	stored = palloc0(sizeof(PublisherState));
+	stored->publisher = publisher;
+	stored->server = internal_string(&rows, 0, 0);
+	stored->mapping = DatumGetObjectId(internal_value(&rows, 0, 1));
+	stored->identity = internal_string(&rows, 0, 2);
+	if (!stored->identity)
+		return stored;
 
-	stamp->sent_batch = DatumGetInt64(internal_value(&rows, 0, 3));
-	stamp->sent_token = DatumGetInt64(internal_value(&rows, 0, 4));
-	stamp->pending_token = DatumGetInt64(internal_value(&rows, 0, 5));
-	internal_read_offsets(internal_value(&rows, 0, 6), &stamp->pending_rows);
-	stamp->published = DatumGetInt64(internal_value(&rows, 0, 7));
-	stamp->stopped_because = internal_string(&rows, 0, 8);
-	return stamp;
+	stored->sent_batch = DatumGetInt64(internal_value(&rows, 0, 3));
+	stored->sent_token = DatumGetInt64(internal_value(&rows, 0, 4));
+	stored->pending_token = DatumGetInt64(internal_value(&rows, 0, 5));
+	internal_read_offsets(internal_value(&rows, 0, 6), &stored->pending_rows);
+	stored->published = DatumGetInt64(internal_value(&rows, 0, 7));
+	stored->stopped_because = internal_string(&rows, 0, 8);
+	return stored;
 }
 
 void
-stamp_save(const Stamp *stamp)
+publisher_state_save(const PublisherState *stored)
 {
 	static Statement query = {"UPDATE kafkastream_internal.stamp SET (sent_batch, sent_token, "
 							  "pending_token, pending_rows, published, stopped_because) = "
 							  "($2, $3, $4, $5, $6, $7) WHERE publisher_id = $1",
 							  {INT4OID, INT8OID, INT8OID, INT8OID, BYTEAOID, INT8OID, TEXTOID}};
 
-	if (internal_run(&query, ARG_INT(stamp->publisher), ARG_BIGINT(stamp->sent_batch),
-					 ARG_BIGINT(stamp->sent_token), ARG_BIGINT(stamp->pending_token),
-					 internal_offsets(&stamp->pending_rows), ARG_BIGINT(stamp->published),
-					 ARG_TEXT(stamp->stopped_because))
+	if (internal_run(&query, ARG_INT(stored->publisher), ARG_BIGINT(stored->sent_batch),
+					 ARG_BIGINT(stored->sent_token), ARG_BIGINT(stored->pending_token),
+					 internal_offsets(&stored->pending_rows), ARG_BIGINT(stored->published),
+					 ARG_TEXT(stored->stopped_because))
 			.count != 1)
-		elog(ERROR, "publisher %d has vanished", stamp->publisher);
+		elog(ERROR, "publisher %d has vanished", stored->publisher);
 }
 
 bool
-stamp_start_afresh(int32 publisher)
+publisher_state_start_afresh(int32 publisher)
 {
 	static Statement query = {
 		"INSERT INTO kafkastream_internal.stamp AS s "

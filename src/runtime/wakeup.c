@@ -1,5 +1,5 @@
 /*
- * doorbell.c
+ * wakeup.c
  *		Tells the publisher and the purger when a commit has left them work.
  *
  * A ring leaves in the task the time by which its process must look.  The process clears that
@@ -17,8 +17,8 @@
 #include "common/settings.h"
 #include "dedup/dedup.h"
 #include "output/outbox.h"
-#include "runtime/doorbell.h"
 #include "runtime/fence.h"
+#include "runtime/wakeup.h"
 
 /* A backlog that is worth a Kafka transaction, however patient its writers are. */
 #define WORTHWHILE_BYTES ((int64) 4 * 1024 * 1024)
@@ -29,13 +29,13 @@ static Instant purge_at = NEVER;
 static int32 full_publisher = 0;
 
 void
-doorbell_ask_for_purge(void)
+wakeup_ask_for_purge(void)
 {
 	purge_asked = true;
 }
 
 void
-doorbell_set_patience(int64 patience)
+wakeup_set_patience(int64 patience)
 {
 	output_patience = patience;
 }
@@ -156,13 +156,13 @@ at_transaction_end(XactEvent event, void *unused)
 }
 
 void
-doorbell_install(void)
+wakeup_install(void)
 {
 	RegisterXactCallback(at_transaction_end, NULL);
 }
 
 void
-doorbell_answer(Task *task)
+wakeup_answer(Task *task)
 {
 	task_lock(LW_EXCLUSIVE);
 	task->due_at = NEVER;
@@ -170,7 +170,7 @@ doorbell_answer(Task *task)
 }
 
 bool
-doorbell_outbox_is_full(int32 publisher)
+wakeup_outbox_is_full(int32 publisher)
 {
 	Task *task;
 	bool full;
@@ -183,7 +183,7 @@ doorbell_outbox_is_full(int32 publisher)
 }
 
 int32
-doorbell_take_full_publisher(void)
+wakeup_take_full_publisher(void)
 {
 	int32 publisher = full_publisher;
 

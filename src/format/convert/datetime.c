@@ -1,5 +1,5 @@
 /*
- * moment.c
+ * datetime.c
  *		Values to the date and time types, never by the session's DateStyle or time zone.
  */
 #include "postgres.h"
@@ -15,11 +15,11 @@
 
 #include "common/compat.h"
 #include "common/record.h"
-#include "format/convert/moment.h"
+#include "format/convert/datetime.h"
 #include "format/convert/number.h"
 #include "format/convert/render.h"
 
-typedef struct Moment
+typedef struct DateTimeValue
 {
 	Timestamp clock; /* what a clock in its zone shows */
 	bool has_zone;
@@ -28,7 +28,7 @@ typedef struct Moment
 	/* The day that text names.  23:59:59.9999999 rounds `clock` into the next one. */
 	bool names_day;
 	DateADT day;
-} Moment;
+} DateTimeValue;
 
 static _Noreturn void
 out_of_range(void)
@@ -123,7 +123,7 @@ render_duration(int64 microseconds)
 }
 
 char *
-moment_render(const Value *value)
+datetime_render(const Value *value)
 {
 	int utc = 0;
 	Timestamp timestamp;
@@ -205,26 +205,26 @@ two_digits(const char *at)
 }
 
 static bool
-parse_iso_zone(const char *at, int size, Moment *moment)
+parse_iso_zone(const char *at, int size, DateTimeValue *datetime)
 {
 	int hours;
 	int minutes;
 
-	moment->has_zone = size > 0;
-	moment->zone = 0;
+	datetime->has_zone = size > 0;
+	datetime->zone = 0;
 	if (size == 0 || (size == 1 && *at == 'Z'))
 		return true;
 	if ((size != 3 && size != 5 && (size != 6 || at[3] != ':')) || (*at != '+' && *at != '-'))
 		return false;
 	hours = two_digits(at + 1);
 	minutes = size > 3 ? two_digits(at + size - 2) : 0;
-	moment->zone = (hours * SECS_PER_HOUR + minutes * SECS_PER_MINUTE) * (*at == '+' ? -1 : 1);
+	datetime->zone = (hours * SECS_PER_HOUR + minutes * SECS_PER_MINUTE) * (*at == '+' ? -1 : 1);
 	return hours <= MAX_TZDISP_HOUR && minutes < MINS_PER_HOUR;
 }
 
 /* The common forms of RFC 3339.  Whatever this turns down gets a second reading. */
 static bool
-parse_iso(const char *at, int size, Moment *moment)
+parse_iso(const char *at, int size, DateTimeValue *datetime)
 {
 	const char *end = at + size;
 	int year, month, day, hour, minute, second;
@@ -237,11 +237,11 @@ parse_iso(const char *at, int size, Moment *moment)
 	if (year < 1 || year > 9999 || month < 1 || month > MONTHS_PER_YEAR || day < 1 ||
 		day > day_tab[isleap(year)][month - 1])
 		return false;
-	moment->names_day = true;
-	moment->day = date2j(year, month, day) - POSTGRES_EPOCH_JDATE;
-	moment->clock = moment->day * USECS_PER_DAY;
+	datetime->names_day = true;
+	datetime->day = date2j(year, month, day) - POSTGRES_EPOCH_JDATE;
+	datetime->clock = datetime->day * USECS_PER_DAY;
 	if (size == 10)
-		return parse_iso_zone(end, 0, moment);
+		return parse_iso_zone(end, 0, datetime);
 
 	if (size < 19 || (at[10] != 'T' && at[10] != ' ') || at[13] != ':' || at[16] != ':')
 		return false;
@@ -250,24 +250,24 @@ parse_iso(const char *at, int size, Moment *moment)
 	second = two_digits(at + 17);
 	if (hour >= HOURS_PER_DAY || minute >= MINS_PER_HOUR || second >= SECS_PER_MINUTE)
 		return false;
-	moment->clock += (hour * SECS_PER_HOUR + minute * SECS_PER_MINUTE + second) * USECS_PER_SEC;
+	datetime->clock += (hour * SECS_PER_HOUR + minute * SECS_PER_MINUTE + second) * USECS_PER_SEC;
 
 	at += 19;
 	if (end - at > 1 && *at == '.')
 	{
 		at++;
 		for (int place = 100000; place > 0 && at < end && *at >= '0' && *at <= '9'; place /= 10)
-			moment->clock += (*at++ - '0') * place;
+			datetime->clock += (*at++ - '0') * place;
 
 		/* Go, Java and .NET write more digits than we keep.  A possible tie is for PostgreSQL. */
 		if (at < end && *at == '5' &&
 			(end - at < 3 || two_digits(at + 1) == 0 || two_digits(at + 1) > 99))
 			return false;
-		moment->clock += at < end && *at >= '5' && *at <= '9';
+		datetime->clock += at < end && *at >= '5' && *at <= '9';
 		while (at < end && *at >= '0' && *at <= '9')
 			at++;
 	}
-	return parse_iso_zone(at, (int) (end - at), moment);
+	return parse_iso_zone(at, (int) (end - at), datetime);
 }
 
 /* "now" would be when the record was loaded, and differ if it is loaded again. */
@@ -303,7 +303,7 @@ trimmed_string(Converter *converter, Source *source, const Value *value)
 
 /* PostgreSQL's reading of the text, with dates in this order. */
 static bool
-parse_in_order(const char *string, int order, Moment *moment)
+parse_in_order(const char *string, int order, DateTimeValue *datetime)
 {
 	int session_order = DateOrder;
 	volatile int error = DTERR_BAD_FORMAT;
@@ -322,11 +322,11 @@ parse_in_order(const char *string, int order, Moment *moment)
 			int types[MAXDATEFIELDS];
 			int count;
 
-			*moment = (Moment){.has_zone = attempt == 1};
+			*datetime = (DateTimeValue){.has_zone = attempt == 1};
 			if (ParseDateTime(string, buffer, sizeof(buffer), fields, types, MAXDATEFIELDS,
 							  &count) == 0)
 				error = compat_decode_datetime(fields, types, count, &kind, &tm, &fraction,
-											   moment->has_zone ? &moment->zone : NULL);
+											   datetime->has_zone ? &datetime->zone : NULL);
 		}
 	}
 	PG_FINALLY();
@@ -339,13 +339,13 @@ parse_in_order(const char *string, int order, Moment *moment)
 		return false;
 	if (kind == DTK_LATE || kind == DTK_EARLY)
 	{
-		moment->clock = kind == DTK_LATE ? DT_NOEND : DT_NOBEGIN;
+		datetime->clock = kind == DTK_LATE ? DT_NOEND : DT_NOBEGIN;
 		return true;
 	}
-	if (kind != DTK_DATE || tm2timestamp(&tm, fraction, NULL, &moment->clock) != 0)
+	if (kind != DTK_DATE || tm2timestamp(&tm, fraction, NULL, &datetime->clock) != 0)
 		return false;
-	moment->names_day = true;
-	moment->day = date2j(tm.tm_year, tm.tm_mon, tm.tm_mday) - POSTGRES_EPOCH_JDATE;
+	datetime->names_day = true;
+	datetime->day = date2j(tm.tm_year, tm.tm_mon, tm.tm_mday) - POSTGRES_EPOCH_JDATE;
 	return true;
 }
 
@@ -421,7 +421,7 @@ order_is_plain(const char *string)
 	return full_year && has_month_name(string);
 }
 
-static Moment
+static DateTimeValue
 parse_text(Converter *converter, Source *source, const Value *value)
 {
 	const char *hint = "Set \"date_order\" in format_options to the order of day, month and year: "
@@ -429,7 +429,7 @@ parse_text(Converter *converter, Source *source, const Value *value)
 	char *string = trimmed_string(converter, source, value);
 	int order = source->options->date_order;
 	bool plain;
-	Moment moment;
+	DateTimeValue datetime;
 
 	/* Java marks a year after 9999 with a plus. */
 	string += string[0] == '+';
@@ -440,9 +440,9 @@ parse_text(Converter *converter, Source *source, const Value *value)
 					   "Several time zones have that abbreviation. Send the offset from UTC.");
 	if (!plain && order == OPTION_UNSET)
 		convert_refuse(converter, source, value, hint);
-	if (!parse_in_order(string, plain ? DATEORDER_MDY : order, &moment))
+	if (!parse_in_order(string, plain ? DATEORDER_MDY : order, &datetime))
 		convert_refuse(converter, source, value, plain ? NULL : hint);
-	return moment;
+	return datetime;
 }
 
 /* 20260101 in text is an ISO date, unless it could be a count in a stated unit. */
@@ -453,19 +453,19 @@ is_compact_date(const Converter *converter, const Value *value)
 		   (converter->column.epoch_unit == OPTION_UNSET || converter->type == DATEOID);
 }
 
-static Moment
-read_moment(Converter *converter, Source *source, const Value *value)
+static DateTimeValue
+read_datetime(Converter *converter, Source *source, const Value *value)
 {
 	int unit = converter->column.epoch_unit;
-	Moment moment = {0};
+	DateTimeValue datetime = {0};
 	int64_t count;
 
-	if (value_is_text(value) && parse_iso(value->bytes, (int) value->size, &moment))
-		return moment;
+	if (value_is_text(value) && parse_iso(value->bytes, (int) value->size, &datetime))
+		return datetime;
 
 	if (value->logical == LOGICAL_DATE || value->logical == LOGICAL_TIMESTAMP ||
 		value->logical == LOGICAL_LOCAL_TIMESTAMP)
-		return (Moment){logical_timestamp(value), value->logical == LOGICAL_TIMESTAMP, 0};
+		return (DateTimeValue){logical_timestamp(value), value->logical == LOGICAL_TIMESTAMP, 0};
 	if (!is_count(value) || is_compact_date(converter, value))
 		return parse_text(converter, source, value);
 
@@ -473,25 +473,26 @@ read_moment(Converter *converter, Source *source, const Value *value)
 	if (converter->type == DATEOID && source->options->envelope != ENVELOPE_NONE)
 		unit = UNIT_DAYS;
 	if (source->options->envelope != ENVELOPE_NONE && value_to_integer(value, &count) &&
-		is_debezium_infinity(count, unit, &moment.clock))
-		return moment;
-	return (Moment){from_epoch(count_to_microseconds(converter, source, value, unit)),
-					unit != UNIT_DAYS, 0};
+		is_debezium_infinity(count, unit, &datetime.clock))
+		return datetime;
+	return (DateTimeValue){from_epoch(count_to_microseconds(converter, source, value, unit)),
+						   unit != UNIT_DAYS, 0};
 }
 
 Datum
-moment_to_date(Converter *converter, Source *source, const Value *value)
+datetime_to_date(Converter *converter, Source *source, const Value *value)
 {
-	Moment moment = read_moment(converter, source, value);
+	DateTimeValue datetime = read_datetime(converter, source, value);
 
 	/* Text names its day; which day an instant falls on depends on a zone. */
-	if (moment.names_day)
-		return DateADTGetDatum(moment.day);
-	if (moment.has_zone && !TIMESTAMP_NOT_FINITE(moment.clock) && moment.clock % USECS_PER_DAY != 0)
+	if (datetime.names_day)
+		return DateADTGetDatum(datetime.day);
+	if (datetime.has_zone && !TIMESTAMP_NOT_FINITE(datetime.clock) &&
+		datetime.clock % USECS_PER_DAY != 0)
 		convert_refuse(converter, source, value,
 					   "It is not a midnight in UTC. Use a timestamptz column, or check "
 					   "\"epoch_unit\" in format_options.");
-	return DirectFunctionCall1(timestamp_date, TimestampGetDatum(moment.clock));
+	return DirectFunctionCall1(timestamp_date, TimestampGetDatum(datetime.clock));
 }
 
 /* A server that itself runs on UTC leaves no doubt; any other zone must be stated. */
@@ -530,21 +531,21 @@ clock_in_zone(TimestampTz instant, pg_tz *timezone)
 }
 
 Datum
-moment_to_timestamp(Converter *converter, Source *source, const Value *value)
+datetime_to_timestamp(Converter *converter, Source *source, const Value *value)
 {
-	Moment moment = read_moment(converter, source, value);
-	Timestamp result = moment.clock;
+	DateTimeValue datetime = read_datetime(converter, source, value);
+	Timestamp result = datetime.clock;
 
 	if (TIMESTAMP_NOT_FINITE(result))
 		return TimestampGetDatum(result);
 
-	if (moment.has_zone)
-		result += moment.zone * USECS_PER_SEC;
+	if (datetime.has_zone)
+		result += datetime.zone * USECS_PER_SEC;
 	else if (converter->type == TIMESTAMPTZOID)
 		result += zone_of_clock(converter, source, value, result) * USECS_PER_SEC;
 
 	/* Connect sends a wall-clock time as if it were in UTC, so a count is never shifted. */
-	if (moment.has_zone && converter->type == TIMESTAMPOID && source->options->timezone &&
+	if (datetime.has_zone && converter->type == TIMESTAMPOID && source->options->timezone &&
 		(value_is_text(value) || source->options->envelope == ENVELOPE_NONE))
 		result = clock_in_zone(result, source->options->timezone);
 
@@ -557,7 +558,7 @@ moment_to_timestamp(Converter *converter, Source *source, const Value *value)
 }
 
 Datum
-moment_to_time(Converter *converter, Source *source, const Value *value)
+datetime_to_time(Converter *converter, Source *source, const Value *value)
 {
 	Value time = *value;
 	const char *string;
@@ -570,7 +571,7 @@ moment_to_time(Converter *converter, Source *source, const Value *value)
 			count_to_microseconds(converter, source, value, converter->column.epoch_unit);
 	}
 	if (time.logical == LOGICAL_TIME)
-		string = moment_render(&time);
+		string = datetime_render(&time);
 	else
 		string = trimmed_string(converter, source, value);
 
@@ -582,7 +583,7 @@ moment_to_time(Converter *converter, Source *source, const Value *value)
 }
 
 Datum
-moment_to_interval(Converter *converter, Source *source, const Value *value)
+datetime_to_interval(Converter *converter, Source *source, const Value *value)
 {
 	Value duration = *value;
 
@@ -595,5 +596,5 @@ moment_to_interval(Converter *converter, Source *source, const Value *value)
 	else if (value->logical != LOGICAL_TIME)
 		return convert_by_input(converter, source, value);
 	duration.logical = LOGICAL_DURATION;
-	return convert_string(converter, moment_render(&duration));
+	return convert_string(converter, datetime_render(&duration));
 }

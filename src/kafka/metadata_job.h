@@ -1,18 +1,18 @@
 /*
- * survey_job.h
+ * metadata_job.h
  *		The requests that make up one survey.  Only survey.c uses this.
  */
-#ifndef KAFKASTREAM_SURVEY_JOB_H
-#define KAFKASTREAM_SURVEY_JOB_H
+#ifndef KAFKASTREAM_KAFKA_METADATA_JOB_H
+#define KAFKASTREAM_KAFKA_METADATA_JOB_H
 
 #include <librdkafka/rdkafka.h>
 
 #include "port/atomics.h"
 
-#include "kafka/survey.h"
+#include "kafka/metadata.h"
 
 /* The longest that one request may take. */
-#define SURVEY_REQUEST_TIMEOUT_MS 10000
+#define METADATA_REQUEST_TIMEOUT_MS 10000
 
 typedef enum JobStage
 {
@@ -34,17 +34,17 @@ typedef struct Job
 	bool with_compaction;
 	int64 time;
 	rd_kafka_resp_err_t error;
-	const rd_kafka_metadata_t *metadata; /* the last answer, for the brokers' addresses */
-	Survey survey;
+	const rd_kafka_metadata_t *answer; /* the last answer, for the brokers' addresses */
+	Metadata metadata;
 } Job;
 
 /* Takes a Job.  It blocks, so it is for client_run_in_thread(). */
-extern void survey_job_run(void *argument);
+extern void metadata_job_run(void *argument);
 
-extern void survey_job_free(Job *job);
+extern void metadata_job_free(Job *job);
 
 /* By name, for qsort(). */
-extern int survey_job_compare_topics(const void *a, const void *b);
-extern SurveyedTopic *survey_job_find_topic(const Survey *survey, const char *name);
+extern int metadata_job_compare_topics(const void *a, const void *b);
+extern TopicMetadata *metadata_job_find_topic(const Metadata *metadata, const char *name);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * seal.c
+ * segment.c
  *		Closes a part's open shelf once it is full.
  *
  * No entry moves.  We write a new edition of the summary, which has marks for the shelf and names
@@ -22,7 +22,7 @@
 #include "storage/lmgr.h"
 #include "utils/snapmgr.h"
 
-#include "dedup/seal.h"
+#include "dedup/segment.h"
 
 /* The open shelves of all parts then take at most about a fifth of shared_buffers. */
 #define ENTRIES_A_BUFFER 4
@@ -39,7 +39,7 @@
 
 #define STEP_BUCKETS 128
 #define REFRESH_EDITIONS 16
-#define LOOKS_A_SHELF 32
+#define CHECKS_PER_SEGMENT 32
 #define SAMPLE_ENTRIES 256
 #define MOST_ENTRIES_A_PAGE (BLCKSZ / 20)
 
@@ -68,7 +68,7 @@ typedef struct Sample
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-static uint32 due_parts = 0;
+static uint32 due_shards = 0;
 
 static bool
 add_to_sample(int64 hash, void *argument)
@@ -81,59 +81,61 @@ add_to_sample(int64 hash, void *argument)
 
 /* Places are evenly spread, so how close a few are tells how many there are. */
 static double
-estimate_entries(const DedupPart *part, int shelf)
+estimate_entries(const DedupShard *shard, int segment)
 {
 	int64 from = (int64) pg_prng_uint64_range(&pg_global_prng_state, 0, DEDUP_PLACES / 2);
 	Sample sample = {0};
 	int64 until;
 
-	dedup_part_scan_shelf(part, shelf, from, DEDUP_PLACES, add_to_sample, &sample);
+	dedup_shard_scan_segment(shard, segment, from, DEDUP_PLACES, add_to_sample, &sample);
 	until = sample.count < SAMPLE_ENTRIES ? DEDUP_PLACES : sample.last_place + 1;
 	return (double) sample.count * DEDUP_PLACES / (double) (until - from);
 }
 
 static double
-shelf_capacity(const DedupSummary *summary)
+segment_capacity(const DedupSummary *summary)
 {
 	double cached = (double) NBuffers * ENTRIES_A_BUFFER;
 
 	/* The parts fill at the same rate, and this makes them take turns from then on. */
 	if (summary->newest.number == 0)
-		return cached + cached * summary->part->number / DEDUP_PARTS;
+		return cached + cached * summary->shard->number / DEDUP_SHARDS;
 	return Max(cached, (double) ((int64) ENTRIES_A_BUCKET << summary->newest.bucket_bits));
 }
 
 static bool
 is_unfinished(const DedupSummary *summary)
 {
-	return summary->reached < DEDUP_PLACES || summary->used > DEDUP_SHELF(0);
+	return summary->reached < DEDUP_PLACES || summary->used > DEDUP_SEGMENT(0);
 }
 
 static bool
 is_full(const DedupSummary *summary)
 {
-	return estimate_entries(summary->part, summary->newest.open_shelf) >= shelf_capacity(summary);
+	return estimate_entries(summary->shard, summary->newest.open_segment) >=
+		   segment_capacity(summary);
 }
 
 bool
-dedup_seal_consider(const DedupSummary *summary, int count)
+dedup_segment_check_full(const DedupSummary *summary, int count)
 {
 	/* By chance and not by counting, since a session may store only one id in its life. */
 	bool looks =
-		pg_prng_double(&pg_global_prng_state) * shelf_capacity(summary) / LOOKS_A_SHELF < count;
+		pg_prng_double(&pg_global_prng_state) * segment_capacity(summary) / CHECKS_PER_SEGMENT <
+		count;
 
 	if (count == 0 || !(is_unfinished(summary) || (looks && is_full(summary))))
 		return false;
-	due_parts |= 1U << summary->part->number;
+	due_shards |= 1U << summary->shard->number;
 	return true;
 }
 
 int
-dedup_seal_take_due_part(void)
+dedup_segment_take_due_shard(void)
 {
-	int number = due_parts != 0 ? pg_rightmost_one_pos32(due_parts) : -1;
+	int number = due_shards != 0 ? pg_rightmost_one_pos32(due_shards) : -1;
 
-	due_parts &= due_parts - 1;
+	due_shards &= due_shards - 1;
 	return number;
 }
 
@@ -141,22 +143,22 @@ static DedupEdition
 plan_edition(const DedupSummary *summary)
 {
 	DedupEdition edition = {summary->newest.number + 1, summary->newest.bucket_bits};
-	double pages = RelationGetNumberOfBlocks(dedup_part_index(summary->part, COLUMN_HASH));
-	double nearly_empty = shelf_capacity(summary) / 8;
+	double pages = RelationGetNumberOfBlocks(dedup_shard_index(summary->shard, COLUMN_HASH));
+	double nearly_empty = segment_capacity(summary) / 8;
 	double fewest = 0;
 	double entries = 0;
 	double marks_a_row;
 
 	/* Taking the first that is nearly empty fills the index pages that a purge has thinned out. */
-	for (int shelf = 0; shelf < DEDUP_SHELVES; shelf++)
+	for (int segment = 0; segment < DEDUP_SEGMENTS; segment++)
 	{
-		double on_shelf = estimate_entries(summary->part, shelf);
+		double in_segment = estimate_entries(summary->shard, segment);
 
-		entries += on_shelf;
-		if (shelf == 0 || (fewest > nearly_empty && on_shelf < fewest))
+		entries += in_segment;
+		if (segment == 0 || (fewest > nearly_empty && in_segment < fewest))
 		{
-			edition.open_shelf = shelf;
-			fewest = on_shelf;
+			edition.open_segment = segment;
+			fewest = in_segment;
 		}
 	}
 
@@ -175,17 +177,17 @@ can_copy_marks(const DedupEdition *old, const DedupEdition *new)
 	return old->number > 0 && old->bucket_bits == new->bucket_bits;
 }
 
-static DedupShelves
-shelves_to_read(const DedupEdition *old, const DedupEdition *new)
+static DedupSegments
+segments_to_read(const DedupEdition *old, const DedupEdition *new)
 {
-	DedupShelves shelves = DEDUP_SHELF(old->open_shelf);
+	DedupSegments segments = DEDUP_SEGMENT(old->open_segment);
 
 	if (!can_copy_marks(old, new))
-		return ~(DedupShelves) 0;
-	for (int64 shelf = new->number % REFRESH_EDITIONS; shelf < DEDUP_SHELVES;
-		 shelf += REFRESH_EDITIONS)
-		shelves |= DEDUP_SHELF(shelf);
-	return shelves;
+		return ~(DedupSegments) 0;
+	for (int64 segment = new->number % REFRESH_EDITIONS; segment < DEDUP_SEGMENTS;
+		 segment += REFRESH_EDITIONS)
+		segments |= DEDUP_SEGMENT(segment);
+	return segments;
 }
 
 static bool
@@ -193,8 +195,8 @@ add_to_harvest(int64 hash, void *argument)
 {
 	Harvest *harvest = argument;
 	uint32 mark = (uint32) ((DEDUP_PLACE_OF(hash) - harvest->from) >> harvest->shift)
-					  << DEDUP_MARK_SHELF_BITS |
-				  DEDUP_SHELF_OF(hash);
+					  << DEDUP_MARK_SEGMENT_BITS |
+				  DEDUP_SEGMENT_OF(hash);
 
 	if (harvest->count > 0 && harvest->marks[harvest->count - 1] == mark)
 		return true;
@@ -208,24 +210,24 @@ add_to_harvest(int64 hash, void *argument)
 }
 
 static Harvest
-read_shelves(const DedupPart *part, DedupShelves shelves, const DedupEdition *edition, int64 from,
-			 int64 until)
+read_segments(const DedupShard *shard, DedupSegments segments, const DedupEdition *edition,
+			  int64 from, int64 until)
 {
 	Harvest harvest = {.from = from,
 					   .shift = dedup_summary_bucket_shift(edition) - DEDUP_MARK_PLACE_BITS,
 					   .room = 1024};
 
 	harvest.marks = palloc(harvest.room * sizeof(uint32));
-	for (; shelves != 0; shelves &= shelves - 1)
-		dedup_part_scan_shelf(part, pg_rightmost_one_pos64(shelves), from, until, add_to_harvest,
-							  &harvest);
+	for (; segments != 0; segments &= segments - 1)
+		dedup_shard_scan_segment(shard, pg_rightmost_one_pos64(segments), from, until,
+								 add_to_harvest, &harvest);
 	sort_marks(harvest.marks, harvest.count);
 	return harvest;
 }
 
 /* Leaves out the old marks of the shelves that were `read`.  Returns how many it has put. */
 static int
-merge_marks(const uint32 *old, int old_count, DedupShelves read, const uint32 *fresh,
+merge_marks(const uint32 *old, int old_count, DedupSegments read, const uint32 *fresh,
 			int fresh_count, uint32 *merged)
 {
 	const uint32 mask = (1U << DEDUP_MARK_BITS) - 1;
@@ -236,7 +238,7 @@ merge_marks(const uint32 *old, int old_count, DedupShelves read, const uint32 *f
 	{
 		while (next < fresh_count && (fresh[next] & mask) < old[i])
 			merged[count++] = fresh[next++] & mask;
-		if (!(read & DEDUP_SHELF(old[i] % DEDUP_SHELVES)))
+		if (!(read & DEDUP_SEGMENT(old[i] % DEDUP_SEGMENTS)))
 			merged[count++] = old[i];
 	}
 	while (next < fresh_count)
@@ -250,8 +252,8 @@ write_buckets(DedupSummary *summary, const DedupEdition *old, const DedupEdition
 	int shift = dedup_summary_bucket_shift(new);
 	int old_shift = dedup_summary_bucket_shift(old);
 	int64 until = Min(from + ((int64) STEP_BUCKETS << shift), DEDUP_PLACES);
-	DedupShelves read = shelves_to_read(old, new);
-	Harvest harvest = read_shelves(summary->part, read, new, from, until);
+	DedupSegments read = segments_to_read(old, new);
+	Harvest harvest = read_segments(summary->shard, read, new, from, until);
 	size_t end = 0;
 	int count = 0;
 
@@ -281,9 +283,9 @@ write_buckets(DedupSummary *summary, const DedupEdition *old, const DedupEdition
 }
 
 bool
-dedup_seal_step(int number)
+dedup_segment_close_step(int number)
 {
-	DedupPart part;
+	DedupShard shard;
 	DedupSummary summary;
 	bool due;
 
@@ -293,15 +295,15 @@ dedup_seal_step(int number)
 
 	/* A toasted row needs some snapshot.  This kind is the same at every isolation level. */
 	PushActiveSnapshot(GetCatalogSnapshot(dedup_summary_table()));
-	part = dedup_part_open(number, AccessShareLock);
-	summary = dedup_summary_open(&part, RowExclusiveLock);
+	shard = dedup_shard_open(number, AccessShareLock);
+	summary = dedup_summary_open(&shard, RowExclusiveLock);
 	(void) dedup_summary_read(&summary, false);
 	due = is_unfinished(&summary) || is_full(&summary);
 	if (due)
 	{
 		bool overtaken;
 
-		dedup_part_lock(&part, ExclusiveLock);
+		dedup_shard_lock(&shard, ExclusiveLock);
 		overtaken = dedup_summary_read(&summary, true);
 		if (summary.reached < DEDUP_PLACES)
 			write_buckets(&summary, &summary.previous, &summary.newest, summary.reached);
@@ -313,7 +315,7 @@ dedup_seal_step(int number)
 		}
 	}
 	dedup_summary_close(&summary);
-	dedup_part_close(&part);
+	dedup_shard_close(&shard);
 	PopActiveSnapshot();
 	return due;
 }

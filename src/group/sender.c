@@ -1,5 +1,5 @@
 /*
- * cut.c
+ * sender.c
  *		Sends the journal, with the offsets that it finishes, in Kafka transactions.
  *
  * A cut is the journal's first units, in one snapshot.  One Kafka transaction carries their changes
@@ -21,20 +21,20 @@
 #include "common/internal.h"
 #include "common/option_list.h"
 #include "group/changelog.h"
-#include "group/cut.h"
 #include "group/journal.h"
 #include "group/member.h"
+#include "group/sender.h"
 #include "kafka/commits.h"
 #include "output/durable.h"
 #include "output/outbox.h"
 #include "output/packed.h"
 #include "runtime/background.h"
-#include "runtime/doorbell.h"
+#include "runtime/wakeup.h"
 
-#define CUT_BYTES ((int64) 16 * 1024 * 1024)
+#define BATCH_BYTES ((int64) 16 * 1024 * 1024)
 
 /* A Kafka transaction costs about as much as a thousand records, so small ones are spaced out. */
-#define CUT_INTERVAL MILLISECONDS(25)
+#define BATCH_INTERVAL MILLISECONDS(25)
 
 /* COMMIT PREPARED rings no bell. */
 #define POLL_INTERVAL SECONDS(1)
@@ -54,19 +54,19 @@
 /* Every rebalance can cost an abort, so it takes this many in a row to be worth a word. */
 #define STUCK_ABORTS 4
 
-typedef struct Cut
+typedef struct JournalBatch
 {
 	List *rows;
 	List *assignments; /* of the partitions that it has anything new for */
 	Outgoing *records;
 	int count;
 	int output;
-} Cut;
+} JournalBatch;
 
 static MemoryContext producer_context;
 static Producer *producer;
 static char transactional_id[sizeof(CHANGELOG_NOTE) + 32];
-static int64 cuts;
+static int64 batches_sent;
 static OutboxFloor journal_floor;
 static int small_request_bytes; /* or 0 */
 static Instant shrunk_at;
@@ -106,7 +106,7 @@ request_bytes(void)
 }
 
 Producer *
-cut_producer(void)
+sender_producer(void)
 {
 	MemoryContext before;
 
@@ -129,7 +129,7 @@ cut_producer(void)
 
 	before = MemoryContextSwitchTo(producer_context);
 	producer = producer_open(member.stream->server, producer_options(), transactional_id,
-							 request_bytes(), member_complain);
+							 request_bytes(), member_report_wait);
 	MemoryContextSwitchTo(before);
 	return producer;
 }
@@ -143,9 +143,9 @@ close_producer(void)
 
 /* Once it has joined, the member has state to lose, so it keeps trying while it has its place. */
 void
-cut_connect(void)
+sender_connect(void)
 {
-	while (!producer_take_over(cut_producer()))
+	while (!producer_take_over(sender_producer()))
 	{
 		if (!member.membership)
 			background_retry(&member.task->status.failure);
@@ -179,13 +179,13 @@ settle_progress(Assignment *assignment)
 }
 
 static void
-add_records(Cut *cut, const JournalRow *row, const char *topic)
+add_records(JournalBatch *batch, const JournalRow *row, const char *topic)
 {
 	uint32 cursor = 0;
 
 	for (int i = 0; i < row->count; i++)
 	{
-		Outgoing *record = &cut->records[cut->count++];
+		Outgoing *record = &batch->records[batch->count++];
 
 		*record = (Outgoing){
 			.topic = topic, .is_placed = row->kind != JOURNAL_OUTPUT, .partition = row->partition};
@@ -193,23 +193,23 @@ add_records(Cut *cut, const JournalRow *row, const char *topic)
 			elog(ERROR, "journal unit %lld has too few records", (long long) row->unit);
 	}
 	if (row->kind == JOURNAL_OUTPUT)
-		cut->output += row->count;
+		batch->output += row->count;
 }
 
 static void
-add_position(Cut *cut, Assignment *assignment, const char *changelog)
+add_position(JournalBatch *batch, Assignment *assignment, const char *changelog)
 {
-	cut->records[cut->count++] =
+	batch->records[batch->count++] =
 		(Outgoing){.topic = changelog,
 				   .bytes = changelog_position(member.stream, member.partition_count, assignment),
 				   .is_placed = true,
 				   .partition = assignment->partition};
-	cut->assignments = lappend(cut->assignments, assignment);
+	batch->assignments = lappend(batch->assignments, assignment);
 }
 
 /* Returns false if the stream has been dropped since its journal was read. */
 static bool
-compose(Cut *cut)
+compose(JournalBatch *batch)
 {
 	const char *changelog = changelog_topic(member.stream);
 	const char *dedup = changelog_dedup_topic(member.stream);
@@ -221,7 +221,7 @@ compose(Cut *cut)
 	size_t most = 0;
 	ListCell *cell;
 
-	foreach (cell, cut->rows)
+	foreach (cell, batch->rows)
 	{
 		const JournalRow *row = lfirst(cell);
 
@@ -235,7 +235,7 @@ compose(Cut *cut)
 	assignments = assignment_list_some(member.stream->id, partitions);
 	if (list_length(assignments) < list_length(partitions))
 		return false;
-	cut->records =
+	batch->records =
 		palloc_extended((most + list_length(partitions)) * sizeof(Outgoing), MCXT_ALLOC_HUGE);
 
 	/* Where a partition starts is news until it has been committed once. */
@@ -247,7 +247,7 @@ compose(Cut *cut)
 		done_before[assignment->partition] = count_done(assignment);
 		has_news[assignment->partition] = assignment->note[0] == '\0';
 	}
-	foreach (cell, cut->rows)
+	foreach (cell, batch->rows)
 	{
 		const JournalRow *row = lfirst(cell);
 
@@ -255,7 +255,7 @@ compose(Cut *cut)
 			add_progress(by_number[row->partition], row);
 		else
 		{
-			add_records(cut, row,
+			add_records(batch, row,
 						row->kind == JOURNAL_OUTPUT	 ? row->topic
 						: row->kind == JOURNAL_DEDUP ? dedup
 													 : changelog);
@@ -269,7 +269,7 @@ compose(Cut *cut)
 		settle_progress(assignment);
 		if (has_news[assignment->partition] ||
 			count_done(assignment) > done_before[assignment->partition])
-			add_position(cut, assignment, changelog);
+			add_position(batch, assignment, changelog);
 	}
 	return true;
 }
@@ -279,7 +279,7 @@ static void
 renew_producer(void)
 {
 	close_producer();
-	cut_connect();
+	sender_connect();
 }
 
 /* A broker refuses a whole request.  Returns false if the record was alone in its own. */
@@ -296,15 +296,15 @@ shrink_requests(const Outgoing *refused)
 }
 
 static void
-note_abort(const Cut *cut, Failure *failure)
+note_abort(const JournalBatch *batch, Failure *failure)
 {
-	const Outgoing *refused = cut->records;
+	const Outgoing *refused = batch->records;
 
-	while (refused < cut->records + cut->count && refused->refusal == REFUSAL_NONE)
+	while (refused < batch->records + batch->count && refused->refusal == REFUSAL_NONE)
 		refused++;
-	if (refused < cut->records + cut->count && shrink_requests(refused))
+	if (refused < batch->records + batch->count && shrink_requests(refused))
 		aborts = 0;
-	else if (refused < cut->records + cut->count)
+	else if (refused < batch->records + batch->count)
 	{
 		failure_set(failure, ERRCODE_FDW_ERROR,
 					"In a group nothing is set aside, so the stream waits. Create the topic, allow "
@@ -314,7 +314,7 @@ note_abort(const Cut *cut, Failure *failure)
 	}
 	if (++aborts == STUCK_ABORTS)
 		failure_log(failure, member.stream->name, "cannot publish");
-	if (cut_is_stuck())
+	if (sender_is_stuck())
 		task_report(member.task, TASK_RETRYING, failure);
 }
 
@@ -339,9 +339,9 @@ has_committed(const GroupOffsets *offsets, const char *note_before)
 	CommitReader *reader =
 		commits_open(member.stream->server, member.options, member.stream->group_id);
 	int32 partition = offsets->partitions[0];
-	const char *note =
-		our_note(commits_await(reader, offsets->topic, list_make1_int(partition), member_complain),
-				 partition);
+	const char *note = our_note(
+		commits_await(reader, offsets->topic, list_make1_int(partition), member_report_wait),
+		partition);
 	bool committed = strcmp(note, offsets->note) == 0;
 
 	if (!committed && strcmp(note, note_before) != 0)
@@ -352,18 +352,19 @@ has_committed(const GroupOffsets *offsets, const char *note_before)
 
 /* Returns whether Kafka has committed it. */
 static bool
-send_cut(Cut *cut)
+send_batch(JournalBatch *batch)
 {
 	GroupOffsets offsets = {.topic = member.stream->topic,
-							.note = psprintf("%s:%lld", transactional_id, (long long) ++cuts),
-							.partitions = palloc(list_length(cut->assignments) * sizeof(int32)),
-							.offsets = palloc(list_length(cut->assignments) * sizeof(int64))};
-	const char *note_before = ((const Assignment *) linitial(cut->assignments))->note;
+							.note =
+								psprintf("%s:%lld", transactional_id, (long long) ++batches_sent),
+							.partitions = palloc(list_length(batch->assignments) * sizeof(int32)),
+							.offsets = palloc(list_length(batch->assignments) * sizeof(int64))};
+	const char *note_before = ((const Assignment *) linitial(batch->assignments))->note;
 	Failure failure;
 	SendResult result;
 	ListCell *cell;
 
-	foreach (cell, cut->assignments)
+	foreach (cell, batch->assignments)
 	{
 		Assignment *assignment = lfirst(cell);
 
@@ -377,74 +378,75 @@ send_cut(Cut *cut)
 	if (!offsets.credentials)
 		member_lose_all("the group has not heard from it in time");
 
-	result = producer_send_for_group(producer, cut->records, cut->count, &offsets, &failure);
+	result = producer_send_for_group(producer, batch->records, batch->count, &offsets, &failure);
 	if (result == SEND_COMMITTED)
 		return true;
 	if (result == SEND_ABORTED || result == SEND_FORBIDDEN)
 	{
-		note_abort(cut, &failure);
+		note_abort(batch, &failure);
 		renew_producer();
 		return false;
 	}
 
-	member_complain(&failure);
+	member_report_wait(&failure);
 	renew_producer();
 	if (has_committed(&offsets, note_before))
 		return true;
-	note_abort(cut, &failure);
+	note_abort(batch, &failure);
 	return false;
 }
 
 static void
-forget_cut(const Cut *cut)
+forget_batch(const JournalBatch *batch)
 {
 	int64 bytes = 0;
 	ListCell *cell;
 
 	member_begin();
-	foreach (cell, cut->assignments)
+	foreach (cell, batch->assignments)
 		assignment_save_position(member.stream->id, lfirst(cell));
-	journal_delete(member.stream->id, cut->rows);
+	journal_delete(member.stream->id, batch->rows);
 	member_commit();
 
-	foreach (cell, cut->rows)
+	foreach (cell, batch->rows)
 		bytes += VARSIZE(((const JournalRow *) lfirst(cell))->records);
 	(void) pg_atomic_fetch_sub_u64(&member.task->backlog, bytes);
-	member.task->published += cut->output;
+	member.task->published += batch->output;
 }
 
-CutResult
-cut_publish(void)
+SenderResult
+sender_publish(void)
 {
-	Cut cut = {0};
+	JournalBatch batch = {0};
 
-	doorbell_answer(member.task);
+	wakeup_answer(member.task);
 	member_begin();
-	cut.rows = journal_read(member.stream->id, GetActiveSnapshot(), journal_floor.id, CUT_BYTES);
-	if (cut.rows == NIL || !compose(&cut))
+	batch.rows =
+		journal_read(member.stream->id, GetActiveSnapshot(), journal_floor.id, BATCH_BYTES);
+	if (batch.rows == NIL || !compose(&batch))
 	{
 		member_commit();
-		return CUT_EMPTY;
+		return SENDER_EMPTY;
 	}
 	outbox_raise_floor(&journal_floor, GetActiveSnapshot(),
-					   ((const JournalRow *) linitial(cut.rows))->unit,
-					   ((const JournalRow *) llast(cut.rows))->unit);
+					   ((const JournalRow *) linitial(batch.rows))->unit,
+					   ((const JournalRow *) llast(batch.rows))->unit);
 
 	/* Workers do not wait for the disk, and what they wrote to other tables must outlast the
 	 * offsets. */
-	if (cut.assignments == NIL)
+	if (batch.assignments == NIL)
 		member_commit();
 	else
 	{
-		assignment_touch(member.stream->id, linitial(cut.assignments));
-		durable_commit(member_commit, member_attend, member_complain);
-		if (!send_cut(&cut))
-			return CUT_ABORTED;
+		assignment_touch(member.stream->id, linitial(batch.assignments));
+		durable_commit(member_commit, member_check_interrupts, member_report_wait);
+		if (!send_batch(&batch))
+			return SENDER_ABORTED;
 	}
 
-	forget_cut(&cut);
+	forget_batch(&batch);
 	aborts = 0;
-	background_note_progress();
+	background_made_progress();
 	if (small_request_bytes && clock_now() - shrunk_at > SMALL_REQUEST_TIME)
 	{
 		small_request_bytes = 0;
@@ -452,40 +454,40 @@ cut_publish(void)
 	}
 	else if (producer_is_spent(producer))
 		renew_producer();
-	return CUT_SENT;
+	return SENDER_SENT;
 }
 
 Instant
-cut_run(void)
+sender_run(void)
 {
 	static Instant earliest = 0;
 	static Instant latest = 0;
 	Instant now = clock_now();
-	CutResult result;
+	SenderResult result;
 
 	/* A stale read only delays us until the latch that comes with it. */
 	if (now < earliest || (now < latest && *(volatile Instant *) &member.task->due_at == NEVER))
 		return now < earliest ? earliest : latest;
 
-	result = cut_publish();
-	if (result == CUT_ABORTED)
+	result = sender_publish();
+	if (result == SENDER_ABORTED)
 		earliest = clock_now() + clock_backoff(FIRST_RETRY_DELAY, aborts, LAST_RETRY_DELAY);
-	else if (result == CUT_SENT)
-		earliest = now + CUT_INTERVAL;
+	else if (result == SENDER_SENT)
+		earliest = now + BATCH_INTERVAL;
 	else
 		aborts = 0;
-	latest = result == CUT_EMPTY ? now + POLL_INTERVAL : earliest;
+	latest = result == SENDER_EMPTY ? now + POLL_INTERVAL : earliest;
 	return latest;
 }
 
 bool
-cut_is_stuck(void)
+sender_is_stuck(void)
 {
 	return aborts >= STUCK_ABORTS;
 }
 
 void
-cut_count_backlog(void)
+sender_count_backlog(void)
 {
 	if (pg_atomic_read_u64(&member.task->backlog) != 0 && member.task->due_at == NEVER)
 		pg_atomic_write_u64(&member.task->backlog, journal_bytes(member.stream->id));

@@ -1,5 +1,5 @@
 /*
- * parcel.c
+ * batch_buffer.c
  *		How records are laid out on their way from the consumer to a worker.
  *
  * A batch is a run of items.  Each is a label, the topic's name if it differs from the item before,
@@ -9,7 +9,7 @@
 
 #include "utils/memutils.h"
 
-#include "worker/parcel.h"
+#include "worker/batch_buffer.h"
 
 /* The key, the value and the headers follow.  The places count from its start, and 0 is a null. */
 typedef struct Packed
@@ -41,7 +41,7 @@ typedef struct PackedReason
 } PackedReason;
 
 static const Packed *
-packed_of(const QueuedRecord *queued)
+packed_of(const WorkItem *queued)
 {
 	return (const Packed *) (queued + 1);
 }
@@ -65,13 +65,13 @@ put_bytes(Packed *packed, const char *data, size_t size)
 	return at;
 }
 
-QueuedRecord *
-parcel_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal, int32 partition)
+WorkItem *
+batch_buffer_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal, int32 partition)
 {
 	size_t size = sizeof(Packed) + bytes_size(fetched->bytes.key, fetched->bytes.key_size) +
 				  bytes_size(fetched->bytes.value, fetched->bytes.value_size) +
 				  fetched->bytes.headers_size;
-	QueuedRecord *queued;
+	WorkItem *queued;
 	Packed *packed;
 
 	if (!AllocSizeIsValid(size))
@@ -117,7 +117,7 @@ read_packed(const Packed *packed, const text *topic, Record *record)
 }
 
 void
-parcel_peek(const QueuedRecord *queued, const text *topic, Record *record)
+batch_buffer_peek(const WorkItem *queued, const text *topic, Record *record)
 {
 	read_packed(packed_of(queued), topic, record);
 }
@@ -141,7 +141,7 @@ put_reason(char *base, size_t room, size_t at, const Failure *failure)
 
 /* Returns where the reason ends. */
 static const char *
-read_reason(const char *base, ParcelRecord *record)
+read_reason(const char *base, BatchRecord *record)
 {
 	const PackedReason *packed = (const PackedReason *) base;
 	DeadLetterReason *reason = palloc(sizeof(DeadLetterReason));
@@ -153,13 +153,13 @@ read_reason(const char *base, ParcelRecord *record)
 }
 
 size_t
-parcel_pack(const Batch *batch, const text *const *topics, SetAsideLookup lookup, char *base,
-			size_t room)
+batch_buffer_pack(const Batch *batch, const text *const *topics, SetAsideLookup lookup, char *base,
+				  size_t room)
 {
 	const text *last_topic = NULL;
 	size_t at = 0;
 
-	for (const QueuedRecord *queued = batch->first; queued; queued = queued->next)
+	for (const WorkItem *queued = batch->first; queued; queued = queued->next)
 	{
 		const text *topic = topics[queued->partition];
 		const SetAside *set_aside = queued->note ? lookup(queued) : NULL;
@@ -182,10 +182,10 @@ parcel_pack(const Batch *batch, const text *const *topics, SetAsideLookup lookup
 	return at;
 }
 
-ParcelRecord *
-parcel_unpack(const char *base, int count)
+BatchRecord *
+batch_buffer_unpack(const char *base, int count)
 {
-	ParcelRecord *records = palloc(count * sizeof(ParcelRecord));
+	BatchRecord *records = palloc(count * sizeof(BatchRecord));
 	const text *topic = NULL;
 
 	for (int i = 0; i < count; i++)

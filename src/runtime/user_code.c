@@ -1,5 +1,5 @@
 /*
- * guard.c
+ * user_code.c
  *		Watches over users' code in a consumer or a worker: which record it is on, for how long, and
  *		what to make of its errors.
  */
@@ -12,7 +12,7 @@
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
-#include "runtime/guard.h"
+#include "runtime/user_code.h"
 
 /* Calls that start this close together, or in one tick, share a timer, set that much later. */
 #define TIMER_SLACK MILLISECONDS(1)
@@ -36,7 +36,7 @@ on_timeout(void)
 }
 
 void
-guard_init(Slot *slot, int64 timeout)
+user_code_init(Slot *slot, int64 timeout)
 {
 	my_slot = slot;
 	my_timeout = timeout;
@@ -44,7 +44,7 @@ guard_init(Slot *slot, int64 timeout)
 }
 
 void
-guard_point_at(const Record *record)
+user_code_set_record(const Record *record)
 {
 	if (record->topic != last_topic)
 	{
@@ -61,7 +61,7 @@ guard_point_at(const Record *record)
 }
 
 void
-guard_start_timer(Instant now)
+user_code_start_timer(Instant now)
 {
 	if (now - timer_started_at <= TIMER_SLACK)
 		return;
@@ -71,7 +71,7 @@ guard_start_timer(Instant now)
 }
 
 void
-guard_stop_timer(void)
+user_code_stop_timer(void)
 {
 	disable_timeout(timer, false);
 	timer_started_at = 0;
@@ -80,7 +80,7 @@ guard_stop_timer(void)
 }
 
 void
-guard_stop(void)
+user_code_end(void)
 {
 	my_slot->on_record = false;
 	my_slot->must_yield = false;
@@ -88,7 +88,7 @@ guard_stop(void)
 }
 
 void
-guard_recover(Failure *failure, const char *what)
+user_code_recover(Failure *failure, const char *what)
 {
 	ErrorData *error;
 
@@ -119,6 +119,6 @@ guard_recover(Failure *failure, const char *what)
 
 	AbortOutOfAnyTransaction();
 	jit_reset_after_error();
-	guard_stop();
+	user_code_end();
 	RESUME_INTERRUPTS();
 }

@@ -1,5 +1,5 @@
 /*
- * logs.c
+ * changelog_topics.c
  *		Makes the changelog's topics, and keeps checking that they fit the stream's.
  */
 #include "postgres.h"
@@ -7,13 +7,13 @@
 #include "utils/memutils.h"
 
 #include "group/changelog.h"
-#include "group/cut.h"
-#include "group/logs.h"
+#include "group/changelog_topics.h"
 #include "group/member.h"
+#include "group/sender.h"
 #include "kafka/client.h"
-#include "kafka/survey.h"
+#include "kafka/metadata.h"
 
-#define SURVEY_INTERVAL SECONDS(3)
+#define REFRESH_INTERVAL SECONDS(3)
 
 /* For a topic that was just created to be known to the broker that we ask. */
 #define CREATION_PATIENCE SECONDS(10)
@@ -24,26 +24,26 @@
 typedef struct Log
 {
 	char *name;
-	char id[SURVEY_ID_SIZE];
+	char id[METADATA_ID_SIZE];
 	int64 length; /* the sum of its end offsets, at the last survey */
 } Log;
 
-static Surveyor *surveyor;
+static MetadataClient *metadata_client;
 static Log changelog;
 static Log dedup;
 
 /* A partition that has no leader holds up only whoever is given it, so it is no error here. */
-static const SurveyedTopic *
+static const TopicMetadata *
 look_up(const char *name, bool missing_ok)
 {
-	SurveyRequest request = {.topics = list_make1(unconstify(char *, name)),
-							 .time = SURVEY_NO_TIME};
-	const SurveyedTopic *topic = survey_find(survey_run(surveyor, &request), name);
+	MetadataRequest request = {.topics = list_make1(unconstify(char *, name)),
+							   .time = METADATA_NO_TIME};
+	const TopicMetadata *topic = metadata_find(metadata_run(metadata_client, &request), name);
 	Failure failure;
 
 	if (topic->missing ? missing_ok : !topic->problem)
 		return topic;
-	survey_explain(surveyor, topic, &failure);
+	metadata_explain(metadata_client, topic, &failure);
 	failure_raise(&failure, NULL);
 }
 
@@ -51,7 +51,7 @@ look_up(const char *name, bool missing_ok)
 static bool
 stays_missing(const char *name)
 {
-	Instant until = clock_now() + SURVEY_INTERVAL;
+	Instant until = clock_now() + REFRESH_INTERVAL;
 
 	while (look_up(name, true)->missing)
 	{
@@ -65,12 +65,12 @@ stays_missing(const char *name)
 static void
 create_like(const char *name, const char *model_name, const ClientSetting *settings)
 {
-	const SurveyedTopic *model = look_up(model_name, false);
+	const TopicMetadata *model = look_up(model_name, false);
 	TopicPlan plan = {name, model->partition_count, settings,
 					  model->replicas > 1 ? model->replicas : 0};
 	Instant until;
 
-	producer_create_topic(cut_producer(), &plan);
+	producer_create_topic(sender_producer(), &plan);
 	until = clock_now() + CREATION_PATIENCE;
 	while (look_up(name, clock_now() < until)->missing)
 		client_wait(50);
@@ -96,7 +96,7 @@ create_like_upstream(void)
 
 /* -1 if a partition has not answered. */
 static int64
-length_of(const SurveyedTopic *topic)
+length_of(const TopicMetadata *topic)
 {
 	int64 length = 0;
 
@@ -120,7 +120,7 @@ stop_for_loss(const Log *log, Failure *failure)
 }
 
 static bool
-check(Log *log, const SurveyedTopic *topic, int partitions, Failure *failure)
+check(Log *log, const TopicMetadata *topic, int partitions, Failure *failure)
 {
 	int64 length = length_of(topic);
 
@@ -158,7 +158,7 @@ judge_setting(const Log *log, const char *name, bool is_right, const char *found
 static bool
 has_exactly(const Log *log, const char *name, const char *wanted, Failure *failure)
 {
-	const char *found = producer_topic_setting(cut_producer(), log->name, name, failure);
+	const char *found = producer_topic_setting(sender_producer(), log->name, name, failure);
 
 	return found && judge_setting(log, name, strcmp(found, wanted) == 0, found, wanted, failure);
 }
@@ -172,9 +172,10 @@ wanted_retention(void)
 }
 
 bool
-logs_retain_enough(Failure *failure)
+changelog_topics_retain_enough(Failure *failure)
 {
-	const char *found = producer_topic_setting(cut_producer(), dedup.name, "retention.ms", failure);
+	const char *found =
+		producer_topic_setting(sender_producer(), dedup.name, "retention.ms", failure);
 	int64 milliseconds = found ? strtoll(found, NULL, 10) : 0;
 
 	return found &&
@@ -202,8 +203,8 @@ create_missing(Failure *failure)
 
 	if (look_up(dedup.name, true)->missing)
 	{
-		if (!has_changelog ||
-			length_of(survey_topic(surveyor, changelog.name, SURVEY_NO_TIME, false)) == 0)
+		if (!has_changelog || length_of(describe_topic(metadata_client, changelog.name,
+													   METADATA_NO_TIME, false)) == 0)
 			create_like(dedup.name, member.stream->topic, dedup_settings);
 		else if (stays_missing(dedup.name))
 			return stop_for_loss(&dedup, failure);
@@ -214,13 +215,13 @@ create_missing(Failure *failure)
 }
 
 bool
-logs_prepare(Failure *failure)
+changelog_topics_prepare(Failure *failure)
 {
 	MemoryContext before = MemoryContextSwitchTo(TopMemoryContext);
 
 	changelog.name = changelog_topic(member.stream);
 	dedup.name = changelog_dedup_topic(member.stream);
-	surveyor = survey_open(member.stream->server, member.options);
+	metadata_client = metadata_open(member.stream->server, member.options);
 	MemoryContextSwitchTo(before);
 
 	if (member.stream->upstream && look_up(member.stream->topic, true)->missing)
@@ -232,47 +233,49 @@ logs_prepare(Failure *failure)
 		return false;
 
 	if (!has_exactly(&changelog, "cleanup.policy", "compact", failure) ||
-		!has_exactly(&dedup, "retention.bytes", "-1", failure) || !logs_retain_enough(failure))
+		!has_exactly(&dedup, "retention.bytes", "-1", failure) ||
+		!changelog_topics_retain_enough(failure))
 		failure_raise(failure, NULL);
 	return true;
 }
 
 static bool
-check_survey(const Survey *survey, Failure *failure)
+check_metadata(const Metadata *metadata, Failure *failure)
 {
-	const SurveyedTopic *input = survey_find(survey, member.stream->topic);
+	const TopicMetadata *input = metadata_find(metadata, member.stream->topic);
 
 	/* The consumer says what is wrong with the stream's own topic. */
 	int partitions = input->problem ? member.partition_count : input->partition_count;
 
-	return check(&changelog, survey_find(survey, changelog.name), partitions, failure) &&
-		   check(&dedup, survey_find(survey, dedup.name), partitions, failure);
+	return check(&changelog, metadata_find(metadata, changelog.name), partitions, failure) &&
+		   check(&dedup, metadata_find(metadata, dedup.name), partitions, failure);
 }
 
 bool
-logs_watch(Failure *failure)
+changelog_topics_watch(Failure *failure)
 {
-	static Instant survey_at = 0;
-	static bool is_surveying = false;
+	static Instant refresh_at = 0;
+	static bool is_refreshing = false;
 	static bool has_doubt = false;
-	const Survey *survey = NULL;
-	SurveyState state;
+	const Metadata *metadata = NULL;
+	MetadataState state;
 	bool had_doubt = has_doubt;
 
-	if (!is_surveying && clock_now() < survey_at)
+	if (!is_refreshing && clock_now() < refresh_at)
 		return true;
-	if (!is_surveying)
-		survey_start(surveyor, &(SurveyRequest){.topics = list_make3(member.stream->topic,
-																	 changelog.name, dedup.name),
-												.time = SURVEY_NO_TIME});
+	if (!is_refreshing)
+		metadata_start(metadata_client,
+					   &(MetadataRequest){
+						   .topics = list_make3(member.stream->topic, changelog.name, dedup.name),
+						   .time = METADATA_NO_TIME});
 
-	state = survey_poll(surveyor, &survey, failure);
-	is_surveying = state == SURVEY_PENDING || state == SURVEY_OVERDUE;
-	survey_at = clock_now() + SURVEY_INTERVAL;
-	if (state != SURVEY_DONE)
+	state = metadata_poll(metadata_client, &metadata, failure);
+	is_refreshing = state == METADATA_PENDING || state == METADATA_OVERDUE;
+	refresh_at = clock_now() + REFRESH_INTERVAL;
+	if (state != METADATA_DONE)
 		return true;
 
 	/* A broker that is just starting can be wrong about a topic, once. */
-	has_doubt = !check_survey(survey, failure);
+	has_doubt = !check_metadata(metadata, failure);
 	return !(has_doubt && had_doubt);
 }

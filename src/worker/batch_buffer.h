@@ -1,19 +1,19 @@
 /*
- * parcel.h
+ * batch_buffer.h
  *		How records are laid out on their way from the consumer to a worker.
  *
  * The consumer copies a record once when it is fetched, already in the form that a worker reads,
  * and once into the segment that it shares with that worker.  The worker uses it where it lies.
  */
-#ifndef KAFKASTREAM_WORKER_PARCEL_H
-#define KAFKASTREAM_WORKER_PARCEL_H
+#ifndef KAFKASTREAM_WORKER_BATCH_BUFFER_H
+#define KAFKASTREAM_WORKER_BATCH_BUFFER_H
 
 #include "common/record.h"
 #include "kafka/fetcher.h"
 #include "schedule/scheduler.h"
 #include "stream/dead_letter.h"
 
-typedef struct ParcelRecord
+typedef struct BatchRecord
 {
 	Record record;
 	uint64 held_hash;				/* not 0 if a key with the hash of its key is on hold */
@@ -23,7 +23,7 @@ typedef struct ParcelRecord
 	/* The worker finds these for a record with a held_hash. */
 	bool knows_hold;
 	const Hold *hold; /* NULL if its own key is free */
-} ParcelRecord;
+} BatchRecord;
 
 /* The consumer's decision to set a record aside. */
 typedef struct SetAside
@@ -33,22 +33,22 @@ typedef struct SetAside
 } SetAside;
 
 /* Asked about each record that has a note.  Returns NULL for one that is to run. */
-typedef const SetAside *(*SetAsideLookup)(const QueuedRecord *record);
+typedef const SetAside *(*SetAsideLookup)(const WorkItem *record);
 
 /* A new block for the scheduler, with everything but the key set. */
-extern QueuedRecord *parcel_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal,
-								 int32 partition);
+extern WorkItem *batch_buffer_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal,
+								   int32 partition);
 
 /* Points `record` into the block. */
-extern void parcel_peek(const QueuedRecord *queued, const text *topic, Record *record);
+extern void batch_buffer_peek(const WorkItem *queued, const text *topic, Record *record);
 
 /*
  * Lays the batch out at `base`, and returns its size.  If that is more than `room`, it is cut.
  * `topics` is indexed by ordinal, and has one pointer for each name.
  */
-extern size_t parcel_pack(const Batch *batch, const text *const *topics, SetAsideLookup lookup,
-						  char *base, size_t room);
+extern size_t batch_buffer_pack(const Batch *batch, const text *const *topics,
+								SetAsideLookup lookup, char *base, size_t room);
 
-extern ParcelRecord *parcel_unpack(const char *base, int count);
+extern BatchRecord *batch_buffer_unpack(const char *base, int count);
 
 #endif

@@ -1,13 +1,13 @@
 /*
- * pack.h
+ * jsonb.h
  *		A value as jsonb, written straight into its stored form.
  */
-#ifndef KAFKASTREAM_FORMAT_CONVERT_PACK_H
-#define KAFKASTREAM_FORMAT_CONVERT_PACK_H
+#ifndef KAFKASTREAM_FORMAT_CONVERT_JSONB_H
+#define KAFKASTREAM_FORMAT_CONVERT_JSONB_H
 
 #include "format/convert/convert.h"
 
 /* Of fields with one name the last is kept, as by jsonb's input function. */
-extern Jsonb *pack_jsonb(Source *source, const Value *value);
+extern Jsonb *jsonb_from_value(Source *source, const Value *value);
 
 #endif

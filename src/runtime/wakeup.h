@@ -1,27 +1,27 @@
 /*
- * doorbell.h
+ * wakeup.h
  *		Tells the publisher and the purger when a commit has left them work.
  */
-#ifndef KAFKASTREAM_RUNTIME_DOORBELL_H
-#define KAFKASTREAM_RUNTIME_DOORBELL_H
+#ifndef KAFKASTREAM_RUNTIME_WAKEUP_H
+#define KAFKASTREAM_RUNTIME_WAKEUP_H
 
 #include "runtime/task.h"
 
-extern void doorbell_install(void);
+extern void wakeup_install(void);
 
 /* Has the purger run after this transaction, whatever it has stored. */
-extern void doorbell_ask_for_purge(void);
+extern void wakeup_ask_for_purge(void);
 
 /* Lets a little output of this process's commits wait that many microseconds for more. */
-extern void doorbell_set_patience(int64 patience);
+extern void wakeup_set_patience(int64 patience);
 
 /* For the task's own process, before it looks for work: forgets the rings so far. */
-extern void doorbell_answer(Task *task);
+extern void wakeup_answer(Task *task);
 
 /* Whether the publisher's backlog is over kafkastream.outbox_limit. */
-extern bool doorbell_outbox_is_full(int32 publisher);
+extern bool wakeup_outbox_is_full(int32 publisher);
 
 /* A publisher whose backlog a commit of this process has found full since the last call, or 0. */
-extern int32 doorbell_take_full_publisher(void);
+extern int32 wakeup_take_full_publisher(void);
 
 #endif

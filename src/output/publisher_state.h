@@ -1,16 +1,16 @@
 /*
- * stamp.h
+ * publisher_state.h
  *		The publishers, and where each stands with Kafka: the batch that it last sent, and the rows
  *		that it has chosen for the next.
  */
-#ifndef KAFKASTREAM_OUTPUT_STAMP_H
-#define KAFKASTREAM_OUTPUT_STAMP_H
+#ifndef KAFKASTREAM_OUTPUT_PUBLISHER_STATE_H
+#define KAFKASTREAM_OUTPUT_PUBLISHER_STATE_H
 
 #include "nodes/pg_list.h"
 
 #include "schedule/offsets.h"
 
-typedef struct Stamp
+typedef struct PublisherState
 {
 	int32 publisher;
 	char *server;
@@ -23,28 +23,28 @@ typedef struct Stamp
 	OffsetSet pending_rows; /* empty if no batch is pending */
 	int64 published;
 	char *stopped_because;
-} Stamp;
+} PublisherState;
 
 /* The id of the role's publisher, created if need be.  Checks that the role may use the server. */
-extern int32 stamp_find_publisher(const char *server, Oid role);
+extern int32 publisher_state_find(const char *server, Oid role);
 
 /* The ids of a server's publishers, or of all for NULL. */
-extern List *stamp_list_publishers(const char *server);
+extern List *publisher_state_list(const char *server);
 
 /* NULL if there is no such publisher. */
-extern Stamp *stamp_load(int32 publisher);
-extern void stamp_save(const Stamp *stamp);
+extern PublisherState *publisher_state_load(int32 publisher);
+extern void publisher_state_save(const PublisherState *stored);
 
 static inline bool
-stamp_is_stopped(const Stamp *stamp)
+publisher_state_is_stopped(const PublisherState *stored)
 {
-	return !stamp->identity || stamp->stopped_because;
+	return !stored->identity || stored->stopped_because;
 }
 
 /*
  * Gives a new or stopped publisher a new identity, with nothing sent.  Returns false if it is
  * neither.
  */
-extern bool stamp_start_afresh(int32 publisher);
+extern bool publisher_state_start_afresh(int32 publisher);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * reconcile.c
+ * refresh.c
  *		Keeps comparing the stream's positions with what the cluster holds.
  *
  * Every few seconds a survey brings the cluster's id and each topic's id, partitions and offsets.
@@ -12,15 +12,15 @@
 
 #include "consumer/intake.h"
 #include "consumer/loss.h"
-#include "consumer/outcome.h"
 #include "consumer/partitions.h"
 #include "consumer/placement.h"
-#include "consumer/reconcile.h"
+#include "consumer/refresh.h"
 #include "consumer/report.h"
-#include "kafka/survey.h"
+#include "consumer/retry.h"
+#include "kafka/metadata.h"
 #include "kafka/topics.h"
 
-#define SURVEY_INTERVAL SECONDS(2)
+#define REFRESH_INTERVAL SECONDS(2)
 #define TROUBLE_INTERVAL MILLISECONDS(500)
 #define INCOMPLETE_INTERVAL MILLISECONDS(100)
 #define LISTING_INTERVAL SECONDS(5)
@@ -39,14 +39,14 @@ typedef enum Step
 {
 	STEP_IDLE,
 	STEP_LISTING, /* the names that a pattern might match */
-	STEP_SURVEYING
+	STEP_DESCRIBING
 } Step;
 
-static Surveyor *surveyor;
+static MetadataClient *metadata_client;
 static MemoryContext names_context;
 static List *names = NIL;
 static Step step = STEP_IDLE;
-static Instant survey_at;
+static Instant refresh_at;
 static Instant list_at;
 static Instant incomplete_since;
 static bool trusted;
@@ -54,11 +54,11 @@ static bool settled;
 static bool has_trouble;
 
 /* The catch_up() tickets that the survey in progress is for, and that the targets are for. */
-static uint64 surveyed_ticket;
+static uint64 requested_ticket;
 static uint64 targeted_ticket;
 
 void
-reconcile_load(void)
+refresh_load(void)
 {
 	names_context =
 		AllocSetContextCreate(TopMemoryContext, "kafkastream topic names", ALLOCSET_SMALL_SIZES);
@@ -66,35 +66,35 @@ reconcile_load(void)
 	placement_load();
 
 	task_lock(LW_SHARED);
-	surveyed_ticket = targeted_ticket = consumer.task->catch_up_done;
+	requested_ticket = targeted_ticket = consumer.task->catch_up_done;
 	task_unlock();
 }
 
 static void
-complain(const Failure *failure)
+report_wait(const Failure *failure)
 {
 	report_failure(failure, "is waiting for Kafka");
 	has_trouble = true;
 }
 
 static void
-begin_survey(void)
+request_metadata(void)
 {
-	SurveyRequest request = {
+	MetadataRequest request = {
 		.topics = names, .with_compaction = loss_needs_compaction(), .time = placement_time()};
 
 	for (int i = 0; i < partitions_count(); i++)
 	{
 		Partition *partition = partitions_at(i);
 
-		partition->read_at_survey = Max(partition->fetched, partition->position.fingerprint.end);
+		partition->read_at_refresh = Max(partition->fetched, partition->position.fingerprint.end);
 	}
-	survey_start(surveyor, &request);
-	step = STEP_SURVEYING;
+	metadata_start(metadata_client, &request);
+	step = STEP_DESCRIBING;
 }
 
 static void
-take_listing(const Survey *listing)
+take_listing(const Metadata *listing)
 {
 	MemoryContextReset(names_context);
 	names = NIL;
@@ -117,7 +117,7 @@ take_listing(const Survey *listing)
 
 /* Returns whether every partition that exists was heard from. */
 static bool
-check_topics(const Survey *survey, bool *all_exist)
+check_topics(const Metadata *metadata, bool *all_exist)
 {
 	bool is_pattern = topics_is_pattern(consumer.stream->topic);
 	bool complete = true;
@@ -125,8 +125,8 @@ check_topics(const Survey *survey, bool *all_exist)
 
 	has_trouble = false;
 	*all_exist = true;
-	for (const SurveyedTopic *topic = survey->topics; topic < survey->topics + survey->topic_count;
-		 topic++)
+	for (const TopicMetadata *topic = metadata->topics;
+		 topic < metadata->topics + metadata->topic_count; topic++)
 	{
 		bool known = !topic->problem || topic->missing;
 
@@ -140,20 +140,20 @@ check_topics(const Survey *survey, bool *all_exist)
 		if (topic->missing ? !is_pattern
 						   : !known && consumer.now - incomplete_since > LEADER_PATIENCE)
 		{
-			survey_explain(surveyor, topic, &failure);
-			complain(&failure);
+			metadata_explain(metadata_client, topic, &failure);
+			report_wait(&failure);
 		}
 	}
 	if (complete)
 		incomplete_since = 0;
 
-	if (survey->topic_count == 0)
+	if (metadata->topic_count == 0)
 	{
 		failure_set(&failure, ERRCODE_UNDEFINED_OBJECT,
 					"Create one, or check the pattern against kafkastream.topics().",
 					"no topic on server \"%s\" matches \"%s\"", consumer.stream->server,
 					consumer.stream->topic);
-		complain(&failure);
+		report_wait(&failure);
 	}
 	return complete;
 }
@@ -163,9 +163,9 @@ check_topics(const Survey *survey, bool *all_exist)
  * transaction looks just the same from here, so we try a new fetcher ever more rarely.
  */
 static bool
-is_stalled(Partition *partition, const SurveyedPartition *surveyed)
+is_stalled(Partition *partition, const PartitionMetadata *reported)
 {
-	if (partition->paused || partition->fetched >= surveyed->end || !intake_is_hungry() ||
+	if (partition->paused || partition->fetched >= reported->end || !intake_is_hungry() ||
 		partition->fetched != partition->stalled_offset)
 	{
 		if (partition->fetched != partition->stalled_offset)
@@ -182,7 +182,7 @@ is_stalled(Partition *partition, const SurveyedPartition *surveyed)
 }
 
 static void
-fetch_what_is_placed(const Survey *survey)
+fetch_what_is_placed(const Metadata *metadata)
 {
 	bool start_again = false;
 	List *fresh = NIL;
@@ -190,8 +190,8 @@ fetch_what_is_placed(const Survey *survey)
 	for (int i = 0; i < partitions_count(); i++)
 	{
 		Partition *partition = partitions_at(i);
-		const SurveyedTopic *topic = survey_find(survey, partition->position.topic);
-		const SurveyedPartition *surveyed = placement_find(survey, partition);
+		const TopicMetadata *topic = metadata_find(metadata, partition->position.topic);
+		const PartitionMetadata *reported = placement_find(metadata, partition);
 
 		/* Whatever comes from it next could be from another log of that name. */
 		if (partition->assigned && (!topic || topic->missing || partition->is_unproven))
@@ -199,15 +199,15 @@ fetch_what_is_placed(const Survey *survey)
 
 		if (partition->log_check != LOG_UNDOUBTED)
 			start_again |= partition->assigned && partition->log_check == LOG_CHECK_AGAIN;
-		else if (partition->broken_at && surveyed)
+		else if (partition->broken_at && reported)
 		{
 			has_trouble = true;
 			start_again |= consumer.now - partition->broken_at > BREAK_DELAY &&
-						   partition->fetched >= surveyed->first;
+						   partition->fetched >= reported->first;
 		}
-		else if (partition->assigned && surveyed)
-			start_again |= is_stalled(partition, surveyed);
-		else if (surveyed)
+		else if (partition->assigned && reported)
+			start_again |= is_stalled(partition, reported);
+		else if (reported)
 			start_again |= partition->was_dropped;
 	}
 	if (start_again)
@@ -216,12 +216,12 @@ fetch_what_is_placed(const Survey *survey)
 	for (int i = 0; i < partitions_count(); i++)
 	{
 		Partition *partition = partitions_at(i);
-		const SurveyedPartition *surveyed = placement_find(survey, partition);
+		const PartitionMetadata *reported = placement_find(metadata, partition);
 
-		if (partition->assigned || !surveyed || partition->is_unproven ||
+		if (partition->assigned || !reported || partition->is_unproven ||
 			partition->log_check == LOG_CHANGED)
 			continue;
-		partition->first = surveyed->first;
+		partition->first = reported->first;
 		partition->log_check = LOG_UNDOUBTED;
 		fresh = lappend(fresh, partition);
 	}
@@ -234,7 +234,7 @@ fetch_what_is_placed(const Survey *survey)
  * unfinished record, and after a seek, for a fingerprint.
  */
 static void
-glance_at_what_is_placed(const Survey *survey)
+glance_at_what_is_placed(const Metadata *metadata)
 {
 	List *wanted = NIL;
 
@@ -242,15 +242,15 @@ glance_at_what_is_placed(const Survey *survey)
 	{
 		Partition *partition = partitions_at(i);
 		const Position *position = &partition->position;
-		const SurveyedPartition *surveyed = placement_find(survey, partition);
+		const PartitionMetadata *reported = placement_find(metadata, partition);
 
-		if (!surveyed || position->log_changed || loss_of(survey, partition) != LOSS_NONE)
+		if (!reported || position->log_changed || loss_of(metadata, partition) != LOSS_NONE)
 			continue;
-		partition->first = surveyed->first;
-		if (position->next_offset < surveyed->end
+		partition->first = reported->first;
+		if (position->next_offset < reported->end
 				? position->unfinished_since == NO_TIMESTAMP
-				: consumer.duty_is_new && position->fingerprint.offset < 0 &&
-					  position->next_offset > surveyed->first)
+				: consumer.policy_is_new && position->fingerprint.offset < 0 &&
+					  position->next_offset > reported->first)
 			wanted = lappend(wanted, partition);
 	}
 	if (wanted != NIL)
@@ -258,85 +258,85 @@ glance_at_what_is_placed(const Survey *survey)
 }
 
 static void
-set_targets(const Survey *survey)
+set_targets(const Metadata *metadata)
 {
 	for (int i = 0; i < partitions_count(); i++)
 	{
-		const SurveyedPartition *surveyed = placement_find(survey, partitions_at(i));
+		const PartitionMetadata *reported = placement_find(metadata, partitions_at(i));
 
-		partitions_at(i)->target = surveyed ? surveyed->end : 0;
+		partitions_at(i)->target = reported ? reported->end : 0;
 	}
-	targeted_ticket = surveyed_ticket;
+	targeted_ticket = requested_ticket;
 }
 
 static void
-take_survey(const Survey *survey)
+take_metadata(const Metadata *metadata)
 {
 	bool all_exist;
-	bool complete = check_topics(survey, &all_exist);
-	bool placed = placement_apply(survey, complete);
+	bool complete = check_topics(metadata, &all_exist);
+	bool placed = placement_apply(metadata, complete);
 	Failure failure;
-	LossVerdict verdict = placed ? loss_judge(survey, &failure) : LOSS_ABSENT;
+	LossVerdict verdict = placed ? loss_judge(metadata, &failure) : LOSS_ABSENT;
 
 	if (placed && consumer.watching)
-		glance_at_what_is_placed(survey);
+		glance_at_what_is_placed(metadata);
 	else if (verdict == LOSS_CERTAIN)
 	{
 		trusted = false;
-		outcome_stop(&failure);
+		retry_stop(&failure);
 		return;
 	}
 	else if (placed)
 	{
 		if (verdict == LOSS_SUSPECTED)
-			complain(&failure);
-		fetch_what_is_placed(survey);
+			report_wait(&failure);
+		fetch_what_is_placed(metadata);
 		trusted = true;
-		if (complete && all_exist && verdict == LOSS_ABSENT && targeted_ticket != surveyed_ticket)
-			set_targets(survey);
+		if (complete && all_exist && verdict == LOSS_ABSENT && targeted_ticket != requested_ticket)
+			set_targets(metadata);
 	}
 
 	settled |= (placed && complete) || has_trouble;
 	if (has_trouble)
-		survey_at = consumer.now + TROUBLE_INTERVAL;
+		refresh_at = consumer.now + TROUBLE_INTERVAL;
 	else if (!complete || loss_needs_compaction())
-		survey_at = consumer.now + INCOMPLETE_INTERVAL;
+		refresh_at = consumer.now + INCOMPLETE_INTERVAL;
 	else
-		survey_at = placed ? consumer.now + SURVEY_INTERVAL : consumer.now;
+		refresh_at = placed ? consumer.now + REFRESH_INTERVAL : consumer.now;
 }
 
 static void
-poll_survey(void)
+poll_metadata(void)
 {
-	static const Survey nothing = {0};
-	const Survey *survey = NULL;
+	static const Metadata nothing = {0};
+	const Metadata *metadata = NULL;
 	Failure failure;
-	SurveyState state = survey_poll(surveyor, &survey, &failure);
+	MetadataState state = metadata_poll(metadata_client, &metadata, &failure);
 
-	if (state == SURVEY_OVERDUE || state == SURVEY_FAILED)
+	if (state == METADATA_OVERDUE || state == METADATA_FAILED)
 	{
-		complain(&failure);
+		report_wait(&failure);
 		intake_disconnect();
 		trusted = false;
 		settled = true;
 	}
-	if (state == SURVEY_PENDING || state == SURVEY_OVERDUE)
+	if (state == METADATA_PENDING || state == METADATA_OVERDUE)
 		return;
 
-	survey_at = consumer.now + TROUBLE_INTERVAL;
-	if (state == SURVEY_DONE && step == STEP_LISTING)
+	refresh_at = consumer.now + TROUBLE_INTERVAL;
+	if (state == METADATA_DONE && step == STEP_LISTING)
 	{
-		take_listing(survey);
+		take_listing(metadata);
 		if (names != NIL)
 		{
-			begin_survey();
+			request_metadata();
 			return;
 		}
-		survey = &nothing;
+		metadata = &nothing;
 	}
 	step = STEP_IDLE;
-	if (state == SURVEY_DONE)
-		take_survey(survey);
+	if (state == METADATA_DONE)
+		take_metadata(metadata);
 }
 
 static void
@@ -344,28 +344,29 @@ start_if_due(void)
 {
 	/* A stale read only delays a caller until its next wake-up. */
 	uint64 asked = *(volatile uint64 *) &consumer.task->catch_up_asked;
-	bool is_asked = asked != surveyed_ticket && targeted_ticket == consumer.task->catch_up_done;
+	bool is_asked = asked != requested_ticket && targeted_ticket == consumer.task->catch_up_done;
 
-	if (!is_asked && !consumer_is_due(survey_at))
+	if (!is_asked && !consumer_is_due(refresh_at))
 		return;
 	if (is_asked)
-		surveyed_ticket = asked;
+		requested_ticket = asked;
 
-	if (!surveyor)
+	if (!metadata_client)
 	{
 		MemoryContext before = MemoryContextSwitchTo(TopMemoryContext);
 
-		surveyor = survey_open(consumer.stream->server, consumer.server_options);
+		metadata_client = metadata_open(consumer.stream->server, consumer.server_options);
 		MemoryContextSwitchTo(before);
 	}
 	if (topics_is_pattern(consumer.stream->topic) &&
-		(surveyed_ticket != targeted_ticket || names == NIL || consumer.now >= list_at))
+		(requested_ticket != targeted_ticket || names == NIL || consumer.now >= list_at))
 	{
-		survey_start(surveyor, &(SurveyRequest){.names_only = true, .time = SURVEY_NO_TIME});
+		metadata_start(metadata_client,
+					   &(MetadataRequest){.names_only = true, .time = METADATA_NO_TIME});
 		step = STEP_LISTING;
 	}
 	else
-		begin_survey();
+		request_metadata();
 }
 
 static void
@@ -395,12 +396,12 @@ answer_catch_up(void)
 }
 
 void
-reconcile_run(void)
+refresh_run(void)
 {
-	if (outcome_is_stopping())
+	if (retry_is_stopping())
 		return;
 	if (step != STEP_IDLE)
-		poll_survey();
+		poll_metadata();
 	if (step == STEP_IDLE)
 		start_if_due();
 	if (step != STEP_IDLE)
@@ -409,28 +410,28 @@ reconcile_run(void)
 }
 
 void
-reconcile_soon(void)
+refresh_soon(void)
 {
 	/* One that is under way may have been answered before whatever has happened. */
 	step = STEP_IDLE;
-	survey_at = 0;
+	refresh_at = 0;
 	consumer_wake_by(consumer.now);
 }
 
 bool
-reconcile_trusts_cluster(void)
+refresh_trusts_cluster(void)
 {
 	return trusted;
 }
 
 bool
-reconcile_has_settled(void)
+refresh_has_settled(void)
 {
 	return settled;
 }
 
 bool
-reconcile_has_trouble(void)
+refresh_has_trouble(void)
 {
 	return has_trouble;
 }

@@ -1,5 +1,5 @@
 /*
- * pack.c
+ * jsonb.c
  *		A value as jsonb, written straight into its stored form.
  *
  * utils/jsonb.h describes that form, which pg_upgrade keeps from changing.  Going through a tree of
@@ -9,8 +9,8 @@
 
 #include "miscadmin.h"
 
+#include "format/convert/jsonb.h"
 #include "format/convert/number.h"
-#include "format/convert/pack.h"
 #include "format/convert/render.h"
 
 #define FEW_MEMBERS 16
@@ -199,7 +199,7 @@ pack_value(StringInfo buffer, Source *source, const Value *value)
 }
 
 Jsonb *
-pack_jsonb(Source *source, const Value *value)
+jsonb_from_value(Source *source, const Value *value)
 {
 	StringInfoData buffer = {.len = VARHDRSZ, .maxlen = 64 + 32 * (int) Min(value->span, 1024)};
 

@@ -1,5 +1,5 @@
 /*
- * turns.c
+ * fairness.c
  *		Keeps deep partitions from shutting the others out of librdkafka's fetches.
  *
  * A broker fills its answer in the order of the request, and after a full queue librdkafka always
@@ -16,7 +16,7 @@
 #include "postgres.h"
 
 #include "consumer/consumer.h"
-#include "consumer/turns.h"
+#include "consumer/fairness.h"
 
 #define TURN_TIME SECONDS(1)
 #define MUCH_BYTES ((size_t) 4 * 1024 * 1024)
@@ -132,7 +132,7 @@ end_rests_if_idle(Fetcher *fetcher)
 }
 
 void
-turns_run(Fetcher *fetcher, bool hungry)
+fairness_run(Fetcher *fetcher, bool hungry)
 {
 	if (any_resting)
 		consumer_wake_by(turn_began_at + TURN_TIME);

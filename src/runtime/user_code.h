@@ -1,0 +1,29 @@
+/*
+ * user_code.h
+ *		Watches over users' code in a consumer or a worker: which record it is on, for how long, and
+ *		what to make of its errors.
+ */
+#ifndef KAFKASTREAM_RUNTIME_USER_CODE_H
+#define KAFKASTREAM_RUNTIME_USER_CODE_H
+
+#include "common/record.h"
+#include "runtime/slot.h"
+
+extern void user_code_init(Slot *slot, int64 timeout);
+
+/* From here until user_code_end(), a crash is put down to this record. */
+extern void user_code_set_record(const Record *record);
+
+/* The stream's timeout runs from `now`, until this is called again or the timer is stopped. */
+extern void user_code_start_timer(Instant now);
+extern void user_code_stop_timer(void);
+
+extern void user_code_end(void);
+
+/*
+ * For PG_CATCH(): takes the error, aborts the transaction and stops the guard.  `what` names the
+ * code in the message for a timeout.
+ */
+extern void user_code_recover(Failure *failure, const char *what);
+
+#endif
