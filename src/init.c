@@ -13,8 +13,12 @@
 #include "common/compat.h"
 #include "common/settings.h"
 #include "dedup/lookup.h"
+#include "dedup/purger.h"
+#include "output/outbox.h"
+#include "output/publisher_state.h"
 #include "runtime/crash.h"
 #include "runtime/ddl.h"
+#include "runtime/discovery.h"
 #include "runtime/launcher.h"
 #include "runtime/server_log.h"
 #include "runtime/slot.h"
@@ -51,11 +55,18 @@ attach_shared_memory(void)
 	crash_watch();
 }
 
+static List *
+list_publishers(void)
+{
+	return publisher_state_list(NULL);
+}
+
 void
 _PG_init(void)
 {
 	settings_define();
 	wakeup_install();
+	outbox_install();
 	dedup_lookup_install_hook();
 	if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
 		return;
@@ -66,6 +77,8 @@ _PG_init(void)
 	shmem_startup_hook = attach_shared_memory;
 	ddl_install_hook();
 	server_log_install_hook();
+	discovery_register(TASK_PUBLISHER, list_publishers);
+	discovery_register(TASK_PURGER, purger_list_tasks);
 	launcher_register();
 }
 

@@ -15,7 +15,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
-#include "api/access.h"
+#include "common/arguments.h"
 #include "common/compat.h"
 #include "common/settings.h"
 #include "group/catch_up.h"
@@ -23,6 +23,8 @@
 #include "output/outbox.h"
 #include "output/publisher_state.h"
 #include "runtime/fence.h"
+#include "runtime/user_code.h"
+#include "stream/access.h"
 
 KS_FUNCTION(ks_catch_up);
 
@@ -229,8 +231,7 @@ wait_for(const Stream *stream, Instant deadline, bool may_commit)
 		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
 				errmsg("this transaction has changed stream \"%s\"", stream->name),
 				errhint("Commit first: the change takes effect only then."));
-	if (stream->group_id)
-		wait.group = catch_up_group_begin(stream);
+	wait.group = catch_up_group_begin(stream);
 
 	for (; !is_caught_up(&wait); now = clock_now())
 	{
@@ -269,7 +270,7 @@ wait_for(const Stream *stream, Instant deadline, bool may_commit)
 Datum
 ks_catch_up(PG_FUNCTION_ARGS)
 {
-	const Stream *stream = access_stream(access_required_text(fcinfo, 0, "name"));
+	const Stream *stream = access_stream(arguments_text(fcinfo, 0, "name"));
 	const Stream *upstream = stream->upstream ? access_stream(stream->upstream) : NULL;
 	Instant deadline =
 		PG_ARGISNULL(1) ? NEVER : clock_now() + stream_duration(PG_GETARG_INTERVAL_P(1));
@@ -277,7 +278,7 @@ ks_catch_up(PG_FUNCTION_ARGS)
 					  !castNode(CallContext, fcinfo->context)->atomic && !IsSubTransaction() &&
 					  !TransactionIdIsValid(GetTopTransactionIdIfAny());
 
-	access_refuse_in_processor();
+	user_code_refuse_control_call();
 	(void) task_check_preload(ERROR);
 	if (RecoveryInProgress())
 		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),

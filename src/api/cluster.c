@@ -15,7 +15,7 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "api/access.h"
+#include "common/arguments.h"
 #include "common/compat.h"
 #include "common/server.h"
 #include "kafka/client.h"
@@ -55,7 +55,7 @@ ks_topics(PG_FUNCTION_ARGS)
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream client", ALLOCSET_DEFAULT_SIZES));
-	char *server = access_required_text(fcinfo, 0, "server");
+	char *server = arguments_text(fcinfo, 0, "server");
 	MetadataClient *metadata_client = metadata_open(server, server_options(server, GetUserId()));
 	const Metadata *metadata =
 		metadata_run(metadata_client, &(MetadataRequest){.time = METADATA_NO_TIME});

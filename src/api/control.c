@@ -7,17 +7,16 @@
 #include "catalog/pg_type.h"
 #include "utils/timestamp.h"
 
-#include "api/access.h"
+#include "api/lock.h"
+#include "common/arguments.h"
 #include "common/record.h"
 #include "common/server.h"
 #include "common/start_from.h"
 #include "dedup/store.h"
-#include "group/assignment.h"
 #include "group/define.h"
 #include "kafka/topics.h"
 #include "kafka/unreadable.h"
 #include "runtime/fence.h"
-#include "runtime/wakeup.h"
 #include "stream/ledger.h"
 #include "stream/request.h"
 
@@ -41,22 +40,22 @@ change_intent(const Stream *stream, StreamIntent intent)
 Datum
 ks_pause_stream(PG_FUNCTION_ARGS)
 {
-	change_intent(access_lock_stream(fcinfo), STREAM_PAUSE);
+	change_intent(lock_stream(fcinfo), STREAM_PAUSE);
 	PG_RETURN_VOID();
 }
 
 Datum
 ks_resume_stream(PG_FUNCTION_ARGS)
 {
-	change_intent(access_lock_stream(fcinfo), STREAM_RUN);
+	change_intent(lock_stream(fcinfo), STREAM_RUN);
 	PG_RETURN_VOID();
 }
 
 Datum
 ks_drop_stream(PG_FUNCTION_ARGS)
 {
-	char *name = access_required_text(fcinfo, 0, "name");
-	StreamRow *row = access_lock_row(name, !PG_ARGISNULL(1) && PG_GETARG_BOOL(1));
+	char *name = arguments_text(fcinfo, 0, "name");
+	StreamRow *row = lock_stream_row(name, !PG_ARGISNULL(1) && PG_GETARG_BOOL(1));
 
 	if (!row)
 		ereport(NOTICE, errmsg("stream \"%s\" does not exist, skipping", name));
@@ -65,9 +64,8 @@ ks_drop_stream(PG_FUNCTION_ARGS)
 		const Stream *stream = stream_from_row(row);
 		int32 id = stream->id;
 
-		grouping_drop(stream);
+		group_drop(stream);
 		dedup_store_drop(id);
-		wakeup_ask_for_purge();
 		stream_delete(id);
 		fence_at_commit(id);
 	}
@@ -84,49 +82,25 @@ restart_for_seek(const Stream *stream)
 				  intent == STREAM_RUN || intent == STREAM_FAILED ? STREAM_RUN : STREAM_PAUSE);
 }
 
-static void
-refuse_seek_in_group(void)
-{
-	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("a stream in a group can only seek forward, in one partition"),
-			errdetail("Its state is shared with the other servers, and cannot be taken back."),
-			errhint("To process records again, use another \"group_id\"."));
-}
-
 Datum
 ks_seek_stream(PG_FUNCTION_ARGS)
 {
-	Stream *stream = access_lock_stream(fcinfo);
+	Stream *stream = lock_stream(fcinfo);
 
-	if (stream->group_id)
-		refuse_seek_in_group();
+	group_check_seek(stream);
 	if (get_fn_expr_argtype(fcinfo->flinfo, 1) == TIMESTAMPTZOID && !PG_ARGISNULL(1))
 		request_seek(stream->id, start_from_time(PG_GETARG_TIMESTAMPTZ(1)));
 	else
-		request_seek(stream->id,
-					 start_from_normalize(access_required_text(fcinfo, 1, "start_from")));
+		request_seek(stream->id, start_from_normalize(arguments_text(fcinfo, 1, "start_from")));
 	restart_for_seek(stream);
 	PG_RETURN_VOID();
-}
-
-static void
-check_seek_in_group(const Stream *stream, int32 partition, int64 offset)
-{
-	List *found = assignment_list_some(stream->id, list_make1_int(partition));
-
-	if (found == NIL)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("partition %d is not on this server", partition),
-				errhint("Call this on the server whose kafkastream.partitions has it."));
-	if (offset < ((const Assignment *) linitial(found))->next_offset)
-		refuse_seek_in_group();
 }
 
 Datum
 ks_seek_partition(PG_FUNCTION_ARGS)
 {
-	Stream *stream = access_lock_stream(fcinfo);
-	char *topic = access_required_text(fcinfo, 1, "topic");
+	Stream *stream = lock_stream(fcinfo);
+	char *topic = arguments_text(fcinfo, 1, "topic");
 	bool knows_topic;
 
 	if (PG_ARGISNULL(2) || PG_ARGISNULL(3) || PG_GETARG_INT32(2) < 0 || PG_GETARG_INT64(3) < 0)
@@ -139,10 +113,8 @@ ks_seek_partition(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("stream \"%s\" does not read topic \"%s\"", stream->name, topic),
 				errhint("See kafkastream.partitions for what it reads."));
-	if (stream->group_id)
-		check_seek_in_group(stream, PG_GETARG_INT32(2), PG_GETARG_INT64(3));
-	else if (ledger_find_ordinal(stream->id, topic, PG_GETARG_INT32(2), &knows_topic) < 0 &&
-			 knows_topic)
+	if (!group_check_partition_seek(stream, PG_GETARG_INT32(2), PG_GETARG_INT64(3)) &&
+		ledger_find_ordinal(stream->id, topic, PG_GETARG_INT32(2), &knows_topic) < 0 && knows_topic)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("stream \"%s\" knows no partition %d of topic \"%s\"", stream->name,
 					   PG_GETARG_INT32(2), topic),
@@ -197,7 +169,7 @@ skip_unreadable(const Stream *stream, const RecordAddress *start)
 Datum
 ks_skip_record(PG_FUNCTION_ARGS)
 {
-	Stream *stream = access_lock_stream(fcinfo);
+	Stream *stream = lock_stream(fcinfo);
 	Failure failure;
 
 	if (!current_failure(stream, &failure))

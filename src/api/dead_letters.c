@@ -17,12 +17,10 @@
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
 
-#include "api/access.h"
-#include "group/assignment.h"
-#include "group/capture.h"
-#include "group/group.h"
-#include "group/journal.h"
+#include "api/lock.h"
+#include "group/sink.h"
 #include "runtime/fence.h"
+#include "stream/access.h"
 #include "stream/dead_letter.h"
 #include "worker/pipeline.h"
 
@@ -52,7 +50,7 @@ typedef struct Retry
 {
 	const Stream *stream;
 	Selection selection;
-	List *partitions;	/* in a group, those that may be worked on */
+	List *partitions;	/* from sink_hold_partitions() */
 	HTAB *blocked_keys; /* of BlockedKeys */
 	MemoryContext context;
 	int batch_size;
@@ -89,20 +87,10 @@ read_selection(FunctionCallInfo fcinfo)
 	return selection;
 }
 
-static List *
-hold_partitions(const Stream *stream)
-{
-	if (!task_registry || !group_assignment_is_valid(stream->id))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("stream \"%s\" has not joined its group", stream->name),
-				errhint("Resume it, and wait until it has restored its partitions."));
-	return assignment_hold(stream->id);
-}
-
 Datum
 ks_discard_dead_letters(PG_FUNCTION_ARGS)
 {
-	Stream *stream = access_lock_stream(fcinfo);
+	Stream *stream = lock_stream(fcinfo);
 	Selection selection = read_selection(fcinfo);
 	int64 count = 0;
 	ListCell *cell;
@@ -110,14 +98,11 @@ ks_discard_dead_letters(PG_FUNCTION_ARGS)
 	if (selection.ids && selection.count == 0)
 		PG_RETURN_INT64(0);
 	fence_now(stream->id, stream->owner);
-	if (!stream->group_id)
-		PG_RETURN_INT64(dead_letter_delete(stream->id, selection.ids, selection.count));
-
-	foreach (cell, hold_partitions(stream))
+	foreach (cell, sink_hold_partitions(stream))
 	{
-		journal_begin(stream, lfirst_int(cell), false);
+		sink_begin(stream, lfirst_int(cell), SINK_DEAD_LETTERS);
 		count += dead_letter_delete(stream->id, selection.ids, selection.count);
-		journal_end(NULL, false);
+		sink_end(stream, NULL);
 	}
 	PG_RETURN_INT64(count);
 }
@@ -142,20 +127,20 @@ run_batch(const Stream *stream, const int64 *ids, int count)
 	Record *records = dead_letter_read(stream->id, ids, count);
 	const Record **pointers = palloc(count * sizeof(Record *));
 	Progress progress = {0};
-	PipelineSession session = pipeline_enter(stream);
+	SavedSession session = access_become_owner(stream);
 
 	for (int i = 0; i < count; i++)
 		pointers[i] = &records[i];
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	capture_begin(stream, records->partition, false);
-	(void) pipeline_run(stream, pointers, count, &progress);
+	sink_begin(stream, records->partition, SINK_BATCH);
+	(void) pipeline_run(pipeline_create(stream), pointers, count, &progress);
 	if (!InSecurityRestrictedOperation())
 		try_deferred_constraints();
 	(void) dead_letter_delete(stream->id, ids, count);
-	capture_end(stream, NULL);
+	sink_end(stream, NULL);
 	PopActiveSnapshot();
-	pipeline_leave(&session);
+	access_restore_session(&session);
 }
 
 static bool
@@ -241,11 +226,17 @@ block_key(Retry *retry, const DeadLetter *letter)
 }
 
 static bool
+takes_all_partitions(const Retry *retry)
+{
+	return list_member_int(retry->partitions, SINK_ALL_PARTITIONS);
+}
+
+static bool
 is_selected(const Retry *retry, const DeadLetter *letter)
 {
 	const Selection *selection = &retry->selection;
 
-	if (retry->stream->group_id && !list_member_int(retry->partitions, letter->partition))
+	if (!takes_all_partitions(retry) && !list_member_int(retry->partitions, letter->partition))
 		return false;
 	return !selection->ids ||
 		   bsearch(&letter->id, selection->ids, selection->count, sizeof(int64), compare_ids);
@@ -254,11 +245,9 @@ is_selected(const Retry *retry, const DeadLetter *letter)
 static void
 note_failure(const Stream *stream, const DeadLetter *letter, const Failure *failure)
 {
-	if (stream->group_id)
-		journal_begin(stream, letter->partition, false);
+	sink_begin(stream, letter->partition, SINK_DEAD_LETTERS);
 	dead_letter_failed_again(stream->id, letter->id, failure);
-	if (stream->group_id)
-		journal_end(NULL, false);
+	sink_end(stream, NULL);
 }
 
 /* Retries a batch from the start of the letters, and returns how many of them it is done with. */
@@ -272,7 +261,7 @@ retry_some(Retry *retry, const DeadLetter *letters, int count)
 
 	while (taken < Min(count, retry->batch_size) && bytes < BATCH_BYTES &&
 		   is_selected(retry, &letters[taken]) &&
-		   (!retry->stream->group_id || letters[taken].partition == letters->partition) &&
+		   (takes_all_partitions(retry) || letters[taken].partition == letters->partition) &&
 		   !is_blocked(retry, &letters[taken]))
 	{
 		ids[taken] = letters[taken].id;
@@ -301,7 +290,7 @@ ks_retry_dead_letters(PG_FUNCTION_ARGS)
 {
 	HASHCTL table = {
 		.keysize = sizeof(uint64), .entrysize = sizeof(BlockedKeys), .hcxt = CurrentMemoryContext};
-	Retry retry = {.stream = access_lock_stream(fcinfo),
+	Retry retry = {.stream = lock_stream(fcinfo),
 				   .selection = read_selection(fcinfo),
 				   .context = CurrentMemoryContext,
 				   .batch_size = 1};
@@ -314,8 +303,7 @@ ks_retry_dead_letters(PG_FUNCTION_ARGS)
 	if (retry.selection.ids && retry.selection.count == 0)
 		PG_RETURN_INT64(0);
 	fence_now(retry.stream->id, retry.stream->owner);
-	if (retry.stream->group_id)
-		retry.partitions = hold_partitions(retry.stream);
+	retry.partitions = sink_hold_partitions(retry.stream);
 
 	retry.blocked_keys =
 		hash_create("kafkastream blocked keys", 64, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);

@@ -20,14 +20,17 @@
 #include "utils/regproc.h"
 #include "utils/syscache.h"
 
-#include "api/access.h"
 #include "api/dependencies.h"
+#include "api/lock.h"
+#include "common/arguments.h"
 #include "common/start_from.h"
 #include "dedup/store.h"
 #include "group/define.h"
 #include "kafka/topics.h"
 #include "runtime/capacity.h"
 #include "runtime/fence.h"
+#include "runtime/user_code.h"
+#include "stream/access.h"
 #include "stream/dead_letter.h"
 #include "worker/pipeline.h"
 #include "worker/processor_name.h"
@@ -283,7 +286,7 @@ static Stream *
 check_definition(const Call *call, StreamRow *row)
 {
 	const Stream *stream = stream_from_row(row);
-	PipelineSession session;
+	SavedSession session;
 
 	check_owner(stream->owner);
 	(void) topics_parse(stream->topic);
@@ -312,14 +315,14 @@ check_definition(const Call *call, StreamRow *row)
 			  "on_error => 'hold_key' has no key to hold under ordering => 'none'",
 			  "Use on_error => 'dead_letter', or another \"ordering\".");
 
-	session = pipeline_enter(stream);
+	session = access_become_owner(stream);
 	if (argument(call, "order_by"))
 		dependencies_accept_expression(row, DEPENDENCY_ORDER_BY);
 	if (argument(call, "dedup_by"))
 		dependencies_accept_expression(row, DEPENDENCY_DEDUP_BY);
 	pipeline_check(stream_from_row(row));
 	dependencies_store(row);
-	pipeline_leave(&session);
+	access_restore_session(&session);
 	return stream_from_row(row);
 }
 
@@ -382,14 +385,20 @@ set_running(const Stream *stream, bool running)
 }
 
 static void
+attach_dedup_store(const Stream *stream)
+{
+	dedup_store_attach(stream, stream->group_id != NULL);
+}
+
+static void
 redefine(const Call *call, const Stream *before, StreamRow *row, bool warn)
 {
 	Stream *after = check_definition(call, row);
 
-	grouping_define(before, after);
+	group_define(before, after);
 	check_held_keys(before, after);
 	stream_update(row);
-	dedup_store_attach(after);
+	attach_dedup_store(after);
 	fence_at_commit(after->id);
 	if (warn)
 		warn_about_slots(after);
@@ -405,8 +414,8 @@ create(const Call *call, StreamRow *row)
 	if (stream->id == 0)
 		return false;
 
-	grouping_define(NULL, stream);
-	dedup_store_attach(stream);
+	group_define(NULL, stream);
+	attach_dedup_store(stream);
 	set_running(stream, !is_true(call, "paused"));
 	fence_at_commit(stream->id);
 	if (!is_true(call, "paused") || argument(call, "workers"))
@@ -425,12 +434,12 @@ check_name(const char *name)
 Datum
 ks_create_stream(PG_FUNCTION_ARGS)
 {
-	char *name = access_required_text(fcinfo, 0, "name");
+	char *name = arguments_text(fcinfo, 0, "name");
 	Call call = describe_call(fcinfo);
 	StreamRow *row;
 	StreamRow *existing;
 
-	access_refuse_in_processor();
+	user_code_refuse_control_call();
 	check_name(name);
 	refuse_if(!argument(&call, "server"), "\"server\" is required",
 			  "Name a foreign server of the wrapper kafkastream.");
@@ -447,7 +456,7 @@ ks_create_stream(PG_FUNCTION_ARGS)
 	stream_row_set_text(row, "search_path", current_search_path());
 	apply_arguments(&call, row);
 
-	existing = is_true(&call, "or_replace") ? access_lock_row(name, true) : NULL;
+	existing = is_true(&call, "or_replace") ? lock_stream_row(name, true) : NULL;
 	if (!existing && create(&call, row))
 		PG_RETURN_VOID();
 	if (!is_true(&call, "or_replace"))
@@ -455,7 +464,7 @@ ks_create_stream(PG_FUNCTION_ARGS)
 				errmsg("stream \"%s\" already exists", name),
 				errhint("Use alter_stream(), or add or_replace => true."));
 	if (!existing)
-		existing = access_lock_row(name, false);
+		existing = lock_stream_row(name, false);
 
 	/* As with CREATE OR REPLACE, a migration that is run by a superuser does not take it over. */
 	for (int column = 0; column < row->desc->natts; column++)
@@ -472,7 +481,7 @@ ks_create_stream(PG_FUNCTION_ARGS)
 Datum
 ks_alter_stream(PG_FUNCTION_ARGS)
 {
-	StreamRow *row = access_lock_row(access_required_text(fcinfo, 0, "name"), false);
+	StreamRow *row = lock_stream_row(arguments_text(fcinfo, 0, "name"), false);
 	Stream *before = stream_from_row(row);
 	Call call = describe_call(fcinfo);
 	bool resumes = apply_resets(&call, row);

@@ -6,11 +6,12 @@
 #define KAFKASTREAM_DEPENDENCIES_H
 
 #include "stream/accepted.h"
+#include "stream/access.h"
 
 /* For a function or table that the caller has just named. */
 extern void dependencies_accept(StreamRow *row, Oid object);
 
-/* For an expression that the caller has just given.  Call it within pipeline_enter(). */
+/* For an expression that the caller has just given.  Call it within access_become_owner(). */
 extern void dependencies_accept_expression(StreamRow *row, Dependency which);
 
 /*

@@ -8,10 +8,10 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
-#include "api/access.h"
 #include "common/arguments.h"
-#include "group/capture.h"
+#include "group/sink.h"
 #include "kafka/topics.h"
+#include "stream/access.h"
 #include "stream/expression.h"
 #include "worker/pipeline.h"
 
@@ -21,7 +21,7 @@ KS_FUNCTION(ks_feed_record);
 static Datum
 feed(const Stream *stream, const Record *record)
 {
-	PipelineSession session = pipeline_enter(stream);
+	SavedSession session = access_become_owner(stream);
 	Progress progress = {0};
 	PipelineResult result;
 
@@ -32,20 +32,20 @@ feed(const Stream *stream, const Record *record)
 	/* The key is of no use here, but a record that has none would block its partition. */
 	if (stream->order_by)
 		(void) expression_hash(
-			expression_compile(stream, DEPENDENCY_ORDER_BY, pipeline_format(stream)), record);
-	capture_begin(stream, Max(record->partition, 0), true);
-	result = pipeline_run(stream, &record, 1, &progress);
-	capture_end(stream, NULL);
-	pipeline_leave(&session);
-	return CStringGetTextDatum(result.duplicates > 0 ? "duplicate" : "processed");
+			expression_compile(stream, DEPENDENCY_ORDER_BY, stream_format(stream)), record);
+	sink_begin(stream, Max(record->partition, 0), SINK_TRIAL);
+	result = pipeline_run(pipeline_create(stream), &record, 1, &progress);
+	sink_end(stream, NULL);
+	access_restore_session(&session);
+	return CStringGetTextDatum(result.counts[VERDICT_DUPLICATE] > 0 ? "duplicate" : "processed");
 }
 
 Datum
 ks_feed(PG_FUNCTION_ARGS)
 {
-	Stream *stream = access_stream(access_required_text(fcinfo, 0, "name"));
+	Stream *stream = access_stream(arguments_text(fcinfo, 0, "name"));
 	List *topics = topics_parse(stream->topic);
-	Record record = values_record(fcinfo, 1);
+	Record record = arguments_record(fcinfo, 1);
 
 	record.topic = cstring_to_text(topics != NIL ? linitial(topics) : stream->topic);
 	return feed(stream, &record);
@@ -54,7 +54,7 @@ ks_feed(PG_FUNCTION_ARGS)
 Datum
 ks_feed_record(PG_FUNCTION_ARGS)
 {
-	Stream *stream = access_stream(access_required_text(fcinfo, 0, "name"));
+	Stream *stream = access_stream(arguments_text(fcinfo, 0, "name"));
 	Datum values[RECORD_FIELDS];
 	bool nulls[RECORD_FIELDS];
 	Record record;

@@ -21,7 +21,7 @@
 #include "utils/memutils.h"
 #include "utils/tuplesort.h"
 
-#include "api/access.h"
+#include "common/arguments.h"
 #include "common/clock.h"
 #include "common/compat.h"
 #include "common/server.h"
@@ -306,7 +306,7 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	List *options = server_options(server, GetUserId());
 	MetadataClient *metadata_client = metadata_open(server, options);
-	const TopicMetadata *topic = describe_topic(
+	const TopicMetadata *topic = metadata_run_for_topic(
 		metadata_client, name, start.kind == START_AT_TIME ? start.time : METADATA_NO_TIME, false);
 	Peek peek = {.options = options,
 				 .types = record_types(),
@@ -355,9 +355,9 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 Datum
 ks_peek(PG_FUNCTION_ARGS)
 {
-	char *server = access_required_text(fcinfo, 0, "server");
-	char *topic = access_required_text(fcinfo, 1, "topic");
-	StartFrom start = start_from_parse(access_required_text(fcinfo, 2, "start_from"));
+	char *server = arguments_text(fcinfo, 0, "server");
+	char *topic = arguments_text(fcinfo, 1, "topic");
+	StartFrom start = start_from_parse(arguments_text(fcinfo, 2, "start_from"));
 	MemoryContext before;
 
 	topics_check_name(topic);

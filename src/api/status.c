@@ -103,7 +103,7 @@ read_status(int32 stream, bool refresh, TaskStatus *status, double *restored)
 	task = task_find(task_key(TASK_STREAM, stream));
 	if (task)
 		*status = task->status;
-	if (task && task->grouped)
+	if (task && task->has_member)
 		*restored = group_merge_status(stream, status);
 	if (task && refresh && task->policy == LAUNCH_PERIODICALLY && !task->process &&
 		task->failures == 0 && task->start_at > task->ended_at + SECONDS(30))

@@ -16,8 +16,17 @@
 KS_FUNCTION(ks_as_text);
 KS_FUNCTION(ks_header_value);
 
+char *
+arguments_text(FunctionCallInfo fcinfo, int index, const char *name)
+{
+	if (PG_ARGISNULL(index))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("\"%s\" must not be null", name));
+	return text_to_cstring(PG_GETARG_TEXT_PP(index));
+}
+
 bytea *
-values_argument(FunctionCallInfo fcinfo, int index)
+arguments_bytes(FunctionCallInfo fcinfo, int index)
 {
 	Oid type = get_fn_expr_argtype(fcinfo->flinfo, index);
 	Jsonb *jsonb;
@@ -35,13 +44,13 @@ values_argument(FunctionCallInfo fcinfo, int index)
 }
 
 Record
-values_record(FunctionCallInfo fcinfo, int index)
+arguments_record(FunctionCallInfo fcinfo, int index)
 {
 	Record record = {.offset = -1,
 					 .has_timestamp = true,
 					 .timestamp = GetCurrentTimestamp(),
-					 .value = values_argument(fcinfo, index),
-					 .key = values_argument(fcinfo, index + 1)};
+					 .value = arguments_bytes(fcinfo, index),
+					 .key = arguments_bytes(fcinfo, index + 1)};
 
 	if (!PG_ARGISNULL(index + 2))
 	{

@@ -7,10 +7,13 @@
 
 #include "common/record.h"
 
+/* A text argument that must not be null.  `name` is for the error. */
+extern char *arguments_text(FunctionCallInfo fcinfo, int index, const char *name);
+
 /* The argument as the bytes that Kafka would carry, in a plain varlena; NULL for a null. */
-extern bytea *values_argument(FunctionCallInfo fcinfo, int index);
+extern bytea *arguments_bytes(FunctionCallInfo fcinfo, int index);
 
 /* A record of the present, from the arguments value, key and headers, which start at `index`. */
-extern Record values_record(FunctionCallInfo fcinfo, int index);
+extern Record arguments_record(FunctionCallInfo fcinfo, int index);
 
 #endif

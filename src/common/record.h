@@ -76,7 +76,7 @@ typedef enum RecordField
 	RECORD_FIELDS
 } RecordField;
 
-/* What the conversions need from the catalog.  Good until the end of the transaction. */
+/* What the conversions need from the catalog.  Good until the catalog changes. */
 typedef struct RecordTypes
 {
 	Oid record;

@@ -2,7 +2,7 @@
  * cores.c
  *		Looks at how many of a stream's workers have a core or wait for one.
  *
- * Neither a batch's processor time nor its duration tells whether more workers would help: one that
+ * Neither a batch's CPU time nor its duration tells whether more workers would help: one that
  * queues for a core looks just like one that waits for a remote system.  Linux counts the queueing
  * of each process.  Elsewhere we cannot tell, and the pool is not held back.
  */
@@ -16,20 +16,6 @@
 #include "storage/fd.h"
 
 #include "consumer/cores.h"
-
-/* These stand for the rest. */
-#define MOST_WATCHED 16
-
-typedef struct Watched
-{
-	int pid;
-	int64 runnable_time;
-} Watched;
-
-static Watched watched[MOST_WATCHED];
-static int watched_count;
-static int busy_count;
-static Instant watched_since;
 
 /* The microseconds that a process has spent on a core or in line for one; -1 if unknown. */
 static int64
@@ -67,30 +53,29 @@ cores_count(void)
 }
 
 void
-cores_watch(Slot *const *slots, int count)
+cores_watch(CoreWatch *watch, Slot *const *slots, int count)
 {
-	busy_count = count;
-	watched_count = Min(count, MOST_WATCHED);
-	watched_since = clock_now();
-	for (int i = 0; i < watched_count; i++)
+	watch->busy = count;
+	watch->since = clock_now();
+	for (int i = 0; i < Min(count, CORES_MOST_WATCHED); i++)
 	{
 		const PGPROC *process = *(PGPROC *volatile *) &slots[i]->process;
 
-		watched[i].pid = process ? process->pid : 0;
-		watched[i].runnable_time = runnable_time(watched[i].pid);
+		watch->pids[i] = process ? process->pid : 0;
+		watch->runnable_times[i] = runnable_time(watch->pids[i]);
 	}
 }
 
 double
-cores_runnable(void)
+cores_runnable(const CoreWatch *watch)
 {
+	int watched = Min(watch->busy, CORES_MOST_WATCHED);
 	int64 total = 0;
 
-	for (const Watched *each = watched; each < watched + watched_count; each++)
+	for (int i = 0; i < watched; i++)
 	{
-		if (each->runnable_time >= 0)
-			total += Max(runnable_time(each->pid) - each->runnable_time, 0);
+		if (watch->runnable_times[i] >= 0)
+			total += Max(runnable_time(watch->pids[i]) - watch->runnable_times[i], 0);
 	}
-	return (double) total / (double) Max(clock_now() - watched_since, 1) * busy_count /
-		   watched_count;
+	return (double) total / (double) Max(clock_now() - watch->since, 1) * watch->busy / watched;
 }

@@ -3,141 +3,159 @@
  *		Keeps deep partitions from shutting the others out of librdkafka's fetches.
  *
  * A broker fills its answer in the order of the request, and after a full queue librdkafka always
- * starts its request with the same partition.  So while we are the slower side, the first few
- * partitions that are deep take every answer.  The rest learn only that they are behind.
+ * starts its request with the same partition.  So while we are the slower side, the first few deep
+ * partitions take every answer.  For the rest, we learn only that they are behind.
  *
- * When one has been behind for a whole turn and got nothing, while others got much, those others
- * rest: we pause them, until nobody is passed over any more.  That throws away what was prefetched
- * for them, which is little beside a turn's worth.
+ * We look once a second.  If a partition has been behind for that whole period and got nothing,
+ * while others got much, we pause those others until no partition is passed over any more.  Pausing
+ * throws away what was prefetched for them, which is little beside a second's records.
  *
- * A partition also looks behind while its next records are in an open transaction.  If resting
- * brings little, we therefore let turns go by, and more each time.
+ * A partition also looks behind while its next records are in an open transaction, and pausing the
+ * others cannot help then.  So after a pause that brought nothing, we wait longer before the next.
  */
 #include "postgres.h"
 
-#include "consumer/consumer.h"
 #include "consumer/fairness.h"
+#include "consumer/intake.h"
+#include "consumer/partitions.h"
 
-#define TURN_TIME SECONDS(1)
+#define PERIOD SECONDS(1)
 #define MUCH_BYTES ((size_t) 4 * 1024 * 1024)
 
-/* While some rest.  A fetch that was already waiting at the broker takes up to 200 ms. */
-#define LOOK_INTERVAL MILLISECONDS(10)
+/* While some are paused.  A fetch that was already waiting at the broker takes up to 200 ms. */
+#define CHECK_INTERVAL MILLISECONDS(10)
 #define PATIENCE MILLISECONDS(400)
 #define LONGEST_DELAY SECONDS(16)
 
-static bool any_resting;
-static Instant turn_began_at;
-static int vain_rests; /* in a row */
-static Instant no_rest_before;
+typedef struct Fairness
+{
+	Instant period_began_at;
+	bool any_paused;
+	Instant check_at;
+	int useless_pauses; /* in a row */
+	Instant no_pause_before;
+} Fairness;
+
+Fairness *
+fairness_create(void)
+{
+	return consumer_allocate(sizeof(Fairness));
+}
 
 static bool
-is_behind(Fetcher *fetcher, const Partition *partition)
+is_behind(Consumer *consumer, const Partition *partition)
 {
-	return partition->assigned && !partition->paused &&
-		   fetcher_end_offset(fetcher, partition->position.topic, partition->position.partition) >
-			   partition->fetched;
-}
-
-static void
-set_resting(Fetcher *fetcher, Partition *partition, bool rests)
-{
-	partition->resting = partition->paused = rests;
-	fetcher_pause(fetcher, partition->position.topic, partition->position.partition, rests);
-}
-
-static void
-end_rests(Fetcher *fetcher)
-{
-	for (int i = 0; any_resting && i < partitions_count(); i++)
-	{
-		if (partitions_at(i)->resting)
-			set_resting(fetcher, partitions_at(i), false);
-	}
-	any_resting = false;
-}
-
-static void
-give_up(Fetcher *fetcher)
-{
-	no_rest_before = consumer.now + clock_backoff(TURN_TIME, ++vain_rests, LONGEST_DELAY);
-	end_rests(fetcher);
+	return partition->intake.assigned && !partition->intake.pauses &&
+		   fetcher_end_offset(intake_fetcher(consumer), partition->position.topic,
+							  partition->position.partition) > partition->fetched;
 }
 
 static size_t
-bytes_of_turn(void)
+bytes_in_period(const Partition *partition)
+{
+	return partition->intake.bytes_taken - partition->fairness.bytes_before;
+}
+
+static bool
+period_was_busy(const Consumer *consumer)
 {
 	size_t bytes = 0;
 
-	for (int i = 0; i < partitions_count(); i++)
-		bytes += partitions_at(i)->turn_bytes;
-	return bytes;
+	partitions_foreach (partition, consumer)
+		bytes += bytes_in_period(partition);
+	return bytes >= MUCH_BYTES;
 }
 
 static void
-begin_turn(Fetcher *fetcher)
+resume_all(Consumer *consumer)
 {
-	bool was_busy = bytes_of_turn() >= MUCH_BYTES;
+	if (!consumer->fairness->any_paused)
+		return;
+	partitions_foreach (partition, consumer)
+	{
+		if (partition->intake.pauses & PAUSE_FAIRNESS)
+			intake_pause(consumer, partition, PAUSE_FAIRNESS, false);
+	}
+	consumer->fairness->any_paused = false;
+}
+
+static void
+give_up(Consumer *consumer)
+{
+	Fairness *fairness = consumer->fairness;
+
+	fairness->no_pause_before =
+		consumer->now + clock_backoff(PERIOD, ++fairness->useless_pauses, LONGEST_DELAY);
+	resume_all(consumer);
+}
+
+/* Judges the period that has ended, and pauses the partitions that have had too much of it. */
+static void
+begin_period(Consumer *consumer)
+{
+	Fairness *fairness = consumer->fairness;
+	bool was_busy = period_was_busy(consumer);
 	bool any_passed_over = false;
 	bool any_helped = false;
 
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
-		bool was_behind = partition->was_behind;
+		bool was_behind = partition->fairness.was_behind;
+		bool got_some = bytes_in_period(partition) > 0;
 
-		partition->was_behind = was_busy && is_behind(fetcher, partition);
-		any_passed_over |= was_behind && partition->was_behind && partition->turn_bytes == 0;
-		any_helped |= was_behind && partition->turn_bytes > 0;
+		partition->fairness.was_behind = was_busy && is_behind(consumer, partition);
+		any_passed_over |= was_behind && partition->fairness.was_behind && !got_some;
+		any_helped |= was_behind && got_some;
 	}
-	if (any_resting && any_helped)
-		vain_rests = 0;
-	else if (any_resting)
-		give_up(fetcher);
+	if (fairness->any_paused && any_helped)
+		fairness->useless_pauses = 0;
+	else if (fairness->any_paused)
+		give_up(consumer);
 	if (!any_passed_over)
-		end_rests(fetcher);
+		resume_all(consumer);
 
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
-
-		if (any_passed_over && partition->was_behind && partition->turn_bytes > 0 &&
-			consumer.now >= no_rest_before)
+		if (any_passed_over && partition->fairness.was_behind && bytes_in_period(partition) > 0 &&
+			consumer->now >= fairness->no_pause_before)
 		{
-			set_resting(fetcher, partition, true);
-			any_resting = true;
+			intake_pause(consumer, partition, PAUSE_FAIRNESS, true);
+			fairness->any_paused = true;
 		}
-		partition->turn_bytes = 0;
+		partition->fairness.bytes_before = partition->intake.bytes_taken;
 	}
-	turn_began_at = consumer.now;
+	fairness->period_began_at = consumer->now;
 }
 
+/* While some partitions are paused and nothing comes, the workers stand idle. */
 static void
-end_rests_if_idle(Fetcher *fetcher)
+resume_if_idle(Consumer *consumer)
 {
-	static Instant look_at = 0;
+	Fairness *fairness = consumer->fairness;
 	bool any_behind = false;
 
-	if (!consumer_is_due(look_at))
+	if (!consumer_is_due(consumer, fairness->check_at))
 		return;
-	look_at = consumer.now + LOOK_INTERVAL;
-	consumer_wake_by(look_at);
+	fairness->check_at = consumer->now + CHECK_INTERVAL;
+	consumer_wake_by(consumer, fairness->check_at);
 
-	for (int i = 0; !any_behind && i < partitions_count(); i++)
-		any_behind = is_behind(fetcher, partitions_at(i));
+	partitions_foreach (partition, consumer)
+		any_behind = any_behind || is_behind(consumer, partition);
 	if (!any_behind)
-		end_rests(fetcher);
-	else if (consumer.now - turn_began_at >= PATIENCE && bytes_of_turn() < MUCH_BYTES)
-		give_up(fetcher);
+		resume_all(consumer);
+	else if (consumer->now - fairness->period_began_at >= PATIENCE && !period_was_busy(consumer))
+		give_up(consumer);
 }
 
 void
-fairness_run(Fetcher *fetcher, bool hungry)
+fairness_run(Consumer *consumer)
 {
-	if (any_resting)
-		consumer_wake_by(turn_began_at + TURN_TIME);
-	if (consumer.now - turn_began_at >= TURN_TIME)
-		begin_turn(fetcher);
-	if (any_resting && hungry)
-		end_rests_if_idle(fetcher);
+	const Fairness *fairness = consumer->fairness;
+
+	if (fairness->any_paused)
+		consumer_wake_by(consumer, fairness->period_began_at + PERIOD);
+	if (consumer->now - fairness->period_began_at >= PERIOD)
+		begin_period(consumer);
+	if (fairness->any_paused && intake_waits_for_kafka(consumer))
+		resume_if_idle(consumer);
 }

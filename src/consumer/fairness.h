@@ -5,10 +5,11 @@
 #ifndef KAFKASTREAM_CONSUMER_FAIRNESS_H
 #define KAFKASTREAM_CONSUMER_FAIRNESS_H
 
-#include "consumer/partitions.h"
-#include "kafka/fetcher.h"
+#include "consumer/consumer.h"
 
-/* It may pause partitions, and then marks them as resting.  `hungry`: the fetcher has nothing. */
-extern void fairness_run(Fetcher *fetcher, bool hungry);
+extern struct Fairness *fairness_create(void);
+
+/* In every round in which partitions are being fetched, after the intake. */
+extern void fairness_run(Consumer *consumer);
 
 #endif

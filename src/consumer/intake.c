@@ -3,336 +3,361 @@
  *		Takes fetched records into the buffer, and hands them to keying.c.
  *
  * All partitions arrive on one queue, and when we have enough we simply stop taking from it.  That
- * is fair as long as records move.  When they do not, because one partition is stuck or deep and
- * the processor is slow, the others would wait behind it.  So only the first half of the buffer
- * goes to whoever comes.  If that stays full and little moves, we take records again, up to an
- * equal share of the second half for each partition, and pause those that have theirs.  Pausing
- * throws away what was prefetched, which costs nothing at that pace.
+ * is fair as long as records move.  But if one partition is stuck, or deep and slow to process, its
+ * records would fill the buffer and the other partitions would wait behind them.
+ *
+ * So only the first half of the buffer goes to whichever records come.  If that half stays full and
+ * little moves, we start rationing: each partition gets an equal share of the second half, and is
+ * paused once it has that.  Pausing throws away what was prefetched, which costs little at such a
+ * pace.
  */
 #include "postgres.h"
 
-#include "commands/dbcommands.h"
 #include "mb/pg_wchar.h"
-#include "miscadmin.h"
 #include "nodes/makefuncs.h"
-#include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "consumer/fairness.h"
 #include "consumer/intake.h"
 #include "consumer/keying.h"
+#include "consumer/mode.h"
+#include "consumer/partitions.h"
 #include "consumer/refresh.h"
 #include "consumer/report.h"
 #include "consumer/retry.h"
 #include "kafka/client.h"
-#include "kafka/fetcher.h"
 #include "runtime/fence.h"
 #include "worker/batch_buffer.h"
 
-/* Then the workers get their turn. */
+/* After this many records we see to the workers, and come back. */
 #define RECORDS_A_ROUND 1000
 
-/* Less than this in that time, while more waits, is little moving. */
+/* Rationing starts when less than this is taken in that time, while more waits. */
 #define SLOW_BYTES ((size_t) 4 * 1024 * 1024)
 #define SLOW_TIME MILLISECONDS(300)
 
 /* With room for eight partitions in an answer, they advance together, and keys can be gathered. */
 #define WIDE_FETCH_BYTES "8388608"
 
-/* In microseconds. */
+/* A processor is fast if a record takes less than this many microseconds. */
 #define FAST_RECORD_TIME 300
 
 #define END_OFFSET_INTERVAL MILLISECONDS(250)
-#define GLANCE_PATIENCE SECONDS(2)
-#define GLANCE_WAIT_MS 50
-#define MIRROR_INTERVAL SECONDS(1)
+#define PROBE_TIMEOUT SECONDS(2)
+#define PROBE_WAIT_MS 50
 
-/* Kafka forgets the offsets of a group that is silent for days. */
-#define MIRROR_REFRESH_INTERVAL SECONDS(600)
-
-static MemoryContext fetcher_context;
-static Fetcher *fetcher;
-static bool hungry;
-static bool left_some; /* in this round, of what has been fetched and would fit */
-static int assigned_count;
-static List *paused = NIL;
-
-static Instant sated_at;
-static Instant behind_until;
-
-static bool rationing;
-static Instant window_start;
-static size_t window_bytes;
-
-/* Under order_by a key's records can be in any partition. */
-static bool
-keys_span_partitions(void)
+typedef struct Intake
 {
-	return consumer.stream->order_by && !consumer.stream->group_id;
+	MemoryContext fetcher_context;
+	Fetcher *fetcher; /* or NULL */
+	int assigned_count;
+
+	/* Why the last round stopped taking records; neither is set if the buffer was full. */
+	bool fetcher_was_empty;
+	bool round_was_full;
+	Instant supplied_at; /* when the fetcher last had more than we took */
+	Instant record_at;	 /* when the last record came */
+
+	Instant end_offsets_at;
+	Instant behind_until; /* when what is still to be fetched might be done */
+
+	bool is_rationing;
+	List *rationed; /* the partitions with PAUSE_BUFFER_FULL */
+	Instant window_start;
+	size_t window_bytes; /* taken since then */
+} Intake;
+
+Intake *
+intake_create(void)
+{
+	Intake *intake = consumer_allocate(sizeof(Intake));
+
+	intake->record_at = clock_now();
+	return intake;
 }
 
-static void
-open_fetcher(void)
+/* Under order_by, one key's records can be in any partition. */
+static bool
+keys_span_partitions(const Consumer *consumer)
 {
-	char *group = consumer.stream->group_id;
-	List *options = consumer.server_options;
+	return consumer->stream->order_by && !consumer->mode->separates_partitions;
+}
 
-	if (fetcher)
-		return;
-	consumer_begin();
-	fetcher_context =
+Fetcher *
+intake_fetcher(Consumer *consumer)
+{
+	Intake *intake = consumer->intake;
+	List *options = consumer->server_options;
+	const char *group;
+
+	if (intake->fetcher)
+		return intake->fetcher;
+	consumer_begin(consumer);
+	intake->fetcher_context =
 		AllocSetContextCreate(TopMemoryContext, "kafkastream fetcher", ALLOCSET_DEFAULT_SIZES);
-	MemoryContextSwitchTo(fetcher_context);
-	if (!group)
-		group =
-			psprintf("kafkastream.%s.%s", get_database_name(MyDatabaseId), consumer.stream->name);
-	if (keys_span_partitions())
+	MemoryContextSwitchTo(intake->fetcher_context);
+	group = consumer->mode->kafka_group(consumer);
+	if (keys_span_partitions(consumer))
 		options = lcons(makeDefElem("fetch.max.bytes", (Node *) makeString(WIDE_FETCH_BYTES), -1),
 						list_copy(options));
-	fetcher = fetcher_open(options, pg_server_to_any(group, (int) strlen(group), PG_UTF8), true);
-	consumer_commit();
-}
-
-static FetcherPartition
-describe(Partition *partition, int64 offset)
-{
-	return (FetcherPartition){.topic = partition->position.topic,
-							  .partition = partition->position.partition,
-							  .offset = offset,
-							  .tag = partition,
-							  .fingerprint = &partition->position.fingerprint,
-							  .first = partition->first,
-							  .may_be_compacted = partition->may_be_compacted};
-}
-
-static List *
-remember(List *list, Partition *partition)
-{
-	MemoryContext before = MemoryContextSwitchTo(TopMemoryContext);
-
-	list = lappend(list, partition);
-	MemoryContextSwitchTo(before);
-	return list;
+	intake->fetcher =
+		fetcher_open(options, pg_server_to_any(group, (int) strlen(group), PG_UTF8), true);
+	consumer_commit(consumer);
+	return intake->fetcher;
 }
 
 void
-intake_assign(List *partitions)
+intake_assign(Consumer *consumer, List *partitions)
 {
 	FetcherPartition *described = palloc(list_length(partitions) * sizeof(FetcherPartition));
+	Fetcher *fetcher = intake_fetcher(consumer);
 	ListCell *cell;
 
-	open_fetcher();
 	foreach (cell, partitions)
 	{
 		Partition *partition = lfirst(cell);
+		Position *position = &partition->position;
 
-		partition->assigned = true;
-		partition->fetched = offsets_next_missing(&partition->position.done, partition->fetched);
-		partition->stalled_at = consumer.now;
-		described[foreach_current_index(cell)] = describe(partition, partition->fetched);
+		Assert(!partition->intake.assigned);
+		partition->intake.assigned = true;
+		partition_fetched_up_to(partition,
+								offsets_next_missing(&position->done, partition->fetched));
+		described[foreach_current_index(cell)] =
+			(FetcherPartition){.topic = position->topic,
+							   .partition = position->partition,
+							   .offset = partition->fetched,
+							   .tag = partition,
+							   .fingerprint = &position->fingerprint,
+							   .first = partition->refresh.first,
+							   .may_be_compacted = partition->loss.may_be_compacted};
 	}
 	fetcher_assign(fetcher, described, list_length(partitions));
-	assigned_count += list_length(partitions);
-	consumer_wake_by(consumer.now);
+	consumer->intake->assigned_count += list_length(partitions);
+	consumer_wake_by(consumer, consumer->now);
 }
 
 void
-intake_glance(List *partitions)
+intake_probe(Consumer *consumer, List *partitions)
 {
-	Instant until = clock_now() + GLANCE_PATIENCE;
+	Instant until = clock_now() + PROBE_TIMEOUT;
+	Fetcher *fetcher = intake_fetcher(consumer);
 
-	intake_assign(partitions);
+	intake_assign(consumer, partitions);
 	while (partitions != NIL && clock_now() < until &&
-		   fence_is_current(consumer.task, consumer.generation))
+		   fence_is_current(consumer->task, consumer->generation))
 	{
 		Fetched fetched;
 		FetchedKind kind = fetcher_next(fetcher, &fetched);
-		Partition *partition =
-			kind == FETCHED_NOTHING || kind == FETCHED_REPLACED ? NULL : fetched.tag;
+		Partition *partition;
 
 		if (kind == FETCHED_REPLACED)
 			break;
-		if (!partition)
+		if (kind == FETCHED_NOTHING)
 		{
-			client_wait(GLANCE_WAIT_MS);
+			client_wait(PROBE_WAIT_MS);
 			continue;
 		}
+		partition = fetched.tag;
 		if (kind == FETCHED_RECORD && fetched.bytes.has_timestamp)
-			partition->last_timestamp = fetched.bytes.timestamp;
+			partition_saw_timestamp(partition, fetched.bytes.timestamp);
 		else if (kind == FETCHED_END)
-			partition->fetched = Max(partition->fetched, fetched.offset);
+			partition_fetched_up_to(partition, fetched.offset);
 		partitions = list_delete_ptr(partitions, partition);
 		fetcher_unassign(fetcher, partition->position.topic, partition->position.partition);
 	}
-	intake_disconnect();
+	intake_disconnect(consumer);
 
 	/* Where no record has told its time, the present is the best that we know. */
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		if (partitions_at(i)->last_timestamp == NO_TIMESTAMP &&
-			partitions_at(i)->position.unfinished_since == NO_TIMESTAMP)
-			partitions_at(i)->last_timestamp = GetCurrentTimestamp();
+		if (partition->last_timestamp == NO_TIMESTAMP &&
+			partition->position.unfinished_since == NO_TIMESTAMP)
+			partition_saw_timestamp(partition, GetCurrentTimestamp());
 	}
-}
-
-void
-intake_disconnect(void)
-{
-	if (!fetcher)
-		return;
-	fetcher_update_fingerprints(fetcher);
-	MemoryContextDelete(fetcher_context);
-	fetcher = NULL;
-	assigned_count = 0;
-	list_free(paused);
-	paused = NIL;
-	for (int i = 0; i < partitions_count(); i++)
-	{
-		Partition *partition = partitions_at(i);
-
-		partition->assigned = partition->paused = partition->resting = false;
-		partition->was_dropped = false;
-		partition->broken_at = 0;
-	}
-}
-
-bool
-intake_is_hungry(void)
-{
-	return hungry;
 }
 
 static void
-set_paused(Partition *partition, bool pause)
+mark_unassigned(Intake *intake, Partition *partition)
 {
-	partition->paused = pause;
-	fetcher_pause(fetcher, partition->position.topic, partition->position.partition, pause);
+	intake->assigned_count -= partition->intake.assigned;
+	if (partition->intake.pauses & PAUSE_BUFFER_FULL)
+		intake->rationed = list_delete_ptr(intake->rationed, partition);
+	partition->intake.assigned = false;
+	partition->intake.pauses = 0;
+	partition->intake.broken_at = 0;
 }
 
 void
-intake_break(Partition *partition)
+intake_disconnect(Consumer *consumer)
 {
-	if (partition->broken_at)
+	Intake *intake = consumer->intake;
+
+	if (!intake->fetcher)
 		return;
-	partition->broken_at = consumer.now;
-	partition->resting = false;
-	paused = list_delete_ptr(paused, partition);
-	set_paused(partition, true);
+	fetcher_update_fingerprints(intake->fetcher);
+	MemoryContextDelete(intake->fetcher_context);
+	intake->fetcher = NULL;
+	partitions_foreach (partition, consumer)
+	{
+		mark_unassigned(intake, partition);
+		partition->intake.was_dropped = false;
+	}
 }
 
-static size_t
-bytes_of(const Partition *partition)
+void
+intake_drop(Consumer *consumer, Partition *partition)
 {
-	return scheduler_partition_load(consumer.scheduler, partition->position.ordinal).bytes;
+	Intake *intake = consumer->intake;
+
+	keying_drop(consumer, partition);
+	if (!partition->intake.assigned)
+		return;
+	fetcher_unassign(intake->fetcher, partition->position.topic, partition->position.partition);
+	mark_unassigned(intake, partition);
+	partition->intake.was_dropped = true;
 }
 
-static size_t
-share(void)
+void
+intake_pause(Consumer *consumer, Partition *partition, int reason, bool pause)
 {
-	return consumer_queue_bytes() / 2 / assigned_count;
+	bool was_paused = partition->intake.pauses != 0;
+
+	Assert(partition->intake.assigned);
+	if (pause)
+		partition->intake.pauses |= reason;
+	else
+		partition->intake.pauses &= ~reason;
+	if (was_paused != (partition->intake.pauses != 0))
+		fetcher_pause(consumer->intake->fetcher, partition->position.topic,
+					  partition->position.partition, !was_paused);
+}
+
+void
+intake_break(Consumer *consumer, Partition *partition)
+{
+	if (partition->intake.broken_at)
+		return;
+	partition->intake.broken_at = consumer->now;
+	intake_pause(consumer, partition, PAUSE_BROKEN, true);
+}
+
+/* What each partition may have in the buffer while we ration. */
+static size_t
+ration_bytes(const Intake *intake)
+{
+	return consumer_queue_bytes() / 2 / intake->assigned_count;
 }
 
 static bool
-has_enough(void)
+has_enough(const Consumer *consumer)
 {
-	const SchedulerLoad *load = scheduler_load(consumer.scheduler);
+	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
 
-	/* Records that are fetched long before they run have left the processor's caches by then. */
+	/* Records that are fetched long before they run have left the CPU's caches by then. */
 	return load->bytes >= consumer_queue_bytes() / 2 ||
 		   load->ready >=
-			   RECORDS_A_ROUND + (int64) consumer.stream->workers * consumer.stream->batch_size;
+			   RECORDS_A_ROUND + (int64) consumer->stream->workers * consumer->stream->batch_size;
 }
 
 static bool
-may_take(void)
+may_take(const Consumer *consumer)
 {
-	return !has_enough() ||
-		   (rationing && scheduler_load(consumer.scheduler)->bytes < consumer_queue_bytes());
+	return !has_enough(consumer) ||
+		   (consumer->intake->is_rationing &&
+			scheduler_load(consumer->scheduler)->bytes < consumer_queue_bytes());
 }
 
+/* Starts or ends rationing, and resumes the partitions that have used up half of their ration. */
 static void
-ration(void)
+adjust_rationing(Consumer *consumer)
 {
-	bool is_roomy =
-		!has_enough() && scheduler_load(consumer.scheduler)->bytes < consumer_queue_bytes() / 4;
+	Intake *intake = consumer->intake;
+	bool is_roomy = !has_enough(consumer) &&
+					scheduler_load(consumer->scheduler)->bytes < consumer_queue_bytes() / 4;
 	ListCell *cell;
 
-	if (is_roomy || assigned_count == 1 || window_bytes >= SLOW_BYTES)
+	if (is_roomy || intake->assigned_count == 1 || intake->window_bytes >= SLOW_BYTES)
 	{
-		rationing &= !is_roomy;
-		window_start = consumer.now;
-		window_bytes = 0;
+		intake->is_rationing &= !is_roomy;
+		intake->window_start = consumer->now;
+		intake->window_bytes = 0;
 	}
-	else if (!rationing && consumer_is_due(window_start + SLOW_TIME))
-		rationing = true;
+	else if (!intake->is_rationing && consumer_is_due(consumer, intake->window_start + SLOW_TIME))
+		intake->is_rationing = true;
 
-	foreach (cell, paused)
+	foreach (cell, intake->rationed)
 	{
 		Partition *partition = lfirst(cell);
 
-		if (is_roomy || bytes_of(partition) <= share() / 2)
+		if (is_roomy || partition_bytes(consumer, partition) <= ration_bytes(intake) / 2)
 		{
-			set_paused(partition, false);
-			paused = foreach_delete_current(paused, cell);
+			intake_pause(consumer, partition, PAUSE_BUFFER_FULL, false);
+			intake->rationed = foreach_delete_current(intake->rationed, cell);
 		}
 	}
 }
 
 static void
-take_record(Partition *partition, const Fetched *fetched)
+take_record(Consumer *consumer, Partition *partition, const Fetched *fetched)
 {
+	Intake *intake = consumer->intake;
 	WorkItem *record;
 
-	partition->fetched = fetched->offset + 1;
-	partition->last_timestamp =
-		fetched->bytes.has_timestamp ? fetched->bytes.timestamp : NO_TIMESTAMP;
-	partition->turn_bytes += sizeof(WorkItem) + fetched->bytes.value_size;
-	if (partitions_is_done(partition, fetched->offset))
+	partition_fetched_up_to(partition, fetched->offset + 1);
+	partition_saw_timestamp(partition,
+							fetched->bytes.has_timestamp ? fetched->bytes.timestamp : NO_TIMESTAMP);
+	partition->intake.bytes_taken += sizeof(WorkItem) + fetched->bytes.value_size;
+	intake->record_at = consumer->now;
+	if (partition_is_done(partition, fetched->offset))
 		return;
 
-	record = batch_buffer_wrap(consumer.scheduler, fetched, partition->position.ordinal,
+	record = batch_buffer_wrap(consumer->scheduler, fetched, partition->position.ordinal,
 							   partition->position.partition);
-	scheduler_track(consumer.scheduler, record);
-	retry_apply_skip(record);
-	window_bytes += record->size;
-	keying_submit(record, fetched);
+	scheduler_track(consumer->scheduler, record);
+	retry_apply_skip(consumer, record);
+	intake->window_bytes += record->size;
+	keying_submit(consumer, partition, record, fetched);
 
-	if (rationing && !partition->paused && has_enough() && bytes_of(partition) > share())
+	if (intake->is_rationing && !partition->intake.pauses && has_enough(consumer) &&
+		partition_bytes(consumer, partition) > ration_bytes(intake))
 	{
-		set_paused(partition, true);
-		paused = remember(paused, partition);
+		intake_pause(consumer, partition, PAUSE_BUFFER_FULL, true);
+		intake->rationed = consumer_append(intake->rationed, partition);
 	}
 }
 
+/* The fetcher cannot go on with the partition.  The next metadata decides what that means. */
 static void
-take_break(Partition *partition, const Fetched *fetched)
+take_break(Consumer *consumer, Partition *partition, const Fetched *fetched)
 {
 	const Position *position = &partition->position;
 	Failure failure;
 
 	if (fetched->cause == BREAK_LOG_CHANGED || fetched->cause == BREAK_RECORD_GONE)
-		partition->log_check = fetched->cause == BREAK_LOG_CHANGED ? LOG_CHANGED : LOG_RECORD_GONE;
+		loss_set_check(partition,
+					   fetched->cause == BREAK_LOG_CHANGED ? LOG_CHANGED : LOG_RECORD_GONE);
 	else
 	{
-		fetcher_explain(fetcher, &failure);
+		fetcher_explain(consumer->intake->fetcher, &failure);
 
-		/* skip_record() seeks past what is named, so all before it must be finished. */
-		if (fetched->cause == BREAK_UNREADABLE && bytes_of(partition) == 0)
+		/* skip_record() seeks past the record that is named, so all before it must be finished. */
+		if (fetched->cause == BREAK_UNREADABLE && partition_bytes(consumer, partition) == 0)
 			failure_name_record(&failure, position->topic, position->partition,
 								Max(fetched->offset, partition->fetched));
-		report_failure(&failure, "is waiting for Kafka");
+		report_failure(consumer, &failure, "is waiting for Kafka");
 	}
-	intake_break(partition);
-	refresh_soon();
+	intake_break(consumer, partition);
+	refresh_soon(consumer);
 }
 
 static void
-take_fetched(void)
+take_fetched(Consumer *consumer)
 {
-	hungry = false;
-	for (int taken = 0; may_take(); taken++)
+	Intake *intake = consumer->intake;
+
+	intake->fetcher_was_empty = false;
+	for (int taken = 0; may_take(consumer); taken++)
 	{
 		Fetched fetched;
 		FetchedKind kind;
@@ -340,157 +365,132 @@ take_fetched(void)
 
 		if (taken == RECORDS_A_ROUND)
 		{
-			left_some = true;
-			consumer_wake_by(consumer.now);
+			intake->round_was_full = true;
+			consumer_wake_by(consumer, consumer->now);
 			return;
 		}
-		kind = fetcher_next(fetcher, &fetched);
+		kind = fetcher_next(intake->fetcher, &fetched);
 		if (kind == FETCHED_NOTHING)
 		{
-			hungry = true;
+			intake->fetcher_was_empty = true;
 			return;
 		}
 		if (kind == FETCHED_REPLACED)
 		{
-			intake_disconnect();
-			refresh_soon();
+			intake_disconnect(consumer);
+			refresh_soon(consumer);
 			return;
 		}
 
 		partition = fetched.tag;
-		if (partition->broken_at)
+		if (partition->intake.broken_at)
 			continue;
 		if (kind == FETCHED_RECORD)
-			take_record(partition, &fetched);
+			take_record(consumer, partition, &fetched);
 		else if (kind == FETCHED_END)
-			partition->fetched = Max(partition->fetched, fetched.offset);
+			partition_fetched_up_to(partition, fetched.offset);
 		else
-			take_break(partition, &fetched);
+			take_break(consumer, partition, &fetched);
 	}
 }
 
-void
-intake_drop(Partition *partition)
-{
-	keying_drop(partition);
-	if (!partition->assigned)
-		return;
-
-	fetcher_unassign(fetcher, partition->position.topic, partition->position.partition);
-	paused = list_delete_ptr(paused, partition);
-	partition->assigned = partition->paused = partition->resting = false;
-	partition->was_dropped = true;
-	partition->broken_at = 0;
-	assigned_count--;
-}
-
+/* Each fetch reports the partition's end, which keeps the lag fresher than the metadata does. */
 static void
-note_end_offsets(void)
+update_end_offsets(Consumer *consumer)
 {
-	static Instant note_at = 0;
+	Intake *intake = consumer->intake;
 	int64 unfetched = 0;
 
-	if (consumer.now < note_at)
+	if (consumer->now < intake->end_offsets_at)
 		return;
-	note_at = consumer.now + END_OFFSET_INTERVAL;
+	intake->end_offsets_at = consumer->now + END_OFFSET_INTERVAL;
 
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
-		Position *position = &partition->position;
+		const Position *position = &partition->position;
 		int64 end;
 
-		if (!partition->assigned || partition->fetched == position->next_offset)
+		if (!partition->intake.assigned || partition->fetched == position->next_offset)
 			continue;
-		end = fetcher_end_offset(fetcher, position->topic, position->partition);
-		partition->changed |= end > position->end_offset;
-		position->end_offset = Max(position->end_offset, end);
-		if (!partition->paused || partition->resting)
+		end = fetcher_end_offset(intake->fetcher, position->topic, position->partition);
+		partition_set_end(partition, Max(position->end_offset, end));
+		if (!(partition->intake.pauses & ~PAUSE_FAIRNESS))
 			unfetched += Max(end - partition->fetched, 0);
 	}
 
 	/* While we take all that comes, whatever else the log holds is in open transactions. */
-	if (consumer.now - sated_at > SECONDS(1))
+	if (consumer->now - intake->supplied_at > SECONDS(1))
 		unfetched = 0;
-	behind_until = consumer.now + governor_time_for(&consumer.governor, unfetched);
-}
-
-int64
-intake_time_behind(void)
-{
-	return Max(behind_until - consumer.now, 0);
-}
-
-void
-intake_mirror(bool linger)
-{
-	static Instant mirrored_at = 0;
-	static uint64 mirrored_fold = 0;
-	FetcherPartition *described;
-	uint64 fold;
-	int count = 0;
-
-	if (consumer.stream->group_id || (!linger && consumer.now - mirrored_at < MIRROR_INTERVAL))
-		return;
-	fold = partitions_flush();
-	if (fold == mirrored_fold && consumer.now - mirrored_at < MIRROR_REFRESH_INTERVAL)
-		return;
-	mirrored_at = consumer.now;
-	mirrored_fold = fold;
-
-	described = palloc((partitions_count() + 1) * sizeof(FetcherPartition));
-	for (int i = 0; i < partitions_count(); i++)
-	{
-		if (partitions_at(i)->position.subscribed)
-			described[count++] = describe(partitions_at(i), partitions_at(i)->position.next_offset);
-	}
-	if (count == 0 || refresh_has_trouble())
-	{
-		mirrored_fold = 0;
-		return;
-	}
-	open_fetcher();
-	fetcher_mirror(fetcher, described, count, linger);
+	intake->behind_until = consumer->now + governor_time_for(&consumer->governor, unfetched);
 }
 
 /*
- * A processor would touch a key's rows again for each partition that has its records.  Gathering
- * makes partitions wait for the whole buffer, so it is for fast processors.
+ * When a key's records are spread over partitions, a processor would touch the key's rows again for
+ * each partition.  Gathering puts them in one batch, but makes every partition wait for the whole
+ * buffer, so it is only for fast processors.
  */
 static bool
-should_gather(void)
+should_gather(const Consumer *consumer)
 {
-	double record_time = consumer.governor.record_time;
+	double record_time = consumer->governor.record_time;
 
-	return keys_span_partitions() && assigned_count > 1 && consumer.stream->workers > 1 &&
-		   consumer.stream->rate_limit == 0 && record_time > 0 && record_time < FAST_RECORD_TIME;
-}
-
-bool
-intake_is_gathering(void)
-{
-	return left_some && should_gather();
+	return keys_span_partitions(consumer) && consumer->intake->assigned_count > 1 &&
+		   consumer->stream->workers > 1 && consumer->stream->rate_limit == 0 && record_time > 0 &&
+		   record_time < FAST_RECORD_TIME;
 }
 
 void
-intake_run(void)
+intake_run(Consumer *consumer)
 {
-	left_some = false;
-	if (retry_is_stopping())
+	Intake *intake = consumer->intake;
+
+	intake->round_was_full = false;
+	if (retry_is_stopping(consumer))
 		return;
-	if (assigned_count > 0)
+	if (intake_is_fetching(consumer))
 	{
-		ration();
-		note_end_offsets();
-		intake_mirror(false);
-		take_fetched();
-		if (fetcher)
-			fetcher_update_fingerprints(fetcher);
-		if (!hungry)
-			sated_at = consumer.now;
-		fairness_run(fetcher, hungry);
+		adjust_rationing(consumer);
+		update_end_offsets(consumer);
+		take_fetched(consumer);
+		if (!intake->fetcher_was_empty)
+			intake->supplied_at = consumer->now;
 	}
-	keying_run();
-	if (should_gather())
-		scheduler_gather(consumer.scheduler);
+	if (intake_is_fetching(consumer))
+	{
+		fetcher_update_fingerprints(intake->fetcher);
+		fairness_run(consumer);
+	}
+	keying_run(consumer);
+	if (should_gather(consumer))
+		scheduler_gather(consumer->scheduler);
+}
+
+bool
+intake_is_fetching(const Consumer *consumer)
+{
+	return consumer->intake->assigned_count > 0;
+}
+
+bool
+intake_waits_for_kafka(const Consumer *consumer)
+{
+	return consumer->intake->fetcher_was_empty;
+}
+
+bool
+intake_is_gathering(const Consumer *consumer)
+{
+	return consumer->intake->round_was_full && should_gather(consumer);
+}
+
+int64
+intake_time_behind(const Consumer *consumer)
+{
+	return Max(consumer->intake->behind_until - consumer->now, 0);
+}
+
+int64
+intake_silence(const Consumer *consumer)
+{
+	return consumer->now - consumer->intake->record_at;
 }

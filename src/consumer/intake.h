@@ -1,40 +1,50 @@
 /*
  * intake.h
- *		Takes fetched records, gives each its ordering key, and hands it to the scheduler.
+ *		Takes fetched records into the buffer, and hands them to keying.c.
  */
 #ifndef KAFKASTREAM_CONSUMER_INTAKE_H
 #define KAFKASTREAM_CONSUMER_INTAKE_H
 
-#include "consumer/partitions.h"
+#include "consumer/partition.h"
+#include "kafka/fetcher.h"
+
+extern struct Intake *intake_create(void);
+extern void intake_run(Consumer *consumer);
+
+/* Opens the fetcher if there is none, which takes a transaction. */
+extern Fetcher *intake_fetcher(Consumer *consumer);
 
 /* Starts fetching a list of Partition. */
-extern void intake_assign(List *partitions);
+extern void intake_assign(Consumer *consumer, List *partitions);
 
-/* For a stopped stream: reads up to the first unfinished record of each, and waits briefly for
- * that. */
-extern void intake_glance(List *partitions);
+/* For a stopped stream: reads the first unfinished record of each, waiting two seconds at most. */
+extern void intake_probe(Consumer *consumer, List *partitions);
 
 /* Closes the fetcher.  Each partition then waits to be assigned again. */
-extern void intake_disconnect(void);
+extern void intake_disconnect(Consumer *consumer);
 
-/* Whether it wants records, and the fetcher has none. */
-extern bool intake_is_hungry(void);
+/* Sets or clears one PAUSE_* reason of an assigned partition.  Pausing drops prefetched records. */
+extern void intake_pause(Consumer *consumer, Partition *partition, int reason, bool pause);
 
-/* Whether batches should wait while it takes in what has been fetched already. */
-extern bool intake_is_gathering(void);
+/* Takes nothing more from the partition, for the life of this fetcher. */
+extern void intake_break(Consumer *consumer, Partition *partition);
 
-/* About how many microseconds of work it has yet to fetch. */
-extern int64 intake_time_behind(void);
+/* Stops fetching the partition, and hands the scheduler whatever still waits for a key. */
+extern void intake_drop(Consumer *consumer, Partition *partition);
 
-/* Takes nothing more from it, for the life of this fetcher. */
-extern void intake_break(Partition *partition);
+/* Whether any partition is assigned. */
+extern bool intake_is_fetching(const Consumer *consumer);
 
-/* Stops fetching it, and hands the scheduler whatever still waits for a key. */
-extern void intake_drop(Partition *partition);
+/* Whether we had room for more records in the last round, and the fetcher had none. */
+extern bool intake_waits_for_kafka(const Consumer *consumer);
 
-extern void intake_run(void);
+/* Whether batches should wait while we take in what has been fetched already. */
+extern bool intake_is_gathering(const Consumer *consumer);
 
-/* Copies the stored positions to the stream's group.  fetcher_mirror() explains `linger`. */
-extern void intake_mirror(bool linger);
+/* About how many microseconds of work are still to be fetched. */
+extern int64 intake_time_behind(const Consumer *consumer);
+
+/* For how many microseconds no record has come. */
+extern int64 intake_silence(const Consumer *consumer);
 
 #endif

@@ -4,6 +4,9 @@
  *
  * A key that is the record's own key or its partition is known at once.  order_by needs a
  * transaction, so records wait for it in a queue for each partition, and get their keys in bulk.
+ *
+ * A record for which order_by fails blocks the rest of its partition, since any later record might
+ * have the same key.
  */
 #include "postgres.h"
 
@@ -11,251 +14,249 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "common/prepared.h"
 #include "consumer/keying.h"
+#include "consumer/mode.h"
+#include "consumer/partitions.h"
 #include "consumer/retry.h"
 #include "runtime/user_code.h"
 #include "stream/expression.h"
-#include "worker/batch_buffer.h"
-#include "worker/pipeline.h"
 #include "worker/screen.h"
 
-/* Then the workers get their turn. */
+/* After this long we see to the workers, and come back. */
 #define KEYING_TIME MILLISECONDS(20)
 
-/* A partition's records that have no key yet. */
-typedef struct Unkeyed
-{
-	WorkItem *first;
-	WorkItem *last;
-	Instant key_at; /* when the first may be tried */
-} Unkeyed;
-
-/* One transaction's work on the queues. */
 typedef struct Keying
 {
-	Expression *volatile expression; /* NULL until it is compiled, and after the last record */
-	Unkeyed *volatile queue;		 /* whose first record an error is about */
-	Instant now;
-	Instant tick;
+	List *partitions; /* those with records waiting */
+	Prepared order_by;
+	Failure failure;
 } Keying;
 
-static List *queues = NIL;	/* indexed by the partition's ordinal */
-static List *unkeyed = NIL; /* the queues that are not empty */
-
-static List *
-remember(List *list, Unkeyed *queue)
+/* One transaction's work on the queues. */
+typedef struct Pass
 {
-	MemoryContext before = MemoryContextSwitchTo(TopMemoryContext);
+	Consumer *consumer;
+	Expression *volatile expression; /* NULL until it is compiled, and after the last record */
+	Partition *volatile partition;	 /* whose first waiting record an error is about */
+	Instant now;
+	Instant tick; /* the coarse clock's reading when `now` was taken */
+} Pass;
 
-	list = lappend(list, queue);
-	MemoryContextSwitchTo(before);
-	return list;
+Keying *
+keying_create(void)
+{
+	Keying *keying = consumer_allocate(sizeof(Keying));
+
+	keying->order_by.parent = TopMemoryContext;
+	return keying;
 }
 
-static Unkeyed *
-queue_of(int ordinal)
-{
-	while (list_length(queues) <= ordinal)
-		queues = remember(queues, MemoryContextAllocZero(TopMemoryContext, sizeof(Unkeyed)));
-	return list_nth(queues, ordinal);
-}
-
-/* In a group, the same key in two partitions is two keys: they can be on two servers. */
 static void
-submit(WorkItem *record, uint64 key)
+submit(Consumer *consumer, WorkItem *record, uint64 key)
 {
 	record->key = key;
-	if (consumer.stream->group_id && key != SCHEDULER_UNORDERED)
+
+	/* This mix is stored with held keys, so it cannot change.  It is never ITEM_UNORDERED. */
+	if (consumer->mode->separates_partitions && key != ITEM_UNORDERED)
 		record->key =
 			(key ^ (uint64) record->partition * UINT64CONST(0x9E3779B97F4A7C15)) | 1ULL << 63;
-	scheduler_submit(consumer.scheduler, record);
+	scheduler_submit(consumer->scheduler, record);
 }
 
 static uint64
-plain_key(const WorkItem *record, const Fetched *fetched)
+plain_key(const Stream *stream, const WorkItem *record, const Fetched *fetched)
 {
 	uint64 hash;
 
-	if (consumer.stream->ordering == ORDERING_PARTITION)
+	if (stream->ordering == ORDERING_PARTITION)
 		return record->partition + 1;
-	if (consumer.stream->ordering == ORDERING_NONE || !fetched->bytes.key)
-		return SCHEDULER_UNORDERED;
+	if (stream->ordering == ORDERING_NONE || !fetched->bytes.key)
+		return ITEM_UNORDERED;
 	hash = hash_bytes_extended((const unsigned char *) fetched->bytes.key,
 							   (int) fetched->bytes.key_size, 0);
-	return hash == SCHEDULER_UNORDERED ? 1 : hash;
+	return hash == ITEM_UNORDERED ? 1 : hash;
 }
 
 void
-keying_submit(WorkItem *record, const Fetched *fetched)
+keying_submit(Consumer *consumer, Partition *partition, WorkItem *record, const Fetched *fetched)
 {
-	Unkeyed *queue;
-
-	if (!consumer.stream->order_by)
+	if (!consumer->stream->order_by)
 	{
-		submit(record, plain_key(record, fetched));
+		submit(consumer, record, plain_key(consumer->stream, record, fetched));
 		return;
 	}
-
-	queue = queue_of(record->partition);
-	if (queue->first)
-		queue->last->next = record;
-	else
-	{
-		queue->first = record;
-		unkeyed = remember(unkeyed, queue);
-	}
-	queue->last = record;
+	if (!partition->keying.waiting.head)
+		consumer->keying->partitions = consumer_append(consumer->keying->partitions, partition);
+	item_list_append(&partition->keying.waiting, record);
 }
 
 static void
-submit_first(Unkeyed *queue, uint64 key)
+submit_first(Consumer *consumer, Partition *partition, uint64 key)
 {
-	WorkItem *record = queue->first;
-
-	queue->first = record->next;
-	submit(record, key);
+	submit(consumer, item_list_pop(&partition->keying.waiting), key);
 }
 
 void
-keying_drop(const Partition *partition)
+keying_drop(Consumer *consumer, Partition *partition)
 {
-	Unkeyed *queue = queue_of(partition->position.ordinal);
+	while (partition->keying.waiting.head)
+		submit_first(consumer, partition, ITEM_UNORDERED);
+	partition->keying.key_at = 0;
+	consumer->keying->partitions = list_delete_ptr(consumer->keying->partitions, partition);
+}
 
-	while (queue->first)
-		submit_first(queue, SCHEDULER_UNORDERED);
-	unkeyed = list_delete_ptr(unkeyed, queue);
-	queue->key_at = 0;
+/* A record that is to be set aside needs no key, and may have none. */
+static void
+submit_set_aside(Consumer *consumer, Partition *partition)
+{
+	while (partition->keying.waiting.head && retry_set_aside_for(partition->keying.waiting.head))
+		submit_first(consumer, partition, ITEM_UNORDERED);
 }
 
 static bool
-may_key(const Keying *keying)
+may_go_on(const Pass *pass)
 {
-	return keying->queue->first && keying->queue->key_at <= consumer.now &&
-		   keying->now - consumer.now < KEYING_TIME;
+	const Partition *partition = pass->partition;
+
+	return partition->keying.waiting.head && partition->keying.key_at <= pass->consumer->now &&
+		   pass->now - pass->consumer->now < KEYING_TIME;
 }
 
 static void
-evaluate_queue(void *argument)
+evaluate_partition(void *argument)
 {
-	Keying *keying = argument;
-	Unkeyed *queue = keying->queue;
+	Pass *pass = argument;
+	Consumer *consumer = pass->consumer;
+	Partition *partition = pass->partition;
+	const text *topic = partitions_topics(consumer)[partition->position.ordinal];
 
-	while (may_key(keying))
+	while (may_go_on(pass))
 	{
+		const WorkItem *first = partition->keying.waiting.head;
 		Record record;
 
-		/* A record that is to be skipped needs no key, and may have none. */
-		if (queue->first->note && retry_set_aside_for(queue->first))
+		if (first->attachment && retry_set_aside_for(first))
 		{
-			submit_first(queue, SCHEDULER_UNORDERED);
+			submit_set_aside(consumer, partition);
 			continue;
 		}
-		batch_buffer_peek(queue->first, partitions_topics()[queue->first->partition], &record);
+		batch_buffer_peek(first, topic, &record);
 		user_code_set_record(&record);
-		if (keying->tick != clock_coarse())
+		if (pass->tick != clock_coarse())
 		{
-			keying->tick = clock_coarse();
-			keying->now = clock_now();
-			user_code_start_timer(keying->now);
+			pass->tick = clock_coarse();
+			pass->now = clock_now();
+			user_code_start_timer(pass->now);
 		}
-		submit_first(queue, expression_hash(keying->expression, &record));
+		submit_first(consumer, partition, expression_hash(pass->expression, &record));
 	}
 }
 
-static void
-evaluate_keys(Keying *keying)
+static void *
+compile_order_by(const void *stream)
 {
+	return expression_compile(stream, DEPENDENCY_ORDER_BY, stream_format(stream));
+}
+
+/* A record that cannot be decoded costs a subtransaction.  Any other error ends the pass. */
+static void
+evaluate_all(Pass *pass)
+{
+	Consumer *consumer = pass->consumer;
+	Keying *keying = consumer->keying;
+	Expression *expression;
 	ListCell *cell;
 
-	consumer_begin();
+	consumer_begin(consumer);
 	PushActiveSnapshot(GetTransactionSnapshot());
-	keying->expression =
-		expression_compile(consumer.stream, DEPENDENCY_ORDER_BY, pipeline_format(consumer.stream));
+	expression = prepared_get(&keying->order_by, compile_order_by, consumer->stream);
+	expression_begin(expression);
+	pass->expression = expression;
 
-	foreach (cell, unkeyed)
+	foreach (cell, keying->partitions)
 	{
-		Unkeyed *queue = keying->queue = lfirst(cell);
-		Failure failure;
+		Partition *partition = pass->partition = lfirst(cell);
 
-		/* Every queue gets at least one key, even if the others have used up the time. */
-		keying->now = consumer.now;
-		keying->tick = 0;
-		while (may_key(keying) && retry_has_room_for_undecodable() &&
-			   !screen_try(evaluate_queue, keying, &failure))
+		/* Every partition gets at least one key, even if the others have used up the time. */
+		pass->now = consumer->now;
+		pass->tick = 0;
+		while (may_go_on(pass) && retry_has_room_for_undecodable(consumer) &&
+			   !screen_try(evaluate_partition, pass, &keying->failure))
 		{
-			if (retry_of_undecodable(queue->first, &failure))
-				submit_first(queue, SCHEDULER_UNORDERED);
+			if (retry_undecodable(consumer, partition->keying.waiting.head, &keying->failure))
+				submit_first(consumer, partition, ITEM_UNORDERED);
 			else
-				queue->key_at = NEVER;
+				partition->keying.key_at = NEVER;
 		}
 	}
-	keying->expression = NULL;
+	pass->expression = NULL;
 	user_code_stop_timer();
 	user_code_end();
 	PopActiveSnapshot();
-	consumer_commit();
+	consumer_commit(consumer);
 }
 
-/* A record whose key cannot be had blocks its partition, since any later one might share it. */
 static void
-key_records(Unkeyed *first_due)
+run_pass(Consumer *consumer, Partition *first_due)
 {
-	Keying keying = {.queue = first_due};
+	Keying *keying = consumer->keying;
+	Pass pass = {.consumer = consumer, .partition = first_due};
 	volatile bool failed = false;
-	MemoryContext context = CurrentMemoryContext;
-	static Failure failure;
+	WorkItem *record;
 
 	PG_TRY();
 	{
-		evaluate_keys(&keying);
+		evaluate_all(&pass);
 	}
 	PG_CATCH();
 	{
-		user_code_recover(&failure, "order_by");
+		user_code_recover(&keying->failure, "order_by");
 		failed = true;
 	}
 	PG_END_TRY();
-	MemoryContextSwitchTo(context);
+	MemoryContextSwitchTo(consumer->round_context);
+	if (!failed)
+		return;
 
-	if (failed && keying.queue->first)
+	prepared_discard(&keying->order_by);
+	if (!pass.expression)
+		keying->failure.kind = FAILURE_ENVIRONMENT;
+	if ((record = pass.partition->keying.waiting.head))
+		pass.partition->keying.key_at = retry_failed(consumer, record, &keying->failure, false);
+}
+
+/* Takes the partitions with no records left off the list, and returns the first that is due. */
+static Partition *
+first_due_partition(Consumer *consumer)
+{
+	Keying *keying = consumer->keying;
+	Partition *first_due = NULL;
+	ListCell *cell;
+
+	foreach (cell, keying->partitions)
 	{
-		if (!keying.expression)
-			failure.kind = FAILURE_ENVIRONMENT;
-		keying.queue->key_at = retry_of_failure(keying.queue->first, &failure, false);
+		Partition *partition = lfirst(cell);
+
+		submit_set_aside(consumer, partition);
+		if (!partition->keying.waiting.head)
+			keying->partitions = foreach_delete_current(keying->partitions, cell);
+		else if (consumer_is_due(consumer, partition->keying.key_at) && !first_due)
+			first_due = partition;
 	}
+	return first_due;
 }
 
 void
-keying_run(void)
+keying_run(Consumer *consumer)
 {
-	Unkeyed *first_due = NULL;
-	ListCell *cell;
-
-	foreach (cell, unkeyed)
-	{
-		Unkeyed *queue = lfirst(cell);
-
-		/* One that is set aside needs no key, and may have none. */
-		while (queue->first && retry_set_aside_for(queue->first))
-			submit_first(queue, SCHEDULER_UNORDERED);
-		if (!queue->first)
-			unkeyed = foreach_delete_current(unkeyed, cell);
-		else if (consumer_is_due(queue->key_at) && !first_due)
-			first_due = queue;
-	}
+	Partition *first_due = first_due_partition(consumer);
 
 	/* Room comes when a batch ends, which starts another round. */
-	if (!first_due || !retry_has_room_for_undecodable())
+	if (!first_due || !retry_has_room_for_undecodable(consumer))
 		return;
 
-	key_records(first_due);
-	foreach (cell, unkeyed)
-	{
-		Unkeyed *queue = lfirst(cell);
-
-		if (!queue->first)
-			unkeyed = foreach_delete_current(unkeyed, cell);
-		else
-			consumer_wake_by(queue->key_at);
-	}
+	run_pass(consumer, first_due);
+	if (first_due_partition(consumer))
+		consumer_wake_by(consumer, consumer->now);
 }

@@ -16,15 +16,14 @@
 #include "nodes/pg_list.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/wait_event.h"
 
 #include "consumer/lock_waits.h"
 
 /* Each look takes all of the lock manager's locks. */
 #define MAX_LOOKS 4
 
-static List *
-blockers_of(int pid)
+List *
+lock_waits_blockers(int pid)
 {
 	ArrayType *array =
 		DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid)));
@@ -36,12 +35,13 @@ blockers_of(int pid)
 	return pids;
 }
 
+/* Whether one of the blockers waits for `pid`, directly or through a few others. */
 static bool
 leads_back_to(int pid, List *blockers)
 {
 	for (int i = 0; i < list_length(blockers) && i < MAX_LOOKS; i++)
 	{
-		blockers = list_concat_unique_int(blockers, blockers_of(list_nth_int(blockers, i)));
+		blockers = list_concat_unique_int(blockers, lock_waits_blockers(list_nth_int(blockers, i)));
 		if (list_member_int(blockers, pid))
 			return true;
 	}
@@ -61,9 +61,8 @@ tell_to_give_way(Slot *slot, int pid)
 }
 
 LockWaits
-lock_waits_sample(Slot *const *slots, int count)
+lock_waits_sample(Slot *const *slots, int count, unsigned sample)
 {
-	static unsigned turn = 0;
 	LockWaits waits = {0};
 	List *pids = NIL;
 	List *waiters = NIL;
@@ -76,15 +75,15 @@ lock_waits_sample(Slot *const *slots, int count)
 		volatile PGPROC *process = *(PGPROC *volatile *) &slots[i]->process;
 
 		pids = lappend_int(pids, process ? process->pid : -1);
-		if (process && (process->wait_event_info & 0xFF000000U) == PG_WAIT_LOCK)
+		if (process && lock_waits_is_lock(process->wait_event_info))
 			waiters = lappend_int(waiters, i);
 	}
 	waits.waiting = list_length(waiters);
 	if (waiters == NIL)
 		return waits;
 
-	chosen = list_nth_int(waiters, (int) (turn++ % (unsigned) waits.waiting));
-	blockers = blockers_of(list_nth_int(pids, chosen));
+	chosen = list_nth_int(waiters, (int) (sample % (unsigned) waits.waiting));
+	blockers = lock_waits_blockers(list_nth_int(pids, chosen));
 	outsiders = list_difference_int(blockers, pids);
 	waits.on_each_other = blockers != NIL && outsiders == NIL;
 	if (leads_back_to(list_nth_int(pids, chosen), outsiders))

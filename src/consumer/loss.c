@@ -3,10 +3,10 @@
  *		Finds out whether Kafka still has what the stream's positions stand for.
  *
  * An offset means something only in one log.  So a position keeps the ids of its cluster and its
- * topic, which a survey checks, and a fingerprint of the last record read, which the fetcher
- * checks. When one of them differs, or the offset is outside what the partition holds, reading on
- * would lose or repeat records in silence.  The stream stops instead, until a seek says where to
- * go.
+ * topic, which we check against the metadata.  It also keeps a fingerprint of the last record read,
+ * which the fetcher checks.  When one of them differs, or the offset is outside what the partition
+ * holds, reading on would lose or repeat records in silence.  The stream stops instead, until a
+ * seek says where to go.
  *
  * The hint offers the narrowest seek that loses nothing more, and says what that runs again.
  */
@@ -15,13 +15,14 @@
 #include "utils/builtins.h"
 
 #include "consumer/loss.h"
+#include "consumer/mode.h"
+#include "consumer/partitions.h"
 #include "consumer/placement.h"
 
 /* Partitions whose calls do not fit are named when the stream stops for them next. */
 #define CALLS_SIZE 700
 
-/* A leader that was frozen or cut off shows its old end, until it hears that it has been replaced.
- */
+/* A leader that was frozen or cut off shows its old end, until it hears of its successor. */
 #define STALE_LEADER_PATIENCE SECONDS(10)
 
 /* For the brokers to say whether a topic is compacted, before we report that we wait for that. */
@@ -36,17 +37,18 @@ ids_differ(const char *stored, const char *reported)
 	return stored[0] && reported[0] && strcmp(stored, reported) != 0;
 }
 
-/* While records flow, the fetcher may hold what the broker has deleted. */
+/* Whether retention has passed the position.  A working fetcher may still hold those records. */
 static bool
-is_overtaken(const Partition *partition, const PartitionMetadata *reported)
+is_overtaken(const Consumer *consumer, const Partition *partition,
+			 const PartitionMetadata *reported)
 {
-	return (!partition->assigned || partition->broken_at) &&
-		   scheduler_partition_load(consumer.scheduler, partition->position.ordinal).bytes == 0 &&
-		   partitions_next_offset(partition) < reported->first;
+	return (!partition->intake.assigned || partition->intake.broken_at) &&
+		   partition_bytes(consumer, partition) == 0 &&
+		   partition_next_offset(consumer, partition) < reported->first;
 }
 
 Loss
-loss_of(const Metadata *metadata, const Partition *partition)
+loss_of(const Consumer *consumer, const Metadata *metadata, const Partition *partition)
 {
 	const Position *position = &partition->position;
 	const TopicMetadata *topic = metadata_find(metadata, position->topic);
@@ -63,7 +65,7 @@ loss_of(const Metadata *metadata, const Partition *partition)
 
 	/* A broker can be slow to hear of added partitions. */
 	if (position->partition >= topic->partition_count)
-		return !partition->assigned || partition->broken_at ? LOSS_TOPIC : LOSS_NONE;
+		return !partition->intake.assigned || partition->intake.broken_at ? LOSS_TOPIC : LOSS_NONE;
 	if (!reported)
 		return LOSS_NONE;
 
@@ -72,29 +74,45 @@ loss_of(const Metadata *metadata, const Partition *partition)
 					   position->end_offset <= reported->end
 				   ? LOSS_OVERSHOT
 				   : LOSS_SHORTER;
-	if (partition->log_check == LOG_CHANGED)
+	if (partition->loss.check == LOG_CHANGED)
 		return LOSS_REWRITTEN;
-	return is_overtaken(partition, reported) ? LOSS_RETENTION : LOSS_NONE;
+	return is_overtaken(consumer, partition, reported) ? LOSS_RETENTION : LOSS_NONE;
+}
+
+void
+loss_set_check(Partition *partition, LogCheck check)
+{
+	partition->loss.check = check;
+}
+
+void
+loss_reset(Partition *partition)
+{
+	partition->loss.check = LOG_UNDOUBTED;
+	partition->loss.is_unproven = false;
+	partition->loss.lost_since = 0;
 }
 
 bool
-loss_needs_compaction(void)
+loss_needs_compaction(const Consumer *consumer)
 {
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		if (partitions_at(i)->log_check == LOG_RECORD_GONE)
+		if (partition->loss.check == LOG_RECORD_GONE)
 			return true;
 	}
 	return false;
 }
 
-/* Retention and compaction remove records.  Anything else that stands in their place is a change.
+/*
+ * Decides what it means if the fingerprint's record is missing.  Retention or compaction may have
+ * removed it, and then we read on.  If neither can have, the log has changed.
  */
 static void
 judge_missing_record(const Metadata *metadata, Partition *partition)
 {
 	const PartitionMetadata *reported = placement_find(metadata, partition);
-	Fingerprint *fingerprint = &partition->position.fingerprint;
+	const Fingerprint *fingerprint = &partition->position.fingerprint;
 	Compaction compaction;
 
 	if (!reported)
@@ -103,15 +121,16 @@ judge_missing_record(const Metadata *metadata, Partition *partition)
 
 	/* The fetcher may still be using the fingerprint of a partition that it is reading. */
 	if (fingerprint->offset >= 0 && fingerprint->offset < reported->first &&
-		(!partition->assigned || partition->broken_at) && partition->log_check != LOG_CHANGED)
+		(!partition->intake.assigned || partition->intake.broken_at) &&
+		partition->loss.check != LOG_CHANGED)
 	{
-		*fingerprint = NO_FINGERPRINT;
-		partition->log_check = partition->assigned ? LOG_CHECK_AGAIN : LOG_UNDOUBTED;
+		partition_forget_fingerprint(partition);
+		partition->loss.check = partition->intake.assigned ? LOG_CHECK_AGAIN : LOG_UNDOUBTED;
 	}
-	else if (partition->log_check == LOG_RECORD_GONE && compaction != COMPACTION_UNKNOWN)
+	else if (partition->loss.check == LOG_RECORD_GONE && compaction != COMPACTION_UNKNOWN)
 	{
-		partition->may_be_compacted = compaction == COMPACTION_POSSIBLE;
-		partition->log_check = partition->may_be_compacted ? LOG_CHECK_AGAIN : LOG_CHANGED;
+		partition->loss.may_be_compacted = compaction == COMPACTION_POSSIBLE;
+		partition->loss.check = partition->loss.may_be_compacted ? LOG_CHECK_AGAIN : LOG_CHANGED;
 	}
 }
 
@@ -133,24 +152,21 @@ is_alike(Loss a, Loss b)
 	return (a == LOSS_SHORTER ? LOSS_REWRITTEN : a) == (b == LOSS_SHORTER ? LOSS_REWRITTEN : b);
 }
 
-/* The calls that accept this kind of loss wherever it is.  Sets *count to the partitions with it.
- */
+/* The calls that accept this kind of loss in every partition.  Sets *count to how many have it. */
 static char *
-list_seeks(const Metadata *metadata, Loss loss, int *count)
+list_seeks(const Consumer *consumer, const Metadata *metadata, Loss loss, int *count)
 {
-	const char *name = quote_literal_cstr(consumer.stream->name);
+	const char *name = quote_literal_cstr(consumer->stream->name);
 	bool is_everywhere = true;
 	StringInfoData calls;
 
 	initStringInfo(&calls);
 	*count = 0;
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		const Partition *partition = partitions_at(i);
-
 		if (!partition->position.subscribed)
 			continue;
-		if (!is_alike(loss_of(metadata, partition), loss))
+		if (!is_alike(loss_of(consumer, metadata, partition), loss))
 			is_everywhere = false;
 		else if ((*count)++ == 0 || calls.len < CALLS_SIZE)
 			appendStringInfo(&calls, " SELECT kafkastream.seek_stream(%s, '%s', %d, %lld);", name,
@@ -163,18 +179,18 @@ list_seeks(const Metadata *metadata, Loss loss, int *count)
 }
 
 static char *
-describe(const Metadata *metadata, const Partition *partition, Loss loss)
+describe(const Consumer *consumer, const Metadata *metadata, const Partition *partition, Loss loss)
 {
 	const Position *position = &partition->position;
 	const PartitionMetadata *reported = placement_find(metadata, partition);
-	long long next = partitions_next_offset(partition);
+	long long next = partition_next_offset(consumer, partition);
 
 	switch (loss)
 	{
 		case LOSS_CLUSTER:
 			return psprintf(
 				"server \"%s\" is now a different Kafka cluster, %s; the positions are in %s",
-				consumer.stream->server, metadata->cluster_id, position->cluster_id);
+				consumer->stream->server, metadata->cluster_id, position->cluster_id);
 		case LOSS_TOPIC:
 			return psprintf("topic \"%s\" was deleted and recreated; whatever the old one held "
 							"from offset %lld of partition %d is lost",
@@ -201,16 +217,13 @@ describe(const Metadata *metadata, const Partition *partition, Loss loss)
 	}
 }
 
-static char *
-advise(Loss loss, const char *seeks)
+static const char *
+advise(const Consumer *consumer, Loss loss, const char *seeks)
 {
-	if (consumer.stream->group_id && loss != LOSS_RETENTION)
-		return psprintf(
-			"%s the topic as it is now from its start, run drop_stream(), and create_stream() with "
-			"another group_id. That builds the state afresh, and sends all output again.",
-			loss == LOSS_CLUSTER
-				? "Point the server back at that cluster and resume the stream. To read"
-				: "To read");
+	const char *advice = consumer->mode->advise ? consumer->mode->advise(loss) : NULL;
+
+	if (advice)
+		return advice;
 	switch (loss)
 	{
 		case LOSS_CLUSTER:
@@ -241,51 +254,50 @@ advise(Loss loss, const char *seeks)
  * tells.  Without one we go by the leader: only another broker's word clears the partition.
  */
 static void
-judge_without_fingerprint(const Metadata *metadata, Partition *partition)
+judge_without_fingerprint(const Consumer *consumer, const Metadata *metadata, Partition *partition)
 {
 	const PartitionMetadata *reported = placement_find(metadata, partition);
-	bool is_shorter = loss_of(metadata, partition) == LOSS_SHORTER;
+	bool is_shorter = loss_of(consumer, metadata, partition) == LOSS_SHORTER;
 
 	if (!reported || partition->position.fingerprint.offset >= 0)
 		return;
 	if (is_shorter)
-		partition->short_leader = reported->leader;
-	else if (partition->is_unproven && reported->leader == partition->short_leader)
-		partition->log_check = LOG_CHANGED;
-	partition->is_unproven = is_shorter;
+		partition->loss.short_leader = reported->leader;
+	else if (partition->loss.is_unproven && reported->leader == partition->loss.short_leader)
+		partition->loss.check = LOG_CHANGED;
+	partition->loss.is_unproven = is_shorter;
 }
 
 /* Whether the partition's loss has been seen for long enough to stop the stream. */
 static bool
-is_certain(const Metadata *metadata, const Partition *partition, Loss loss)
+is_certain(const Consumer *consumer, const Metadata *metadata, const Partition *partition,
+		   Loss loss)
 {
 	if (loss == LOSS_REWRITTEN)
-		return consumer.now - partition->lost_since >= GATHERING_TIME;
+		return consumer->now - partition->loss.lost_since >= GATHERING_TIME;
 
 	if (loss == LOSS_SHORTER && metadata_find(metadata, partition->position.topic)->replicas > 1)
-		return consumer.now - partition->lost_since >= STALE_LEADER_PATIENCE;
+		return consumer->now - partition->loss.lost_since >= STALE_LEADER_PATIENCE;
 	return true;
 }
 
 /* By the time of the seek that accepts the loss, the log may be long enough to look the same. */
 static void
-remember_changed_logs(const Metadata *metadata)
+remember_changed_logs(const Consumer *consumer, const Metadata *metadata)
 {
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
-
 		if (partition->position.subscribed &&
-			is_alike(loss_of(metadata, partition), LOSS_REWRITTEN))
+			is_alike(loss_of(consumer, metadata, partition), LOSS_REWRITTEN))
 		{
-			partition->log_check = LOG_CHANGED;
-			partition->position.log_changed = partition->changed = true;
+			partition->loss.check = LOG_CHANGED;
+			partition_mark_log_changed(partition);
 		}
 	}
 }
 
 LossVerdict
-loss_judge(const Metadata *metadata, Failure *failure)
+loss_judge(const Consumer *consumer, const Metadata *metadata, Failure *failure)
 {
 	const Partition *suspected = NULL;
 	const Partition *lost = NULL;
@@ -293,26 +305,24 @@ loss_judge(const Metadata *metadata, Failure *failure)
 	char *seeks;
 	int count;
 
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
-
 		if (!partition->position.subscribed)
 			continue;
 		judge_missing_record(metadata, partition);
-		judge_without_fingerprint(metadata, partition);
-		loss = loss_of(metadata, partition);
-		if (partition->log_check == LOG_RECORD_GONE &&
-			consumer.now - partition->broken_at > SETTINGS_PATIENCE)
+		judge_without_fingerprint(consumer, metadata, partition);
+		loss = loss_of(consumer, metadata, partition);
+		if (partition->loss.check == LOG_RECORD_GONE &&
+			consumer->now - partition->intake.broken_at > SETTINGS_PATIENCE)
 			suspected = partition;
 		if (loss == LOSS_NONE)
 		{
-			partition->lost_since = 0;
+			partition->loss.lost_since = 0;
 			continue;
 		}
-		if (partition->lost_since == 0)
-			partition->lost_since = consumer.now;
-		if (!is_certain(metadata, partition, loss))
+		if (partition->loss.lost_since == 0)
+			partition->loss.lost_since = consumer->now;
+		if (!is_certain(consumer, metadata, partition, loss))
 			suspected = partition;
 		else if (!lost)
 			lost = partition;
@@ -323,7 +333,7 @@ loss_judge(const Metadata *metadata, Failure *failure)
 	if (!lost)
 	{
 		failure_set(failure, ERRCODE_FDW_ERROR,
-					suspected->log_check == LOG_RECORD_GONE
+					suspected->loss.check == LOG_RECORD_GONE
 						? "The brokers have not answered DescribeConfigs for the topic."
 						: NULL,
 					"checking whether partition %d of topic \"%s\" has lost records that were read",
@@ -331,16 +341,16 @@ loss_judge(const Metadata *metadata, Failure *failure)
 		return LOSS_SUSPECTED;
 	}
 
-	loss = loss_of(metadata, lost);
-	seeks = list_seeks(metadata, loss, &count);
-	failure_set(failure, ERRCODE_KS_POSITION_LOST, advise(loss, seeks), "%s%s",
-				describe(metadata, lost, loss),
+	loss = loss_of(consumer, metadata, lost);
+	seeks = list_seeks(consumer, metadata, loss, &count);
+	failure_set(failure, ERRCODE_KS_POSITION_LOST, advise(consumer, loss, seeks), "%s%s",
+				describe(consumer, metadata, lost, loss),
 				count > 1 && loss != LOSS_CLUSTER
 					? psprintf(", and the same goes for %d more partition(s)", count - 1)
 					: "");
 	failure_name_record(failure, lost->position.topic, lost->position.partition,
-						partitions_next_offset(lost));
-	if (!consumer.watching)
-		remember_changed_logs(metadata);
+						partition_next_offset(consumer, lost));
+	if (!consumer->is_stopped)
+		remember_changed_logs(consumer, metadata);
 	return LOSS_CERTAIN;
 }

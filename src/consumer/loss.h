@@ -5,7 +5,7 @@
 #ifndef KAFKASTREAM_CONSUMER_LOSS_H
 #define KAFKASTREAM_CONSUMER_LOSS_H
 
-#include "consumer/partitions.h"
+#include "consumer/partition.h"
 #include "kafka/metadata.h"
 
 /* Why a partition cannot be read on from its position. */
@@ -23,11 +23,11 @@ typedef enum Loss
 typedef enum LossVerdict
 {
 	LOSS_ABSENT,
-	LOSS_SUSPECTED, /* a later survey will tell */
+	LOSS_SUSPECTED, /* later metadata will tell */
 	LOSS_CERTAIN
 } LossVerdict;
 
-extern Loss loss_of(const Metadata *metadata, const Partition *partition);
+extern Loss loss_of(const Consumer *consumer, const Metadata *metadata, const Partition *partition);
 
 /* Whether the offsets that were read now stand for other records, or for none. */
 static inline bool
@@ -36,11 +36,16 @@ loss_is_replacement(Loss loss)
 	return loss >= LOSS_CLUSTER && loss <= LOSS_REWRITTEN;
 }
 
-/* Whether the next survey must say which topics may be compacted. */
-extern bool loss_needs_compaction(void);
+/* Records what the fetcher has made of the partition's fingerprint. */
+extern void loss_set_check(Partition *partition, LogCheck check);
 
-/* Looks at every partition.  Unless the loss is absent, `failure` says what it is and what to do.
- */
-extern LossVerdict loss_judge(const Metadata *metadata, Failure *failure);
+/* Forgets all doubts about a partition that has come from another server. */
+extern void loss_reset(Partition *partition);
+
+/* Whether the next metadata must say which topics may be compacted. */
+extern bool loss_needs_compaction(const Consumer *consumer);
+
+/* Looks at every partition.  Unless the loss is absent, `failure` says what to do about it. */
+extern LossVerdict loss_judge(const Consumer *consumer, const Metadata *metadata, Failure *failure);
 
 #endif

@@ -1,96 +1,52 @@
 /*
  * partitions.h
- *		The consumer's view of each partition, and the folding of finished work into its position.
+ *		All of the stream's partitions, and the folding of finished work into their positions.
  */
 #ifndef KAFKASTREAM_CONSUMER_PARTITIONS_H
 #define KAFKASTREAM_CONSUMER_PARTITIONS_H
 
-#include "consumer/consumer.h"
-#include "stream/ledger.h"
+#include "consumer/partition.h"
 
-/* The next_offset of a partition that is to start at its beginning whenever it appears. */
-#define UNPLACED (-1)
+extern struct Partitions *partitions_create(void);
 
-/* What the fetcher has made of the position's fingerprint. */
-typedef enum LogCheck
-{
-	LOG_UNDOUBTED,
-	LOG_RECORD_GONE, /* a survey must say whether retention or compaction can have removed it */
-	LOG_CHECK_AGAIN, /* it can, so a new fetcher is to go on */
-	LOG_CHANGED
-} LogCheck;
+/* Under the exclusive fence.  Folds whatever earlier consumers left in the ledger. */
+extern void partitions_load(Consumer *consumer);
 
-typedef struct Partition
-{
-	Position position; /* as of the last fold, unless `changed` */
-	bool changed;
-	int64 finished;				   /* the scheduler's count at that fold */
-	int64 fetched;				   /* everything below it is in the scheduler or needs no work */
-	int64 journaled;			   /* the position that the journal was last told of */
-	Fingerprint saved_fingerprint; /* the fetcher changes the position's in place */
-	TimestampTz
-		last_timestamp; /* of the last record taken since it was caught up, or NO_TIMESTAMP */
+/* A partition's ordinal is its place among all that the stream has ever read, from 0. */
+extern int partitions_count(const Consumer *consumer);
+extern Partition *partitions_at(const Consumer *consumer, int ordinal);
 
-	/* For loss.c */
-	LogCheck log_check;
-	bool may_be_compacted;
-	Instant lost_since;
-	bool is_unproven;	/* it was seen shorter, with no fingerprint to check it by */
-	int32 short_leader; /* the broker that showed it so */
+#define partitions_foreach(partition, consumer) \
+	for (Partition * (partition) = partitions_after(consumer, NULL); (partition); \
+		 (partition) = partitions_after(consumer, partition))
 
-	/* For reconcile.c */
-	bool assigned;
-	int64 first;		   /* the log's start, at the last survey */
-	int64 read_at_refresh; /* the end of what had been read when the survey began */
-	int64 target;		   /* for catch_up() */
-	int64 stalled_offset;
-	Instant stalled_at;
-	int stalls;
+/* The first for NULL, and NULL after the last. */
+extern Partition *partitions_after(const Consumer *consumer, const Partition *partition);
 
-	/* For watchdog.c */
-	int64 silent_offset;
-	Instant silent_since;
+/* NULL if the stream does not know it. */
+extern Partition *partitions_find(const Consumer *consumer, const char *topic, int32 number);
 
-	/* For intake.c */
-	bool paused;
-	bool was_dropped;  /* from this fetcher */
-	Instant broken_at; /* 0, or since when nothing more is taken from it */
+/* The new partition is UNPLACED. */
+extern Partition *partitions_add(Consumer *consumer, const char *topic, int32 number);
 
-	/* For turns.c */
-	size_t turn_bytes; /* taken in this turn */
-	bool was_behind;   /* when it began */
-	bool resting;
-} Partition;
-
-/* Under the exclusive fence.  Folds whatever its predecessors left in the ledger. */
-extern void partitions_load(void);
-
-extern int partitions_count(void);
-extern Partition *partitions_at(int ordinal);
-extern Partition *partitions_find(const char *topic, int32 number);
-extern Partition *partitions_add(const char *topic, int32 number);
-
-/* Indexed by ordinal, as batch_buffer_pack() wants them. */
-extern const text *const *partitions_topics(void);
-
-extern int64 partitions_next_offset(const Partition *partition);
-extern bool partitions_is_done(const Partition *partition, int64 offset);
+/* Each partition's topic, indexed by ordinal, as batch_buffer_pack() wants them. */
+extern const text *const *partitions_topics(const Consumer *consumer);
 
 /* Whether start_from has been resolved. */
-extern bool partitions_started(void);
-extern void partitions_set_started(void);
+extern bool partitions_started(const Consumer *consumer);
+extern void partitions_set_started(Consumer *consumer);
 
-/* These go into the next fold. */
-extern void partitions_note_batch(int64 batch);
-extern void partitions_note_counts(int64 retries, int64 skipped);
+/* These go into the next fold: a batch that has committed records, and the status counters. */
+extern void partitions_add_batch(Consumer *consumer, int64 batch);
+extern void partitions_add_counts(Consumer *consumer, int64 retries, int64 skipped);
 
 /* Folds in a transaction of its own if anything has changed, and it is time or `now` is set. */
-extern void partitions_fold(bool now);
+extern void partitions_fold(Consumer *consumer, bool now);
 
 /* Folds in the current transaction, which will be flushed when it commits. */
-extern void partitions_save_durably(void);
+extern void partitions_save_durably(Consumer *consumer);
 
-/* Flushes the last fold, and returns a number that changes with every fold. */
-extern uint64 partitions_flush(void);
+/* Flushes the last fold, and returns a number above 0 that changes with every fold. */
+extern uint64 partitions_flush(const Consumer *consumer);
 
 #endif

@@ -1,6 +1,13 @@
 /*
  * placement.c
  *		Where each partition is to be read from: start_from, new partitions, and seeks.
+ *
+ * A new stream resolves start_from once, and stores the offsets durably.  A partition that appears
+ * later starts at its beginning.
+ *
+ * seek_stream() does not talk to Kafka.  It stores a request, and the next consumer carries that
+ * out before it fetches anything.  A seek forward counts what it passes over as skipped.  A seek
+ * back also deletes the dead letters and dedup entries of the records that will run again.
  */
 #include "postgres.h"
 
@@ -8,6 +15,7 @@
 
 #include "common/start_from.h"
 #include "consumer/loss.h"
+#include "consumer/partitions.h"
 #include "consumer/placement.h"
 #include "consumer/report.h"
 #include "consumer/retry.h"
@@ -18,54 +26,66 @@
 #include "stream/dead_letter.h"
 #include "stream/request.h"
 
-static List *seeks = NIL;
-
-/* The partitions that one seek has gone back in, so that the dedup store is read only once. */
-static struct
+typedef struct Placement
 {
-	int64 *ordinals;
-	int64 *offsets;
-	int count;
-} rewound;
+	List *seeks; /* of Request, the oldest first */
+} Placement;
+
+/* One request that is being carried out. */
+typedef struct Seek
+{
+	Consumer *consumer;
+	const Metadata *metadata;
+	bool is_for_one_partition;
+
+	/* Where it has gone back, so that the dedup store is read only once for all partitions. */
+	int64 *rewound_ordinals;
+	int64 *rewound_offsets;
+	int rewound_count;
+} Seek;
+
+Placement *
+placement_create(void)
+{
+	return consumer_allocate(sizeof(Placement));
+}
 
 void
-placement_load(void)
+placement_load(Consumer *consumer)
 {
+	Placement *placement = consumer->placement;
 	ListCell *cell;
 
-	foreach (cell, request_list(consumer.stream->id))
+	foreach (cell, request_list(consumer->stream->id))
 	{
 		if (!((Request *) lfirst(cell))->is_skip)
-			seeks = lappend(seeks, lfirst(cell));
+			placement->seeks = consumer_append(placement->seeks, lfirst(cell));
 	}
 
 	/* A topic that was taken off the stream keeps its position, in case it is put back. */
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
-
 		if (partition->position.subscribed &&
-			!topics_match(consumer.stream->topic, partition->position.topic))
-		{
-			partition->position.subscribed = false;
-			partition->changed = true;
-		}
+			!topics_match(consumer->stream->topic, partition->position.topic))
+			partition_set_subscribed(partition, false);
 	}
 }
 
 /* The start_from that is to be resolved next, or NULL. */
 static const char *
-next_start(void)
+next_start(const Consumer *consumer)
 {
-	if (!partitions_started())
-		return consumer.stream->start_from;
+	List *seeks = consumer->placement->seeks;
+
+	if (!partitions_started(consumer))
+		return consumer->stream->start_from;
 	return seeks != NIL ? ((Request *) linitial(seeks))->start_from : NULL;
 }
 
 int64
-placement_time(void)
+placement_time(const Consumer *consumer)
 {
-	StartFrom start = start_from_parse(next_start() ? next_start() : "earliest");
+	StartFrom start = start_from_parse(next_start(consumer) ? next_start(consumer) : "earliest");
 
 	return start.kind == START_AT_TIME ? start.time : METADATA_NO_TIME;
 }
@@ -76,157 +96,142 @@ placement_find(const Metadata *metadata, const Partition *partition)
 	const TopicMetadata *topic = metadata_find(metadata, partition->position.topic);
 	int32 number = partition->position.partition;
 
-	if (consumer.stream->group_id && !partition->position.subscribed)
+	if (partition->is_foreign || !topic || number >= topic->partition_count)
 		return NULL;
-	return topic && number < topic->partition_count && topic->partitions[number].known
-			   ? &topic->partitions[number]
-			   : NULL;
+	return topic->partitions[number].known ? &topic->partitions[number] : NULL;
 }
 
 static int64
 offset_for(const char *start_from, const PartitionMetadata *reported)
 {
-	/* A survey with no time gives the end for it. */
+	/* For 'latest' we asked for no time, and at_time is then the end. */
 	return start_from_parse(start_from).kind == START_AT_EARLIEST ? reported->first
 																  : reported->at_time;
 }
 
-/* Whether the survey's ids and offsets are those of the log that the position is in. */
+/* Whether the metadata's ids and offsets are those of the log that the position is in. */
 static bool
-is_in_place(const Metadata *metadata, const Partition *partition)
+is_same_log(const Consumer *consumer, const Metadata *metadata, const Partition *partition)
 {
-	Loss loss = loss_of(metadata, partition);
+	Loss loss = loss_of(consumer, metadata, partition);
 
 	return loss == LOSS_NONE || loss == LOSS_RETENTION;
 }
 
-/* An earlier consumer may have found that, and stopped for it. */
+/* An earlier consumer may have found the log replaced, and stopped for that. */
 static bool
-is_replaced(const Metadata *metadata, const Partition *partition)
+is_replaced(const Seek *seek, const Partition *partition)
 {
-	return partition->position.log_changed || loss_is_replacement(loss_of(metadata, partition));
+	return partition->position.log_changed ||
+		   loss_is_replacement(loss_of(seek->consumer, seek->metadata, partition));
 }
 
 static void
-move(Partition *partition, int64 offset)
+take_end_and_ids(const Metadata *metadata, Partition *partition, const PartitionMetadata *reported)
 {
-	partition->position.next_offset = offset;
-	partition->position.fingerprint = NO_FINGERPRINT;
-	partition->position.log_changed = false;
-	partition->position.unfinished_since = NO_TIMESTAMP;
-	partition->fetched = partition->read_at_refresh = offset;
-	partition->changed = true;
-	offsets_normalize(&partition->position.done, offset);
+	/* A fetch may have seen a later end since the metadata was read. */
+	partition_set_end(partition, partition->intake.assigned
+									 ? Max(reported->end, partition->position.end_offset)
+									 : reported->end);
+	partition_learn_ids(partition, metadata->cluster_id,
+						metadata_find(metadata, partition->position.topic)->id);
+	partition_set_subscribed(partition, true);
 }
 
-static void
-apply_reported(const Metadata *metadata, Partition *partition, const PartitionMetadata *reported)
+void
+placement_update(const Consumer *consumer, const Metadata *metadata, Partition *partition)
 {
-	Position *position = &partition->position;
-	const char *topic_id = metadata_find(metadata, position->topic)->id;
-	int64 end = partition->assigned ? Max(reported->end, position->end_offset) : reported->end;
+	const PartitionMetadata *reported = placement_find(metadata, partition);
 
-	partition->changed |= !position->subscribed || position->end_offset != end ||
-						  (!position->cluster_id[0] && metadata->cluster_id[0]) ||
-						  (!position->topic_id[0] && topic_id[0]);
-	position->subscribed = true;
-	position->end_offset = end;
-	if (!position->cluster_id[0])
-		strlcpy(position->cluster_id, metadata->cluster_id, POSITION_ID_SIZE);
-	if (!position->topic_id[0])
-		strlcpy(position->topic_id, topic_id, POSITION_ID_SIZE);
+	if (reported && is_same_log(consumer, metadata, partition))
+		take_end_and_ids(metadata, partition, reported);
 }
 
-/* Returns whether it placed any. */
+/* Updates every partition that answered, and returns whether any of them was new. */
 static bool
-place_new_partitions(const Metadata *metadata, const char *start_from)
+place_new_partitions(Consumer *consumer, const Metadata *metadata, const char *start_from)
 {
 	bool placed = false;
 
-	for (const TopicMetadata *topic = metadata->topics;
-		 topic < metadata->topics + metadata->topic_count; topic++)
+	for (int i = 0; i < metadata->topic_count; i++)
 	{
+		const TopicMetadata *topic = &metadata->topics[i];
+
 		for (int number = 0; number < topic->partition_count; number++)
 		{
-			const PartitionMetadata *reported = &topic->partitions[number];
-			Partition *partition = partitions_find(topic->name, number);
+			Partition *partition = partitions_find(consumer, topic->name, number);
 
-			if (!reported->known)
+			if (!topic->partitions[number].known)
 				continue;
 			if (!partition)
-				partition = partitions_add(topic->name, number);
+				partition = partitions_add(consumer, topic->name, number);
 			if (partition->position.next_offset == UNPLACED)
 			{
-				move(partition, offset_for(start_from, reported));
+				partition_move(partition, offset_for(start_from, &topic->partitions[number]));
 				placed = true;
 			}
-			if (is_in_place(metadata, partition))
-				apply_reported(metadata, partition, reported);
-			else if (!partition->position.subscribed)
-				partition->changed = partition->position.subscribed = true;
+			placement_update(consumer, metadata, partition);
+			partition_set_subscribed(partition, true);
 		}
 	}
 	return placed;
 }
 
+/* The log was replaced, so the old offsets in dead letters and dedup entries mean nothing now. */
 static void
-forget_place(Partition *partition)
+forget_log(const Seek *seek, Partition *partition)
 {
-	Position *position = &partition->position;
+	const Position *position = &partition->position;
+	int32 stream = seek->consumer->stream->id;
 
-	ledger_mark_replaced(consumer.stream->id, position->ordinal);
-	dead_letter_orphan(consumer.stream->id, position->topic, position->partition);
-	offsets_clear(&position->done);
-	position->cluster_id[0] = position->topic_id[0] = '\0';
-	position->subscribed = false;
-	position->crashes = 0;
-	position->end_offset = 0;
-	move(partition, UNPLACED);
+	ledger_mark_replaced(stream, position->ordinal);
+	dead_letter_orphan(stream, position->topic, position->partition);
+	partition_forget(partition);
 }
 
-static int64
-count_unfinished(const Position *position, int64 end)
+/* Counts the unfinished offsets from the position up to `end` as skipped. */
+static void
+count_skipped(Consumer *consumer, const Position *position, int64 end)
 {
 	int64 count = end - position->next_offset;
 
 	for (size_t i = 0; i < position->done.count && position->done.ranges[i].start < end; i++)
 		count -= Min(position->done.ranges[i].end, end) - position->done.ranges[i].start;
-	return Max(count, 0);
+	partitions_add_counts(consumer, 0, Max(count, 0));
 }
 
 /* Forgets that anything from this offset on has been done. */
 static void
-rewind_to(Partition *partition, int64 offset)
+rewind_to(Seek *seek, Partition *partition, int64 offset)
 {
-	Position *position = &partition->position;
+	const Position *position = &partition->position;
 
 	if (offset >= position->next_offset && position->done.count == 0)
 		return;
-	offsets_clear(&position->done);
-	dead_letter_rewind(consumer.stream->id, position->topic, position->partition, offset);
-	rewound.ordinals[rewound.count] = position->ordinal;
-	rewound.offsets[rewound.count++] = offset;
+	partition_clear_done(partition);
+	dead_letter_rewind(seek->consumer->stream->id, position->topic, position->partition, offset);
+	seek->rewound_ordinals[seek->rewound_count] = position->ordinal;
+	seek->rewound_offsets[seek->rewound_count++] = offset;
 }
 
 static void
-seek(const Metadata *metadata, Partition *partition, const PartitionMetadata *reported,
-	 int64 offset, bool alone)
+seek_partition(Seek *seek, Partition *partition, const PartitionMetadata *reported, int64 offset)
 {
-	Position *position = &partition->position;
+	const Position *position = &partition->position;
 
-	if (is_replaced(metadata, partition))
-		forget_place(partition);
+	if (is_replaced(seek, partition))
+		forget_log(seek, partition);
 	else
 	{
 		if (offset > position->next_offset)
-			partitions_note_counts(0, count_unfinished(position, Min(offset, reported->end)));
+			count_skipped(seek->consumer, position, Min(offset, reported->end));
 
 		/* One partition stepping over a gap is not asking to have anything run again. */
-		if (!alone || offset <= position->next_offset)
-			rewind_to(partition, Max(offset, reported->first));
+		if (!seek->is_for_one_partition || offset <= position->next_offset)
+			rewind_to(seek, partition, Max(offset, reported->first));
 	}
-	move(partition, offset);
-	apply_reported(metadata, partition, reported);
+	partition_move(partition, offset);
+	take_end_and_ids(seek->metadata, partition, reported);
 }
 
 /*
@@ -234,105 +239,110 @@ seek(const Metadata *metadata, Partition *partition, const PartitionMetadata *re
  * them.  So the partition stays where it is, and a stream that was to run stops.
  */
 static void
-refuse_seek_past_end(const Metadata *metadata, const Partition *partition, int64 offset, int64 end)
+refuse_seek_past_end(const Seek *seek, const Partition *partition, int64 offset, int64 end)
 {
+	Consumer *consumer = seek->consumer;
 	const Position *position = &partition->position;
-	const char *name = quote_literal_cstr(consumer.stream->name);
+	const char *name = quote_literal_cstr(consumer->stream->name);
 	Failure failure;
 
 	/* A seek to the position would run again what is finished above it, or accept a loss. */
-	char *call =
-		position->done.count > 0 || !is_in_place(metadata, partition) || position->log_changed
-			? psprintf("resume_stream(%s)", name)
-			: psprintf("seek_stream(%s, '%s', %d, %lld)", name, position->topic,
-					   position->partition, (long long) position->next_offset);
+	char *call = position->done.count > 0 || position->log_changed ||
+						 !is_same_log(consumer, seek->metadata, partition)
+					 ? psprintf("resume_stream(%s)", name)
+					 : psprintf("seek_stream(%s, '%s', %d, %lld)", name, position->topic,
+								position->partition, (long long) position->next_offset);
 
 	failure_set(&failure, ERRCODE_KS_POSITION_LOST,
-				consumer.watching ? NULL
-								  : psprintf("To go on from there, which runs nothing again and "
-											 "loses nothing, run SELECT kafkastream.%s;",
-											 call),
+				consumer->is_stopped ? NULL
+									 : psprintf("To go on from there, which runs nothing again and "
+												"loses nothing, run SELECT kafkastream.%s;",
+												call),
 				"a seek to offset %lld of partition %d of topic \"%s\" went past its end, %lld, so "
 				"the partition stays at offset %lld",
 				(long long) offset, position->partition, position->topic, (long long) end,
 				(long long) position->next_offset);
 	failure_name_record(&failure, position->topic, position->partition, position->next_offset);
-	if (consumer.watching)
+	if (consumer->is_stopped)
 	{
-		report_failure(&failure, NULL);
-		failure_log(&failure, consumer.stream->name, "dropped a seek");
+		report_failure(consumer, &failure, NULL);
+		failure_log(&failure, consumer->stream->name, "dropped a seek");
 	}
-	else
-		retry_stop(&failure);
+	else if (!retry_is_stopping(consumer))
+	{
+		/* Stored with the request's deletion, or a crash could leave the stream running on. */
+		stream_set_intent(consumer->stream->id, STREAM_FAILED, &failure);
+		retry_stop(consumer, &failure);
+	}
 }
 
 static void
-carry_out(const Metadata *metadata, const Request *request)
+carry_out(Consumer *consumer, const Metadata *metadata, const Request *request)
 {
 	const RecordAddress *address = &request->subject.record;
 	const Partition *only =
-		request->start_from ? NULL : partitions_find(address->topic, address->partition);
-	bool moved = request->start_from != NULL;
-	int32 store = dedup_store_of(consumer.stream->id);
+		request->start_from ? NULL : partitions_find(consumer, address->topic, address->partition);
+	Seek seek = {consumer, metadata, .is_for_one_partition = !request->start_from,
+				 .rewound_ordinals = palloc(partitions_count(consumer) * sizeof(int64)),
+				 .rewound_offsets = palloc(partitions_count(consumer) * sizeof(int64))};
+	bool found = !seek.is_for_one_partition;
+	int32 store = dedup_store_of(consumer->stream->id);
 
-	rewound.ordinals = palloc((partitions_count() + 1) * sizeof(int64));
-	rewound.offsets = palloc((partitions_count() + 1) * sizeof(int64));
-	rewound.count = 0;
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
 		const PartitionMetadata *reported = placement_find(metadata, partition);
 
-		if (!request->start_from && partition != only)
+		if (seek.is_for_one_partition && partition != only)
 			continue;
 		if (reported && only && address->offset > reported->end)
-			refuse_seek_past_end(metadata, partition, address->offset, reported->end);
+			refuse_seek_past_end(&seek, partition, address->offset, reported->end);
 		else if (reported)
-			seek(metadata, partition, reported,
-				 only ? address->offset : offset_for(request->start_from, reported), only != NULL);
-		else if (partition->position.subscribed && is_replaced(metadata, partition))
-			forget_place(partition);
+			seek_partition(&seek, partition, reported,
+						   only ? address->offset : offset_for(request->start_from, reported));
+		else if (partition->position.subscribed && is_replaced(&seek, partition))
+			forget_log(&seek, partition);
 		else
 			continue;
-		moved = true;
+		found = true;
 	}
 
-	if (store != 0 && rewound.count > 0)
-		dedup_purge_rewound(store, rewound.ordinals, rewound.offsets, rewound.count);
-	if (!moved)
+	if (store != 0 && seek.rewound_count > 0)
+		dedup_purge_rewound(store, seek.rewound_ordinals, seek.rewound_offsets, seek.rewound_count);
+	if (!found)
 	{
 		Failure failure;
 
 		failure_set(&failure, ERRCODE_UNDEFINED_OBJECT, "Check it against kafkastream.topics().",
 					"could not seek in partition %d of topic \"%s\", which does not exist",
 					address->partition, address->topic);
-		report_failure(&failure, "dropped a seek");
+		report_failure(consumer, &failure, "dropped a seek");
 	}
 	request_delete(request->id);
 }
 
-/* In a group, a seek only goes forward, and waits for its partition to be this server's. */
-static void
-skip_ahead(const Metadata *metadata)
+void
+placement_skip_ahead(Consumer *consumer, const Metadata *metadata)
 {
+	Placement *placement = consumer->placement;
 	ListCell *cell;
 
-	foreach (cell, seeks)
+	foreach (cell, placement->seeks)
 	{
 		const Request *request = lfirst(cell);
 		const RecordAddress *address = &request->subject.record;
-		Partition *partition = partitions_find(address->topic, address->partition);
+		Partition *partition = partitions_find(consumer, address->topic, address->partition);
 		const PartitionMetadata *reported = partition ? placement_find(metadata, partition) : NULL;
 		Failure failure;
 
+		/* The request waits until its partition is ours. */
 		if (!reported)
 			continue;
-		consumer_begin();
-		if (!partition->assigned && is_in_place(metadata, partition) &&
+		consumer_begin(consumer);
+		if (!partition->intake.assigned && is_same_log(consumer, metadata, partition) &&
 			address->offset >= partition->fetched && address->offset <= reported->end)
 		{
-			partitions_note_counts(0, count_unfinished(&partition->position, address->offset));
-			move(partition, address->offset);
+			count_skipped(consumer, &partition->position, address->offset);
+			partition_move(partition, address->offset);
 		}
 		else
 		{
@@ -340,31 +350,16 @@ skip_ahead(const Metadata *metadata)
 						"In a group, a seek goes forward, and no further than the end.",
 						"could not seek to offset %lld in partition %d",
 						(long long) address->offset, address->partition);
-			report_failure(&failure, "dropped a seek");
+			report_failure(consumer, &failure, "dropped a seek");
 		}
 		request_delete(request->id);
-		partitions_save_durably();
-		consumer_commit();
-		seeks = foreach_delete_current(seeks, cell);
+		partitions_save_durably(consumer);
+		consumer_commit(consumer);
+		placement->seeks = foreach_delete_current(placement->seeks, cell);
 	}
 }
 
-/* The restorer has placed them. */
-static void
-apply_in_group(const Metadata *metadata)
-{
-	skip_ahead(metadata);
-	for (int i = 0; i < partitions_count(); i++)
-	{
-		const PartitionMetadata *reported = placement_find(metadata, partitions_at(i));
-
-		if (reported && is_in_place(metadata, partitions_at(i)))
-			apply_reported(metadata, partitions_at(i), reported);
-	}
-}
-
-/* A seek of the whole stream needs every partition's offsets, and any other only those of its own.
- */
+/* A seek of the whole stream needs every partition's offsets, and any other only its own. */
 static bool
 can_carry_out(const Metadata *metadata, const Request *request, bool complete)
 {
@@ -377,56 +372,57 @@ can_carry_out(const Metadata *metadata, const Request *request, bool complete)
 }
 
 /* Partitions whose leader answers start at once.  start_from holds until the last one is placed. */
-static bool
-apply_start(const Metadata *metadata, bool complete)
+static void
+apply_start_from(Consumer *consumer, const Metadata *metadata, bool complete)
 {
-	if (!place_new_partitions(metadata, consumer.stream->start_from) && !complete)
-		return seeks == NIL;
+	if (!place_new_partitions(consumer, metadata, consumer->stream->start_from) && !complete)
+		return;
 
 	/* If this were lost, 'latest' would be resolved again, to somewhere else. */
-	consumer_begin();
+	consumer_begin(consumer);
 	if (complete)
-		partitions_set_started();
-	partitions_save_durably();
-	consumer_commit();
-	return seeks == NIL;
+		partitions_set_started(consumer);
+	partitions_save_durably(consumer);
+	consumer_commit(consumer);
 }
 
 bool
-placement_apply(const Metadata *metadata, bool complete)
+placement_apply(Consumer *consumer, const Metadata *metadata, bool complete)
 {
-	if (consumer.stream->group_id)
+	Placement *placement = consumer->placement;
+
+	if (!partitions_started(consumer))
 	{
-		apply_in_group(metadata);
-		return true;
+		apply_start_from(consumer, metadata, complete);
+		return placement->seeks == NIL;
 	}
-	if (!partitions_started())
-		return apply_start(metadata, complete);
-	if (seeks == NIL)
+	if (placement->seeks == NIL)
 	{
 		/* The ledger's rows can name a partition only once it is stored. */
-		if (place_new_partitions(metadata, "earliest"))
-			partitions_fold(true);
+		if (place_new_partitions(consumer, metadata, "earliest"))
+			partitions_fold(consumer, true);
 		return true;
 	}
-	if (!can_carry_out(metadata, linitial(seeks), complete))
+	if (!can_carry_out(metadata, linitial(placement->seeks), complete))
 		return false;
 
-	consumer_begin();
-	(void) place_new_partitions(metadata, "earliest");
+	/* A later seek of the whole stream may need offsets for another time, and so new metadata. */
+	consumer_begin(consumer);
+	(void) place_new_partitions(consumer, metadata, "earliest");
 	do
 	{
-		carry_out(metadata, linitial(seeks));
-		seeks = list_delete_first(seeks);
-	} while (seeks != NIL && !next_start() && can_carry_out(metadata, linitial(seeks), complete));
-	partitions_save_durably();
-	consumer_commit();
+		carry_out(consumer, metadata, linitial(placement->seeks));
+		placement->seeks = list_delete_first(placement->seeks);
+	} while (placement->seeks != NIL && !next_start(consumer) &&
+			 can_carry_out(metadata, linitial(placement->seeks), complete));
+	partitions_save_durably(consumer);
+	consumer_commit(consumer);
 
-	if (retry_is_stopping())
+	if (retry_is_stopping(consumer))
 		return false;
 
-	/* A seek can release held keys and undo skips, which were read before it. */
-	if (!consumer.watching)
+	/* A seek can release held keys and undo skips, so a new consumer must read them again. */
+	if (!consumer->is_stopped)
 		background_finish(LAUNCH_ALWAYS, 0);
-	return seeks == NIL;
+	return placement->seeks == NIL;
 }

@@ -5,22 +5,31 @@
 #ifndef KAFKASTREAM_CONSUMER_PLACEMENT_H
 #define KAFKASTREAM_CONSUMER_PLACEMENT_H
 
-#include "consumer/partitions.h"
+#include "consumer/partition.h"
 #include "kafka/metadata.h"
 
-/* Under the fence, after partitions_load(). */
-extern void placement_load(void);
+extern struct Placement *placement_create(void);
 
-/* The time that the next survey must find offsets for. */
-extern int64 placement_time(void);
+/* Under the fence, once the partitions are loaded: reads the seeks that wait. */
+extern void placement_load(Consumer *consumer);
+
+/* The time that the next metadata must have offsets for, or METADATA_NO_TIME. */
+extern int64 placement_time(const Consumer *consumer);
 
 /*
- * Places new partitions and carries out start_from and the seeks.  A survey is `complete` if every
- * partition answered.  Returns false if a seek takes another survey, so that nothing may run yet.
+ * Places new partitions, and carries out start_from and the seeks.  The metadata is `complete` if
+ * every partition answered.  Returns false if a seek needs more metadata, so nothing may run yet.
  */
-extern bool placement_apply(const Metadata *metadata, bool complete);
+extern bool placement_apply(Consumer *consumer, const Metadata *metadata, bool complete);
 
-/* NULL unless the survey has offsets for it. */
+/* Carries out only the seeks that go forward in a partition that this server owns. */
+extern void placement_skip_ahead(Consumer *consumer, const Metadata *metadata);
+
+/* Stores the partition's end and ids, if the metadata is about the log that it is reading. */
+extern void placement_update(const Consumer *consumer, const Metadata *metadata,
+							 Partition *partition);
+
+/* NULL unless the metadata has offsets for the partition, and it is ours to read. */
 extern const PartitionMetadata *placement_find(const Metadata *metadata,
 											   const Partition *partition);
 

@@ -1,46 +1,64 @@
 /*
  * pool.h
- *		The consumer's workers: sends them batches, collects their answers, starts and retires them.
+ *		Starts and retires the stream's worker processes.
  */
 #ifndef KAFKASTREAM_CONSUMER_POOL_H
 #define KAFKASTREAM_CONSUMER_POOL_H
 
+#include "postmaster/bgworker.h"
+
 #include "consumer/consumer.h"
+
+/* pool.c writes the first fields, and dispatch.c the inner struct. */
+typedef struct PoolWorker
+{
+	Slot *slot;
+	BackgroundWorkerHandle *handle;
+	PGPROC *process; /* NULL until it is ready */
+	Instant idle_since;
+
+	struct
+	{
+		dsm_segment *segment;
+		Batch batch; /* empty while the worker is idle */
+		Instant busy_since;
+	} dispatch;
+} PoolWorker;
 
 typedef struct PoolState
 {
-	int workers;
-	int busy;
-	int64 committed; /* records, so far */
-	Bottleneck bottleneck;
-	bool cannot_start; /* it has no worker, and the last one failed to start */
+	int ready;			 /* workers that have started */
+	bool has_backlog;	 /* a batch could start, but no worker is free */
+	bool short_of_slots; /* we would start more if we could */
+	bool cannot_start;	 /* there is no worker, and the last one failed to start */
 } PoolState;
 
-typedef struct LongestBatch
+extern struct Pool *pool_create(void);
+
+/* Takes the answers of workers, and notices those that have become ready or have exited. */
+extern void pool_collect(Consumer *consumer);
+
+/* Starts and retires workers.  Call it after the batches of this round have been sent. */
+extern void pool_resize(Consumer *consumer);
+
+/* A list of PoolWorker, the oldest first. */
+extern List *pool_workers(const Consumer *consumer);
+
+/* How many workers may run batches now. */
+extern int pool_allowance(const Consumer *consumer);
+
+extern PoolState pool_state(const Consumer *consumer);
+
+static inline bool
+pool_worker_is_busy(const PoolWorker *worker)
 {
-	int pid;			  /* of its worker */
-	Instant since;		  /* when it was sent to that worker */
-	RecordAddress record; /* its first */
+	return worker->dispatch.batch.count > 0;
+}
 
-	/* As in pg_stat_activity.  Both are NULL if the worker is not waiting. */
-	const char *wait_event_type;
-	const char *wait_event;
-	int blocking_pid; /* one of pg_blocking_pids(); 0 if none, or for a prepared transaction */
-} LongestBatch;
-
-extern void pool_collect(void);
-extern void pool_dispatch(void);
-
-/* Sizes the pool, and samples its lock waits and its use of the cores for the governor. */
-extern void pool_tend(void);
-
-extern int pool_busy(void);
-extern PoolState pool_state(void);
-
-/*
- * Describes the batch that has been running longest, or returns false if none runs.  If it waits
- * for a lock, this takes all of the lock manager's locks, so do not call it in every round.
- */
-extern bool pool_longest_batch(LongestBatch *batch);
+static inline bool
+pool_worker_is_idle(const PoolWorker *worker)
+{
+	return worker->process && !pool_worker_is_busy(worker);
+}
 
 #endif

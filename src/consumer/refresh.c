@@ -1,10 +1,13 @@
 /*
  * refresh.c
- *		Keeps comparing the stream's positions with what the cluster holds.
+ *		Keeps comparing the stream's positions with the cluster's metadata.
  *
- * Every few seconds a survey brings the cluster's id and each topic's id, partitions and offsets.
- * From it come new partitions, the lag, and the targets that catch_up() waits for.  No partition is
- * fetched before loss.c has checked its position against a survey.
+ * Every few seconds we ask for the cluster's id, and for each topic's id, partitions and offsets.
+ * From the answer come new partitions, the lag, and the targets that catch_up() waits for.  No
+ * partition is fetched before loss.c has checked its position against such an answer.
+ *
+ * catch_up() takes a ticket from the task and sets our latch.  We then ask for metadata, take each
+ * partition's end as its target, and mark the ticket done when every position has reached that.
  */
 #include "postgres.h"
 
@@ -12,12 +15,12 @@
 
 #include "consumer/intake.h"
 #include "consumer/loss.h"
+#include "consumer/mode.h"
 #include "consumer/partitions.h"
 #include "consumer/placement.h"
 #include "consumer/refresh.h"
 #include "consumer/report.h"
 #include "consumer/retry.h"
-#include "kafka/metadata.h"
 #include "kafka/topics.h"
 
 #define REFRESH_INTERVAL SECONDS(2)
@@ -26,7 +29,7 @@
 #define LISTING_INTERVAL SECONDS(5)
 #define POLL_INTERVAL MILLISECONDS(250)
 
-/* A new topic's partitions have no leader for a moment, which is not worth a word. */
+/* A new topic's partitions have no leader for a moment, which is not worth reporting. */
 #define LEADER_PATIENCE SECONDS(3)
 
 /* A partition that could not be read is tried again, by a new fetcher, after this long. */
@@ -38,195 +41,215 @@
 typedef enum Step
 {
 	STEP_IDLE,
-	STEP_LISTING, /* the names that a pattern might match */
+	STEP_LISTING, /* all names, for a pattern to choose from */
 	STEP_DESCRIBING
 } Step;
 
-static MetadataClient *metadata_client;
-static MemoryContext names_context;
-static List *names = NIL;
-static Step step = STEP_IDLE;
-static Instant refresh_at;
-static Instant list_at;
-static Instant incomplete_since;
-static bool trusted;
-static bool settled;
-static bool has_trouble;
-
-/* The catch_up() tickets that the survey in progress is for, and that the targets are for. */
-static uint64 requested_ticket;
-static uint64 targeted_ticket;
-
-void
-refresh_load(void)
+typedef struct Refresh
 {
-	names_context =
+	MetadataClient *client; /* NULL until it is needed */
+	MemoryContext names_context;
+	List *names; /* of the stream's topics */
+	Step step;
+	Instant refresh_at;
+	Instant list_at;
+	Instant incomplete_since; /* some partition has not answered since then, or 0 */
+	bool trusted;
+	bool settled;
+	bool has_trouble;
+
+	/* The catch_up() tickets that the request in progress is for, and that the targets are for. */
+	uint64 requested_ticket;
+	uint64 targeted_ticket;
+	Instant check_targets_at;
+} Refresh;
+
+Refresh *
+refresh_create(const Consumer *consumer)
+{
+	Refresh *refresh = consumer_allocate(sizeof(Refresh));
+
+	Assert(CurrentMemoryContext == TopMemoryContext);
+	refresh->names_context =
 		AllocSetContextCreate(TopMemoryContext, "kafkastream topic names", ALLOCSET_SMALL_SIZES);
-	names = topics_parse(consumer.stream->topic);
-	placement_load();
+	refresh->names = topics_parse(consumer->stream->topic);
 
 	task_lock(LW_SHARED);
-	requested_ticket = targeted_ticket = consumer.task->catch_up_done;
+	refresh->requested_ticket = refresh->targeted_ticket = consumer->task->catch_up_done;
 	task_unlock();
+	return refresh;
 }
 
 static void
-report_wait(const Failure *failure)
+report_trouble(Consumer *consumer, const Failure *failure)
 {
-	report_failure(failure, "is waiting for Kafka");
-	has_trouble = true;
+	report_failure(consumer, failure, "is waiting for Kafka");
+	consumer->refresh->has_trouble = true;
 }
 
 static void
-request_metadata(void)
+request_metadata(Consumer *consumer)
 {
-	MetadataRequest request = {
-		.topics = names, .with_compaction = loss_needs_compaction(), .time = placement_time()};
+	Refresh *refresh = consumer->refresh;
+	MetadataRequest request = {.topics = refresh->names,
+							   .with_compaction = loss_needs_compaction(consumer),
+							   .time = placement_time(consumer)};
 
-	for (int i = 0; i < partitions_count(); i++)
-	{
-		Partition *partition = partitions_at(i);
-
-		partition->read_at_refresh = Max(partition->fetched, partition->position.fingerprint.end);
-	}
-	metadata_start(metadata_client, &request);
-	step = STEP_DESCRIBING;
+	partitions_foreach (partition, consumer)
+		partition_mark_read(partition);
+	metadata_start(refresh->client, &request);
+	refresh->step = STEP_DESCRIBING;
 }
 
+/* Keeps the names that the stream's pattern matches. */
 static void
-take_listing(const Metadata *listing)
+take_listing(Consumer *consumer, const Metadata *listing)
 {
-	MemoryContextReset(names_context);
-	names = NIL;
+	Refresh *refresh = consumer->refresh;
+
+	MemoryContextReset(refresh->names_context);
+	refresh->names = NIL;
 
 	/* Regular expressions look at the catalog. */
-	consumer_begin();
+	consumer_begin(consumer);
 	for (int i = 0; i < listing->topic_count; i++)
 	{
-		if (topics_match(consumer.stream->topic, listing->topics[i].name))
+		if (topics_match(consumer->stream->topic, listing->topics[i].name))
 		{
-			MemoryContext before = MemoryContextSwitchTo(names_context);
+			MemoryContext before = MemoryContextSwitchTo(refresh->names_context);
 
-			names = lappend(names, pstrdup(listing->topics[i].name));
+			refresh->names = lappend(refresh->names, pstrdup(listing->topics[i].name));
 			MemoryContextSwitchTo(before);
 		}
 	}
-	consumer_commit();
-	list_at = consumer.now + LISTING_INTERVAL;
+	consumer_commit(consumer);
+	refresh->list_at = consumer->now + LISTING_INTERVAL;
 }
 
-/* Returns whether every partition that exists was heard from. */
+/* Reports topics that are missing or silent.  Returns whether every partition has answered. */
 static bool
-check_topics(const Metadata *metadata, bool *all_exist)
+check_topics(Consumer *consumer, const Metadata *metadata, bool *all_exist)
 {
-	bool is_pattern = topics_is_pattern(consumer.stream->topic);
+	Refresh *refresh = consumer->refresh;
+	bool is_pattern = topics_is_pattern(consumer->stream->topic);
 	bool complete = true;
 	Failure failure;
 
-	has_trouble = false;
+	refresh->has_trouble = false;
 	*all_exist = true;
-	for (const TopicMetadata *topic = metadata->topics;
-		 topic < metadata->topics + metadata->topic_count; topic++)
+	for (int i = 0; i < metadata->topic_count; i++)
 	{
+		const TopicMetadata *topic = &metadata->topics[i];
 		bool known = !topic->problem || topic->missing;
 
 		for (int number = 0; number < topic->partition_count; number++)
 			known &= topic->partitions[number].known;
-		if (!known && incomplete_since == 0)
-			incomplete_since = consumer.now;
+		if (!known && refresh->incomplete_since == 0)
+			refresh->incomplete_since = consumer->now;
 		complete &= known;
 		*all_exist &= is_pattern || !topic->missing;
 
 		if (topic->missing ? !is_pattern
-						   : !known && consumer.now - incomplete_since > LEADER_PATIENCE)
+						   : !known && consumer->now - refresh->incomplete_since > LEADER_PATIENCE)
 		{
-			metadata_explain(metadata_client, topic, &failure);
-			report_wait(&failure);
+			metadata_explain(refresh->client, topic, &failure);
+			report_trouble(consumer, &failure);
 		}
 	}
 	if (complete)
-		incomplete_since = 0;
+		refresh->incomplete_since = 0;
 
 	if (metadata->topic_count == 0)
 	{
 		failure_set(&failure, ERRCODE_UNDEFINED_OBJECT,
 					"Create one, or check the pattern against kafkastream.topics().",
-					"no topic on server \"%s\" matches \"%s\"", consumer.stream->server,
-					consumer.stream->topic);
-		report_wait(&failure);
+					"no topic on server \"%s\" matches \"%s\"", consumer->stream->server,
+					consumer->stream->topic);
+		report_trouble(consumer, &failure);
 	}
 	return complete;
 }
 
 /*
- * librdkafka can fail to find its way back to a broker that has restarted.  An open Kafka
- * transaction looks just the same from here, so we try a new fetcher ever more rarely.
+ * Whether the partition has records that we want and are not getting.  librdkafka can fail to find
+ * its way back to a broker that has restarted, and a new fetcher cures that.  But an open Kafka
+ * transaction looks just the same from here, so we try ever more rarely.
  */
 static bool
-is_stalled(Partition *partition, const PartitionMetadata *reported)
+is_stalled(const Consumer *consumer, Partition *partition, const PartitionMetadata *reported)
 {
-	if (partition->paused || partition->fetched >= reported->end || !intake_is_hungry() ||
-		partition->fetched != partition->stalled_offset)
+	bool has_moved = partition->fetched != partition->refresh.stalled_offset;
+
+	if (has_moved)
+		partition->refresh.stalls = 0;
+	if (has_moved || partition->intake.pauses || partition->fetched >= reported->end ||
+		!intake_waits_for_kafka(consumer))
 	{
-		if (partition->fetched != partition->stalled_offset)
-			partition->stalls = 0;
-		partition->stalled_offset = partition->fetched;
-		partition->stalled_at = consumer.now;
+		partition->refresh.stalled_offset = partition->fetched;
+		partition->refresh.stalled_at = consumer->now;
 	}
-	if (consumer.now - partition->stalled_at <
-		clock_backoff(FIRST_STALL_PATIENCE, partition->stalls + 1, LAST_STALL_PATIENCE))
+	if (consumer->now - partition->refresh.stalled_at <
+		clock_backoff(FIRST_STALL_PATIENCE, partition->refresh.stalls + 1, LAST_STALL_PATIENCE))
 		return false;
-	partition->stalled_at = consumer.now;
-	partition->stalls++;
+	partition->refresh.stalled_at = consumer->now;
+	partition->refresh.stalls++;
 	return true;
 }
 
-static void
-fetch_what_is_placed(const Metadata *metadata)
+/* Breaks off partitions that can no longer be trusted.  Returns whether we need a new fetcher. */
+static bool
+check_fetcher(Consumer *consumer, const Metadata *metadata)
 {
-	bool start_again = false;
-	List *fresh = NIL;
+	bool needs_new = false;
 
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
 		const TopicMetadata *topic = metadata_find(metadata, partition->position.topic);
 		const PartitionMetadata *reported = placement_find(metadata, partition);
+		bool assigned = partition->intake.assigned;
 
 		/* Whatever comes from it next could be from another log of that name. */
-		if (partition->assigned && (!topic || topic->missing || partition->is_unproven))
-			intake_break(partition);
+		if (assigned && (!topic || topic->missing || partition->loss.is_unproven))
+			intake_break(consumer, partition);
 
-		if (partition->log_check != LOG_UNDOUBTED)
-			start_again |= partition->assigned && partition->log_check == LOG_CHECK_AGAIN;
-		else if (partition->broken_at && reported)
+		if (partition->loss.check != LOG_UNDOUBTED)
+			needs_new |= assigned && partition->loss.check == LOG_CHECK_AGAIN;
+		else if (reported && partition->intake.broken_at)
 		{
-			has_trouble = true;
-			start_again |= consumer.now - partition->broken_at > BREAK_DELAY &&
-						   partition->fetched >= reported->first;
+			consumer->refresh->has_trouble = true;
+			needs_new |= consumer->now - partition->intake.broken_at > BREAK_DELAY &&
+						 partition->fetched >= reported->first;
 		}
-		else if (partition->assigned && reported)
-			start_again |= is_stalled(partition, reported);
 		else if (reported)
-			start_again |= partition->was_dropped;
+			needs_new |= assigned ? is_stalled(consumer, partition, reported)
+								  : partition->intake.was_dropped;
 	}
-	if (start_again)
-		intake_disconnect();
+	return needs_new;
+}
 
-	for (int i = 0; i < partitions_count(); i++)
+/* Starts to fetch each partition that has a position, a leader, and no doubt about its log. */
+static void
+assign_partitions(Consumer *consumer, const Metadata *metadata)
+{
+	List *fresh = NIL;
+
+	if (check_fetcher(consumer, metadata))
+		intake_disconnect(consumer);
+
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
 		const PartitionMetadata *reported = placement_find(metadata, partition);
 
-		if (partition->assigned || !reported || partition->is_unproven ||
-			partition->log_check == LOG_CHANGED)
+		if (partition->intake.assigned || !reported || partition->loss.is_unproven ||
+			partition->loss.check == LOG_CHANGED)
 			continue;
-		partition->first = reported->first;
-		partition->log_check = LOG_UNDOUBTED;
+		partition->refresh.first = reported->first;
+		partition->refresh.stalled_at = consumer->now;
+		loss_set_check(partition, LOG_UNDOUBTED);
 		fresh = lappend(fresh, partition);
 	}
 	if (fresh != NIL)
-		intake_assign(fresh);
+		intake_assign(consumer, fresh);
 }
 
 /*
@@ -234,204 +257,219 @@ fetch_what_is_placed(const Metadata *metadata)
  * unfinished record, and after a seek, for a fingerprint.
  */
 static void
-glance_at_what_is_placed(const Metadata *metadata)
+probe_partitions(Consumer *consumer, const Metadata *metadata)
 {
 	List *wanted = NIL;
 
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
 		const Position *position = &partition->position;
 		const PartitionMetadata *reported = placement_find(metadata, partition);
 
-		if (!reported || position->log_changed || loss_of(metadata, partition) != LOSS_NONE)
+		if (!reported || position->log_changed ||
+			loss_of(consumer, metadata, partition) != LOSS_NONE)
 			continue;
-		partition->first = reported->first;
+		partition->refresh.first = reported->first;
 		if (position->next_offset < reported->end
 				? position->unfinished_since == NO_TIMESTAMP
-				: consumer.policy_is_new && position->fingerprint.offset < 0 &&
+				: consumer->policy_is_new && position->fingerprint.offset < 0 &&
 					  position->next_offset > reported->first)
 			wanted = lappend(wanted, partition);
 	}
 	if (wanted != NIL)
-		intake_glance(wanted);
+		intake_probe(consumer, wanted);
 }
 
 static void
-set_targets(const Metadata *metadata)
+set_targets(Consumer *consumer, const Metadata *metadata)
 {
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		const PartitionMetadata *reported = placement_find(metadata, partitions_at(i));
+		const PartitionMetadata *reported = placement_find(metadata, partition);
 
-		partitions_at(i)->target = reported ? reported->end : 0;
+		partition->refresh.target = reported ? reported->end : 0;
 	}
-	targeted_ticket = requested_ticket;
+	consumer->refresh->targeted_ticket = consumer->refresh->requested_ticket;
 }
 
 static void
-take_metadata(const Metadata *metadata)
+take_metadata(Consumer *consumer, const Metadata *metadata)
 {
+	Refresh *refresh = consumer->refresh;
 	bool all_exist;
-	bool complete = check_topics(metadata, &all_exist);
-	bool placed = placement_apply(metadata, complete);
+	bool complete = check_topics(consumer, metadata, &all_exist);
+	bool placed = consumer->mode->place(consumer, metadata, complete);
 	Failure failure;
-	LossVerdict verdict = placed ? loss_judge(metadata, &failure) : LOSS_ABSENT;
+	LossVerdict verdict = placed ? loss_judge(consumer, metadata, &failure) : LOSS_ABSENT;
 
-	if (placed && consumer.watching)
-		glance_at_what_is_placed(metadata);
+	if (placed && consumer->is_stopped)
+		probe_partitions(consumer, metadata);
 	else if (verdict == LOSS_CERTAIN)
 	{
-		trusted = false;
-		retry_stop(&failure);
+		refresh->trusted = false;
+		retry_stop(consumer, &failure);
 		return;
 	}
 	else if (placed)
 	{
 		if (verdict == LOSS_SUSPECTED)
-			report_wait(&failure);
-		fetch_what_is_placed(metadata);
-		trusted = true;
-		if (complete && all_exist && verdict == LOSS_ABSENT && targeted_ticket != requested_ticket)
-			set_targets(metadata);
+			report_trouble(consumer, &failure);
+		assign_partitions(consumer, metadata);
+		refresh->trusted = true;
+		if (complete && all_exist && verdict == LOSS_ABSENT &&
+			refresh->targeted_ticket != refresh->requested_ticket)
+			set_targets(consumer, metadata);
 	}
 
-	settled |= (placed && complete) || has_trouble;
-	if (has_trouble)
-		refresh_at = consumer.now + TROUBLE_INTERVAL;
-	else if (!complete || loss_needs_compaction())
-		refresh_at = consumer.now + INCOMPLETE_INTERVAL;
+	refresh->settled |= (placed && complete) || refresh->has_trouble;
+	if (refresh->has_trouble)
+		refresh->refresh_at = consumer->now + TROUBLE_INTERVAL;
+	else if (!complete || loss_needs_compaction(consumer))
+		refresh->refresh_at = consumer->now + INCOMPLETE_INTERVAL;
 	else
-		refresh_at = placed ? consumer.now + REFRESH_INTERVAL : consumer.now;
+		refresh->refresh_at = placed ? consumer->now + REFRESH_INTERVAL : consumer->now;
 }
 
 static void
-poll_metadata(void)
+poll_metadata(Consumer *consumer)
 {
-	static const Metadata nothing = {0};
+	static const Metadata no_topics = {0};
+	Refresh *refresh = consumer->refresh;
 	const Metadata *metadata = NULL;
 	Failure failure;
-	MetadataState state = metadata_poll(metadata_client, &metadata, &failure);
+	MetadataState state = metadata_poll(refresh->client, &metadata, &failure);
 
 	if (state == METADATA_OVERDUE || state == METADATA_FAILED)
 	{
-		report_wait(&failure);
-		intake_disconnect();
-		trusted = false;
-		settled = true;
+		report_trouble(consumer, &failure);
+		intake_disconnect(consumer);
+		refresh->trusted = false;
+		refresh->settled = true;
 	}
 	if (state == METADATA_PENDING || state == METADATA_OVERDUE)
 		return;
 
-	refresh_at = consumer.now + TROUBLE_INTERVAL;
-	if (state == METADATA_DONE && step == STEP_LISTING)
+	refresh->refresh_at = consumer->now + TROUBLE_INTERVAL;
+	if (state == METADATA_DONE && refresh->step == STEP_LISTING)
 	{
-		take_listing(metadata);
-		if (names != NIL)
+		take_listing(consumer, metadata);
+		if (refresh->names != NIL)
 		{
-			request_metadata();
+			request_metadata(consumer);
 			return;
 		}
-		metadata = &nothing;
+		metadata = &no_topics;
 	}
-	step = STEP_IDLE;
+	refresh->step = STEP_IDLE;
 	if (state == METADATA_DONE)
-		take_metadata(metadata);
+		take_metadata(consumer, metadata);
 }
 
 static void
-start_if_due(void)
+start_if_due(Consumer *consumer)
 {
-	/* A stale read only delays a caller until its next wake-up. */
-	uint64 asked = *(volatile uint64 *) &consumer.task->catch_up_asked;
-	bool is_asked = asked != requested_ticket && targeted_ticket == consumer.task->catch_up_done;
+	Refresh *refresh = consumer->refresh;
 
-	if (!is_asked && !consumer_is_due(refresh_at))
+	/* A stale read only delays a caller of catch_up() until it next sets our latch. */
+	uint64 asked = *(volatile uint64 *) &consumer->task->catch_up_asked;
+	bool is_asked = asked != refresh->requested_ticket &&
+					refresh->targeted_ticket == consumer->task->catch_up_done;
+
+	if (!is_asked && !consumer_is_due(consumer, refresh->refresh_at))
 		return;
 	if (is_asked)
-		requested_ticket = asked;
+		refresh->requested_ticket = asked;
 
-	if (!metadata_client)
+	if (!refresh->client)
 	{
 		MemoryContext before = MemoryContextSwitchTo(TopMemoryContext);
 
-		metadata_client = metadata_open(consumer.stream->server, consumer.server_options);
+		refresh->client = metadata_open(consumer->stream->server, consumer->server_options);
 		MemoryContextSwitchTo(before);
 	}
-	if (topics_is_pattern(consumer.stream->topic) &&
-		(requested_ticket != targeted_ticket || names == NIL || consumer.now >= list_at))
+	if (topics_is_pattern(consumer->stream->topic) &&
+		(refresh->requested_ticket != refresh->targeted_ticket || refresh->names == NIL ||
+		 consumer->now >= refresh->list_at))
 	{
-		metadata_start(metadata_client,
+		metadata_start(refresh->client,
 					   &(MetadataRequest){.names_only = true, .time = METADATA_NO_TIME});
-		step = STEP_LISTING;
+		refresh->step = STEP_LISTING;
 	}
 	else
-		request_metadata();
+		request_metadata(consumer);
 }
 
+/* Tells catch_up() how many offsets are left.  When none are, the views must show that first. */
 static void
-answer_catch_up(void)
+answer_catch_up(Consumer *consumer)
 {
-	static Instant check_at = 0;
+	Refresh *refresh = consumer->refresh;
 	int64 left = 0;
 
-	if (targeted_ticket == consumer.task->catch_up_done || !consumer_is_due(check_at))
+	if (refresh->targeted_ticket == consumer->task->catch_up_done ||
+		!consumer_is_due(consumer, refresh->check_targets_at))
 		return;
-	check_at = consumer.now + MILLISECONDS(1) + partitions_count() * 10;
+	refresh->check_targets_at = consumer->now + MILLISECONDS(1) + partitions_count(consumer) * 10;
 
-	for (int i = 0; i < partitions_count(); i++)
-		left += Max(partitions_at(i)->target - Max(partitions_next_offset(partitions_at(i)), 0), 0);
+	partitions_foreach (partition, consumer)
+	{
+		if (!partition->is_foreign)
+			left += Max(
+				partition->refresh.target - Max(partition_next_offset(consumer, partition), 0), 0);
+	}
 	if (left == 0)
 	{
-		partitions_fold(true);
-		report_now();
-		consumer_wake_by(consumer.now);
+		partitions_fold(consumer, true);
+		report_now(consumer);
+		consumer_wake_by(consumer, consumer->now);
 	}
 
 	task_lock(LW_EXCLUSIVE);
-	consumer.task->catch_up_left = left > 0 ? left : -1;
+	consumer->task->catch_up_left = left > 0 ? left : -1;
 	if (left == 0)
-		consumer.task->catch_up_done = targeted_ticket;
+		consumer->task->catch_up_done = refresh->targeted_ticket;
 	task_unlock();
 }
 
 void
-refresh_run(void)
+refresh_run(Consumer *consumer)
 {
-	if (retry_is_stopping())
+	const Refresh *refresh = consumer->refresh;
+
+	if (retry_is_stopping(consumer))
 		return;
-	if (step != STEP_IDLE)
-		poll_metadata();
-	if (step == STEP_IDLE)
-		start_if_due();
-	if (step != STEP_IDLE)
-		consumer_wake_by(consumer.now + POLL_INTERVAL);
-	answer_catch_up();
+	if (refresh->step != STEP_IDLE)
+		poll_metadata(consumer);
+	if (refresh->step == STEP_IDLE)
+		start_if_due(consumer);
+	if (refresh->step != STEP_IDLE)
+		consumer_wake_by(consumer, consumer->now + POLL_INTERVAL);
+	answer_catch_up(consumer);
 }
 
 void
-refresh_soon(void)
+refresh_soon(Consumer *consumer)
 {
-	/* One that is under way may have been answered before whatever has happened. */
-	step = STEP_IDLE;
-	refresh_at = 0;
-	consumer_wake_by(consumer.now);
+	/* A request that is under way may have been answered before whatever has happened. */
+	consumer->refresh->step = STEP_IDLE;
+	consumer->refresh->refresh_at = 0;
+	consumer_wake_by(consumer, consumer->now);
 }
 
 bool
-refresh_trusts_cluster(void)
+refresh_trusts_cluster(const Consumer *consumer)
 {
-	return trusted;
+	return consumer->refresh->trusted;
 }
 
 bool
-refresh_has_settled(void)
+refresh_has_settled(const Consumer *consumer)
 {
-	return settled;
+	return consumer->refresh->settled;
 }
 
 bool
-refresh_has_trouble(void)
+refresh_has_trouble(const Consumer *consumer)
 {
-	return has_trouble;
+	return consumer->refresh->has_trouble;
 }

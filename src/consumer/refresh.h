@@ -1,27 +1,25 @@
 /*
  * refresh.h
- *		Keeps comparing the stream's positions with what the cluster holds.
+ *		Keeps comparing the stream's positions with the cluster's metadata.
  */
 #ifndef KAFKASTREAM_CONSUMER_REFRESH_H
 #define KAFKASTREAM_CONSUMER_REFRESH_H
 
 #include "consumer/consumer.h"
 
-/* Under the fence, after partitions_load(). */
-extern void refresh_load(void);
+extern struct Refresh *refresh_create(const Consumer *consumer);
+extern void refresh_run(Consumer *consumer);
 
-extern void refresh_run(void);
-
-/* Has a new survey start now. */
-extern void refresh_soon(void);
+/* Asks for the metadata again at once. */
+extern void refresh_soon(Consumer *consumer);
 
 /* Whether the cluster answers, and is the one that the positions are for. */
-extern bool refresh_trusts_cluster(void);
+extern bool refresh_trusts_cluster(const Consumer *consumer);
 
-/* Whether a survey has been applied, or has shown that there is none to be had. */
-extern bool refresh_has_settled(void);
+/* Whether metadata has been applied, or has turned out not to be had. */
+extern bool refresh_has_settled(const Consumer *consumer);
 
 /* Whether the cluster or a topic is out of reach. */
-extern bool refresh_has_trouble(void);
+extern bool refresh_has_trouble(const Consumer *consumer);
 
 #endif

@@ -5,12 +5,18 @@
 #ifndef KAFKASTREAM_CONSUMER_REPORT_H
 #define KAFKASTREAM_CONSUMER_REPORT_H
 
-#include "common/failure.h"
+#include "consumer/consumer.h"
 
-/* Makes it the last error.  Unless `outcome` is NULL it is also logged, as by failure_log(). */
-extern void report_failure(const Failure *failure, const char *outcome);
+extern struct Report *report_create(const Consumer *consumer);
 
-extern void report_run(void);
-extern void report_now(void);
+/* At the end of every round.  It publishes the status at most twenty times a second. */
+extern void report_run(Consumer *consumer);
+extern void report_now(Consumer *consumer);
+
+/*
+ * Makes this the stream's last error.  Unless `outcome` is NULL, it may also be logged, as in
+ * 'kafkastream stream "s" will retry: ...' for the outcome "will retry".
+ */
+extern void report_failure(Consumer *consumer, const Failure *failure, const char *outcome);
 
 #endif

@@ -2,18 +2,26 @@
  * retry.c
  *		Decides what becomes of a record that failed, and when the stream must stop.
  *
- * A failed record blocks only its own key, and runs alone from then on.  When record after record
- * fails for a reason that is not its own, the whole stream slows to a batch now and then, until one
- * commits.  Setting a record aside is a batch like any other, so that its dead letter and its
- * ledger row commit together.
+ * A failed record blocks only its own key, and runs alone from then on.  What happens next depends
+ * on the kind of failure:
  *
- * Records that cannot be decoded do not fail one by one under 'dead_letter'.  A worker sets them
- * aside within their batch, and those whose order_by fails share batches with other records.
+ *		contention		a deadlock or the like: try again at once, and count no attempt
+ *		environment		something else is down: try again for ever, after a back-off
+ *		record			try up to max_attempts times, and then follow on_error
+ *		final			follow on_error at once
+ *
+ * When record after record fails because of the environment, the whole stream slows to one batch
+ * now and then, until one commits.
+ *
+ * Setting a record aside is a batch like any other, so that its dead letter and its ledger row
+ * commit together.  Records that cannot be decoded do not fail one by one under 'dead_letter'.  A
+ * worker sets them aside within their batch, and those whose order_by fails share batches too.
  */
 #include "postgres.h"
 
+#include "consumer/dispatch.h"
+#include "consumer/mode.h"
 #include "consumer/partitions.h"
-#include "consumer/pool.h"
 #include "consumer/report.h"
 #include "consumer/retry.h"
 #include "runtime/background.h"
@@ -24,7 +32,7 @@
 
 #define LONGEST_RETRY_DELAY SECONDS(60)
 
-/* An outage ends when it likes, so it is looked at more often than a bad record is. */
+/* An outage can end at any time, so we try more often than for a bad record. */
 #define SHORTEST_OUTAGE_DELAY MILLISECONDS(10)
 #define LONGEST_OUTAGE_DELAY SECONDS(5)
 
@@ -32,187 +40,209 @@
 #define OUTAGE_STREAK 8
 #define LONGEST_STREAK_DELAY SECONDS(1)
 
+/* How often a record may meet contention before that is reported, and delays it. */
 #define FREE_COLLISIONS 3
 
-#define STOP_PATIENCE SECONDS(2)
+#define STOP_TIMEOUT SECONDS(2)
 #define MAX_CRASHES 3
 
 /* A held key costs memory for as long as it is held. */
 #define BYTES_PER_HELD_KEY 256
+#define MAX_HELD_KEYS 10000000
 
-/* Records that wait to be set aside in bulk get this fraction of the buffer for their failures. */
+/* Records that wait to be set aside in bulk get a sixteenth of the buffer for their failures. */
 #define BULK_SHARE 16
 
-/* Hangs on a WorkItem that has failed. */
-typedef struct Note
+/* The attachment of a record that has failed or is to be skipped. */
+typedef struct RecordTrouble
 {
 	int attempts;
 	int outages;
 	int64 collisions;
-	bool troubled;
-	bool set_aside;
-	bool in_bulk;
+	bool is_troubled; /* it counts in troubled_records */
+	bool is_in_bulk;  /* it counts in bulk_records */
+	bool is_set_aside;
 	SetAside decision[FLEXIBLE_ARRAY_MEMBER]; /* one, if it is set aside */
-} Note;
+} RecordTrouble;
 
-static List *skips = NIL;
-static const Partition *crashed;
-static int64 troubled_records;
-static size_t bulk_records;
-static uint64 holds_version;
+typedef struct Retry
+{
+	List *skips;			  /* of Request */
+	const Partition *crashed; /* has a record on which a process crashed, or is NULL */
+	int64 troubled_records;
+	size_t bulk_records;
+	uint64 holds_version;
 
-/* The status names one record for as long as it fails, so that skip_record() is no lottery. */
-static const WorkItem *named;
+	/* The status keeps naming one record while it fails, so that skip_record() skips that one. */
+	const WorkItem *named;
 
-static int streak;
-static Instant next_batch_at;
+	int streak; /* records that have failed because of the environment since the last commit */
+	Instant next_batch_at;
 
-static bool stopping;
-static Instant stop_at;
-static Failure stop_reason;
+	bool is_stopping;
+	Instant stop_at;
+	Failure stop_reason;
+} Retry;
+
+Retry *
+retry_create(void)
+{
+	return consumer_allocate(sizeof(Retry));
+}
 
 static int
 max_held_keys(void)
 {
-	return (int) Min(consumer_queue_bytes() / BYTES_PER_HELD_KEY, 10000000);
+	return (int) Min(consumer_queue_bytes() / BYTES_PER_HELD_KEY, MAX_HELD_KEYS);
 }
 
 static void
-load_skips(void)
+load_skips(Consumer *consumer)
 {
 	ListCell *cell;
 
-	foreach (cell, request_list(consumer.stream->id))
+	foreach (cell, request_list(consumer->stream->id))
 	{
 		Request *request = lfirst(cell);
 		const RecordAddress *address = &request->subject.record;
-		const Partition *partition = partitions_find(address->topic, address->partition);
+		const Partition *partition = partitions_find(consumer, address->topic, address->partition);
 
 		if (!request->is_skip)
 			continue;
-		if (!partition || partitions_is_done(partition, address->offset))
+		if (!partition || partition_is_done(partition, address->offset))
 			request_delete(request->id);
 		else
-			skips = lappend(skips, request);
+			consumer->retry->skips = consumer_append(consumer->retry->skips, request);
 	}
 }
 
-/* Crashes count up for as long as the record of the one before is unfinished. */
+/* If one of the stream's processes crashed on a record, counts that, and stops at the limit. */
 static void
-count_crash(void)
+count_crash(Consumer *consumer)
 {
 	RecordAddress address;
 	Partition *partition;
-	Position *position;
 	Failure failure;
 
-	if (!crash_read(consumer.task->key, &address))
+	if (!crash_read(consumer->task->key, &address))
 		return;
 
-	/* If we die between the two, one crash goes uncounted, which is better than counting twice. */
-	crash_forget(consumer.task->key);
-	partition = partitions_find(address.topic, address.partition);
-	if (!partition || partitions_is_done(partition, address.offset))
+	/* If we die before our commit, one crash goes uncounted, which is better than counting twice.
+	 */
+	crash_forget(consumer->task->key);
+	partition = partitions_find(consumer, address.topic, address.partition);
+	if (!partition || partition_is_done(partition, address.offset))
 		return;
+	partition_count_crash(partition, address.offset);
 
-	position = &partition->position;
-	if (partitions_is_done(partition, position->crash_offset))
-		position->crashes = 0;
-	position->crashes++;
-	position->crash_offset = address.offset;
-	partition->changed = true;
-
-	if (position->crashes >= MAX_CRASHES && !consumer.watching)
+	if (partition->position.crashes >= MAX_CRASHES && !consumer->is_stopped)
 	{
 		failure_set(&failure, ERRCODE_CRASH_SHUTDOWN,
 					"The server log says how. Fix the processor and resume the stream, or set the "
 					"record aside with kafkastream.skip_record().",
 					"a process crashed or was killed %d times while running this record, and each "
 					"time the server restarted",
-					position->crashes);
+					partition->position.crashes);
 		failure_name_record(&failure, address.topic, address.partition, address.offset);
-		failure.attempts = position->crashes;
-		retry_stop(&failure);
+		failure.attempts = partition->position.crashes;
+		retry_stop(consumer, &failure);
 	}
-	partitions_save_durably();
+	partitions_save_durably(consumer);
 }
 
+/* Tells the scheduler of the keys that dead letters hold in that partition, or in all for -1. */
 static void
-hold_keys(int32 partition)
+load_held_keys(Consumer *consumer, int32 partition)
 {
 	uint64 *keys;
-	int count = consumer.watching
+	int count = consumer->is_stopped
 					? 0
-					: dead_letter_held_keys(consumer.stream->id, partition, PG_INT32_MAX, &keys);
+					: dead_letter_held_keys(consumer->stream->id, partition, PG_INT32_MAX, &keys);
 
 	for (int i = 0; i < count; i++)
-		scheduler_hold_key(consumer.scheduler, keys[i], partition);
-	holds_version += count;
+		scheduler_hold_key(consumer->scheduler, keys[i], partition);
+	consumer->retry->holds_version += count;
+}
+
+void
+retry_take_up(Consumer *consumer, const Partition *partition)
+{
+	if (consumer->mode->separates_partitions)
+		load_held_keys(consumer, partition->position.partition);
+	if (partition->position.crashes > 0)
+		consumer->retry->crashed = partition;
+}
+
+void
+retry_load(Consumer *consumer)
+{
+	if (!consumer->mode->separates_partitions)
+		load_held_keys(consumer, -1);
+	load_skips(consumer);
+	count_crash(consumer);
+
+	partitions_foreach (partition, consumer)
+	{
+		if (partition->position.subscribed)
+			retry_take_up(consumer, partition);
+	}
 }
 
 uint64
-retry_holds_version(void)
+retry_holds_version(const Consumer *consumer)
 {
-	return holds_version;
+	return consumer->retry->holds_version;
+}
+
+static RecordTrouble *
+trouble_of(WorkItem *record)
+{
+	if (!record->attachment)
+	{
+		record->attachment = memory_resize(NULL, sizeof(RecordTrouble));
+		memset(record->attachment, 0, sizeof(RecordTrouble));
+	}
+	return record->attachment;
 }
 
 void
-retry_take_up(const Partition *partition)
+retry_detach(WorkItem *record, void *consumer)
 {
-	if (consumer.stream->group_id)
-		hold_keys(partition->position.partition);
-	if (partition->position.crashes > 0)
-		crashed = partition;
-}
+	Retry *retry = ((Consumer *) consumer)->retry;
+	RecordTrouble *trouble = record->attachment;
 
-void
-retry_load(void)
-{
-	if (!consumer.stream->group_id)
-		hold_keys(-1);
-	load_skips();
-	count_crash();
-
-	for (int i = 0; i < partitions_count(); i++)
-	{
-		if (partitions_at(i)->position.subscribed)
-			retry_take_up(partitions_at(i));
-	}
-}
-
-static Note *
-note_on(WorkItem *record)
-{
-	if (!record->note)
-	{
-		record->note = memory_resize(NULL, sizeof(Note));
-		memset(record->note, 0, sizeof(Note));
-	}
-	return record->note;
+	if (trouble->is_troubled && --retry->troubled_records == 0)
+		retry->streak = 0;
+	if (trouble->is_in_bulk)
+		retry->bulk_records--;
+	if (retry->named == record)
+		retry->named = NULL;
+	free(trouble);
 }
 
 static void
 set_aside(WorkItem *record, const Failure *failure, bool starts_hold)
 {
-	Note *note = record->note = memory_resize(note_on(record), sizeof(Note) + sizeof(SetAside));
+	RecordTrouble *trouble = record->attachment =
+		memory_resize(trouble_of(record), sizeof(RecordTrouble) + sizeof(SetAside));
 
-	note->set_aside = true;
-	note->decision->starts_hold = starts_hold;
-	note->decision->failure = *failure;
+	trouble->is_set_aside = true;
+	trouble->decision->starts_hold = starts_hold;
+	trouble->decision->failure = *failure;
 }
 
 void
-retry_apply_skip(WorkItem *record)
+retry_apply_skip(Consumer *consumer, WorkItem *record)
 {
 	ListCell *cell;
 
-	foreach (cell, skips)
+	foreach (cell, consumer->retry->skips)
 	{
 		const Failure *subject = &((const Request *) lfirst(cell))->subject;
 
 		if (subject->record.offset == record->offset &&
-			partitions_find(subject->record.topic, subject->record.partition) ==
-				partitions_at(record->partition))
+			partitions_find(consumer, subject->record.topic, subject->record.partition) ==
+				partitions_at(consumer, record->partition))
 		{
 			set_aside(record, subject, false);
 			record->alone = true;
@@ -223,43 +253,39 @@ retry_apply_skip(WorkItem *record)
 const SetAside *
 retry_set_aside_for(const WorkItem *record)
 {
-	const Note *note = record->note;
+	const RecordTrouble *trouble = record->attachment;
 
-	return note && note->set_aside ? note->decision : NULL;
+	return trouble && trouble->is_set_aside ? trouble->decision : NULL;
 }
 
 void
-retry_report_set_aside(const Failure *failure)
+retry_report_set_aside(Consumer *consumer, const Failure *failure)
 {
-	if (!named)
-		report_failure(failure, "sets a record aside");
+	if (!consumer->retry->named)
+		report_failure(consumer, failure, "sets a record aside");
 }
 
 static void
-lengthen_streak(void)
+report_retry(Consumer *consumer, const WorkItem *record, const Failure *failure)
 {
-	if (++streak >= OUTAGE_STREAK)
-		retry_batch_started();
+	Retry *retry = consumer->retry;
+
+	partitions_add_counts(consumer, 1, 0);
+	if (!retry->named)
+		retry->named = record;
+	if (retry->named == record)
+		report_failure(consumer, failure, "will retry");
 }
 
-static void
-report_retry(const WorkItem *record, const Failure *failure)
-{
-	partitions_note_counts(1, 0);
-	if (!named)
-		named = record;
-	if (named == record)
-		report_failure(failure, "will retry");
-}
-
-/* Returns when its batch may start. */
+/* Follows on_error for a record that gets no more attempts.  Returns as retry_failed() does. */
 static Instant
-give_up(WorkItem *record, const Failure *failure, bool has_key)
+give_up(Consumer *consumer, WorkItem *record, const Failure *failure, bool has_key)
 {
-	OnError policy = consumer.stream->on_error;
+	Retry *retry = consumer->retry;
+	OnError on_error = consumer->stream->on_error;
 
-	if (policy == ON_ERROR_HOLD_KEY &&
-		scheduler_load(consumer.scheduler)->held_keys >= max_held_keys())
+	if (on_error == ON_ERROR_HOLD_KEY &&
+		scheduler_load(consumer->scheduler)->held_keys >= max_held_keys())
 	{
 		Failure full = *failure;
 
@@ -269,168 +295,168 @@ give_up(WorkItem *record, const Failure *failure, bool has_key)
 					failure->message);
 		full.has_record = true;
 		full.record = failure->record;
-		retry_stop(&full);
+		retry_stop(consumer, &full);
 		return NEVER;
 	}
-	if (policy == ON_ERROR_STOP || (policy == ON_ERROR_HOLD_KEY && !has_key))
+	if (on_error == ON_ERROR_STOP || (on_error == ON_ERROR_HOLD_KEY && !has_key))
 	{
-		retry_stop(failure);
+		retry_stop(consumer, failure);
 		return NEVER;
 	}
 
-	if (policy == ON_ERROR_HOLD_KEY)
+	if (on_error == ON_ERROR_HOLD_KEY)
 	{
-		scheduler_hold_key(consumer.scheduler, record->key, record->partition);
-		holds_version++;
+		scheduler_hold_key(consumer->scheduler, record->key, record->partition);
+		retry->holds_version++;
 	}
-	set_aside(record, failure, policy == ON_ERROR_HOLD_KEY);
-	if (!named || named == record)
-		report_failure(failure, "sets a record aside");
+	set_aside(record, failure, on_error == ON_ERROR_HOLD_KEY);
+	if (!retry->named || retry->named == record)
+		report_failure(consumer, failure, "sets a record aside");
 	return 0;
 }
 
-Instant
-retry_of_failure(WorkItem *record, Failure *failure, bool has_key)
+static void
+name_record(const Consumer *consumer, const WorkItem *record, Failure *failure)
 {
-	const Stream *stream = consumer.stream;
-	const Position *position = &partitions_at(record->partition)->position;
-	Note *note;
+	const Position *position = &partitions_at(consumer, record->partition)->position;
 
 	failure_name_record(failure, position->topic, position->partition, record->offset);
+}
 
-	note = note_on(record);
+Instant
+retry_failed(Consumer *consumer, WorkItem *record, Failure *failure, bool has_key)
+{
+	const Stream *stream = consumer->stream;
+	Retry *retry = consumer->retry;
+	RecordTrouble *trouble = trouble_of(record);
+
+	name_record(consumer, record, failure);
 	record->alone = true;
 
-	/* Contention is no record's fault, and is worth a word or a delay only if it persists. */
-	if (failure->kind == FAILURE_CONTENTION && has_key && note->collisions++ < FREE_COLLISIONS)
+	if (failure->kind == FAILURE_CONTENTION && has_key && trouble->collisions++ < FREE_COLLISIONS)
 	{
-		partitions_note_counts(1, 0);
+		partitions_add_counts(consumer, 1, 0);
 		return 0;
 	}
-	troubled_records += !note->troubled;
-	note->troubled = true;
+	retry->troubled_records += !trouble->is_troubled;
+	trouble->is_troubled = true;
 
-	/* If even the dead letter cannot be written, there is nothing for it but to try again. */
+	/* If even the dead letter cannot be written, all that we can do is to try again. */
 	if (failure->kind == FAILURE_CONTENTION || failure->kind == FAILURE_ENVIRONMENT ||
-		note->set_aside)
+		trouble->is_set_aside)
 	{
-		if (note->outages == 0)
-			lengthen_streak();
-		note->outages += note->outages < PG_INT32_MAX;
-		failure->attempts = note->attempts;
-		report_retry(record, failure);
-		return consumer.now + clock_backoff(Max(stream->retry_delay, SHORTEST_OUTAGE_DELAY),
-											note->outages, LONGEST_OUTAGE_DELAY);
+		if (trouble->outages == 0)
+		{
+			retry->streak++;
+			retry_batch_started(consumer);
+		}
+		trouble->outages += trouble->outages < PG_INT32_MAX;
+		failure->attempts = trouble->attempts;
+		report_retry(consumer, record, failure);
+		return consumer->now + clock_backoff(Max(stream->retry_delay, SHORTEST_OUTAGE_DELAY),
+											 trouble->outages, LONGEST_OUTAGE_DELAY);
 	}
 
-	failure->attempts = ++note->attempts;
-	if (failure->kind == FAILURE_FINAL || note->attempts >= stream->max_attempts)
-		return give_up(record, failure, has_key);
-	report_retry(record, failure);
-	return consumer.now + clock_backoff(stream->retry_delay, note->attempts, LONGEST_RETRY_DELAY);
+	failure->attempts = ++trouble->attempts;
+	if (failure->kind == FAILURE_FINAL || trouble->attempts >= stream->max_attempts)
+		return give_up(consumer, record, failure, has_key);
+	report_retry(consumer, record, failure);
+	return consumer->now +
+		   clock_backoff(stream->retry_delay, trouble->attempts, LONGEST_RETRY_DELAY);
 }
 
 bool
-retry_of_undecodable(WorkItem *record, Failure *failure)
+retry_undecodable(Consumer *consumer, WorkItem *record, Failure *failure)
 {
-	const Position *position = &partitions_at(record->partition)->position;
-	Note *note = note_on(record);
+	RecordTrouble *trouble = trouble_of(record);
 
-	failure_name_record(failure, position->topic, position->partition, record->offset);
-	failure->attempts = ++note->attempts;
-	note->in_bulk = true;
-	bulk_records++;
-	return give_up(record, failure, false) != NEVER;
+	name_record(consumer, record, failure);
+	failure->attempts = ++trouble->attempts;
+	trouble->is_in_bulk = true;
+	consumer->retry->bulk_records++;
+	return give_up(consumer, record, failure, false) != NEVER;
 }
 
 bool
-retry_has_room_for_undecodable(void)
+retry_has_room_for_undecodable(const Consumer *consumer)
 {
-	return bulk_records * sizeof(SetAside) < consumer_queue_bytes() / BULK_SHARE;
+	return consumer->retry->bulk_records * sizeof(SetAside) < consumer_queue_bytes() / BULK_SHARE;
+}
+
+/* During an outage, each batch that starts puts the next one off. */
+void
+retry_batch_started(Consumer *consumer)
+{
+	Retry *retry = consumer->retry;
+
+	if (retry->streak >= OUTAGE_STREAK)
+		retry->next_batch_at =
+			consumer->now + clock_backoff(SHORTEST_OUTAGE_DELAY, retry->streak - OUTAGE_STREAK + 1,
+										  LONGEST_STREAK_DELAY);
 }
 
 void
-retry_forget(const WorkItem *record)
+retry_committed(Consumer *consumer)
 {
-	const Note *note = record->note;
-
-	if (note && note->troubled && --troubled_records == 0)
-		streak = 0;
-	if (note && note->in_bulk)
-		bulk_records--;
-	if (named == record)
-		named = NULL;
-}
-
-void
-retry_of_commit(const WorkItem *first, int count)
-{
-	streak = 0;
-	next_batch_at = 0;
-
-	/* Any other record with a note runs alone. */
-	if (bulk_records == 0)
-		count = 1;
-	for (const WorkItem *record = first; count > 0; record = record->next, count--)
-		retry_forget(record);
+	consumer->retry->streak = 0;
+	consumer->retry->next_batch_at = 0;
 }
 
 int
-retry_batch_limit(void)
+retry_batch_limit(Consumer *consumer)
 {
-	if (stopping || !consumer_is_due(next_batch_at))
+	Retry *retry = consumer->retry;
+
+	if (retry->is_stopping || !consumer_is_due(consumer, retry->next_batch_at))
 		return 0;
 
 	/* After a crash, records run one by one, so that another crash shows exactly which it is. */
-	if (crashed && (crashed->position.crashes == 0 || !crashed->position.subscribed))
-		crashed = NULL;
-	return crashed ? 1 : PG_INT32_MAX;
-}
-
-void
-retry_batch_started(void)
-{
-	if (streak >= OUTAGE_STREAK)
-		next_batch_at =
-			consumer.now +
-			clock_backoff(SHORTEST_OUTAGE_DELAY, streak - OUTAGE_STREAK + 1, LONGEST_STREAK_DELAY);
+	if (retry->crashed &&
+		(retry->crashed->position.crashes == 0 || !retry->crashed->position.subscribed))
+		retry->crashed = NULL;
+	return retry->crashed ? 1 : PG_INT32_MAX;
 }
 
 bool
-retry_has_trouble(void)
+retry_has_trouble(const Consumer *consumer)
 {
-	return troubled_records > 0 || streak >= OUTAGE_STREAK;
+	return consumer->retry->troubled_records > 0 || consumer->retry->streak >= OUTAGE_STREAK;
 }
 
 void
-retry_stop(const Failure *failure)
+retry_stop(Consumer *consumer, const Failure *failure)
 {
-	if (stopping)
+	Retry *retry = consumer->retry;
+
+	if (retry->is_stopping)
 		return;
-	stopping = true;
-	stop_reason = *failure;
-	stop_at = consumer.now + STOP_PATIENCE;
-	consumer_wake_by(consumer.now);
+	retry->is_stopping = true;
+	retry->stop_reason = *failure;
+	retry->stop_at = consumer->now + STOP_TIMEOUT;
+	consumer_wake_by(consumer, consumer->now);
 }
 
 bool
-retry_is_stopping(void)
+retry_is_stopping(const Consumer *consumer)
 {
-	return stopping;
+	return consumer->retry->is_stopping;
 }
 
 void
-retry_stop_if_due(void)
+retry_stop_if_due(Consumer *consumer)
 {
-	if (!stopping || (pool_busy() > 0 && !consumer_is_due(stop_at)))
+	const Retry *retry = consumer->retry;
+
+	if (!retry->is_stopping ||
+		(dispatch_busy(consumer) > 0 && !consumer_is_due(consumer, retry->stop_at)))
 		return;
 
-	consumer_begin();
-	partitions_save_durably();
-	stream_set_intent(consumer.stream->id, STREAM_FAILED, &stop_reason);
-	consumer_commit();
+	consumer_begin(consumer);
+	partitions_save_durably(consumer);
+	stream_set_intent(consumer->stream->id, STREAM_FAILED, &retry->stop_reason);
+	consumer_commit(consumer);
 
-	report_failure(&stop_reason, NULL);
-	failure_log(&stop_reason, consumer.stream->name, "has stopped");
+	report_failure(consumer, &retry->stop_reason, NULL);
+	failure_log(&retry->stop_reason, consumer->stream->name, "has stopped");
 	background_finish(LAUNCH_NOW, 0);
 }

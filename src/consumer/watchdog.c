@@ -4,83 +4,131 @@
  *
  * Nothing has failed in such a stream, so its state is still `running`.  It can be held up in three
  * places: a batch does not end, no batch can start, or Kafka has offsets that it does not deliver.
- * A consumer that is itself blocked cannot say so, and launcher.c speaks for it.
+ * A consumer that is itself blocked cannot say so, and runtime/launcher.c speaks for it.
  */
 #include "postgres.h"
 
+#include "utils/wait_event.h"
+
+#include "consumer/dispatch.h"
 #include "consumer/intake.h"
+#include "consumer/lock_waits.h"
 #include "consumer/partitions.h"
 #include "consumer/watchdog.h"
 
-#define LOOK_INTERVAL SECONDS(1)
+#define CHECK_INTERVAL SECONDS(1)
 
-static char description[TASK_STALL_SIZE];
-static Instant look_at;
-static Instant hungry_at;
-static Instant progressed_at;
-static int64 committed;
+typedef struct Watchdog
+{
+	char description[TASK_STALL_SIZE];
+	Instant check_at;
+	Instant waited_for_kafka_at;
+	Instant progressed_at;
+	int64 committed;
+} Watchdog;
+
+Watchdog *
+watchdog_create(const Consumer *consumer)
+{
+	Watchdog *watchdog = consumer_allocate(sizeof(Watchdog));
+
+	watchdog->progressed_at = consumer->now;
+	return watchdog;
+}
+
+/* The worker whose batch has been running longest, or NULL. */
+static const PoolWorker *
+slowest_worker(const Consumer *consumer)
+{
+	const PoolWorker *slowest = NULL;
+	ListCell *cell;
+
+	foreach (cell, pool_workers(consumer))
+	{
+		const PoolWorker *worker = lfirst(cell);
+
+		if (pool_worker_is_busy(worker) &&
+			(!slowest || worker->dispatch.busy_since < slowest->dispatch.busy_since))
+			slowest = worker;
+	}
+	return slowest;
+}
 
 static const char *
-describe_long_batch(void)
+describe_long_batch(const Consumer *consumer)
 {
 	const char *ending = "\nHINT: The stream's \"timeout\" ends a batch. Cancelling the worker is "
 						 "safe, and runs the batch again.";
-	LongestBatch batch;
+	const PoolWorker *worker = slowest_worker(consumer);
+	const Position *position;
+	List *blockers = NIL;
+	uint32 event;
 
-	if (!pool_longest_batch(&batch) || consumer.now - batch.since < TASK_STALL_TIME)
+	if (!worker || consumer->now - worker->dispatch.busy_since < TASK_STALL_TIME)
 		return NULL;
-	if (batch.blocking_pid != 0)
+	position = &partitions_at(consumer, worker->dispatch.batch.first->partition)->position;
+	event = *(volatile uint32 *) &worker->process->wait_event_info;
+	if (lock_waits_is_lock(event))
+		blockers = lock_waits_blockers(worker->process->pid);
+
+	/* A prepared transaction has no process, and shows as 0. */
+	if (blockers != NIL && linitial_int(blockers) != 0)
 		ending = psprintf(", which process %d holds\nHINT: The stream goes on by itself once the "
 						  "transaction of that process has ended.",
-						  batch.blocking_pid);
+						  linitial_int(blockers));
 	return psprintf(
 		"worker %d has not finished the batch that starts at offset %lld of partition %d of topic "
 		"\"%s\": it %s%s",
-		batch.pid, (long long) batch.record.offset, batch.record.partition, batch.record.topic,
-		batch.wait_event ? psprintf("waits for %s:%s", batch.wait_event_type, batch.wait_event)
-						 : "is running",
+		worker->process->pid, (long long) worker->dispatch.batch.first->offset, position->partition,
+		position->topic,
+		event != 0 ? psprintf("waits for %s:%s", pgstat_get_wait_event_type(event),
+							  pgstat_get_wait_event(event))
+				   : "is running",
 		ending);
 }
 
 static const char *
-describe_waiting_records(const PoolState *pool)
+describe_waiting_records(const Consumer *consumer, Bottleneck bottleneck)
 {
-	const SchedulerLoad *load = scheduler_load(consumer.scheduler);
+	Watchdog *watchdog = consumer->watchdog;
+	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
+	int64 committed = dispatch_state(consumer).committed;
 
-	if (pool->committed != committed || pool->busy > 0 || load->ready + load->parked == 0)
-		progressed_at = consumer.now;
-	committed = pool->committed;
-	if (consumer.now - progressed_at < TASK_STALL_TIME)
+	if (committed != watchdog->committed || dispatch_busy(consumer) > 0 ||
+		load->ready + load->parked == 0)
+		watchdog->progressed_at = consumer->now;
+	watchdog->committed = committed;
+	if (consumer->now - watchdog->progressed_at < TASK_STALL_TIME)
 		return NULL;
 
-	if (pool->bottleneck == BOTTLENECK_OUTBOX)
+	if (bottleneck == BOTTLENECK_OUTBOX)
 		return "the stream waits for its output to be published\nHINT: See kafkastream.publishers.";
-	if (pool->bottleneck == BOTTLENECK_RATE_LIMIT)
+	if (bottleneck == BOTTLENECK_RATE_LIMIT)
 		return "the stream waits for its \"rate_limit\"";
 	return "the stream waits for a worker\nHINT: Check that max_worker_processes leaves a slot for "
 		   "one.";
 }
 
 static const char *
-describe_silent_partition(void)
+describe_silent_partition(const Consumer *consumer)
 {
+	/* While we take no records, it is not Kafka that keeps them from us. */
+	bool wants_records =
+		consumer->now - consumer->watchdog->waited_for_kafka_at <= TASK_STALL_TIME / 2;
 	const Partition *silent = NULL;
 
-	for (int i = 0; i < partitions_count(); i++)
+	partitions_foreach (partition, consumer)
 	{
-		Partition *partition = partitions_at(i);
-
-		/* While we take no records, it is not Kafka that keeps them from us. */
-		if (!partition->position.subscribed ||
+		if (!wants_records || (partition->intake.pauses & ~PAUSE_FAIRNESS) ||
+			!partition->position.subscribed ||
 			partition->fetched >= partition->position.end_offset ||
-			partition->fetched != partition->silent_offset || partition->silent_since == 0 ||
-			(partition->paused && !partition->resting) ||
-			consumer.now - hungry_at > TASK_STALL_TIME / 2)
+			partition->fetched != partition->watchdog.silent_offset ||
+			partition->watchdog.silent_since == 0)
 		{
-			partition->silent_offset = partition->fetched;
-			partition->silent_since = consumer.now;
+			partition->watchdog.silent_offset = partition->fetched;
+			partition->watchdog.silent_since = consumer->now;
 		}
-		else if (!silent && consumer.now - partition->silent_since >= TASK_STALL_TIME)
+		else if (!silent && consumer->now - partition->watchdog.silent_since >= TASK_STALL_TIME)
 			silent = partition;
 	}
 	if (!silent)
@@ -94,29 +142,26 @@ describe_silent_partition(void)
 }
 
 const char *
-watchdog_describe_stall(const PoolState *pool)
+watchdog_describe_stall(Consumer *consumer, Bottleneck bottleneck)
 {
-	const char *batch;
-	const char *records;
-	const char *partition;
+	Watchdog *watchdog = consumer->watchdog;
+	const char *causes[3];
 
-	if (intake_is_hungry())
-		hungry_at = consumer.now;
-	if (consumer.now < look_at)
-		return description;
-	if (look_at == 0)
-		progressed_at = consumer.now;
-	look_at = consumer.now + LOOK_INTERVAL;
+	if (intake_waits_for_kafka(consumer))
+		watchdog->waited_for_kafka_at = consumer->now;
+	if (consumer->now < watchdog->check_at)
+		return watchdog->description;
+	watchdog->check_at = consumer->now + CHECK_INTERVAL;
 
-	/* Each keeps its own clock, so all three must look. */
-	batch = describe_long_batch();
-	records = describe_waiting_records(pool);
-	partition = describe_silent_partition();
-	strlcpy(description,
-			batch		? batch
-			: records	? records
-			: partition ? partition
-						: "",
-			sizeof(description));
-	return description;
+	/* Each keeps its own clock, so all three must look.  The first that finds a cause wins. */
+	causes[0] = describe_long_batch(consumer);
+	causes[1] = describe_waiting_records(consumer, bottleneck);
+	causes[2] = describe_silent_partition(consumer);
+	watchdog->description[0] = '\0';
+	for (int i = lengthof(causes) - 1; i >= 0; i--)
+	{
+		if (causes[i])
+			strlcpy(watchdog->description, causes[i], sizeof(watchdog->description));
+	}
+	return watchdog->description;
 }

@@ -5,9 +5,11 @@
 #ifndef KAFKASTREAM_CONSUMER_WATCHDOG_H
 #define KAFKASTREAM_CONSUMER_WATCHDOG_H
 
-#include "consumer/pool.h"
+#include "consumer/consumer.h"
 
-/* Call it often.  Returns an empty string unless the stream is stalled. */
-extern const char *watchdog_describe_stall(const PoolState *pool);
+extern struct Watchdog *watchdog_create(const Consumer *consumer);
+
+/* Returns "" unless the stream has been stuck for TASK_STALL_TIME.  Call it about once a second. */
+extern const char *watchdog_describe_stall(Consumer *consumer, Bottleneck bottleneck);
 
 #endif

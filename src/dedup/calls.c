@@ -7,13 +7,11 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
-#include "api/access.h"
 #include "common/arguments.h"
 #include "common/compat.h"
 #include "dedup/dedup.h"
 #include "dedup/store.h"
-#include "group/changelog.h"
-#include "group/journal.h"
+#include "stream/changes.h"
 
 KS_FUNCTION(ks_put_if_absent);
 KS_FUNCTION(ks_forget);
@@ -26,27 +24,29 @@ open_store(FunctionCallInfo fcinfo, const char *call, bool create)
 	PreventCommandIfParallelMode(call);
 	if (PG_ARGISNULL(1))
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("\"id\" must not be null"));
-	return dedup_store_open(access_required_text(fcinfo, 0, "store"), create);
+	return dedup_store_open(arguments_text(fcinfo, 0, "store"), create);
 }
 
 Datum
 ks_put_if_absent(PG_FUNCTION_ARGS)
 {
 	int32 store = open_store(fcinfo, "put_if_absent()", true);
-	DedupClaim claim = {.id = values_argument(fcinfo, 1), .ordinal = -1, .offset = -1};
+	DedupClaim claim = {.id = arguments_bytes(fcinfo, 1), .ordinal = -1, .offset = -1};
 	int64 ttl = PG_ARGISNULL(2) ? 0 : stream_duration(PG_GETARG_INTERVAL_P(2));
 
 	if (ttl <= 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("\"ttl\" must be more than zero"),
 				errhint("Give an interval such as '30 days'."));
-	if (journal_stream() && ttl > journal_stream()->dedup_ttl)
+	if (changes_sink && ttl > changes_sink->stream->dedup_ttl)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("in a group, \"ttl\" must not be more than the stream's \"dedup_ttl\""),
 				errdetail("Kafka keeps the ids for that long."),
 				errhint("Raise it with alter_stream()."));
 	dedup_claim(store, &claim, 1, ttl);
-	changelog_note_claims(access_required_text(fcinfo, 0, "store"), &claim, 1);
+	if (changes_sink && claim.is_new)
+		changes_sink->dedup_stored(arguments_text(fcinfo, 0, "store"), claim.id, claim.first_seen,
+								   claim.expires_at, claim.offset);
 	PG_RETURN_BOOL(claim.is_new);
 }
 
@@ -54,16 +54,16 @@ Datum
 ks_forget(PG_FUNCTION_ARGS)
 {
 	int32 store = open_store(fcinfo, "forget()", false);
-	const bytea *id = values_argument(fcinfo, 1);
+	const bytea *id = arguments_bytes(fcinfo, 1);
 	bool was_there = store != 0 && dedup_forget(store, id);
 
-	if (was_there)
-		changelog_note_forgetting(access_required_text(fcinfo, 0, "store"), id);
+	if (changes_sink && was_there)
+		changes_sink->dedup_forgotten(arguments_text(fcinfo, 0, "store"), id);
 	PG_RETURN_BOOL(was_there);
 }
 
 Datum
 ks_dedup_hash_bound(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_INT64(dedup_hash_bound(values_argument(fcinfo, 0), PG_GETARG_BOOL(1)));
+	PG_RETURN_INT64(dedup_hash_bound(arguments_bytes(fcinfo, 0), PG_GETARG_BOOL(1)));
 }

@@ -39,6 +39,7 @@
 
 #include "common/compat.h"
 #include "dedup/dedup.h"
+#include "dedup/purger.h"
 #include "dedup/segment.h"
 
 /* The low bits of a hash are the store's, so that stores with the same ids seldom collide. */
@@ -72,7 +73,6 @@ typedef struct Candidate
 #include "lib/sort_template.h"
 
 static bool duplicates_are_common = false;
-static TimestampTz soonest_expiry = DT_NOEND;
 
 int64
 dedup_hash_bound(const bytea *id, bool highest)
@@ -408,7 +408,7 @@ claim_in_shard(int32 store, Candidate *candidates, int count, TupleTableSlot **s
 	for (int done = 0; done < count;)
 		done += insert_entries(&visit, candidates + done, count - done, slots, now);
 	if (dedup_segment_check_full(&visit.summary, count))
-		soonest_expiry = Min(soonest_expiry, now);
+		purger_wake_at_commit(0);
 	end_visit(&visit);
 }
 
@@ -444,6 +444,7 @@ dedup_claim(int32 store, DedupClaim *claims, int count, int64 ttl)
 	TupleTableSlot **slots = palloc0(count * sizeof(TupleTableSlot *));
 	int distinct = list_candidates(store, claims, count, candidates);
 	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz soonest_expiry = DT_NOEND;
 	int taken = distinct;
 
 	for (int i = 0; i < count; i++)
@@ -452,6 +453,8 @@ dedup_claim(int32 store, DedupClaim *claims, int count, int64 ttl)
 		claims[i].expires_at = claims[i].expires_at ? claims[i].expires_at : now + ttl;
 		soonest_expiry = Min(soonest_expiry, claims[i].expires_at);
 	}
+	if (count > 0)
+		purger_wake_at_commit(soonest_expiry - now);
 	for (int start = 0, end = 0; start < distinct; start = end)
 	{
 		while (end < distinct &&
@@ -517,13 +520,4 @@ dedup_stored_hashes(int number, int64 low, int64 high)
 		dedup_shard_close(&shard);
 	}
 	return makeArrayResult(hashes, CurrentMemoryContext);
-}
-
-TimestampTz
-dedup_take_soonest_expiry(void)
-{
-	TimestampTz expiry = soonest_expiry;
-
-	soonest_expiry = DT_NOEND;
-	return expiry;
 }

@@ -32,10 +32,4 @@ extern int64 dedup_hash_bound(const bytea *id, bool highest);
 /* A bigint[] with the hashes, on any shelf of this part, that are between an id's two bounds. */
 extern Datum dedup_stored_hashes(int number, int64 low, int64 high);
 
-/*
- * The soonest expiry that this process has stored since the last call, or DT_NOEND.  A shelf that
- * it has found full counts as one, since that is the purger's work too.
- */
-extern TimestampTz dedup_take_soonest_expiry(void);
-
 #endif

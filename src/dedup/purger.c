@@ -34,6 +34,19 @@
 
 extern KS_EXPORT void kafkastream_purger_main(Datum unused);
 
+List *
+purger_list_tasks(void)
+{
+	return dedup_store_list(false) != NIL || dedup_store_list(true) != NIL ? list_make1_int(0)
+																		   : NIL;
+}
+
+void
+purger_wake_at_commit(int64 delay)
+{
+	wakeup_at_commit(task_key(TASK_PURGER, 0), delay, 0);
+}
+
 void
 purger_ask_to_close_segments(void)
 {
@@ -116,7 +129,7 @@ kafkastream_purger_main(Datum unused)
 	bool installed;
 	ListCell *cell;
 
-	wakeup_answer(task);
+	wakeup_acknowledge(task);
 	pgstat_report_activity(STATE_RUNNING, "purging dedup entries");
 
 	StartTransactionCommand();

@@ -1,35 +1,61 @@
 /*
  * stage.c
  *		The `dedup_by` stage: drops the records whose id the stream's store has seen.
+ *
+ * It evaluates the expression for every record, and then claims all of the ids in one call.  A
+ * record whose id is NULL is never a duplicate.
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/hsearch.h"
 
 #include "dedup/dedup.h"
 #include "dedup/stage.h"
 #include "dedup/store.h"
-#include "group/changelog.h"
+#include "dedup/upkeep.h"
+#include "stream/changes.h"
 #include "stream/expression.h"
 #include "stream/ledger.h"
 
-static Expression *
-compile(const Stream *stream, const FormatSettings *format)
+typedef struct Deduplicator
 {
-	Expression *expression = expression_compile(stream, DEPENDENCY_DEDUP_BY, format);
+	const Stream *stream;
+	Expression *expression;
+	MemoryContext context;
 
-	expression_prepare_bytes(expression);
-	return expression;
+	/* Of the current batch. */
+	int32 store;
+	const bytea **ids; /* NULL for a record that has none */
+
+	/* For decode() and would_drop(). */
+	const bytea *last_id; /* in the caller's memory; NULL if the last record has none */
+	uint64 last_hash;	  /* of that id, or 0 */
+	HTAB *seen;			  /* the hashes of ids that make a later record a duplicate */
+} Deduplicator;
+
+static bool
+applies(const Stream *stream)
+{
+	return stream->dedup_by != NULL;
 }
 
-void
-dedup_stage_check(const Stream *stream, const FormatSettings *format)
+static void *
+prepare(const void *argument)
 {
-	(void) compile(stream, format);
+	const StageSetup *setup = argument;
+	Deduplicator *dedup = palloc0(sizeof(Deduplicator));
+
+	dedup->stream = setup->stream;
+	dedup->context = CurrentMemoryContext;
+	dedup->expression = expression_compile(setup->stream, DEPENDENCY_DEDUP_BY, setup->format);
+	expression_prepare_bytes(dedup->expression);
+	return dedup;
 }
 
-/* A seek finds the entries to forget by this. */
+/* An entry keeps its record's partition and offset, so that a seek can find the ids to forget. */
 static int32
 ordinal_of(const Stream *stream, const Record *record)
 {
@@ -40,53 +66,121 @@ ordinal_of(const Stream *stream, const Record *record)
 													record->partition, NULL);
 }
 
-Deduplicated
-dedup_stage_run(const Stream *stream, const FormatSettings *format, const Record *const *records,
-				int count, Progress *progress)
+static void
+run(void *state, StageBatch *batch)
 {
-	Deduplicated result = {.records = palloc(count * sizeof(Record *)),
-						   .places = palloc(count * sizeof(int)),
-						   .ids = palloc(count * sizeof(bytea *))};
-	DedupClaim *claims = palloc(count * sizeof(DedupClaim));
-	Expression *expression;
+	Deduplicator *dedup = state;
+	const Stream *stream = dedup->stream;
+	DedupClaim *claims = palloc(batch->count * sizeof(DedupClaim));
 	int claim_count = 0;
 
-	progress->preparing = true;
-	expression = compile(stream, format);
-	result.store = dedup_store_open(stream->name, true);
-	progress->preparing = false;
+	batch->progress->preparing = true;
+	expression_begin(dedup->expression);
+	dedup->store = dedup_store_open(stream->name, true);
+	dedup->ids = palloc(batch->count * sizeof(bytea *));
+	batch->progress->preparing = false;
 
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < batch->count; i++)
 	{
+		const Record *record = batch->progress->culprit = batch->records[i];
+
 		CHECK_FOR_INTERRUPTS();
-		progress->culprit = records[i];
-		result.ids[i] = expression_bytes(expression, records[i]);
-		if (result.ids[i])
+		dedup->ids[i] = expression_bytes(dedup->expression, record);
+		if (dedup->ids[i])
 			claims[claim_count++] =
-				(DedupClaim){result.ids[i], ordinal_of(stream, records[i]), records[i]->offset};
+				(DedupClaim){dedup->ids[i], ordinal_of(stream, record), record->offset};
 	}
-	progress->culprit = NULL;
+	batch->progress->culprit = NULL;
 	if (claim_count > 0)
-		dedup_claim(result.store, claims, claim_count, stream->dedup_ttl);
-	changelog_note_claims(stream->name, claims, claim_count);
+		dedup_claim(dedup->store, claims, claim_count, stream->dedup_ttl);
+	dedup_upkeep_count(dedup->store, batch->count);
 
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < batch->count; i++)
 	{
-		if (result.ids[i] && !(claims++)->is_new)
-			continue;
-		result.records[result.count] = records[i];
-		result.places[result.count] = i;
-		result.ids[result.count++] = result.ids[i];
+		const DedupClaim *claim = dedup->ids[i] ? claims++ : NULL;
+
+		if (claim && !claim->is_new)
+			batch->verdicts[i] = VERDICT_DUPLICATE;
+		else if (claim && changes_sink)
+			changes_sink->dedup_stored(stream->name, claim->id, claim->first_seen,
+									   claim->expires_at, claim->offset);
 	}
-	return result;
 }
 
-void
-dedup_stage_take_back(const Stream *stream, const Deduplicated *result, int done)
+/* The records that did not run will come again, and must not look like duplicates then. */
+static void
+take_back(void *state, const StageBatch *batch)
 {
-	for (int i = done; i < result->count; i++)
+	const Deduplicator *dedup = state;
+
+	for (int i = batch->done; i < batch->count; i++)
 	{
-		if (result->ids[i] && dedup_forget(result->store, result->ids[i]))
-			changelog_note_forgetting(stream->name, result->ids[i]);
+		if (batch->verdicts[i] == VERDICT_PROCESSED && dedup->ids[i] &&
+			dedup_forget(dedup->store, dedup->ids[i]) && changes_sink)
+			changes_sink->dedup_forgotten(dedup->stream->name, dedup->ids[i]);
 	}
 }
+
+/*
+ * Returns whether the last record's id was seen before.  If two ids share a hash, a bad record is
+ * merely taken for a duplicate here, and then fails when it runs.
+ */
+static bool
+look_up_last_id(Deduplicator *dedup, HASHACTION action)
+{
+	bool found;
+
+	if (!dedup->seen)
+	{
+		HASHCTL table = {
+			.keysize = sizeof(uint64), .entrysize = sizeof(uint64), .hcxt = dedup->context};
+
+		dedup->seen =
+			hash_create("kafkastream seen ids", 64, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	}
+	(void) hash_search(dedup->seen, &dedup->last_hash, action, &found);
+	return found;
+}
+
+static void
+decode(void *state, const Record *record)
+{
+	Deduplicator *dedup = state;
+
+	/* would_drop() was not called for the record before, so that one would run, and keep its id. */
+	if (dedup->last_hash != 0)
+		(void) look_up_last_id(dedup, HASH_ENTER);
+	dedup->last_hash = 0;
+
+	dedup->last_id = expression_bytes(dedup->expression, record);
+	if (dedup->last_id)
+		dedup->last_hash =
+			1 | hash_bytes_extended((const unsigned char *) VARDATA_ANY(dedup->last_id),
+									(int) VARSIZE_ANY_EXHDR(dedup->last_id), 0);
+}
+
+static bool
+would_drop(void *state)
+{
+	Deduplicator *dedup = state;
+	bool is_duplicate;
+
+	if (dedup->last_hash == 0)
+		return false;
+	if (dedup->store == 0)
+		dedup->store = dedup_store_open(dedup->stream->name, false);
+
+	/* Forgetting an id tells whether the store holds it, and the caller's rollback restores it. */
+	if (dedup->store != 0 && dedup_forget(dedup->store, dedup->last_id))
+		(void) look_up_last_id(dedup, HASH_ENTER);
+	is_duplicate = look_up_last_id(dedup, HASH_FIND);
+	dedup->last_hash = 0;
+	return is_duplicate;
+}
+
+const Stage dedup_stage = {.applies = applies,
+						   .prepare = prepare,
+						   .run = run,
+						   .take_back = take_back,
+						   .decode = decode,
+						   .would_drop = would_drop};

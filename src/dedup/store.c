@@ -14,8 +14,9 @@
 #include "utils/fmgroids.h"
 
 #include "common/internal.h"
+#include "dedup/purger.h"
 #include "dedup/store.h"
-#include "group/journal.h"
+#include "stream/changes.h"
 
 #define WHOLE (-1)
 
@@ -105,8 +106,8 @@ dedup_store_open(const char *name, bool create)
 {
 	Store store;
 
-	if (journal_stream())
-		return dedup_store_open_partition(journal_stream(), name, journal_partition());
+	if (changes_sink)
+		return dedup_store_open_partition(changes_sink->stream, name, changes_sink->partition);
 
 	store = create ? find_or_create(name, WHOLE, GetUserId(), NULL) : find(name, WHOLE);
 	if (store.id != 0 && !has_privs_of_role(GetUserId(), store.owner))
@@ -116,7 +117,7 @@ dedup_store_open(const char *name, bool create)
 }
 
 void
-dedup_store_attach(const Stream *stream)
+dedup_store_attach(const Stream *stream, bool per_partition)
 {
 	static Statement query = {"UPDATE kafkastream_internal.dedup_store SET stream_id = $2, "
 							  "owner = $3 WHERE id = $1 OR (stream_id = $2 AND owner <> $3)",
@@ -125,7 +126,7 @@ dedup_store_attach(const Stream *stream)
 
 	if (stream->dedup_by && dedup_store_of(stream->id) == 0)
 	{
-		const Stream *grouped = stream->group_id ? stream : NULL;
+		const Stream *grouped = per_partition ? stream : NULL;
 
 		store = find_or_create(stream->name, WHOLE, stream->owner, grouped);
 		if (store.owner != stream->owner)
@@ -148,12 +149,6 @@ dedup_store_of(int32 stream)
 	return rows.count > 0 ? DatumGetInt32(internal_value(&rows, 0, 0)) : 0;
 }
 
-int32
-dedup_store_of_partition(const Stream *stream, int32 partition)
-{
-	return find(stream->name, partition).id;
-}
-
 #define DROP_SQL \
 	"UPDATE kafkastream_internal.dedup_store SET name = NULL, stream_id = NULL WHERE stream_id = " \
 	"$1"
@@ -163,15 +158,17 @@ dedup_store_drop(int32 stream)
 {
 	static Statement query = {DROP_SQL, {INT4OID}};
 
-	(void) internal_run(&query, ARG_INT(stream));
+	if (internal_run(&query, ARG_INT(stream)).count > 0)
+		purger_wake_at_commit(0);
 }
 
-bool
+void
 dedup_store_drop_partitions(int32 stream, List *partitions)
 {
 	static Statement query = {DROP_SQL " AND partition = ANY ($2)", {INT4OID, INT8ARRAYOID}};
 
-	return internal_run(&query, ARG_INT(stream), internal_numbers(partitions)).count > 0;
+	if (internal_run(&query, ARG_INT(stream), internal_numbers(partitions)).count > 0)
+		purger_wake_at_commit(0);
 }
 
 List *

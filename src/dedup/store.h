@@ -11,23 +11,21 @@
 
 /*
  * The store's id.  If there is none, it is created for the current user or, without `create`, the
- * result is 0.  Raises an error if it is another role's.  In a group, it is the journal's
- * partition's.
+ * result is 0.  Raises an error if it is another role's.  While there is a
+ * ChangeSink, it is the store of that sink's partition.
  */
 extern int32 dedup_store_open(const char *name, bool create);
 extern int32 dedup_store_open_partition(const Stream *stream, const char *name, int32 partition);
 
 /* Gives the stream the store of its name if it needs one, and has its store follow its owner. */
-extern void dedup_store_attach(const Stream *stream);
+extern void dedup_store_attach(const Stream *stream, bool per_partition);
 
 /* The store that the stream has used, or 0. */
 extern int32 dedup_store_of(int32 stream);
-extern int32 dedup_store_of_partition(const Stream *stream, int32 partition);
 
 /* The stream's stores vanish at once, and their entries are purged later. */
 extern void dedup_store_drop(int32 stream);
-extern bool dedup_store_drop_partitions(int32 stream,
-										List *partitions); /* whether there were any */
+extern void dedup_store_drop_partitions(int32 stream, List *partitions);
 
 /* The ids of those that are in use, or that were dropped. */
 extern List *dedup_store_list(bool dropped);

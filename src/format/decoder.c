@@ -63,7 +63,7 @@ decoder_check_paths(const FormatSettings *settings, List *types)
 
 	if (!options->paths)
 		return;
-	value_foreach(path, options->paths)
+	value_foreach (path, options->paths)
 	{
 		const char *name =
 			pg_any_to_server(pnstrdup(path->name, path->name_size), path->name_size, PG_UTF8);
@@ -121,8 +121,6 @@ decoder_create_with_typmod(const FormatSettings *settings, RecordField field, Oi
 
 	decoder->converter = converter;
 	decoder->reader = reader_create(options, field, format, converter->fields);
-	if (settings->decoders)
-		*settings->decoders = lappend(*settings->decoders, decoder);
 	return decoder;
 }
 

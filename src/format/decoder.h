@@ -2,8 +2,8 @@
  * decoder.h
  *		A record's key or value, from bytes to a Datum of a given type.
  *
- * A decoder lives in the memory context that was current when it was made, and no longer than the
- * transaction.  One is made for every batch, so making one is cheap.
+ * A decoder lives in the memory context that was current when it was made.  It can be kept across
+ * transactions until the catalog changes; see common/prepared.h.
  *
  * Bytes that cannot be read raise an error that names the field and the cause.  Trouble that is not
  * the record's fault raises ERRCODE_KS_RETRY_FOREVER.
@@ -24,7 +24,7 @@ typedef struct FormatSettings
 	const char *envelope;
 	Jsonb *options;
 	List *server_options; /* DefElem: those of the server and of the owner's user mapping */
-	List **decoders;	  /* unless NULL, each Decoder that is made with these settings is added */
+	struct DocumentCache *documents; /* NULL, or shared by the readers that have these settings */
 } FormatSettings;
 
 typedef struct Decoder Decoder;

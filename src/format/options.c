@@ -140,7 +140,7 @@ column_option(const Value *option, int (*read)(const Value *))
 {
 	if (option && option->kind == VALUE_OBJECT)
 	{
-		value_foreach(member, option)
+		value_foreach (member, option)
 		{
 			Value named = *member;
 
@@ -183,11 +183,11 @@ paths_option(const Value *option)
 		return NULL;
 	if (option->kind != VALUE_OBJECT)
 		refuse(option, hint);
-	value_foreach(path, option)
+	value_foreach (path, option)
 	{
 		if (path->kind != VALUE_ARRAY)
 			refuse(option, hint);
-		value_foreach(step, path)
+		value_foreach (step, path)
 		{
 			if (step->kind != VALUE_STRING && (!value_to_integer(step, &position) || position < 0))
 				refuse(option, hint);
@@ -205,7 +205,7 @@ columns_option(const Value *option)
 		return NULL;
 	if (option->kind != VALUE_ARRAY || option->size == 0)
 		refuse(option, hint);
-	value_foreach(name, option)
+	value_foreach (name, option)
 	{
 		if (name->kind != VALUE_STRING && name->kind != VALUE_NULL)
 			refuse(option, hint);
@@ -342,8 +342,10 @@ options_parse(const FormatSettings *settings)
 	const Value *given = read_document(settings->options);
 
 	options->server_options = settings->server_options;
+	options->documents = settings->documents;
 	read_formats(options, settings);
-	value_foreach(option, given) check_name(options, option);
+	value_foreach (option, given)
+		check_name(options, option);
 
 	options->paths = paths_option(value_member(given, "paths"));
 	options->epoch_unit = column_option(value_member(given, "epoch_unit"), read_epoch_unit);

@@ -60,6 +60,7 @@ typedef struct FormatOptions
 	bool key_format_stated;
 	Envelope envelope;
 	List *server_options;
+	struct DocumentCache *documents;
 
 	const Value *paths;
 	const Value *columns;

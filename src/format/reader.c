@@ -23,6 +23,13 @@ reader_create(const FormatOptions *options, RecordField field, Format format, co
 	reader->connect.parent = CurrentMemoryContext;
 	if (format == FORMAT_CSV)
 		reader->lines = lines_create(options, field, fields);
+	if (options->documents && field == RECORD_VALUE && format != FORMAT_CSV &&
+		format != FORMAT_TEXT)
+	{
+		reader->cache = options->documents;
+		reader->cache->readers++;
+		(void) value_grow(&reader->source.document);
+	}
 	return reader;
 }
 
@@ -225,10 +232,72 @@ read_text(Reader *reader, Span bytes)
 	value->size = text.size;
 }
 
+static void
+parse(Reader *reader, const Record *record, Span bytes)
+{
+	reader->json.size = 0;
+	switch (reader->format)
+	{
+		case FORMAT_JSON:
+			read_json(reader, record, bytes);
+			break;
+		case FORMAT_CSV:
+			lines_open(reader->lines, document_text(reader->source.options, bytes));
+			break;
+		case FORMAT_AVRO:
+			read_avro(reader, record, bytes);
+			break;
+		case FORMAT_TEXT:
+			read_text(reader, bytes);
+			break;
+	}
+}
+
+/*
+ * Whatever the values point to, other than the record, must last for the batch.  So the parser gets
+ * new scratch space, in the cache's memory.  After an error the reader must not be used again.
+ */
+static void
+parse_into_cache(Reader *reader, const Record *record, Span bytes, CachedDocument *entry)
+{
+	Document *document = &reader->source.document;
+	Document own = *document;
+	MemoryContext caller = MemoryContextSwitchTo(reader->cache->context);
+	Size size;
+
+	document->allocator = convert_allocator();
+	document->scratch = NULL;
+	document->scratch_capacity = 0;
+	parse(reader, record, bytes);
+	document->allocator = own.allocator;
+	document->scratch = own.scratch;
+	document->scratch_capacity = own.scratch_capacity;
+
+	size = document->count * sizeof(Value);
+	*entry = (CachedDocument){record, memcpy(palloc(size), document->values, size), document->count,
+							  document->has_nul, reader->json};
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+copy_from_cache(Reader *reader, const CachedDocument *entry)
+{
+	Document *document = &reader->source.document;
+
+	value_reset(document);
+	while (document->capacity < entry->count)
+		(void) value_grow(document);
+	memcpy(document->values, entry->values, entry->count * sizeof(Value));
+	document->count = entry->count;
+	document->has_nul = entry->has_nul;
+	reader->json = entry->json;
+}
+
 bool
 reader_open(Reader *reader, const Record *record)
 {
 	const bytea *given = reader->source.field == RECORD_KEY ? record->key : record->value;
+	CachedDocument *entry;
 	Span bytes;
 
 	reader->source.current = NULL;
@@ -242,25 +311,17 @@ reader_open(Reader *reader, const Record *record)
 			errhint("A processor can take the record as bytea."));
 
 	reader->unread = true;
-	reader->json.size = 0;
-	switch (reader->format)
-	{
-		case FORMAT_JSON:
-			read_json(reader, record, bytes);
+	entry = reader->cache ? document_cache_find(reader->cache, record) : NULL;
+	if (!entry)
+		parse(reader, record, bytes);
+	else if (!entry->record)
+		parse_into_cache(reader, record, bytes, entry);
+	else
+		copy_from_cache(reader, entry);
 
-			/* Connect reads a null payload as it does a null record. */
-			return reader->json.size > 0 || reader->source.document.values->kind != VALUE_NULL;
-		case FORMAT_CSV:
-			lines_open(reader->lines, document_text(reader->source.options, bytes));
-			break;
-		case FORMAT_AVRO:
-			read_avro(reader, record, bytes);
-			break;
-		case FORMAT_TEXT:
-			read_text(reader, bytes);
-			break;
-	}
-	return true;
+	/* Connect reads a null payload as it does a null record. */
+	return reader->format != FORMAT_JSON || reader->json.size > 0 ||
+		   reader->source.document.values->kind != VALUE_NULL;
 }
 
 const Value *

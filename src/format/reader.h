@@ -6,6 +6,7 @@
 #define KAFKASTREAM_READER_H
 
 #include "format/csv/lines.h"
+#include "format/document_cache.h"
 #include "format/envelope.h"
 #include "format/registry.h"
 
@@ -22,6 +23,7 @@ typedef struct Reader
 	bool unread;
 	Span json; /* the JSON text of the value, or empty if it came from anything else */
 
+	DocumentCache *cache; /* NULL if its values are not shared */
 	Lines *lines;
 	ConnectSchema connect;
 	KnownSchema schemas[8]; /* by the last byte of the id */

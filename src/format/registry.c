@@ -17,6 +17,7 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
+#include "common/prepared.h"
 #include "format/convert/convert.h"
 #include "format/http.h"
 #include "format/json/json.h"
@@ -324,7 +325,7 @@ load(Fetch *fetch, const char *path)
 								 : "it is not an Avro schema");
 	if (references)
 	{
-		value_foreach(reference, references)
+		value_foreach (reference, references)
 		{
 			char *next = reference_path(fetch, reference, value_member(answer, "subject"));
 
@@ -371,7 +372,10 @@ prepare_cache(void)
 	if (cache && MemoryContextMemAllocated(cache_context, true) < CACHE_BYTES)
 		return;
 	if (cache_context)
+	{
 		MemoryContextSetParent(cache_context, TopTransactionContext);
+		prepared_invalidate_all();
+	}
 	cache = NULL;
 	cache_context = NULL;
 	control.hcxt = cache_context =

@@ -1,6 +1,6 @@
 /*
  * capture.c
- *		Records what a transaction does for one partition of a stream in a group.
+ *		Collects the rows of state tables that a transaction changes, for the changelog.
  *
  * Triggers can fire in another order than the changes were made in, and a row can change many times
  * in a batch.  So we only note the keys that went and the places of the new versions.  At the end
@@ -20,20 +20,20 @@
 #include "group/journal.h"
 #include "group/state_row.h"
 
-typedef struct Note
+typedef struct RowChange
 {
 	SubTransactionId subtransaction;
 	ItemPointerData place; /* of a new version */
 	HeapTuple gone;		   /* or else the row whose key went */
-} Note;
+} RowChange;
 
-/* The table's relation is open only inside capture_begin() and capture_end(). */
-struct Captured
+/* The table's relation is open only inside capture_begin() and capture_write(). */
+struct CapturedTable
 {
 	StateTable table;
 	Oid oid;
 	Oid file;
-	Note *notes;
+	RowChange *changes;
 	size_t count;
 	size_t capacity;
 };
@@ -55,71 +55,74 @@ at_subtransaction_end(SubXactEvent event, SubTransactionId id, SubTransactionId 
 
 	foreach (cell, event == SUBXACT_EVENT_ABORT_SUB ? tables : NIL)
 	{
-		Captured *captured = lfirst(cell);
+		CapturedTable *captured = lfirst(cell);
 
-		while (captured->count > 0 && captured->notes[captured->count - 1].subtransaction >= id)
+		while (captured->count > 0 && captured->changes[captured->count - 1].subtransaction >= id)
 			captured->count--;
 	}
 }
 
 void
-capture_begin(const Stream *stream, int32 partition, bool trial)
+capture_begin(const Stream *stream, MemoryContext context)
 {
 	static bool watching = false;
-	static MemoryContextCallback on_reset;
+	static MemoryContextCallback on_reset = {forget_tables};
+	List *opened = state_tables_open(stream);
 	MemoryContext before;
-	List *opened;
 	ListCell *cell;
 
-	if (!stream->group_id)
-		return;
 	if (!watching)
 		RegisterSubXactCallback(at_subtransaction_end, NULL);
 	watching = true;
 
-	opened = state_tables_open(stream);
-	journal_begin(stream, partition, trial);
-
-	/* It goes with a subtransaction that is aborted, as the journal's stream does. */
-	capture_context =
-		AllocSetContextCreate(CurTransactionContext, "kafkastream capture", ALLOCSET_DEFAULT_SIZES);
-	on_reset.func = forget_tables;
+	capture_context = context;
 	MemoryContextRegisterResetCallback(capture_context, &on_reset);
 	before = MemoryContextSwitchTo(capture_context);
 	foreach (cell, opened)
 	{
 		const StateTable *table = lfirst(cell);
-		Captured *captured = palloc(sizeof(Captured));
+		CapturedTable *captured = palloc(sizeof(CapturedTable));
 
-		*captured = (Captured){*table, RelationGetRelid(table->relation),
-							   table->relation->rd_rel->relfilenode};
+		*captured = (CapturedTable){*table, RelationGetRelid(table->relation),
+									table->relation->rd_rel->relfilenode};
 		tables = lappend(tables, captured);
 	}
 	MemoryContextSwitchTo(before);
 	state_tables_close(opened);
 }
 
-Captured *
+CapturedTable *
 capture_find(Relation relation)
 {
 	ListCell *cell;
 
 	foreach (cell, tables)
 	{
-		if (((Captured *) lfirst(cell))->oid == RelationGetRelid(relation))
+		if (((CapturedTable *) lfirst(cell))->oid == RelationGetRelid(relation))
 			return lfirst(cell);
 	}
 	return NULL;
 }
 
+CapturedTable *
+capture_without_triggers(Relation relation, int *partition_column)
+{
+	CapturedTable *captured = capture_find(relation);
+
+	if (!captured || (relation->trigdesc && !state_table_has_only_our_triggers(relation)))
+		return NULL;
+	*partition_column = capture_partition_column(captured);
+	return captured;
+}
+
 int
-capture_partition_column(const Captured *captured)
+capture_partition_column(const CapturedTable *captured)
 {
 	return captured->table.partition_column;
 }
 
 static void
-check_partition(const Captured *captured, TupleTableSlot *slot, bool is_new)
+check_partition(const CapturedTable *captured, TupleTableSlot *slot, bool is_new)
 {
 	bool isnull;
 	int32 partition =
@@ -155,24 +158,24 @@ keeps_key(const StateTable *table, TupleTableSlot *before, TupleTableSlot *after
 	return true;
 }
 
-static Note *
-add_note(Captured *captured)
+static RowChange *
+add_change(CapturedTable *captured)
 {
 	if (captured->count == captured->capacity)
 	{
 		size_t size;
 
 		captured->capacity = 2 * captured->capacity + 256;
-		size = captured->capacity * sizeof(Note);
-		captured->notes = captured->notes ? repalloc_huge(captured->notes, size)
-										  : MemoryContextAlloc(capture_context, size);
+		size = captured->capacity * sizeof(RowChange);
+		captured->changes = captured->changes ? repalloc_huge(captured->changes, size)
+											  : MemoryContextAlloc(capture_context, size);
 	}
-	captured->notes[captured->count] = (Note){GetCurrentSubTransactionId()};
-	return &captured->notes[captured->count++];
+	captured->changes[captured->count] = (RowChange){GetCurrentSubTransactionId()};
+	return &captured->changes[captured->count++];
 }
 
 void
-capture_change(Captured *captured, TupleTableSlot *before, TupleTableSlot *after)
+capture_change(CapturedTable *captured, TupleTableSlot *before, TupleTableSlot *after)
 {
 	if (before)
 		check_partition(captured, before, false);
@@ -185,14 +188,14 @@ capture_change(Captured *captured, TupleTableSlot *before, TupleTableSlot *after
 		HeapTuple gone = ExecCopySlotHeapTuple(before);
 
 		MemoryContextSwitchTo(caller);
-		add_note(captured)->gone = gone;
+		add_change(captured)->gone = gone;
 	}
 	if (after)
-		add_note(captured)->place = after->tts_tid;
+		add_change(captured)->place = after->tts_tid;
 }
 
 static void
-write_notes(const Captured *captured, const StateTable *table)
+write_changes(const CapturedTable *captured, const StateTable *table)
 {
 	RowCodec *codec = row_writer(table);
 	TupleTableSlot *slot = table_slot_create(table->relation, NULL);
@@ -206,17 +209,18 @@ write_notes(const Captured *captured, const StateTable *table)
 
 	for (int pass = 0; pass < 2; pass++)
 	{
-		for (Note *note = captured->notes; note < captured->notes + captured->count; note++)
+		for (RowChange *change = captured->changes; change < captured->changes + captured->count;
+			 change++)
 		{
-			if ((note->gone != NULL) != (pass == 0))
+			if ((change->gone != NULL) != (pass == 0))
 				continue;
 			CHECK_FOR_INTERRUPTS();
-			if (note->gone)
-				ExecForceStoreHeapTuple(note->gone, slot, false);
-			else if (!table_tuple_fetch_row_version(table->relation, &note->place, SnapshotSelf,
+			if (change->gone)
+				ExecForceStoreHeapTuple(change->gone, slot, false);
+			else if (!table_tuple_fetch_row_version(table->relation, &change->place, SnapshotSelf,
 													slot))
 				continue;
-			row_write(codec, slot, note->gone != NULL);
+			row_write(codec, slot, change->gone != NULL);
 			MemoryContextReset(CurrentMemoryContext);
 		}
 	}
@@ -224,16 +228,14 @@ write_notes(const Captured *captured, const StateTable *table)
 	ExecDropSingleTupleTableSlot(slot);
 }
 
-void
-capture_end(const Stream *stream, const bytea *offsets)
+bool
+capture_write(const Stream *stream)
 {
 	bool changed = false;
 	ListCell *cell;
 
-	if (!stream->group_id)
-		return;
 	foreach (cell, tables)
-		changed |= ((const Captured *) lfirst(cell))->count > 0;
+		changed |= ((const CapturedTable *) lfirst(cell))->count > 0;
 
 	if (changed)
 	{
@@ -243,13 +245,12 @@ capture_end(const Stream *stream, const bytea *offsets)
 
 		foreach (cell, tables)
 		{
-			if (((const Captured *) lfirst(cell))->count > 0)
-				write_notes(lfirst(cell), list_nth(opened, foreach_current_index(cell)));
+			if (((const CapturedTable *) lfirst(cell))->count > 0)
+				write_changes(lfirst(cell), list_nth(opened, foreach_current_index(cell)));
 		}
 		AtEOXact_GUC(false, level);
 		state_tables_close(opened);
 		MemoryContextSwitchTo(caller);
 	}
-	journal_end(offsets, changed);
-	MemoryContextDelete(capture_context);
+	return changed;
 }

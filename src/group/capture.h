@@ -1,30 +1,29 @@
 /*
  * capture.h
- *		Records what a transaction does for one partition of a stream in a group.
+ *		Collects the rows of state tables that a transaction changes, for the changelog.
  */
 #ifndef KAFKASTREAM_GROUP_CAPTURE_H
 #define KAFKASTREAM_GROUP_CAPTURE_H
 
-#include "executor/tuptable.h"
-
 #include "group/state_table.h"
+#include "stream/changes.h"
 
-/*
- * Only between these two can the stream's state be changed.  They do nothing for a stream in no
- * group.  journal.h explains `trial` and `offsets`.
- */
-extern void capture_begin(const Stream *stream, int32 partition, bool trial);
-extern void capture_end(const Stream *stream, const bytea *offsets);
+/* Collects changes to the stream's state tables for as long as `context` lasts. */
+extern void capture_begin(const Stream *stream, MemoryContext context);
 
-typedef struct Captured Captured;
+/* Adds the changed rows to the journal, and returns whether there were any. */
+extern bool capture_write(const Stream *stream);
 
-/* NULL unless it is a state table of the stream that is running. */
-extern Captured *capture_find(Relation relation);
+/* NULL unless the relation is a state table of the stream that is running. */
+extern CapturedTable *capture_find(Relation relation);
 
-/* From 0. */
-extern int capture_partition_column(const Captured *captured);
+/* As capture_find(), but also NULL if the table has triggers of its own.  See ChangeSink. */
+extern CapturedTable *capture_without_triggers(Relation relation, int *partition_column);
+
+/* The index of the column kafka_partition, from 0. */
+extern int capture_partition_column(const CapturedTable *captured);
 
 /* For a row that was written.  `before` is NULL for an insert, and `after` for a delete. */
-extern void capture_change(Captured *captured, TupleTableSlot *before, TupleTableSlot *after);
+extern void capture_change(CapturedTable *captured, TupleTableSlot *before, TupleTableSlot *after);
 
 #endif

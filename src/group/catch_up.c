@@ -31,9 +31,13 @@ struct GroupWait
 GroupWait *
 catch_up_group_begin(const Stream *stream)
 {
-	GroupWait *wait = palloc0(sizeof(GroupWait));
-	List *options = server_options(stream->server, stream->owner);
+	GroupWait *wait;
+	List *options;
 
+	if (!stream->group_id)
+		return NULL;
+	wait = palloc0(sizeof(GroupWait));
+	options = server_options(stream->server, stream->owner);
 	wait->stream = stream;
 	wait->metadata_client = metadata_open(stream->server, options);
 	wait->reader = commits_open(stream->server, options, stream->group_id);

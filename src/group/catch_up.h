@@ -9,7 +9,7 @@
 
 typedef struct GroupWait GroupWait;
 
-/* It lasts as long as the current memory context. */
+/* NULL for a stream in no group.  The result lasts as long as the current memory context. */
 extern GroupWait *catch_up_group_begin(const Stream *stream);
 
 /*

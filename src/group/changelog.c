@@ -178,35 +178,28 @@ write_dedup_key(StringInfo key, const char *store, const bytea *id)
 }
 
 void
-changelog_note_claims(const char *store, const DedupClaim *claims, int count)
+changelog_add_dedup_entry(const char *store, const bytea *id, TimestampTz first_seen,
+						  TimestampTz expires_at, int64 offset)
 {
 	StringInfoData key;
 	StringInfoData value;
 
-	if (!journal_stream())
-		return;
 	initStringInfo(&key);
 	initStringInfo(&value);
-	for (const DedupClaim *claim = claims; claim < claims + count; claim++)
-	{
-		if (!claim->is_new)
-			continue;
-		write_dedup_key(&key, store, claim->id);
-		resetStringInfo(&value);
-		pq_sendint64(&value, claim->first_seen + RECORD_EPOCH_SHIFT);
-		pq_sendint64(&value, claim->expires_at + RECORD_EPOCH_SHIFT);
-		pq_sendint64(&value, claim->offset);
-		changelog_add(&key, &value);
-	}
+	write_dedup_key(&key, store, id);
+	pq_sendint64(&value, first_seen + RECORD_EPOCH_SHIFT);
+	pq_sendint64(&value, expires_at + RECORD_EPOCH_SHIFT);
+	pq_sendint64(&value, offset);
+	changelog_add(&key, &value);
+	pfree(key.data);
+	pfree(value.data);
 }
 
 void
-changelog_note_forgetting(const char *store, const bytea *id)
+changelog_delete_dedup_entry(const char *store, const bytea *id)
 {
 	StringInfoData key;
 
-	if (!journal_stream())
-		return;
 	initStringInfo(&key);
 	write_dedup_key(&key, store, id);
 	changelog_add(&key, NULL);
@@ -238,7 +231,7 @@ changelog_read_claim(const Stream *stream, StringInfo key, StringInfo value, Ded
 }
 
 void
-changelog_note_dead_letter(int64 offset, const bytea *json)
+changelog_add_dead_letter(int64 offset, const bytea *json)
 {
 	StringInfoData key;
 	StringInfoData value = {0};

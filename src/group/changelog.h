@@ -57,12 +57,11 @@ extern RecordBytes changelog_position(const Stream *stream, int partition_count,
 extern void changelog_read_position(const Stream *stream, int partition_count, StringInfo value,
 									Assignment *assignment);
 
-/* These do nothing outside a group. */
-extern void changelog_note_claims(const char *store, const DedupClaim *claims, int count);
-extern void changelog_note_forgetting(const char *store, const bytea *id);
-
-/* `json` is UTF-8, or NULL for one that is gone. */
-extern void changelog_note_dead_letter(int64 offset, const bytea *json);
+/* These three add to the journal; ChangeSink in stream/changes.h describes them. */
+extern void changelog_add_dedup_entry(const char *store, const bytea *id, TimestampTz first_seen,
+									  TimestampTz expires_at, int64 offset);
+extern void changelog_delete_dedup_entry(const char *store, const bytea *id);
+extern void changelog_add_dead_letter(int64 offset, const bytea *json);
 
 /* Returns the store's name.  A claim with no expiry is for an id that was forgotten. */
 extern const char *changelog_read_claim(const Stream *stream, StringInfo key, StringInfo value,

@@ -203,8 +203,8 @@ create_missing(Failure *failure)
 
 	if (look_up(dedup.name, true)->missing)
 	{
-		if (!has_changelog || length_of(describe_topic(metadata_client, changelog.name,
-													   METADATA_NO_TIME, false)) == 0)
+		if (!has_changelog || length_of(metadata_run_for_topic(metadata_client, changelog.name,
+															   METADATA_NO_TIME, false)) == 0)
 			create_like(dedup.name, member.stream->topic, dedup_settings);
 		else if (stays_missing(dedup.name))
 			return stop_for_loss(&dedup, failure);

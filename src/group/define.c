@@ -1,17 +1,16 @@
 /*
  * define.c
- *		What defining and dropping a stream must do for its group.
+ *		What the control calls must check and do for a stream in a group.
  */
 #include "postgres.h"
 
-#include "api/access.h"
 #include "group/changelog.h"
 #include "group/define.h"
 #include "group/restore.h"
 #include "group/state_table.h"
 #include "kafka/topics.h"
 #include "runtime/fence.h"
-#include "worker/pipeline.h"
+#include "stream/access.h"
 
 static void
 refuse_if(bool refused, const char *message, const char *reason, const char *hint)
@@ -78,9 +77,9 @@ check_settings(const Stream *stream)
 }
 
 void
-grouping_define(const Stream *before, const Stream *after)
+group_define(const Stream *before, const Stream *after)
 {
-	PipelineSession session;
+	SavedSession session;
 
 	if (before)
 		check_change(before, after);
@@ -100,16 +99,16 @@ grouping_define(const Stream *before, const Stream *after)
 				errhint("If equal values can be in two partitions, repartition through a topic "
 						"first."));
 
-	session = pipeline_enter(after);
+	session = access_become_owner(after);
 
 	/* The next member throws away what is here, and restores it. */
-	if (state_tables_guard(after, before ? before->state_tables : NIL))
+	if (state_tables_protect(after, before ? before->state_tables : NIL))
 		fence_suspend(task_key(TASK_MEMBER, after->id));
-	pipeline_leave(&session);
+	access_restore_session(&session);
 }
 
 void
-grouping_drop(const Stream *stream)
+group_drop(const Stream *stream)
 {
 	List *partitions;
 
@@ -120,7 +119,7 @@ grouping_drop(const Stream *stream)
 	fence_now(stream->id, stream->owner);
 	fence_suspend(task_key(TASK_RESTORER, stream->id));
 	partitions = assignment_delete(stream->id, assignment_all_partitions(stream->id));
-	(void) restore_discard(stream, partitions);
+	restore_discard(stream, partitions);
 	state_tables_release(stream);
 
 	if (partitions != NIL && stream->state_tables != NIL)
@@ -128,4 +127,37 @@ grouping_drop(const Stream *stream)
 				errdetail("The changelog has them, for whichever server of group \"%s\" gets their "
 						  "partitions next.",
 						  stream->group_id));
+}
+
+static void
+refuse_seek(void)
+{
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("a stream in a group can only seek forward, in one partition"),
+			errdetail("Its state is shared with the other servers, and cannot be taken back."),
+			errhint("To process records again, use another \"group_id\"."));
+}
+
+void
+group_check_seek(const Stream *stream)
+{
+	if (stream->group_id)
+		refuse_seek();
+}
+
+bool
+group_check_partition_seek(const Stream *stream, int32 partition, int64 offset)
+{
+	List *found;
+
+	if (!stream->group_id)
+		return false;
+	found = assignment_list_some(stream->id, list_make1_int(partition));
+	if (found == NIL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("partition %d is not on this server", partition),
+				errhint("Call this on the server whose kafkastream.partitions has it."));
+	if (offset < ((const Assignment *) linitial(found))->next_offset)
+		refuse_seek();
+	return true;
 }

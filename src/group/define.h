@@ -1,6 +1,6 @@
 /*
  * define.h
- *		What defining and dropping a stream must do for its group.
+ *		What the control calls must check and do for a stream in a group.
  */
 #ifndef KAFKASTREAM_GROUP_DEFINE_H
 #define KAFKASTREAM_GROUP_DEFINE_H
@@ -8,9 +8,15 @@
 #include "stream/stream.h"
 
 /* Refuses what cannot be kept exact, and guards the state tables.  `before` is NULL if new. */
-extern void grouping_define(const Stream *before, const Stream *after);
+extern void group_define(const Stream *before, const Stream *after);
 
 /* Deletes this server's share of the state, and frees the tables. */
-extern void grouping_drop(const Stream *stream);
+extern void group_drop(const Stream *stream);
+
+/* These raise an error for a seek that a group cannot make. */
+extern void group_check_seek(const Stream *stream);
+
+/* Returns true if the stream is in a group, and the partition is therefore known to be here. */
+extern bool group_check_partition_seek(const Stream *stream, int32 partition, int64 offset);
 
 #endif

@@ -22,7 +22,6 @@
 #include "group/restore.h"
 #include "group/sender.h"
 #include "runtime/fence.h"
-#include "runtime/wakeup.h"
 
 #define DRAIN_PATIENCE SECONDS(5)
 
@@ -40,8 +39,8 @@ discard(List *partitions)
 	const Stream *stream = stream_by_id(member.stream->id);
 	List *present = assignment_delete(member.stream->id, partitions);
 
-	if (stream && restore_discard(stream, present))
-		wakeup_ask_for_purge();
+	if (stream)
+		restore_discard(stream, present);
 }
 
 void

@@ -30,8 +30,8 @@
 #include "common/internal.h"
 #include "common/server.h"
 #include "group/journal.h"
-#include "output/outbox.h"
 #include "output/packed.h"
+#include "runtime/wakeup.h"
 
 typedef enum Column
 {
@@ -186,12 +186,6 @@ journal_add(JournalKind kind, const RecordBytes *record)
 	add_record(kind, "", record);
 }
 
-bool
-journal_takes_output(void)
-{
-	return current.stream && !current.trial;
-}
-
 void
 journal_add_output(const char *server, const char *topic, const Record *const *records, int count)
 {
@@ -249,7 +243,20 @@ write_row(UnitWriter *writer, JournalKind kind, const char *topic, int count, co
 	tuple = heap_form_tuple(RelationGetDescr(writer->table), writer->values, nulls);
 	CatalogTupleInsertWithInfo(writer->table, tuple, writer->indexes);
 	heap_freetuple(tuple);
-	outbox_add_tally(-writer->stream, VARSIZE(records));
+	wakeup_at_commit(task_key(TASK_MEMBER, writer->stream), 0, VARSIZE(records));
+}
+
+/* The ledger's offsets carry their partition's ordinal, while the journal's are in partition 0. */
+static void
+write_progress(UnitWriter *writer, const bytea *ledger_offsets)
+{
+	OffsetSet done = {0};
+
+	internal_read_offsets(PointerGetDatum(ledger_offsets), &done);
+	offsets_normalize(&done, 0);
+	write_row(writer, JOURNAL_PROGRESS, "", 0,
+			  (const bytea *) DatumGetPointer(internal_offsets(&done).value));
+	offsets_clear(&done);
 }
 
 static void
@@ -269,7 +276,7 @@ journal_end(const bytea *offsets, bool changed_state)
 	{
 		begin_unit(&writer, current.stream->id, current.partition, 0);
 		if (offsets)
-			write_row(&writer, JOURNAL_PROGRESS, "", 0, offsets);
+			write_progress(&writer, offsets);
 		foreach (cell, current.drafts)
 		{
 			Draft *draft = lfirst(cell);

@@ -46,7 +46,7 @@ extern int32 journal_partition(void);
 /* A record for one of the changelog's topics.  It is copied. */
 extern void journal_add(JournalKind kind, const RecordBytes *record);
 
-extern bool journal_takes_output(void);
+/* Output, which must be for the stream's own server.  The records are copied. */
 extern void journal_add_output(const char *server, const char *topic, const Record *const *records,
 							   int count);
 

@@ -278,7 +278,7 @@ start_afresh(void)
 	Failure failure;
 	StreamIntent intent;
 
-	wakeup_answer(member.task);
+	wakeup_acknowledge(member.task);
 	member_begin();
 	MemoryContextSwitchTo(TopMemoryContext);
 	member.stream = group_read_stream(member.task);
@@ -298,7 +298,7 @@ start_afresh(void)
 	}
 
 	member_begin();
-	(void) state_tables_guard(member.stream, NIL);
+	(void) state_tables_protect(member.stream, NIL);
 	MemoryContextSwitchTo(TopMemoryContext);
 	member.options = server_options(member.stream->server, member.stream->owner);
 	member_commit();

@@ -300,13 +300,13 @@ restore_load(Restore *restore)
 	return count;
 }
 
-bool
+void
 restore_discard(const Stream *stream, List *partitions)
 {
 	if (partitions == NIL)
-		return false;
+		return;
 	journal_discard(stream->id, partitions);
 	dead_letter_discard_partitions(stream->id, partitions);
 	state_tables_delete(stream, partitions);
-	return dedup_store_drop_partitions(stream->id, partitions);
+	dedup_store_drop_partitions(stream->id, partitions);
 }

@@ -20,10 +20,7 @@ extern void restore_add(Restore *restore, int64 offset, const RecordBytes *recor
 /* Loads some of them, and returns how many, or 0 once all is done. */
 extern int restore_load(Restore *restore);
 
-/*
- * Deletes the rows, dead letters, dedup stores and journal of a list of partition numbers.  Returns
- * whether that leaves the purger work.
- */
-extern bool restore_discard(const Stream *stream, List *partitions);
+/* Deletes the rows, dead letters, dedup stores and journal of a list of partition numbers. */
+extern void restore_discard(const Stream *stream, List *partitions);
 
 #endif

@@ -296,9 +296,8 @@ bring_state(Pass *pass, Assignment *assignment)
 	Restore *restore;
 	int loaded;
 
-	if (assignment->next_offset >= 0 &&
-		restore_discard(pass->stream, list_make1_int(assignment->partition)))
-		wakeup_ask_for_purge();
+	if (assignment->next_offset >= 0)
+		restore_discard(pass->stream, list_make1_int(assignment->partition));
 	assignment->next_offset = -1;
 	assignment->topic_id = pstrdup(pass->input->id);
 	offsets_clear(&assignment->done);
@@ -355,7 +354,7 @@ run_pass(void)
 	int count;
 	int first;
 
-	wakeup_answer(task);
+	wakeup_acknowledge(task);
 	begin();
 	MemoryContextSwitchTo(pass_context);
 	pass.stream = group_read_stream(task);

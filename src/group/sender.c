@@ -419,7 +419,7 @@ sender_publish(void)
 {
 	JournalBatch batch = {0};
 
-	wakeup_answer(member.task);
+	wakeup_acknowledge(member.task);
 	member_begin();
 	batch.rows =
 		journal_read(member.stream->id, GetActiveSnapshot(), journal_floor.id, BATCH_BYTES);

@@ -241,7 +241,7 @@ state_tables_close(List *tables)
 }
 
 bool
-state_table_has_only_guards(Relation relation)
+state_table_has_only_our_triggers(Relation relation)
 {
 	Oid function;
 
@@ -289,7 +289,7 @@ is_empty(Relation relation)
 }
 
 bool
-state_tables_guard(const Stream *stream, List *in_use)
+state_tables_protect(const Stream *stream, List *in_use)
 {
 	bool was_unguarded = false;
 	Oid function = guard_function();

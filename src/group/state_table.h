@@ -30,7 +30,7 @@ extern void state_tables_close(List *tables);
  * String, they must be empty: nothing says which partition a row would belong to.  Returns whether
  * one that is in use lacked any, so that its rows cannot be trusted.
  */
-extern bool state_tables_guard(const Stream *stream, List *in_use);
+extern bool state_tables_protect(const Stream *stream, List *in_use);
 
 /* Takes the triggers off those that still exist. */
 extern void state_tables_release(const Stream *stream);
@@ -39,6 +39,6 @@ extern void state_tables_release(const Stream *stream);
 extern void state_tables_delete(const Stream *stream, List *partitions);
 
 /* Whether it has triggers, and they are all ours. */
-extern bool state_table_has_only_guards(Relation relation);
+extern bool state_table_has_only_our_triggers(Relation relation);
 
 #endif

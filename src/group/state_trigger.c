@@ -14,7 +14,7 @@
 KS_FUNCTION(ks_capture_state);
 
 static HeapTuple
-fill_partition(const Captured *captured, const TriggerData *trigger)
+fill_partition(const CapturedTable *captured, const TriggerData *trigger)
 {
 	int column = capture_partition_column(captured) + 1;
 	Datum partition = Int32GetDatum(journal_partition());
@@ -32,7 +32,7 @@ ks_capture_state(PG_FUNCTION_ARGS)
 {
 	const TriggerData *trigger = (const TriggerData *) fcinfo->context;
 	TriggerEvent event;
-	Captured *captured;
+	CapturedTable *captured;
 
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		elog(ERROR, "not called as a trigger");

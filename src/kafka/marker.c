@@ -120,8 +120,8 @@ marker_read(const char *server, List *options, const char *transactional_id, boo
 {
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream marker", ALLOCSET_DEFAULT_SIZES));
-	const TopicMetadata *topic =
-		describe_topic(metadata_open(server, options), MARKER_TOPIC, METADATA_NO_TIME, true);
+	const TopicMetadata *topic = metadata_run_for_topic(metadata_open(server, options),
+														MARKER_TOPIC, METADATA_NO_TIME, true);
 	FetcherPartition *wanted = palloc((topic->partition_count + 1) * sizeof(FetcherPartition));
 	MarkerResult result = topic->missing ? MARKER_NO_TOPIC : MARKER_READ;
 	int count = 0;

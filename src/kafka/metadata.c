@@ -202,7 +202,7 @@ metadata_run(MetadataClient *source, const MetadataRequest *request)
 }
 
 const TopicMetadata *
-describe_topic(MetadataClient *source, const char *name, int64 time, bool missing_ok)
+metadata_run_for_topic(MetadataClient *source, const char *name, int64 time, bool missing_ok)
 {
 	MetadataRequest request = {.topics = list_make1(unconstify(char *, name)), .time = time};
 	const Metadata *metadata = metadata_run(source, &request);

@@ -79,8 +79,8 @@ extern const Metadata *metadata_run(MetadataClient *metadata_client,
 									const MetadataRequest *request);
 
 /* The same for one topic, and raises an error unless all of its partitions answer. */
-extern const TopicMetadata *describe_topic(MetadataClient *metadata_client, const char *name,
-										   int64 time, bool missing_ok);
+extern const TopicMetadata *metadata_run_for_topic(MetadataClient *metadata_client,
+												   const char *name, int64 time, bool missing_ok);
 
 extern const TopicMetadata *metadata_find(const Metadata *metadata, const char *topic);
 

@@ -11,13 +11,14 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-#include "api/access.h"
 #include "common/arguments.h"
 #include "common/server.h"
 #include "kafka/topics.h"
 #include "output/outbox.h"
 #include "output/packed.h"
 #include "output/publisher_state.h"
+#include "runtime/user_code.h"
+#include "stream/access.h"
 
 KS_FUNCTION(ks_produce);
 KS_FUNCTION(ks_resume_publisher);
@@ -29,9 +30,9 @@ KS_FUNCTION(ks_unwritten_outbox);
 Datum
 ks_produce(PG_FUNCTION_ARGS)
 {
-	char *server = access_required_text(fcinfo, 0, "server");
-	char *topic = access_required_text(fcinfo, 1, "topic");
-	Record record = values_record(fcinfo, 2);
+	char *server = arguments_text(fcinfo, 0, "server");
+	char *topic = arguments_text(fcinfo, 1, "topic");
+	Record record = arguments_record(fcinfo, 2);
 	const Record *pointer = &record;
 
 	PreventCommandIfReadOnly("produce()");
@@ -55,13 +56,13 @@ operates_publisher(const PublisherState *stored)
 Datum
 ks_resume_publisher(PG_FUNCTION_ARGS)
 {
-	char *server = access_required_text(fcinfo, 0, "server");
-	char *pending = access_required_text(fcinfo, 1, "pending");
+	char *server = arguments_text(fcinfo, 0, "server");
+	char *pending = arguments_text(fcinfo, 1, "pending");
 	bool any_stopped = false;
 	bool any_resumed = false;
 	ListCell *cell;
 
-	access_refuse_in_processor();
+	user_code_refuse_control_call();
 	PreventCommandIfReadOnly("resume_publisher()");
 	if (strcmp(pending, "send") != 0 && strcmp(pending, "discard") != 0)
 		ereport(
@@ -81,7 +82,7 @@ ks_resume_publisher(PG_FUNCTION_ARGS)
 			continue;
 		if (strcmp(pending, "discard") == 0)
 			outbox_discard(stored->publisher);
-		outbox_add_tally(stored->publisher, 0);
+		outbox_wake_publisher(stored->publisher, 0);
 		any_resumed = true;
 	}
 
@@ -105,10 +106,10 @@ act_on_undelivered(FunctionCallInfo fcinfo, int64 (*act)(int32 publisher))
 	int64 count = 0;
 	ListCell *cell;
 
-	foreach (cell, publisher_state_list(access_required_text(fcinfo, 0, "server")))
+	foreach (cell, publisher_state_list(arguments_text(fcinfo, 0, "server")))
 	{
 		count += act(lfirst_int(cell));
-		outbox_add_tally(lfirst_int(cell), 0);
+		outbox_wake_publisher(lfirst_int(cell), 0);
 	}
 	PG_RETURN_INT64(count);
 }
@@ -116,7 +117,7 @@ act_on_undelivered(FunctionCallInfo fcinfo, int64 (*act)(int32 publisher))
 Datum
 ks_retry_undelivered(PG_FUNCTION_ARGS)
 {
-	(void) server_mapping(access_required_text(fcinfo, 0, "server"), GetUserId());
+	(void) server_mapping(arguments_text(fcinfo, 0, "server"), GetUserId());
 	return act_on_undelivered(fcinfo, outbox_retry_undelivered);
 }
 

@@ -33,10 +33,11 @@
 
 #include "common/failure.h"
 #include "common/internal.h"
-#include "group/journal.h"
 #include "output/outbox.h"
 #include "output/packed.h"
 #include "output/publisher_state.h"
+#include "runtime/wakeup.h"
+#include "stream/changes.h"
 
 typedef enum Column
 {
@@ -75,7 +76,6 @@ typedef struct NewRow
 /* These last until the end of the transaction. */
 static bool packing = false;
 static NewRow unwritten; /* unless its count is 0 */
-static List *tallies = NIL;
 static struct
 {
 	SubTransactionId subtransaction; /* whose rollback could have undone the publisher */
@@ -85,6 +85,7 @@ static struct
 } last_used;
 
 static int32 my_stream = 0;
+static int64 allowed_delay = 0;
 
 void
 outbox_work_for(int32 stream)
@@ -92,43 +93,32 @@ outbox_work_for(int32 stream)
 	my_stream = stream;
 }
 
-List *
-outbox_tallies(void)
+void
+outbox_allow_delay(int64 delay)
 {
-	return tallies;
+	allowed_delay = delay;
 }
 
-void
-outbox_forget_tallies(void)
+static void
+at_transaction_end(XactEvent event, void *unused)
 {
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+		return;
 	packing = false;
 	unwritten.count = 0;
-	tallies = NIL;
 	last_used.subtransaction = InvalidSubTransactionId;
 }
 
 void
-outbox_add_tally(int32 publisher, int64 bytes)
+outbox_install(void)
 {
-	MemoryContext before;
-	OutboxTally *tally;
-	ListCell *cell;
+	RegisterXactCallback(at_transaction_end, NULL);
+}
 
-	foreach (cell, tallies)
-	{
-		tally = lfirst(cell);
-		if (tally->publisher == publisher)
-		{
-			tally->bytes += bytes;
-			return;
-		}
-	}
-
-	before = MemoryContextSwitchTo(TopTransactionContext);
-	tally = palloc(sizeof(OutboxTally));
-	*tally = (OutboxTally){publisher, bytes};
-	tallies = lappend(tallies, tally);
-	MemoryContextSwitchTo(before);
+void
+outbox_wake_publisher(int32 publisher, int64 bytes)
+{
+	wakeup_at_commit(task_key(TASK_PUBLISHER, publisher), allowed_delay, bytes);
 }
 
 static int32
@@ -196,7 +186,7 @@ write_row(NewRow *row)
 	tuple = form_row(row, RelationGetDescr(table));
 	CatalogTupleInsert(table, tuple);
 	table_close(table, NoLock);
-	outbox_add_tally(row->publisher, row->records.len - VARHDRSZ);
+	outbox_wake_publisher(row->publisher, row->records.len - VARHDRSZ);
 	heap_freetuple(tuple);
 	pfree(row->records.data);
 	row->count = 0;
@@ -260,8 +250,8 @@ outbox_unwritten_row(TupleDesc desc)
 void
 outbox_append(const char *server, const char *topic, const Record *const *records, int count)
 {
-	if (journal_takes_output())
-		journal_add_output(server, topic, records, count);
+	if (changes_sink && changes_sink->output)
+		changes_sink->output(server, topic, records, count);
 	else
 		insert_rows(server, topic, records, count);
 }

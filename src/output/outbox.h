@@ -21,13 +21,6 @@ typedef struct OutboxRow
 	bytea *records;
 } OutboxRow;
 
-/* What a transaction has added for one publisher. */
-typedef struct OutboxTally
-{
-	int32 publisher; /* or minus the id of a stream, for its journal */
-	int64 bytes;	 /* 0 if it has changed the rows in some other way */
-} OutboxTally;
-
 /* No row is below `id`, or ever will be.  Starting there steps over dead index entries. */
 typedef struct OutboxFloor
 {
@@ -36,12 +29,17 @@ typedef struct OutboxFloor
 	TransactionId next_xid;
 } OutboxFloor;
 
+extern void outbox_install(void);
+
 /* Adds the records' keys, values, headers and timestamps, for the current user. */
 extern void outbox_append(const char *server, const char *topic, const Record *const *records,
 						  int count);
 
 /* For a worker: whatever this process adds is that stream's output. */
 extern void outbox_work_for(int32 stream);
+
+/* Lets the output of this process's commits wait that many microseconds for more to join it. */
+extern void outbox_allow_delay(int64 delay);
 
 /* The records of the calls in between share rows.  Neither is for a subtransaction. */
 extern void outbox_begin_packing(void);
@@ -50,10 +48,8 @@ extern void outbox_end_packing(void);
 /* The row that is being filled meanwhile, or NULL. */
 extern HeapTuple outbox_unwritten_row(TupleDesc desc);
 
-/* The OutboxTally list of this transaction.  It may count what a subtransaction rolled back. */
-extern List *outbox_tallies(void);
-extern void outbox_add_tally(int32 publisher, int64 bytes);
-extern void outbox_forget_tallies(void);
+/* Wakes it at commit.  `bytes` were added to its rows; 0 means that they changed in another way. */
+extern void outbox_wake_publisher(int32 publisher, int64 bytes);
 
 /*
  * A list of OutboxRow in id order, from `floor`, up to a little over `max_bytes`.  Unless `only` is

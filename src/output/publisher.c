@@ -495,7 +495,7 @@ load(void)
 	const char *batch_size;
 	bool may_appear;
 
-	wakeup_answer(task);
+	wakeup_acknowledge(task);
 	may_appear = prepared_transaction_has_rows();
 	begin();
 	MemoryContextSwitchTo(TopMemoryContext);
@@ -565,7 +565,7 @@ kafkastream_publisher_main(Datum unused)
 			continue;
 
 		/* In this order, a prepared transaction either rings, is listed or has committed. */
-		wakeup_answer(task);
+		wakeup_acknowledge(task);
 		may_leave = clock_now() - busy_at > IDLE_TIME && !prepared_transaction_has_rows();
 		rows = next_batch();
 		if (rows != NIL)

@@ -109,8 +109,8 @@ is_still_missing(const Attempted *attempt, const char *topic)
 {
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream refusals", ALLOCSET_SMALL_SIZES));
-	bool missing = describe_topic(metadata_open(attempt->server, attempt->options), topic,
-								  METADATA_NO_TIME, true)
+	bool missing = metadata_run_for_topic(metadata_open(attempt->server, attempt->options), topic,
+										  METADATA_NO_TIME, true)
 					   ->missing;
 
 	MemoryContextDelete(MemoryContextSwitchTo(before));

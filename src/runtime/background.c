@@ -24,7 +24,7 @@
 #include "runtime/crash.h"
 #include "runtime/crash_loop.h"
 #include "runtime/fence.h"
-#include "worker/pipeline.h"
+#include "stream/access.h"
 
 #define FIRST_BACKOFF MILLISECONDS(50)
 #define LAST_BACKOFF SECONDS(10)
@@ -57,6 +57,15 @@ static struct
 	Failure failure;
 } claim;
 
+/* What pg_stat_activity calls the process.  To users, a member is its stream's publisher. */
+static const char *
+public_name(const char *role)
+{
+	if (strcmp(role, "member") == 0)
+		return "publisher";
+	return strcmp(role, "discovery") == 0 ? "scout" : role;
+}
+
 BackgroundWorker
 background_describe(const char *role)
 {
@@ -67,9 +76,7 @@ background_describe(const char *role)
 		.bgw_library_name = "kafkastream",
 	};
 
-	/* To users, a member is its stream's publisher. */
-	snprintf(worker.bgw_name, BGW_MAXLEN, "kafkastream %s",
-			 strcmp(role, "member") == 0 ? "publisher" : role);
+	snprintf(worker.bgw_name, BGW_MAXLEN, "kafkastream %s", public_name(role));
 	strlcpy(worker.bgw_type, worker.bgw_name, BGW_MAXLEN);
 	snprintf(worker.bgw_function_name, BGW_MAXLEN, "kafkastream_%s_main", role);
 	return worker;
@@ -194,7 +201,7 @@ give_up_claim(int code, Datum unused)
 	task_lock(LW_EXCLUSIVE);
 	task->ended_at = clock_now();
 	task->status.activity = (TaskActivity){0};
-	task->wanted_workers = 0;
+	task->wanted_workers = task->allowed_workers = 0;
 	if (fence_is_current(task, claim.generation))
 		schedule_successor(task, task->ended_at);
 	else
@@ -346,7 +353,7 @@ background_set_locally(const char *setting, const char *value)
 void
 background_adopt(const Stream *stream)
 {
-	SetConfigOption("search_path", pipeline_search_path(stream), PGC_USERSET, PGC_S_SESSION);
+	SetConfigOption("search_path", access_search_path(stream), PGC_USERSET, PGC_S_SESSION);
 	SetConfigOption("application_name", psprintf("kafkastream %s", stream->name), PGC_USERSET,
 					PGC_S_SESSION);
 }

@@ -1,6 +1,22 @@
 /*
  * capacity.c
  *		Shares the server's background worker slots among streams.
+ *
+ * A running stream keeps one slot for its consumer.  Its workers come from the slots that are left,
+ * and an idle stream has none.  Take a server with 32 slots, of which PostgreSQL's logical
+ * replication launcher and our launcher use two:
+ *
+ *		streams		consumers	workers		kept for publishers and short jobs
+ *		1			1			28			1
+ *		15			15			15			0, while every stream has a worker
+ *		28			28			1			1
+ *
+ * A 29th stream is not admitted, and waits until another is paused.
+ *
+ * Streams that want workers get equal shares.  When there are more such streams than slots, they
+ * queue, and the first get one worker each.  The registry then says that streams are waiting, and
+ * each consumer that has a worker gives it up when it has no work or has had its turn.  It then
+ * joins the queue at the back.  consumer/pool.c has that side.
  */
 #include "postgres.h"
 
@@ -33,6 +49,7 @@ capacity_measure(void)
 	return capacity;
 }
 
+/* The admitted streams, other than `task`. */
 static int
 other_streams(const Task *task)
 {
@@ -53,7 +70,7 @@ count_publishers(bool only_awake)
 	return count;
 }
 
-/* A member stays for as long as its stream runs, and after a pause too. */
+/* A member stays for as long as its stream runs.  We count that of `task` even before it starts. */
 static int
 count_members(const Task *task)
 {
@@ -67,69 +84,126 @@ count_members(const Task *task)
 		count++;
 		has_own |= task && each->key.database == task->key.database && each->key.id == task->key.id;
 	}
-	return count + (task && task->grouped && !has_own);
+	return count + (task && task->has_member && !has_own);
+}
+
+/* The slots that the consumers and the members leave, once the stream `task` runs too. */
+static int
+slots_left(const Task *task, int streams, int capacity)
+{
+	return capacity - streams - count_members(task);
+}
+
+/* Whether every stream can have a worker at once, with one slot over for publishing if need be. */
+static bool
+has_worker_for_each(const Task *task, int streams, int capacity)
+{
+	bool publishes = count_publishers(false) + count_members(task) > 0;
+
+	return slots_left(task, streams, capacity) - publishes >= streams;
 }
 
 static int
 slots_for_workers(const Task *task, int streams, int capacity)
 {
-	int slots = capacity - streams - count_members(task);
-	int others = 1 + count_publishers(true);
+	int left = slots_left(task, streams, capacity);
+	int least = has_worker_for_each(task, streams, capacity) ? streams : left > 0;
+	int spare = left - 1 - count_publishers(true);
 
-	if (slots > streams)
-		slots = Max(slots - others, streams);
-	return Min(slots, settings_max_workers);
+	return Min(Max(spare, least), settings_max_workers);
 }
 
 bool
 capacity_admits(const Task *task)
 {
 	int streams = other_streams(task) + 1;
-	int capacity = task_registry->capacity - (count_publishers(false) + count_members(task) > 0);
 
-	return task->admitted || slots_for_workers(task, streams, capacity) >= streams;
+	/* Streams that take turns need one slot for that, and one for everything else. */
+	return task->admitted || has_worker_for_each(task, streams, task_registry->capacity) ||
+		   slots_left(task, streams, task_registry->capacity) >= 2;
 }
 
-int
-capacity_allowance(const Task *task)
+void
+capacity_request(Task *task, int workers, bool is_starved)
 {
-	int *wanted = palloc((other_streams(task) + 1) * sizeof(int));
-	int count = 0;
-	int index = 0;
-	int allowance;
+	if (task->wanted_workers == 0)
+		task->queue_number = ++task_registry->last_generation;
+	task->wanted_workers = workers;
+	task->is_starved = is_starved;
+	if (workers == 0)
+		task->allowed_workers = 0;
+	capacity_share_out();
+}
 
-	for (const Task *each = task_next(NULL); each; each = task_next(each))
+static int
+compare_queue_numbers(const ListCell *a, const ListCell *b)
+{
+	return ((const Task *) lfirst(a))->queue_number < ((const Task *) lfirst(b))->queue_number ? -1
+																							   : 1;
+}
+
+void
+capacity_share_out(void)
+{
+	bool was_waiting = task_registry->streams_are_waiting;
+	bool is_waiting = false;
+	List *queue = NIL;
+	int *wanted;
+	int *given;
+	int count;
+
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
+	for (Task *task = task_next(NULL); task; task = task_next(task))
 	{
-		if (each == task)
-			index = count;
-		if (each == task || each->admitted)
-			wanted[count++] = Max(each->wanted_workers, 1);
+		if (task->wanted_workers > 0)
+			queue = lappend(queue, task);
 	}
-	allowance = shares_allowance(wanted, count, index,
-								 Max(slots_for_workers(task, count, task_registry->capacity), 0));
+	list_sort(queue, compare_queue_numbers);
+	count = list_length(queue);
+	wanted = palloc(count * sizeof(int));
+	given = palloc(count * sizeof(int));
+	for (int i = 0; i < count; i++)
+		wanted[i] = ((const Task *) list_nth(queue, i))->wanted_workers;
+	shares_divide(wanted, count,
+				  slots_for_workers(NULL, other_streams(NULL), task_registry->capacity), given);
+
+	for (int i = 0; i < count; i++)
+		is_waiting |= given[i] == 0 || ((const Task *) list_nth(queue, i))->is_starved;
+	task_registry->streams_are_waiting = is_waiting;
+
+	for (int i = 0; i < count; i++)
+	{
+		Task *task = list_nth(queue, i);
+		bool must_react = given[i] != task->allowed_workers || (is_waiting && !was_waiting);
+
+		task->allowed_workers = given[i];
+		if (must_react && task->process && task->process != MyProc)
+			SetLatch(&task->process->procLatch);
+	}
+	list_free(queue);
 	pfree(wanted);
-	return allowance;
+	pfree(given);
 }
 
 int
 capacity_most_workers(const Task *task, int capacity)
 {
-	int others = other_streams(task);
-
-	return Max(slots_for_workers(task, others + 1, capacity) - others, 0);
+	return slots_for_workers(task, other_streams(task) + 1, capacity);
 }
 
 void
 capacity_report_shortage(Task *task)
 {
+	bool is_our_limit = task->admitted && capacity_most_workers(task, task_registry->capacity) ==
+											  settings_max_workers;
+
 	task->status.activity.bottleneck = BOTTLENECK_SLOTS;
-	failure_set(
-		&task->status.failure, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
-		slots_for_workers(task, other_streams(task) + 1, task_registry->capacity) ==
-				settings_max_workers
-			? "Raise kafkastream.max_workers: each running stream needs a worker."
-			: "Raise max_worker_processes and restart the server, or pause another stream. A "
-			  "running stream needs one slot for its consumer and one for each worker; in "
-			  "a group, also one for its publisher, and the server one for restoring.",
-		"there are too few background worker slots");
+	failure_set(&task->status.failure, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+				is_our_limit
+					? "Raise kafkastream.max_workers, which all streams share."
+					: "Raise max_worker_processes and restart the server, or pause another stream. "
+					  "A running stream needs one slot for its consumer and, while it is busy, one "
+					  "for each worker; in a group, also one for its publisher, and the server one "
+					  "for restoring.",
+				"there are too few background worker slots");
 }

@@ -1,29 +1,34 @@
 /*
  * capacity.h
  *		Shares the server's background worker slots among streams.
- *
- * A running stream needs two: its consumer and one worker.  Every stream gets those before any gets
- * more.  Then publishers get theirs, and one slot is kept free for short jobs.
  */
 #ifndef KAFKASTREAM_RUNTIME_CAPACITY_H
 #define KAFKASTREAM_RUNTIME_CAPACITY_H
 
 #include "runtime/task.h"
 
-/* The slots that neither the launcher nor anybody else's workers take. */
+/* The slots that neither the launcher nor another extension's workers take. */
 extern int capacity_measure(void);
 
-/* The rest need task_lock(). */
+/* The rest need task_lock(), and exclusively if they change anything. */
 
+/* Whether there is room for the stream's consumer to stay. */
 extern bool capacity_admits(const Task *task);
 
-/* How many workers the task may have now, by its wanted_workers and everybody else's. */
-extern int capacity_allowance(const Task *task);
+/*
+ * Says how many workers the stream wants, and sets allowed_workers for every stream.  `is_starved`
+ * means that it has no worker, and has found no free slot although it is allowed one.  A stream
+ * that asks for 0 loses its place in the queue for slots.
+ */
+extern void capacity_request(Task *task, int workers, bool is_starved);
 
-/* The most workers that a stream could have if the others had one each.  `task` may be NULL. */
+/* Sets allowed_workers afresh, and wakes the consumers that must react. */
+extern void capacity_share_out(void);
+
+/* The most workers that the stream could have while the others are idle.  `task` may be NULL. */
 extern int capacity_most_workers(const Task *task, int capacity);
 
-/* Says in the task's status that it has no slots. */
+/* Says in the task's status that there are too few slots. */
 extern void capacity_report_shortage(Task *task);
 
 #endif

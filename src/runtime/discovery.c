@@ -1,6 +1,11 @@
 /*
  * discovery.c
- *		Visits a database once after a restart, and registers its tasks for the launcher.
+ *		Finds a database's tasks after a restart.
+ *
+ * The task registry is in shared memory, so it starts empty, and the launcher cannot look inside a
+ * database.  It therefore starts this process once for each.  We register the database's streams,
+ * and the tasks of every feature that has asked for it, and exit.  In pg_stat_activity the process
+ * is the "kafkastream scout".
  */
 #include "postgres.h"
 
@@ -9,33 +14,41 @@
 
 #include "common/compat.h"
 #include "common/internal.h"
-#include "dedup/store.h"
-#include "output/publisher_state.h"
 #include "runtime/background.h"
+#include "runtime/discovery.h"
 #include "runtime/fence.h"
 
-extern KS_EXPORT void kafkastream_scout_main(Datum unused);
+static TaskLister listers[TASK_KINDS];
+
+extern KS_EXPORT void kafkastream_discovery_main(Datum unused);
 
 void
-kafkastream_scout_main(Datum unused)
+discovery_register(TaskKind kind, TaskLister list)
 {
-	List *prepared;
-	List *publishers;
+	listers[kind] = list;
+}
+
+void
+kafkastream_discovery_main(Datum unused)
+{
+	List *ids[TASK_KINDS] = {NIL};
 	List *streams = NIL;
-	bool has_stores = false;
 	ListCell *cell;
 
 	(void) background_claim(NULL);
 	StartTransactionCommand();
 
-	/* In this order, what a prepared transaction has created cannot slip between the two. */
-	prepared = fence_list_prepared(TASK_STREAM);
-	publishers = fence_list_prepared(TASK_PUBLISHER);
+	/* Locks first, or we could miss what a prepared transaction commits between the two looks. */
+	for (TaskKind kind = 0; kind < TASK_KINDS; kind++)
+	{
+		if (kind == TASK_STREAM || listers[kind])
+			ids[kind] = fence_list_prepared(kind);
+	}
 	if (OidIsValid(internal_table("stream")))
 	{
 		streams = stream_list_native();
-		publishers = list_concat(publishers, publisher_state_list(NULL));
-		has_stores = dedup_store_list(false) != NIL || dedup_store_list(true) != NIL;
+		for (TaskKind kind = 0; kind < TASK_KINDS; kind++)
+			ids[kind] = list_concat(ids[kind], listers[kind] ? listers[kind]() : NIL);
 	}
 
 	task_lock(LW_EXCLUSIVE);
@@ -52,12 +65,11 @@ kafkastream_scout_main(Datum unused)
 
 		task_find_or_add(task_key(TASK_STREAM, stream->id), stream->owner)->owner = stream->owner;
 	}
-	foreach (cell, prepared)
-		(void) task_find_or_add(task_key(TASK_STREAM, lfirst_int(cell)), InvalidOid);
-	foreach (cell, publishers)
-		(void) task_find_or_add(task_key(TASK_PUBLISHER, lfirst_int(cell)), InvalidOid);
-	if (has_stores)
-		(void) task_find_or_add(task_key(TASK_PURGER, 0), InvalidOid);
+	for (TaskKind kind = 0; kind < TASK_KINDS; kind++)
+	{
+		foreach (cell, ids[kind])
+			(void) task_find_or_add(task_key(kind, lfirst_int(cell)), InvalidOid);
+	}
 	task_unlock();
 
 	CommitTransactionCommand();

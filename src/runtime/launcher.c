@@ -62,7 +62,7 @@ typedef struct Database
 	bool open;
 } Database;
 
-static const char *const roles[] = {[TASK_DISCOVERY] = "scout",		[TASK_STREAM] = "consumer",
+static const char *const roles[] = {[TASK_DISCOVERY] = "discovery", [TASK_STREAM] = "consumer",
 									[TASK_PUBLISHER] = "publisher", [TASK_PURGER] = "purger",
 									[TASK_MEMBER] = "member",		[TASK_RESTORER] = "restorer"};
 
@@ -306,6 +306,7 @@ tend_all(Instant now)
 	due = run_short_job(&discovery, now);
 	wake_at = Min(wake_at, due);
 	due = run_short_job(&watcher, now);
+	capacity_share_out();
 	task_unlock();
 	return Min(wake_at, due);
 }

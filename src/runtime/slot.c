@@ -79,8 +79,7 @@ slot_signal(TaskKey task, int signal, bool all)
 {
 	for (const Slot *slot = slots; slot < slots + slot_count(); slot++)
 	{
-		if (!slot->process || slot->process == MyProc ||
-			memcmp(&slot->task, &task, sizeof(TaskKey)) != 0)
+		if (!slot->process || slot->process == MyProc || !task_keys_equal(slot->task, task))
 			continue;
 
 		if (slot->is_worker || all)

@@ -32,12 +32,14 @@ typedef struct Mailbox
 	int count;
 	uint64 holds_version; /* see holds_begin_batch(); 0 if no key has been held */
 	TimestampTz sent_at;
-	int64 output_patience; /* see wakeup_set_patience() */
+	int64 output_delay; /* see outbox_allow_delay() */
 
 	BatchReport report;
-	int32 full_publisher;	/* one that the batch has left over its limit, or 0 */
+	int failed_record;	 /* its index in the batch, if report.failed */
+	bool filled_backlog; /* the batch has left the backlog of `full_backlog` over its limit */
+	TaskKey full_backlog;
 	bool found_undecodable; /* nothing failed, and `failure` is of a record that was set aside */
-	Failure failure;		/* of the first record that was not committed, or why the worker died */
+	Failure failure;		/* of the record that failed, or why the worker died */
 } Mailbox;
 
 typedef struct Slot
@@ -61,6 +63,14 @@ typedef struct Slot
 
 	Mailbox mailbox;
 } Slot;
+
+/* What a consumer passes to a new worker.  The ticket shows that the slot is still meant for it. */
+typedef struct WorkerArgument
+{
+	int slot;
+	uint64 ticket;
+	Oid owner;
+} WorkerArgument;
 
 extern void slot_request_memory(void);
 extern void slot_attach_memory(void);

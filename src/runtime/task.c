@@ -108,7 +108,7 @@ task_find(TaskKey key)
 {
 	Task *task = task_next(NULL);
 
-	while (task && memcmp(&task->key, &key, sizeof(TaskKey)) != 0)
+	while (task && !task_keys_equal(task->key, key))
 		task = task_next(task);
 	return task;
 }

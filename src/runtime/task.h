@@ -5,6 +5,7 @@
 #ifndef KAFKASTREAM_RUNTIME_TASK_H
 #define KAFKASTREAM_RUNTIME_TASK_H
 
+#include "nodes/pg_list.h"
 #include "port/atomics.h"
 #include "storage/lwlock.h"
 #include "storage/proc.h"
@@ -20,7 +21,8 @@ typedef enum TaskKind
 	TASK_PUBLISHER,
 	TASK_PURGER, /* one a database, with id 0 */
 	TASK_MEMBER, /* this and the next are for a stream in a group, and have its id */
-	TASK_RESTORER
+	TASK_RESTORER,
+	TASK_KINDS
 } TaskKind;
 
 typedef struct TaskKey
@@ -99,8 +101,13 @@ typedef struct Task
 	int pins;  /* it is not removed while a process points at it */
 	int holds; /* transactions that keep its process from starting */
 	LaunchPolicy policy;
+
+	/* For a stream; see capacity.c.  Its consumer reads allowed_workers without the lock. */
 	bool admitted;
 	int wanted_workers;
+	volatile int allowed_workers;
+	bool is_starved;
+	uint64 queue_number;
 
 	PGPROC *process; /* the one that has claimed it */
 	Instant start_at;
@@ -127,7 +134,7 @@ typedef struct Task
 	int fencings;			  /* since it last sent a batch */
 
 	/* For a stream in a group, its member and its restorer; see group.h. */
-	bool grouped;
+	bool has_member;
 	uint64 assignment_changes;
 	bool assignment_is_valid;
 	volatile int64 published; /* these need no lock */
@@ -147,6 +154,7 @@ typedef struct TaskRegistry
 	PGPROC *launcher;
 	bool databases_changed; /* perhaps: the launcher must list them before it starts anything */
 	int capacity;			/* the worker slots that we may use, besides the launcher's */
+	volatile bool streams_are_waiting; /* for a worker slot; see capacity.c */
 } TaskRegistry;
 
 /* NULL unless the library was preloaded. */
@@ -170,6 +178,12 @@ extern void task_report(Task *task, TaskState state, const Failure *failure);
 
 /* In this database. */
 extern TaskKey task_key(TaskKind kind, int32 id);
+
+static inline bool
+task_keys_equal(TaskKey a, TaskKey b)
+{
+	return a.kind == b.kind && a.database == b.database && a.id == b.id;
+}
 
 /* These need the lock, and exclusively if they change anything. */
 extern Task *task_next(const Task *task); /* the first, for NULL */

@@ -12,6 +12,7 @@
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
+#include "runtime/background.h"
 #include "runtime/user_code.h"
 
 /* Calls that start this close together, or in one tick, share a timer, set that much later. */
@@ -19,6 +20,8 @@
 
 /* Code that swallows the cancel gets another. */
 #define TIMER_REPEAT_MS 1000
+
+int user_code_depth = 0;
 
 static Slot *my_slot;
 static int64 my_timeout;
@@ -121,4 +124,13 @@ user_code_recover(Failure *failure, const char *what)
 	jit_reset_after_error();
 	user_code_end();
 	RESUME_INTERRUPTS();
+}
+
+void
+user_code_refuse_control_call(void)
+{
+	if (background_is_ours() || user_code_depth > 0)
+		ereport(ERROR, errcode(ERRCODE_E_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
+				errmsg("streams cannot be controlled from inside a processor"),
+				errhint("To stop the stream, raise an error under on_error => 'stop'."));
 }

@@ -26,4 +26,10 @@ extern void user_code_end(void);
  */
 extern void user_code_recover(Failure *failure, const char *what);
 
+/* How many batches are on the stack.  feed() and retry_dead_letters() run them in any session. */
+extern int user_code_depth;
+
+/* Raises an error inside a processor, where a control call would wait for its own batch. */
+extern void user_code_refuse_control_call(void);
+
 #endif

@@ -1,60 +1,76 @@
 /*
  * wakeup.c
- *		Tells the publisher and the purger when a commit has left them work.
+ *		Wakes a task's process when a commit has left it work.
  *
- * A ring leaves in the task the time by which its process must look.  The process clears that
- * before it looks, and when it exits, a time that is still there has it started again.  So no ring
- * is lost, and while one is waiting, others need only a shared lock.
+ * The publisher and the purger run only while they have work.  A transaction that gives them some
+ * calls wakeup_at_commit().  When it commits, we store in the task the time by which its process
+ * must look, and set that process's latch or have the launcher start one.
  *
- * COMMIT PREPARED rings nothing.  Instead a transaction that is prepared keeps a lock that says so,
- * and the publisher stays and polls for as long as it sees that lock.
+ * The process clears that time before it looks.  If the time is set again when the process exits,
+ * the launcher starts another, so no wakeup is lost.  While one wakeup is pending, later commits
+ * need only a shared lock.
+ *
+ * COMMIT PREPARED runs none of our code.  So a prepared transaction keeps a lock that names the
+ * task, and the publisher stays and polls for as long as it sees that lock.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "utils/timestamp.h"
+#include "utils/memutils.h"
 
 #include "common/settings.h"
-#include "dedup/dedup.h"
-#include "output/outbox.h"
 #include "runtime/fence.h"
 #include "runtime/wakeup.h"
 
-/* A backlog that is worth a Kafka transaction, however patient its writers are. */
+/* A backlog of this size is worth a Kafka transaction at once, whatever delay was allowed. */
 #define WORTHWHILE_BYTES ((int64) 4 * 1024 * 1024)
 
-static int64 output_patience = 0;
-static bool purge_asked = false;
-static Instant purge_at = NEVER;
-static int32 full_publisher = 0;
+typedef struct Wakeup
+{
+	TaskKey task;
+	int64 delay;
+	int64 bytes;
+} Wakeup;
+
+static List *pending = NIL; /* of Wakeup, in TopTransactionContext */
+static bool found_full_backlog = false;
+static TaskKey full_backlog;
 
 void
-wakeup_ask_for_purge(void)
+wakeup_at_commit(TaskKey task, int64 delay, int64 bytes)
 {
-	purge_asked = true;
+	MemoryContext before;
+	Wakeup *wakeup;
+	ListCell *cell;
+
+	Assert(IsTransactionState());
+	foreach (cell, pending)
+	{
+		wakeup = lfirst(cell);
+		if (task_keys_equal(wakeup->task, task))
+		{
+			wakeup->delay = Min(wakeup->delay, delay);
+			wakeup->bytes += bytes;
+			return;
+		}
+	}
+
+	before = MemoryContextSwitchTo(TopTransactionContext);
+	wakeup = palloc(sizeof(Wakeup));
+	*wakeup = (Wakeup){task, delay, bytes};
+	pending = lappend(pending, wakeup);
+	MemoryContextSwitchTo(before);
 }
 
-void
-wakeup_set_patience(int64 patience)
+static int64
+backlog_limit(void)
 {
-	output_patience = patience;
+	return (int64) settings_outbox_kilobytes * 1024;
 }
 
-static bool
-is_full(Task *task)
-{
-	return (int64) pg_atomic_read_u64(&task->backlog) > (int64) settings_outbox_kilobytes * 1024;
-}
-
-static TaskKey
-key_of(int32 publisher)
-{
-	return publisher < 0 ? task_key(TASK_MEMBER, -publisher) : task_key(TASK_PUBLISHER, publisher);
-}
-
-/* Once the transaction has committed nothing may fail, so the task is made before. */
+/* Once the transaction has committed nothing may fail, so we allocate the task before. */
 static void
-prepare_to_ring(TaskKey key)
+ensure_task_exists(TaskKey key)
 {
 	bool exists;
 
@@ -70,89 +86,59 @@ prepare_to_ring(TaskKey key)
 }
 
 static void
-ring(TaskKey key, Instant due_at, int64 bytes)
+wake(const Wakeup *wakeup)
 {
-	Task *task;
+	Instant due_at = wakeup->delay > 0 ? clock_now() + wakeup->delay : 0;
 	bool is_sooner = false;
+	Task *task;
 
 	task_lock(LW_SHARED);
-	task = task_find(key);
+	task = task_find(wakeup->task);
 	if (task)
 	{
-		int64 backlog = (int64) pg_atomic_add_fetch_u64(&task->backlog, bytes);
+		int64 backlog = (int64) pg_atomic_add_fetch_u64(&task->backlog, wakeup->bytes);
 
-		if (backlog > Min(WORTHWHILE_BYTES, (int64) settings_outbox_kilobytes * 1024 / 2))
+		if (backlog > Min(WORTHWHILE_BYTES, backlog_limit() / 2))
 			due_at = 0;
 		is_sooner = due_at < task->due_at;
-		if (bytes == 0)
+		if (wakeup->bytes == 0)
 			task->must_recount = true;
-		if (is_full(task))
-			full_publisher = key.kind == TASK_MEMBER ? -key.id : key.id;
+		if (backlog > backlog_limit())
+		{
+			found_full_backlog = true;
+			full_backlog = wakeup->task;
+		}
 	}
 	task_unlock();
 	if (!is_sooner)
 		return;
 
 	task_lock(LW_EXCLUSIVE);
-	task = task_find(key);
+	task = task_find(wakeup->task);
 	if (task)
 		task_ask_by(task, due_at);
 	task_unlock();
 }
 
 static void
-before_commit(bool prepared)
-{
-	TimestampTz expiry = dedup_take_soonest_expiry();
-	ListCell *cell;
-
-	if (purge_asked || expiry != DT_NOEND)
-	{
-		purge_at = clock_now() + (purge_asked ? 0 : expiry - GetCurrentTimestamp());
-		prepare_to_ring(task_key(TASK_PURGER, 0));
-	}
-	foreach (cell, outbox_tallies())
-	{
-		TaskKey key = key_of(((const OutboxTally *) lfirst(cell))->publisher);
-
-		prepare_to_ring(key);
-		if (prepared)
-			fence_mark_prepared(key);
-	}
-}
-
-static void
-after_commit(void)
-{
-	ListCell *cell;
-
-	if (purge_at != NEVER)
-		ring(task_key(TASK_PURGER, 0), purge_at, 0);
-	foreach (cell, outbox_tallies())
-	{
-		const OutboxTally *tally = lfirst(cell);
-		TaskKey key = key_of(tally->publisher);
-		bool may_wait = output_patience > 0 && key.kind == TASK_PUBLISHER;
-
-		ring(key, may_wait ? clock_now() + output_patience : 0, tally->bytes);
-	}
-}
-
-static void
 at_transaction_end(XactEvent event, void *unused)
 {
-	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
-	{
-		if (task_registry)
-			before_commit(event == XACT_EVENT_PRE_PREPARE);
-		return;
-	}
+	bool is_before = event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE;
+	ListCell *cell;
 
-	if (task_registry && (event == XACT_EVENT_COMMIT || event == XACT_EVENT_PREPARE))
-		after_commit();
-	outbox_forget_tallies();
-	purge_asked = false;
-	purge_at = NEVER;
+	foreach (cell, task_registry ? pending : NIL)
+	{
+		const Wakeup *wakeup = lfirst(cell);
+
+		if (is_before)
+			ensure_task_exists(wakeup->task);
+		if (event == XACT_EVENT_PRE_PREPARE)
+			fence_mark_prepared(wakeup->task);
+		if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_PREPARE)
+			wake(wakeup);
+	}
+	if (!is_before)
+		pending = NIL;
 }
 
 void
@@ -162,7 +148,7 @@ wakeup_install(void)
 }
 
 void
-wakeup_answer(Task *task)
+wakeup_acknowledge(Task *task)
 {
 	task_lock(LW_EXCLUSIVE);
 	task->due_at = NEVER;
@@ -170,23 +156,24 @@ wakeup_answer(Task *task)
 }
 
 bool
-wakeup_outbox_is_full(int32 publisher)
+wakeup_backlog_is_full(TaskKey key)
 {
 	Task *task;
 	bool full;
 
 	task_lock(LW_SHARED);
-	task = task_find(key_of(publisher));
-	full = task && is_full(task);
+	task = task_find(key);
+	full = task && (int64) pg_atomic_read_u64(&task->backlog) > backlog_limit();
 	task_unlock();
 	return full;
 }
 
-int32
-wakeup_take_full_publisher(void)
+bool
+wakeup_take_full_backlog(TaskKey *task)
 {
-	int32 publisher = full_publisher;
+	bool found = found_full_backlog;
 
-	full_publisher = 0;
-	return publisher;
+	*task = full_backlog;
+	found_full_backlog = false;
+	return found;
 }

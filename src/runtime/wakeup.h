@@ -1,6 +1,6 @@
 /*
  * wakeup.h
- *		Tells the publisher and the purger when a commit has left them work.
+ *		Wakes a task's process when a commit has left it work.
  */
 #ifndef KAFKASTREAM_RUNTIME_WAKEUP_H
 #define KAFKASTREAM_RUNTIME_WAKEUP_H
@@ -9,19 +9,20 @@
 
 extern void wakeup_install(void);
 
-/* Has the purger run after this transaction, whatever it has stored. */
-extern void wakeup_ask_for_purge(void);
+/*
+ * If this transaction commits, has the task's process look for work within `delay` microseconds of
+ * that.  `bytes` is added to the task's backlog; 0 has the process count its backlog again.  The
+ * rollback of a subtransaction does not take the request back.
+ */
+extern void wakeup_at_commit(TaskKey task, int64 delay, int64 bytes);
 
-/* Lets a little output of this process's commits wait that many microseconds for more. */
-extern void wakeup_set_patience(int64 patience);
+/* For the task's own process, just before it looks for work: clears the requests so far. */
+extern void wakeup_acknowledge(Task *task);
 
-/* For the task's own process, before it looks for work: forgets the rings so far. */
-extern void wakeup_answer(Task *task);
+/* Whether the task's backlog is over kafkastream.outbox_limit. */
+extern bool wakeup_backlog_is_full(TaskKey task);
 
-/* Whether the publisher's backlog is over kafkastream.outbox_limit. */
-extern bool wakeup_outbox_is_full(int32 publisher);
-
-/* A publisher whose backlog a commit of this process has found full since the last call, or 0. */
-extern int32 wakeup_take_full_publisher(void);
+/* Whether a commit of this process has found a backlog full since the last call, and whose. */
+extern bool wakeup_take_full_backlog(TaskKey *task);
 
 #endif

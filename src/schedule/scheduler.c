@@ -1,21 +1,25 @@
 /*
  * scheduler.c
- *		Forms batches so that no key is in two at once, and each key's records go in order.
+ *		Forms batches so that no key is in two at once, and each key's items go in order.
  *
- * A record waits first on its partition's ready queue.  Partitions take turns, so that a deep one
- * does not shut out the rest.  A record whose key is in another batch, or has records waiting, is
- * parked on that key's queue.  When a batch ends, its keys with parked records are released, and
- * released keys go first, each as a run.  That is constant work a record, and it batches a hot key.
+ * An item waits first on its partition's ready queue.  Batches are filled from the partitions in
+ * rotation, so that a deep one does not shut out the rest.  An item whose key is in another batch,
+ * or has items waiting, is parked on that key's queue.  When a key leaves its batch with items
+ * parked, it is released, and released keys go into the next batches first.
  *
- * A key has a KeyQueue only while it is in a batch, has parked records, or is on hold.  One with
- * parked records is in exactly one place: in a batch, on the released list, or in the delay heap.
- * An unordered record that has to wait gets a queue of its own, outside the hash table.
+ * Say that a1 b1 a2 c1 a3 are ready, and a batch takes two.  The first gets a1 and b1.  The second
+ * parks a2, takes c1 and parks a3.  When a1 is done, the third gets a2 and a3 together.  That is
+ * constant work for each item, and a hot key's items are batched.
+ *
+ * A key has a KeyQueue only while it is in a batch, has parked items, or is on hold.  A key with
+ * parked items is in exactly one place: in a batch, on the released list, or in the delay heap.  An
+ * unordered item that has to wait gets a queue of its own.
  */
 #include "schedule/scheduler.h"
 
 #include <stdlib.h>
-#include <string.h>
 
+#include "schedule/keys.h"
 #include "schedule/memory.h"
 
 /* Every so many batches start with the ready queues, or busy keys could starve them. */
@@ -23,159 +27,69 @@
 
 #define PREFETCH_STEPS 16
 
-/*
- * The blocks of a finished batch are kept for the next records.  malloc() is slow for blocks that
- * come and go by the thousand.
- */
-#define BLOCK_STEP 32
-#define BLOCK_SIZES 64
-#define SPARE_BYTES ((size_t) 6 * 1024 * 1024)
-#define MALLOC_OVERHEAD 8
-
-typedef struct RecordList
+/* Items linked by `older` and `newer`, in the order in which they were tracked. */
+typedef struct Unfinished
 {
-	WorkItem *head;
-	WorkItem *tail;
-} RecordList;
-
-typedef struct KeyQueue
-{
-	uint64_t key;
-	struct KeyQueue *next_in_bucket;
-	struct KeyQueue *next; /* on the released list or the free list */
-	const Batch *batch;
-	RecordList parked;
-	int64_t retry_at;
-	int in_batch; /* how many of its records the batch has */
-	bool held;
-	int32_t held_for; /* a partition, or -1 */
-} KeyQueue;
+	WorkItem *oldest;
+	WorkItem *newest;
+} Unfinished;
 
 typedef struct PartitionQueue
 {
-	RecordList ready;
-	WorkItem *oldest;
-	WorkItem *newest;
+	ItemList ready;
+	Unfinished records;
+	Unfinished others; /* without an offset */
 	PartitionLoad load;
-	int64_t finished_end; /* above every finished record */
-	int32_t next_turn;
+	int64_t finished_end; /* above every finished offset */
+	int32_t next_in_rotation;
 } PartitionQueue;
 
 struct Scheduler
 {
 	PartitionQueue *partitions;
 	int32_t partition_count;
-	int32_t first_turn; /* of the partitions that have ready records, or -1 */
-	int32_t last_turn;
+	int32_t rotation_head; /* of the partitions that have ready items, or -1 */
+	int32_t rotation_tail;
 
-	KeyQueue **buckets;
-	size_t bucket_count; /* a power of two */
-	size_t key_count;
-	KeyQueue *spare;
-
+	KeyTable keys;
 	KeyQueue *first_released;
 	KeyQueue *last_released;
+	DelayHeap delayed;
 
-	KeyQueue **delays; /* a binary heap on retry_at, of load.delayed entries */
-	int64_t delay_capacity;
+	ItemPool pool;
+	DetachCallback detach;
+	void *detach_argument;
 
-	WorkItem *spare_blocks[BLOCK_SIZES];
-	size_t spare_bytes;
-
-	bool keeps_apart;
+	bool one_partition;
 	unsigned batches;
 	unsigned steps; /* for prefetch_keys() */
 	SchedulerLoad load;
 };
 
-static void
-list_append(RecordList *list, WorkItem *record)
+typedef struct BatchLimit
 {
-	record->next = NULL;
-	if (list->head)
-		list->tail->next = record;
-	else
-		list->head = record;
-	list->tail = record;
-}
-
-static void
-list_prepend(RecordList *list, WorkItem *record)
-{
-	if (!list->head)
-		list->tail = record;
-	record->next = list->head;
-	list->head = record;
-}
-
-static WorkItem *
-list_pop(RecordList *list)
-{
-	WorkItem *record = list->head;
-
-	list->head = record->next;
-	return record;
-}
-
-static KeyQueue **
-bucket_of(const Scheduler *scheduler, uint64_t key)
-{
-	/* Keys need not be well mixed: under partition ordering they are small numbers. */
-	return &scheduler->buckets[(key * 0x9E3779B97F4A7C15U >> 32) & (scheduler->bucket_count - 1)];
-}
-
-static void
-resize_buckets(Scheduler *scheduler, size_t count)
-{
-	KeyQueue **old = scheduler->buckets;
-	size_t old_count = scheduler->bucket_count;
-
-	scheduler->buckets = memory_resize(NULL, count * sizeof(KeyQueue *));
-	memset(scheduler->buckets, 0, count * sizeof(KeyQueue *));
-	scheduler->bucket_count = count;
-
-	for (size_t i = 0; i < old_count; i++)
-	{
-		while (old[i])
-		{
-			KeyQueue *queue = old[i];
-			KeyQueue **bucket = bucket_of(scheduler, queue->key);
-
-			old[i] = queue->next_in_bucket;
-			queue->next_in_bucket = *bucket;
-			*bucket = queue;
-		}
-	}
-	free(old);
-}
-
-static KeyQueue *
-find_queue(const Scheduler *scheduler, uint64_t key)
-{
-	KeyQueue *queue = key == SCHEDULER_UNORDERED ? NULL : *bucket_of(scheduler, key);
-
-	while (queue && queue->key != key)
-		queue = queue->next_in_bucket;
-	return queue;
-}
+	int items;
+	size_t bytes;
+	bool one_partition;
+} BatchLimit;
 
 /*
- * With large batches, the table of keys outgrows the processor's cache.  So at every so many steps
- * of a walk along a list, we ask for the next records' entries together, and the waits overlap.
+ * With large batches, the table of keys outgrows the CPU's cache.  So at every so many steps of a
+ * walk along a list, we ask for the next items' entries together, and the waits overlap.
  */
 static void
-prefetch_keys(Scheduler *scheduler, const WorkItem *record)
+prefetch_keys(Scheduler *scheduler, const WorkItem *item)
 {
 	KeyQueue **buckets[PREFETCH_STEPS];
 	int count = 0;
 
 	if (++scheduler->steps % PREFETCH_STEPS != 0)
 		return;
-	for (; record && count < PREFETCH_STEPS; record = record->next)
+	for (; item && count < PREFETCH_STEPS; item = item->next)
 	{
-		buckets[count] = bucket_of(scheduler, record->key);
+		buckets[count] = keys_bucket(&scheduler->keys, item->key);
 		__builtin_prefetch(buckets[count++]);
-		__builtin_prefetch(record->queue);
+		__builtin_prefetch(item->queue);
 	}
 
 	/* Without the volatile, GCC finds that nothing happens here, and drops the calls. */
@@ -186,43 +100,15 @@ prefetch_keys(Scheduler *scheduler, const WorkItem *record)
 static KeyQueue *
 create_queue(Scheduler *scheduler, uint64_t key)
 {
-	KeyQueue *queue = scheduler->spare;
-
-	if (queue)
-		scheduler->spare = queue->next;
-	else
-		queue = memory_resize(NULL, sizeof(KeyQueue));
-	*queue = (KeyQueue){.key = key};
 	scheduler->load.bytes += sizeof(KeyQueue);
-
-	if (key != SCHEDULER_UNORDERED)
-	{
-		KeyQueue **bucket;
-
-		if (++scheduler->key_count > scheduler->bucket_count / 2)
-			resize_buckets(scheduler, 2 * scheduler->bucket_count);
-		bucket = bucket_of(scheduler, key);
-		queue->next_in_bucket = *bucket;
-		*bucket = queue;
-	}
-	return queue;
+	return keys_add(&scheduler->keys, key);
 }
 
 static void
 drop_queue(Scheduler *scheduler, KeyQueue *queue)
 {
-	if (queue->key != SCHEDULER_UNORDERED)
-	{
-		KeyQueue **link = bucket_of(scheduler, queue->key);
-
-		while (*link != queue)
-			link = &(*link)->next_in_bucket;
-		*link = queue->next_in_bucket;
-		scheduler->key_count--;
-	}
-	queue->next = scheduler->spare;
-	scheduler->spare = queue;
 	scheduler->load.bytes -= sizeof(KeyQueue);
+	keys_remove(&scheduler->keys, queue);
 }
 
 static void
@@ -245,161 +131,138 @@ release_first(Scheduler *scheduler, KeyQueue *queue)
 	scheduler->first_released = queue;
 }
 
-static void
-delay(Scheduler *scheduler, KeyQueue *queue)
+/* Puts a key that is now in no batch where it belongs.  An `urgent` one runs before other keys. */
+static inline void
+requeue_key(Scheduler *scheduler, KeyQueue *queue, bool urgent)
 {
-	int64_t at = scheduler->load.delayed++;
-
-	if (at == scheduler->delay_capacity)
+	queue->batch = NULL;
+	if (!queue->parked.head)
 	{
-		scheduler->delay_capacity = 2 * at + 16;
-		scheduler->delays =
-			memory_resize(scheduler->delays, scheduler->delay_capacity * sizeof(KeyQueue *));
+		queue->retry_at = 0;
+		if (!queue->held)
+			drop_queue(scheduler, queue);
 	}
-	for (; at > 0 && scheduler->delays[(at - 1) / 2]->retry_at > queue->retry_at; at = (at - 1) / 2)
-		scheduler->delays[at] = scheduler->delays[(at - 1) / 2];
-	scheduler->delays[at] = queue;
-}
-
-static void
-release_due(Scheduler *scheduler, int64_t now)
-{
-	KeyQueue **heap = scheduler->delays;
-
-	while (scheduler->load.delayed > 0 && heap[0]->retry_at <= now)
-	{
-		int64_t count = --scheduler->load.delayed;
-		KeyQueue *moved = heap[count];
-		int64_t at = 0;
-
-		heap[0]->retry_at = 0;
-		release_first(scheduler, heap[0]);
-
-		for (int64_t child = 1; child < count; at = child, child = 2 * at + 1)
-		{
-			if (child + 1 < count && heap[child + 1]->retry_at < heap[child]->retry_at)
-				child++;
-			if (moved->retry_at <= heap[child]->retry_at)
-				break;
-			heap[at] = heap[child];
-		}
-		heap[at] = moved;
-	}
-}
-
-static void
-join_turns(Scheduler *scheduler, int32_t partition)
-{
-	scheduler->partitions[partition].next_turn = -1;
-	if (scheduler->first_turn >= 0)
-		scheduler->partitions[scheduler->last_turn].next_turn = partition;
+	else if (queue->retry_at != 0)
+		keys_delay(&scheduler->delayed, queue);
+	else if (urgent)
+		release_first(scheduler, queue);
 	else
-		scheduler->first_turn = partition;
-	scheduler->last_turn = partition;
+		release_last(scheduler, queue);
 }
 
-/* The partition must have ready records. */
 static void
-leave_turns(Scheduler *scheduler, int32_t partition)
+join_rotation(Scheduler *scheduler, int32_t partition)
 {
-	int32_t *link = &scheduler->first_turn;
+	scheduler->partitions[partition].next_in_rotation = -1;
+	if (scheduler->rotation_head >= 0)
+		scheduler->partitions[scheduler->rotation_tail].next_in_rotation = partition;
+	else
+		scheduler->rotation_head = partition;
+	scheduler->rotation_tail = partition;
+}
+
+/* The partition must have ready items. */
+static void
+leave_rotation(Scheduler *scheduler, int32_t partition)
+{
+	int32_t *link = &scheduler->rotation_head;
 	int32_t before = -1;
 
-	for (; *link != partition; link = &scheduler->partitions[before].next_turn)
+	for (; *link != partition; link = &scheduler->partitions[before].next_in_rotation)
 		before = *link;
-	*link = scheduler->partitions[partition].next_turn;
-	if (scheduler->last_turn == partition)
-		scheduler->last_turn = before;
+	*link = scheduler->partitions[partition].next_in_rotation;
+	if (scheduler->rotation_tail == partition)
+		scheduler->rotation_tail = before;
 }
 
 static void
-jump_turns(Scheduler *scheduler, int32_t partition)
+rotate_to(Scheduler *scheduler, int32_t partition)
 {
-	leave_turns(scheduler, partition);
-	if (scheduler->first_turn < 0)
-		scheduler->last_turn = partition;
-	scheduler->partitions[partition].next_turn = scheduler->first_turn;
-	scheduler->first_turn = partition;
+	leave_rotation(scheduler, partition);
+	if (scheduler->rotation_head < 0)
+		scheduler->rotation_tail = partition;
+	scheduler->partitions[partition].next_in_rotation = scheduler->rotation_head;
+	scheduler->rotation_head = partition;
 }
 
+/* Takes the first ready item of the partition at the head of the rotation. */
 static WorkItem *
 pop_ready(Scheduler *scheduler)
 {
-	PartitionQueue *partition = &scheduler->partitions[scheduler->first_turn];
-	WorkItem *record = list_pop(&partition->ready);
+	PartitionQueue *partition = &scheduler->partitions[scheduler->rotation_head];
+	WorkItem *item = item_list_pop(&partition->ready);
 
 	if (!partition->ready.head)
-		scheduler->first_turn = partition->next_turn;
+		scheduler->rotation_head = partition->next_in_rotation;
 	else
 		prefetch_keys(scheduler, partition->ready.head);
 	scheduler->load.ready--;
-	return record;
+	return item;
 }
 
-/* `queue` is its key's, or NULL if that has none yet. */
+/* `queue` is that of the item's key, or NULL if the key has none yet. */
 static void
-park(Scheduler *scheduler, WorkItem *record, KeyQueue *queue)
+park(Scheduler *scheduler, WorkItem *item, KeyQueue *queue)
 {
-	record->queue = queue = queue ? queue : create_queue(scheduler, record->key);
+	item->queue = queue = queue ? queue : create_queue(scheduler, item->key);
 	if (!queue->parked.head && !queue->batch)
 		release_last(scheduler, queue);
-	list_append(&queue->parked, record);
+	item_list_append(&queue->parked, item);
 	scheduler->load.parked++;
 }
 
-/* Parks ready records up to the first that could join `batch`, and returns that one, unpopped. */
+/* Parks ready items up to the first that could join `batch`, and returns that one, unpopped. */
 static WorkItem *
 next_ready(Scheduler *scheduler, const Batch *batch)
 {
-	while (scheduler->first_turn >= 0)
+	while (scheduler->rotation_head >= 0)
 	{
-		WorkItem *record = scheduler->partitions[scheduler->first_turn].ready.head;
-		KeyQueue *queue = find_queue(scheduler, record->key);
+		WorkItem *item = scheduler->partitions[scheduler->rotation_head].ready.head;
+		KeyQueue *queue = keys_find(&scheduler->keys, item->key);
 		bool busy = queue && (queue->parked.head || (queue->batch && queue->batch != batch));
 
-		record->queue = queue;
-		if (!busy && !record->alone)
-			return record;
+		item->queue = queue;
+		if (!busy && !item->alone)
+			return item;
 
 		park(scheduler, pop_ready(scheduler), queue);
 	}
 	return NULL;
 }
 
-typedef struct BatchLimit
-{
-	int records;
-	size_t bytes;
-	bool one_partition;
-} BatchLimit;
-
 static bool
-fits(const Batch *batch, const WorkItem *record, BatchLimit limit)
+fits(const Batch *batch, const WorkItem *item, BatchLimit limit)
 {
 	return batch->count == 0 ||
-		   (batch->count < limit.records && !record->alone && !batch->first->alone &&
-			batch->bytes + record->size <= limit.bytes &&
-			(!limit.one_partition || record->partition == batch->first->partition));
+		   (batch->count < limit.items && !item->alone && !batch->first->alone &&
+			batch->bytes + item->size <= limit.bytes &&
+			(!limit.one_partition || item->partition == batch->first->partition));
+}
+
+static inline void
+link_into_batch(Batch *batch, WorkItem *item)
+{
+	item->next = NULL;
+	if (batch->count++ == 0)
+		batch->first = item;
+	else
+		batch->last->next = item;
+	batch->last = item;
+	batch->bytes += item->size;
 }
 
 static void
-add_to_batch(Batch *batch, WorkItem *record)
+add_to_batch(Batch *batch, WorkItem *item)
 {
-	KeyQueue *queue = record->queue;
+	KeyQueue *queue = item->queue;
 
 	if (queue)
 	{
 		queue->batch = batch;
 		queue->in_batch++;
 	}
-	record->held = queue && queue->held;
-	record->next = NULL;
-	if (batch->count++ == 0)
-		batch->first = record;
-	else
-		batch->last->next = record;
-	batch->last = record;
-	batch->bytes += record->size;
+	item->held = queue && queue->held;
+	link_into_batch(batch, item);
 }
 
 static void
@@ -412,7 +275,7 @@ take_released(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 		scheduler->first_released = queue->next;
 		do
 		{
-			add_to_batch(batch, list_pop(&queue->parked));
+			add_to_batch(batch, item_list_pop(&queue->parked));
 			scheduler->load.parked--;
 		} while (queue->parked.head && fits(batch, queue->parked.head, limit));
 	}
@@ -421,84 +284,83 @@ take_released(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 static void
 take_ready(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 {
-	int32_t turn = -1;
+	int32_t served = -1;
 
 	if (limit.one_partition && batch->count > 0 &&
 		scheduler->partitions[batch->first->partition].ready.head)
-		jump_turns(scheduler, batch->first->partition);
+		rotate_to(scheduler, batch->first->partition);
 
-	while (batch->count < limit.records)
+	while (batch->count < limit.items)
 	{
-		WorkItem *record = next_ready(scheduler, batch);
+		WorkItem *item = next_ready(scheduler, batch);
 
-		if (!record || !fits(batch, record, limit))
+		if (!item || !fits(batch, item, limit))
 			break;
 		pop_ready(scheduler);
-		if (!record->queue && record->key != SCHEDULER_UNORDERED)
-			record->queue = create_queue(scheduler, record->key);
-		add_to_batch(batch, record);
-		turn = record->partition;
+		if (!item->queue && item->key != ITEM_UNORDERED)
+			item->queue = create_queue(scheduler, item->key);
+		add_to_batch(batch, item);
+		served = item->partition;
 	}
 
-	if (turn >= 0 && turn == scheduler->first_turn)
+	/* The next batch starts with another partition. */
+	if (served >= 0 && served == scheduler->rotation_head)
 	{
-		scheduler->first_turn = scheduler->partitions[turn].next_turn;
-		join_turns(scheduler, turn);
+		scheduler->rotation_head = scheduler->partitions[served].next_in_rotation;
+		join_rotation(scheduler, served);
 	}
 }
 
+static inline Unfinished *
+unfinished_list(PartitionQueue *partition, const WorkItem *item)
+{
+	return item->offset == ITEM_NO_OFFSET ? &partition->others : &partition->records;
+}
+
+/* Counts the item as finished, and frees it.  The caller sees to its key's queue. */
 static void
-forget(Scheduler *scheduler, WorkItem *record)
+finish_item(Scheduler *scheduler, WorkItem *item)
 {
-	PartitionQueue *partition = &scheduler->partitions[record->partition];
+	PartitionQueue *partition = &scheduler->partitions[item->partition];
+	Unfinished *unfinished = unfinished_list(partition, item);
 
-	*(record->older ? &record->older->newer : &partition->oldest) = record->newer;
-	*(record->newer ? &record->newer->older : &partition->newest) = record->older;
-	partition->load.bytes -= record->size;
-	partition->load.finished++;
-	if (record->offset >= partition->finished_end)
-		partition->finished_end = record->offset + 1;
-	scheduler->load.bytes -= record->size;
-	if (record->note)
-		free(record->note);
-
-	if (record->size / BLOCK_STEP >= BLOCK_SIZES || scheduler->spare_bytes > SPARE_BYTES)
-	{
-		free(record);
-		return;
-	}
-	record->next = scheduler->spare_blocks[record->size / BLOCK_STEP];
-	scheduler->spare_blocks[record->size / BLOCK_STEP] = record;
-	scheduler->spare_bytes += record->size;
-}
-
-WorkItem *
-scheduler_allocate(Scheduler *scheduler, size_t payload)
-{
-	size_t steps = (sizeof(WorkItem) + payload + MALLOC_OVERHEAD + BLOCK_STEP - 1) / BLOCK_STEP;
-	WorkItem *record = steps < BLOCK_SIZES ? scheduler->spare_blocks[steps] : NULL;
-
-	if (record)
-	{
-		scheduler->spare_blocks[steps] = record->next;
-		scheduler->spare_bytes -= record->size;
-		if (record->next)
-			scheduler_prefetch(record->next, record->size);
-	}
-	else
-		record = memory_resize(NULL, steps * BLOCK_STEP - MALLOC_OVERHEAD);
-	*record = (WorkItem){.size = (uint32_t) (steps * BLOCK_STEP)};
-	return record;
+	*(item->older ? &item->older->newer : &unfinished->oldest) = item->newer;
+	*(item->newer ? &item->newer->older : &unfinished->newest) = item->older;
+	partition->load.bytes -= item->size;
+	partition->load.finished += item->offset != ITEM_NO_OFFSET;
+	if (item->offset >= partition->finished_end)
+		partition->finished_end = item->offset + 1;
+	scheduler->load.bytes -= item->size;
+	if (item->attachment)
+		scheduler->detach(item, scheduler->detach_argument);
+	item_free(&scheduler->pool, item);
 }
 
 Scheduler *
-scheduler_create(bool keeps_apart)
+scheduler_create(bool one_partition, DetachCallback detach, void *argument)
 {
 	Scheduler *scheduler = memory_resize(NULL, sizeof(Scheduler));
 
-	*scheduler = (Scheduler){.first_turn = -1, .keeps_apart = keeps_apart};
-	resize_buckets(scheduler, 256);
+	*scheduler = (Scheduler){.rotation_head = -1,
+							 .one_partition = one_partition,
+							 .detach = detach,
+							 .detach_argument = argument};
+	keys_init(&scheduler->keys);
 	return scheduler;
+}
+
+static void
+destroy_items(Scheduler *scheduler, const Unfinished *unfinished)
+{
+	WorkItem *newer;
+
+	for (WorkItem *item = unfinished->oldest; item; item = newer)
+	{
+		newer = item->newer;
+		if (item->queue && item->key == ITEM_UNORDERED)
+			drop_queue(scheduler, item->queue);
+		finish_item(scheduler, item);
+	}
 }
 
 void
@@ -506,52 +368,31 @@ scheduler_destroy(Scheduler *scheduler)
 {
 	for (int32_t i = 0; i < scheduler->partition_count; i++)
 	{
-		WorkItem *newer;
-
-		for (WorkItem *record = scheduler->partitions[i].oldest; record; record = newer)
-		{
-			newer = record->newer;
-			if (record->queue && record->key == SCHEDULER_UNORDERED)
-				drop_queue(scheduler, record->queue);
-			forget(scheduler, record);
-		}
+		destroy_items(scheduler, &scheduler->partitions[i].records);
+		destroy_items(scheduler, &scheduler->partitions[i].others);
 	}
-	for (size_t i = 0; i < scheduler->bucket_count; i++)
-	{
-		while (scheduler->buckets[i])
-			drop_queue(scheduler, scheduler->buckets[i]);
-	}
-	while (scheduler->spare)
-	{
-		KeyQueue *queue = scheduler->spare;
-
-		scheduler->spare = queue->next;
-		free(queue);
-	}
-	for (int steps = 0; steps < BLOCK_SIZES; steps++)
-	{
-		while (scheduler->spare_blocks[steps])
-		{
-			WorkItem *record = scheduler->spare_blocks[steps];
-
-			scheduler->spare_blocks[steps] = record->next;
-			free(record);
-		}
-	}
+	keys_destroy(&scheduler->keys);
+	item_pool_clear(&scheduler->pool);
 	free(scheduler->partitions);
-	free(scheduler->buckets);
-	free(scheduler->delays);
+	free(scheduler->delayed.queues);
 	free(scheduler);
 }
 
+WorkItem *
+scheduler_allocate(Scheduler *scheduler, size_t payload)
+{
+	return item_allocate(&scheduler->pool, payload);
+}
+
 void
-scheduler_track(Scheduler *scheduler, WorkItem *record)
+scheduler_track(Scheduler *scheduler, WorkItem *item)
 {
 	PartitionQueue *partition;
+	Unfinished *unfinished;
 
-	if (record->partition >= scheduler->partition_count)
+	if (item->partition >= scheduler->partition_count)
 	{
-		int32_t count = 2 * record->partition + 1;
+		int32_t count = 2 * item->partition + 1;
 
 		scheduler->partitions =
 			memory_resize(scheduler->partitions, count * sizeof(PartitionQueue));
@@ -559,51 +400,53 @@ scheduler_track(Scheduler *scheduler, WorkItem *record)
 			scheduler->partitions[scheduler->partition_count++] = (PartitionQueue){0};
 	}
 
-	partition = &scheduler->partitions[record->partition];
-	record->queue = NULL;
-	record->newer = NULL;
-	record->older = partition->newest;
-	*(partition->newest ? &partition->newest->newer : &partition->oldest) = record;
-	partition->newest = record;
-	partition->load.bytes += record->size;
-	scheduler->load.bytes += record->size;
+	partition = &scheduler->partitions[item->partition];
+	unfinished = unfinished_list(partition, item);
+	item->queue = NULL;
+	item->newer = NULL;
+	item->older = unfinished->newest;
+	*(unfinished->newest ? &unfinished->newest->newer : &unfinished->oldest) = item;
+	unfinished->newest = item;
+	partition->load.bytes += item->size;
+	scheduler->load.bytes += item->size;
 }
 
 void
-scheduler_submit(Scheduler *scheduler, WorkItem *record)
+scheduler_submit(Scheduler *scheduler, WorkItem *item)
 {
-	RecordList *ready = &scheduler->partitions[record->partition].ready;
+	ItemList *ready = &scheduler->partitions[item->partition].ready;
 
 	if (!ready->head)
-		join_turns(scheduler, record->partition);
-	list_append(ready, record);
+		join_rotation(scheduler, item->partition);
+	item_list_append(ready, item);
 	scheduler->load.ready++;
 }
 
 void
 scheduler_gather(Scheduler *scheduler)
 {
-	while (scheduler->first_turn >= 0)
+	while (scheduler->rotation_head >= 0)
 	{
-		WorkItem *record = pop_ready(scheduler);
+		WorkItem *item = pop_ready(scheduler);
 
-		park(scheduler, record, find_queue(scheduler, record->key));
+		park(scheduler, item, keys_find(&scheduler->keys, item->key));
 	}
 }
 
 bool
 scheduler_has_work(Scheduler *scheduler, int64_t now)
 {
-	release_due(scheduler, now);
+	for (KeyQueue *due; (due = keys_take_due(&scheduler->delayed, now));)
+		release_first(scheduler, due);
 
-	/* Looking through the ready records can release a key. */
+	/* Looking through the ready items can release a key. */
 	return scheduler->first_released || next_ready(scheduler, NULL) || scheduler->first_released;
 }
 
 bool
-scheduler_take(Scheduler *scheduler, int64_t now, int max_records, size_t max_bytes, Batch *batch)
+scheduler_take(Scheduler *scheduler, int64_t now, int max_items, size_t max_bytes, Batch *batch)
 {
-	BatchLimit limit = {max_records, max_bytes, scheduler->keeps_apart};
+	BatchLimit limit = {max_items, max_bytes, scheduler->one_partition};
 
 	*batch = (Batch){0};
 	if (!scheduler_has_work(scheduler, now))
@@ -616,70 +459,68 @@ scheduler_take(Scheduler *scheduler, int64_t now, int max_records, size_t max_by
 	return true;
 }
 
-void
-scheduler_finish(Scheduler *scheduler, Batch *batch, int done, int64_t retry_at)
+/* The queue of an item in `batch`.  An unordered item gets one only now. */
+static KeyQueue *
+queue_in_batch(Scheduler *scheduler, const Batch *batch, WorkItem *item)
 {
-	WorkItem *record = batch->first;
-	WorkItem *returned = NULL; /* last first */
-
-	for (int i = 0; record; i++)
+	if (!item->queue)
 	{
-		WorkItem *next = record->next;
-		KeyQueue *queue = record->queue;
-
-		prefetch_keys(scheduler, next);
-		if (i >= done)
-		{
-			record->next = returned;
-			returned = record;
-		}
-		else
-		{
-			forget(scheduler, record);
-			if (queue && --queue->in_batch == 0)
-			{
-				queue->batch = NULL;
-				if (queue->parked.head)
-					release_last(scheduler, queue);
-				else if (!queue->held)
-					drop_queue(scheduler, queue);
-			}
-		}
-		record = next;
+		item->queue = create_queue(scheduler, ITEM_UNORDERED);
+		item->queue->batch = batch;
+		item->queue->in_batch = 1;
 	}
+	return item->queue;
+}
 
-	while ((record = returned))
-	{
-		KeyQueue *queue = record->queue;
+void
+scheduler_delay(Scheduler *scheduler, const Batch *batch, WorkItem *item, int64_t retry_at)
+{
+	queue_in_batch(scheduler, batch, item)->retry_at = retry_at;
+}
 
-		returned = record->next;
-		if (queue)
-			queue->in_batch--;
-		else
-			record->queue = queue = create_queue(scheduler, SCHEDULER_UNORDERED);
-		list_prepend(&queue->parked, record);
-		scheduler->load.parked++;
+void
+scheduler_settle(Scheduler *scheduler, Batch *batch, const uint8_t *outcomes)
+{
+	WorkItem *item = batch->first;
+	ItemList returned = {0}; /* last first */
 
-		if (queue->in_batch > 0)
-			continue;
-		queue->batch = NULL;
-		if (!returned && retry_at != 0)
-		{
-			queue->retry_at = retry_at;
-			delay(scheduler, queue);
-		}
-		else
-			release_first(scheduler, queue);
-	}
 	*batch = (Batch){0};
+	for (WorkItem *next; item; item = next, outcomes++)
+	{
+		KeyQueue *queue = item->queue;
+
+		next = item->next;
+		prefetch_keys(scheduler, next);
+		if (*outcomes == ITEM_DONE)
+		{
+			finish_item(scheduler, item);
+			if (queue && --queue->in_batch == 0)
+				requeue_key(scheduler, queue, false);
+		}
+		else if (*outcomes == ITEM_OPEN)
+			link_into_batch(batch, item);
+		else
+			item_list_prepend(&returned, item);
+	}
+
+	/* Going backwards leaves each key's items, and the keys themselves, in their old order. */
+	while (returned.head)
+	{
+		KeyQueue *queue = queue_in_batch(scheduler, batch, returned.head);
+
+		item_list_prepend(&queue->parked, item_list_pop(&returned));
+		scheduler->load.parked++;
+		if (--queue->in_batch == 0)
+			requeue_key(scheduler, queue, true);
+	}
 }
 
 void
 scheduler_hold_key(Scheduler *scheduler, uint64_t key, int32_t partition)
 {
-	KeyQueue *queue = find_queue(scheduler, key);
+	KeyQueue *queue = keys_find(&scheduler->keys, key);
 
-	if (key == SCHEDULER_UNORDERED)
+	if (key == ITEM_UNORDERED)
 		return;
 	if (!queue)
 		queue = create_queue(scheduler, key);
@@ -688,72 +529,72 @@ scheduler_hold_key(Scheduler *scheduler, uint64_t key, int32_t partition)
 	queue->held = true;
 }
 
+/* Takes the partition's items out of the list, and subtracts them from *count. */
 static void
-drop_records(Scheduler *scheduler, RecordList *list, int32_t partition, int64_t *count,
-			 SchedulerFarewell farewell)
+drop_items(Scheduler *scheduler, ItemList *list, int32_t partition, int64_t *count)
 {
-	RecordList kept = {0};
+	ItemList kept = {0};
 
 	while (list->head)
 	{
-		WorkItem *record = list_pop(list);
+		WorkItem *item = item_list_pop(list);
 
-		if (record->partition != partition)
-			list_append(&kept, record);
+		if (item->partition != partition)
+			item_list_append(&kept, item);
 		else
 		{
-			farewell(record);
-			forget(scheduler, record);
+			finish_item(scheduler, item);
 			(*count)--;
 		}
 	}
 	*list = kept;
 }
 
-/* For a queue that is in no batch, and has been taken off the released list or the delay heap. */
+/* A key's delay is on account of its first parked item, and ends if that one is dropped. */
 static void
-sift_waiting(Scheduler *scheduler, KeyQueue *queue, int32_t partition, SchedulerFarewell farewell)
+drop_parked(Scheduler *scheduler, KeyQueue *queue, int32_t partition)
 {
-	if (queue->parked.head->partition == partition)
+	if (queue->parked.head && queue->parked.head->partition == partition)
 		queue->retry_at = 0;
-	drop_records(scheduler, &queue->parked, partition, &scheduler->load.parked, farewell);
-	if (queue->retry_at != 0)
-		delay(scheduler, queue);
-	else if (queue->parked.head)
-		release_last(scheduler, queue);
-	else if (queue->key == SCHEDULER_UNORDERED)
-		drop_queue(scheduler, queue);
+	drop_items(scheduler, &queue->parked, partition, &scheduler->load.parked);
 }
 
 void
-scheduler_drop_partition(Scheduler *scheduler, int32_t partition, SchedulerFarewell farewell)
+scheduler_drop_partition(Scheduler *scheduler, int32_t partition)
 {
 	KeyQueue *released = scheduler->first_released;
-	int64_t delayed = scheduler->load.delayed;
+	int64_t delayed = scheduler->delayed.count;
 	KeyQueue *next;
 
 	if (partition < scheduler->partition_count && scheduler->partitions[partition].ready.head)
 	{
-		leave_turns(scheduler, partition);
-		drop_records(scheduler, &scheduler->partitions[partition].ready, partition,
-					 &scheduler->load.ready, farewell);
+		leave_rotation(scheduler, partition);
+		drop_items(scheduler, &scheduler->partitions[partition].ready, partition,
+				   &scheduler->load.ready);
 	}
 
+	/* We empty the released list and the heap, and put back the keys that still have items. */
 	scheduler->first_released = NULL;
 	for (KeyQueue *queue = released; queue; queue = next)
 	{
 		next = queue->next;
-		sift_waiting(scheduler, queue, partition, farewell);
+		drop_parked(scheduler, queue, partition);
+		requeue_key(scheduler, queue, false);
 	}
 
 	/* The new heap never reaches past the entry that is being read. */
-	scheduler->load.delayed = 0;
+	scheduler->delayed.count = 0;
 	for (int64_t i = 0; i < delayed; i++)
-		sift_waiting(scheduler, scheduler->delays[i], partition, farewell);
-
-	for (size_t i = 0; i < scheduler->bucket_count; i++)
 	{
-		for (KeyQueue *queue = scheduler->buckets[i]; queue; queue = next)
+		KeyQueue *queue = scheduler->delayed.queues[i];
+
+		drop_parked(scheduler, queue, partition);
+		requeue_key(scheduler, queue, false);
+	}
+
+	for (size_t i = 0; i < scheduler->keys.bucket_count; i++)
+	{
+		for (KeyQueue *queue = scheduler->keys.buckets[i]; queue; queue = next)
 		{
 			next = queue->next_in_bucket;
 			if (queue->held && queue->held_for == partition)
@@ -762,8 +603,7 @@ scheduler_drop_partition(Scheduler *scheduler, int32_t partition, SchedulerFarew
 				scheduler->load.held_keys--;
 			}
 			if (queue->batch)
-				drop_records(scheduler, &queue->parked, partition, &scheduler->load.parked,
-							 farewell);
+				drop_parked(scheduler, queue, partition);
 			else if (!queue->parked.head && !queue->held)
 				drop_queue(scheduler, queue);
 		}
@@ -773,28 +613,31 @@ scheduler_drop_partition(Scheduler *scheduler, int32_t partition, SchedulerFarew
 int64_t
 scheduler_next_retry(const Scheduler *scheduler)
 {
-	return scheduler->load.delayed > 0 ? scheduler->delays[0]->retry_at : INT64_MAX;
-}
-
-int64_t
-scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetched, OffsetSet *done)
-{
-	const PartitionQueue *queue;
-
-	if (partition >= scheduler->partition_count || !scheduler->partitions[partition].oldest)
-		return fetched;
-
-	queue = &scheduler->partitions[partition];
-	for (const WorkItem *record = queue->oldest;
-		 done && record && record->offset < queue->finished_end; record = record->newer)
-		offsets_add(done, record->offset + 1, record->newer ? record->newer->offset : fetched);
-	return queue->oldest->offset;
+	return scheduler->delayed.count > 0 ? scheduler->delayed.queues[0]->retry_at : INT64_MAX;
 }
 
 const WorkItem *
 scheduler_oldest(const Scheduler *scheduler, int32_t partition)
 {
-	return partition < scheduler->partition_count ? scheduler->partitions[partition].oldest : NULL;
+	if (partition >= scheduler->partition_count)
+		return NULL;
+	return scheduler->partitions[partition].records.oldest;
+}
+
+int64_t
+scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetched, OffsetSet *done)
+{
+	const WorkItem *oldest = scheduler_oldest(scheduler, partition);
+
+	if (!oldest)
+		return fetched;
+
+	/* What lies between two unfinished records is finished, or was never a record. */
+	for (const WorkItem *item = oldest;
+		 done && item && item->offset < scheduler->partitions[partition].finished_end;
+		 item = item->newer)
+		offsets_add(done, item->offset + 1, item->newer ? item->newer->offset : fetched);
+	return oldest->offset;
 }
 
 PartitionLoad

@@ -1,54 +1,21 @@
 /*
  * scheduler.h
- *		Forms batches so that no key is in two at once, and each key's records go in order.
+ *		Forms batches so that no key is in two at once, and each key's items go in order.
+ *
+ * An item's life is: scheduler_allocate(), scheduler_track(), scheduler_submit(), then
+ * scheduler_take() and scheduler_settle() until it is done.
  *
  * Times are microseconds on any one clock.  Partitions are small numbers of the caller's choosing.
  */
-#ifndef KAFKASTREAM_SCHEDULER_H
-#define KAFKASTREAM_SCHEDULER_H
+#ifndef KAFKASTREAM_SCHEDULE_SCHEDULER_H
+#define KAFKASTREAM_SCHEDULE_SCHEDULER_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
+#include "schedule/item.h"
 #include "schedule/offsets.h"
-
-/* The key of a record that need not wait for any other. */
-#define SCHEDULER_UNORDERED 0
 
 typedef struct Scheduler Scheduler;
 
-/*
- * The head of a block from scheduler_allocate(), with the caller's payload behind it.  The
- * scheduler takes the block back, and frees `note`, once the record is finished.
- */
-typedef struct WorkItem
-{
-	/* Set by the caller. */
-	uint64_t key; /* a hash: a collision costs parallelism, never order */
-	int64_t offset;
-	int32_t partition;
-	void *note;
-	bool alone; /* it gets a batch to itself */
-
-	/* Set by the scheduler. */
-	bool held;	   /* its key was on hold when it went into a batch */
-	uint32_t size; /* what the block takes in memory */
-
-	struct WorkItem *next;	/* in a queue or a batch; the caller's until it is submitted */
-	struct WorkItem *older; /* among its partition's unfinished records */
-	struct WorkItem *newer;
-	struct KeyQueue *queue;
-} WorkItem;
-
-/* Asks for the start of a block that will be used soon, and has probably left the cache. */
-static inline void
-scheduler_prefetch(const WorkItem *record, size_t size)
-{
-	for (size_t at = 0; at < size && at < 1024; at += 64)
-		__builtin_prefetch((const char *) record + at);
-}
-
+/* Items linked by `next`.  Their keys are busy for as long as they are in the batch. */
 typedef struct Batch
 {
 	WorkItem *first;
@@ -57,67 +24,81 @@ typedef struct Batch
 	size_t bytes;
 } Batch;
 
+/* What has become of an item in a batch. */
+typedef enum ItemOutcome
+{
+	ITEM_RETURNED, /* it goes back to the head of its key's queue */
+	ITEM_DONE,
+	ITEM_OPEN /* it stays in the batch, as while a remote call for it is open */
+} ItemOutcome;
+
 typedef struct SchedulerLoad
 {
-	size_t bytes;	 /* of every unfinished record, and of the keys */
-	int64_t ready;	 /* submitted and not looked at yet */
-	int64_t parked;	 /* waiting on a key's queue */
-	int64_t delayed; /* keys that wait to be tried again */
+	size_t bytes;	/* of every unfinished item, and of the keys */
+	int64_t ready;	/* submitted and not looked at yet */
+	int64_t parked; /* waiting on a key's queue */
 	int64_t held_keys;
 } SchedulerLoad;
 
 typedef struct PartitionLoad
 {
-	size_t bytes;	  /* of its unfinished records */
-	int64_t finished; /* how many records so far */
+	size_t bytes;	  /* of its unfinished items */
+	int64_t finished; /* how many items with an offset, so far */
 } PartitionLoad;
 
-/* With `keeps_apart`, a batch holds records of one partition. */
-extern Scheduler *scheduler_create(bool keeps_apart);
+/* Called for an item with an attachment, just before the item is freed. */
+typedef void (*DetachCallback)(WorkItem *item, void *argument);
+
+/* With `one_partition`, no batch mixes partitions. */
+extern Scheduler *scheduler_create(bool one_partition, DetachCallback detach, void *argument);
 extern void scheduler_destroy(Scheduler *scheduler);
 
-/* A record with nothing set but its size, and room for that much behind it. */
+/* Returns an item with nothing set but its size, and room for `payload` bytes behind it. */
 extern WorkItem *scheduler_allocate(Scheduler *scheduler, size_t payload);
 
 /*
- * A record comes in two steps, each in offset order within its partition: it counts as unfinished
- * from the first, and can run from the second, by when its key must be set.
+ * An item counts as unfinished from the first call, and can run from the second, by when its key
+ * must be set.  Make each call in offset order within a partition.  An item without an offset runs
+ * after the items of its key that were submitted to its partition before it.
  */
-extern void scheduler_track(Scheduler *scheduler, WorkItem *record);
-extern void scheduler_submit(Scheduler *scheduler, WorkItem *record);
+extern void scheduler_track(Scheduler *scheduler, WorkItem *item);
+extern void scheduler_submit(Scheduler *scheduler, WorkItem *item);
 
 /*
- * Parks every ready record, so that all that a key has waiting, in any partition, goes in one
- * batch. Keys then run in the order in which they first came, and partitions do not take turns.
+ * Parks every ready item, so that all that a key has waiting, in any partition, goes in one batch.
+ * Keys then run in the order in which they first came, whatever their partition.
  */
 extern void scheduler_gather(Scheduler *scheduler);
 
 /* Whether scheduler_take() would give a batch. */
 extern bool scheduler_has_work(Scheduler *scheduler, int64_t now);
 
-/* Fills `batch`, which must stay where it is until it is finished.  One record always fits. */
-extern bool scheduler_take(Scheduler *scheduler, int64_t now, int max_records, size_t max_bytes,
+/* Fills `batch`, which must stay where it is until it is empty again.  One item always fits. */
+extern bool scheduler_take(Scheduler *scheduler, int64_t now, int max_items, size_t max_bytes,
 						   Batch *batch);
 
 /*
- * The first `done` records are finished, and the rest return to the heads of their keys' queues.
- * Unless `retry_at` is 0, the first of the rest, and so its key, waits until then.
+ * Applies an ItemOutcome to each item of the batch, in which only the open items stay.  Keys are
+ * independent, so any subset of them can finish.  Within one key, the items that are done must come
+ * first, and those that are returned last.
  */
-extern void scheduler_finish(Scheduler *scheduler, Batch *batch, int done, int64_t retry_at);
+extern void scheduler_settle(Scheduler *scheduler, Batch *batch, const uint8_t *outcomes);
+
+/* For an item of the batch that is about to be returned: its key is to wait until `retry_at`. */
+extern void scheduler_delay(Scheduler *scheduler, const Batch *batch, WorkItem *item,
+							int64_t retry_at);
 
 /*
- * Until that partition is dropped, the key's records come out marked `held`.  The mark lasts for
- * good if the partition is -1, or if the key is held for two different partitions.
+ * Until that partition is dropped, the key's items come out marked `held`.  The mark lasts for good
+ * if the partition is -1, or if the key is held for two different partitions.
  */
 extern void scheduler_hold_key(Scheduler *scheduler, uint64_t key, int32_t partition);
 
 /*
- * Forgets the partition's records that are submitted and in no batch, showing each to `farewell`
- * first.  That makes them look finished, so its position means nothing afterwards.
+ * Forgets the partition's items that are submitted and in no batch.  That makes them look finished,
+ * so the partition's position means nothing afterwards.
  */
-typedef void (*SchedulerFarewell)(const WorkItem *record);
-extern void scheduler_drop_partition(Scheduler *scheduler, int32_t partition,
-									 SchedulerFarewell farewell);
+extern void scheduler_drop_partition(Scheduler *scheduler, int32_t partition);
 
 /* When the first delayed key is due, or INT64_MAX. */
 extern int64_t scheduler_next_retry(const Scheduler *scheduler);
@@ -129,7 +110,7 @@ extern int64_t scheduler_next_retry(const Scheduler *scheduler);
 extern int64_t scheduler_position(const Scheduler *scheduler, int32_t partition, int64_t fetched,
 								  OffsetSet *done);
 
-/* The unfinished record with the lowest offset, or NULL. */
+/* The unfinished item with the lowest offset, or NULL. */
 extern const WorkItem *scheduler_oldest(const Scheduler *scheduler, int32_t partition);
 
 extern PartitionLoad scheduler_partition_load(const Scheduler *scheduler, int32_t partition);

@@ -14,13 +14,14 @@ used_at_level(const int *wanted, int count, int level)
 	return used;
 }
 
-int
-shares_allowance(const int *wanted, int count, int index, int slots)
+void
+shares_divide(const int *wanted, int count, int slots, int *given)
 {
 	int level = 0;
 	int too_high = slots + 1;
 	int left;
 
+	/* Find the highest level up to which every stream can have what it wants. */
 	while (too_high - level > 1)
 	{
 		int middle = (level + too_high) / 2;
@@ -30,12 +31,8 @@ shares_allowance(const int *wanted, int count, int index, int slots)
 		else
 			too_high = middle;
 	}
-	if (wanted[index] <= level)
-		return wanted[index];
 
-	/* What does not divide evenly goes to the first that want it. */
 	left = slots - used_at_level(wanted, count, level);
-	for (int i = 0; i < index; i++)
-		left -= wanted[i] > level;
-	return left > 0 ? level + 1 : level;
+	for (int i = 0; i < count; i++)
+		given[i] = wanted[i] <= level ? wanted[i] : level + (left-- > 0);
 }

@@ -2,14 +2,15 @@
  * shares.h
  *		Divides worker slots fairly among streams.
  */
-#ifndef KAFKASTREAM_SHARES_H
-#define KAFKASTREAM_SHARES_H
+#ifndef KAFKASTREAM_SCHEDULE_SHARES_H
+#define KAFKASTREAM_SCHEDULE_SHARES_H
 
 /*
- * How many of `slots` the stream at `index` may use, when each of `count` streams wants
- * wanted[i].  Nobody gets another while one that wants more has fewer.  Every stream that asks with
- * the same arguments gets a consistent answer, and the answers add up to no more than `slots`.
+ * Divides `slots` among `count` streams, each of which wants wanted[i], and sets given[i].  No
+ * stream gets another slot while one that wants more has fewer, and the remainder goes to the first
+ * streams.  So 7 slots for streams that want 1, 9, 9 and 9 give 1, 2, 2 and 2; and 2 slots give 1,
+ * 1, 0 and 0.
  */
-extern int shares_allowance(const int *wanted, int count, int index, int slots);
+extern void shares_divide(const int *wanted, int count, int slots, int *given);
 
 #endif

@@ -9,8 +9,7 @@
 #include "utils/builtins.h"
 
 #include "common/internal.h"
-#include "group/changelog.h"
-#include "group/journal.h"
+#include "stream/changes.h"
 #include "stream/dead_letter.h"
 
 /* The changelog has these, as the fields of a JSON object.  A reader ignores unknown fields. */
@@ -20,19 +19,19 @@
 
 /* Takes the ids of the rows that a statement has returned. */
 static void
-note_in_changelog(int32 stream, Rows changed)
+report_to_sink(int32 stream, Rows changed)
 {
 	static Statement query = {"SELECT d.\"offset\", convert_to(to_json(d)::text, 'UTF8') FROM "
 							  "(SELECT " MOVING_COLUMNS " FROM kafkastream_internal.dead_letter "
 							  "WHERE stream_id = $1 AND id = $2) d",
 							  {INT4OID, INT8OID}};
 
-	for (uint64 i = 0; journal_stream() && i < changed.count; i++)
+	for (uint64 i = 0; changes_sink && i < changed.count; i++)
 	{
 		Rows rows = internal_run(&query, ARG_INT(stream), ARG(internal_value(&changed, i, 0)));
 
-		changelog_note_dead_letter(DatumGetInt64(internal_value(&rows, 0, 0)),
-								   DatumGetByteaPP(internal_value(&rows, 0, 1)));
+		changes_sink->dead_letter_changed(DatumGetInt64(internal_value(&rows, 0, 0)),
+										  DatumGetByteaPP(internal_value(&rows, 0, 1)));
 	}
 }
 
@@ -88,7 +87,7 @@ dead_letter_insert(int32 stream, const NewDeadLetter *letters, int count)
 	}
 	for (size_t at = 0; at < lengthof(elements); at++)
 		arguments[1 + at] = ARG(makeArrayResult(columns[at], CurrentMemoryContext));
-	note_in_changelog(stream, internal_run_array(&query, arguments));
+	report_to_sink(stream, internal_run_array(&query, arguments));
 }
 
 bool
@@ -172,19 +171,20 @@ dead_letter_delete(int32 stream, const int64 *ids, int count)
 	static Statement some = {
 		"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 AND id = ANY ($2)",
 		{INT4OID, INT8ARRAYOID}};
-	static Statement grouped = {"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 "
-								"AND ($2 IS NULL OR id = ANY ($2)) AND partition = $3 "
-								"RETURNING \"offset\"",
-								{INT4OID, INT8ARRAYOID, INT4OID}};
+	static Statement of_partition = {
+		"DELETE FROM kafkastream_internal.dead_letter WHERE stream_id = $1 "
+		"AND ($2 IS NULL OR id = ANY ($2)) AND partition = $3 "
+		"RETURNING \"offset\"",
+		{INT4OID, INT8ARRAYOID, INT4OID}};
 
-	if (journal_stream())
+	if (changes_sink)
 	{
-		Rows rows =
-			internal_run(&grouped, ARG_INT(stream), ids ? internal_bigints(ids, count) : ARG_NULL,
-						 ARG_INT(journal_partition()));
+		Rows rows = internal_run(&of_partition, ARG_INT(stream),
+								 ids ? internal_bigints(ids, count) : ARG_NULL,
+								 ARG_INT(changes_sink->partition));
 
 		for (uint64 i = 0; i < rows.count; i++)
-			changelog_note_dead_letter(DatumGetInt64(internal_value(&rows, i, 0)), NULL);
+			changes_sink->dead_letter_changed(DatumGetInt64(internal_value(&rows, i, 0)), NULL);
 		return (int64) rows.count;
 	}
 	return (int64) internal_run(ids ? &some : &all, ARG_INT(stream),
@@ -201,9 +201,9 @@ dead_letter_failed_again(int32 stream, int64 id, const Failure *failure)
 							  "RETURNING id",
 							  {INT4OID, INT8OID, TEXTOID, TEXTOID}};
 
-	note_in_changelog(stream, internal_run(&query, ARG_INT(stream), ARG_BIGINT(id),
-										   ARG_TEXT(failure->message),
-										   ARG_TEXT(unpack_sql_state(failure->sqlstate))));
+	report_to_sink(stream,
+				   internal_run(&query, ARG_INT(stream), ARG_BIGINT(id), ARG_TEXT(failure->message),
+								ARG_TEXT(unpack_sql_state(failure->sqlstate))));
 }
 
 void

@@ -68,16 +68,21 @@ struct Expression
 	const RecordTypes *types;
 	bool uses[VARIABLES];
 	Decoder *decoders[VARIABLES];
-	ExprState *state;
+	Expr *plan;
 	Picks picks;
 	bool needs_whole_value;
-	ExprState *picking_state; /* runs instead when the picks are found */
-	ExprContext *context;
+	Expr *picking_plan; /* runs instead when the picks are found; or NULL */
+	ParamListInfo parameters;
 	Oid type;
 	Oid collation;
 	FmgrInfo *hash;
 	FmgrInfo output;
 	bool is_array;
+
+	/* For the current transaction. */
+	ExprState *state;
+	ExprState *picking_state;
+	ExprContext *context;
 };
 
 static void
@@ -333,7 +338,7 @@ prepare_picks(Expression *expression, Expr *planned)
 	if (expression->picks.picks == NIL || expression->needs_whole_value)
 		return 0;
 	ereport(DEBUG1, errmsg_internal("\"%s\" picks its fields", expression->setting));
-	expression->picking_state = ExecInitExpr((Expr *) picking, NULL);
+	expression->picking_plan = (Expr *) picking;
 	return list_length(expression->picks.picks);
 }
 
@@ -372,8 +377,7 @@ expression_compile(const Stream *stream, Dependency which, const FormatSettings 
 	Expr *planned;
 
 	error_context_stack = &callback;
-	planned = analyze(expression, stream, which);
-	expression->state = ExecInitExpr(planned, NULL);
+	expression->plan = planned = analyze(expression, stream, which);
 	expression->type = getBaseType(exprType((Node *) planned));
 	expression->collation = exprCollation((Node *) planned);
 
@@ -397,13 +401,26 @@ expression_compile(const Stream *stream, Dependency which, const FormatSettings 
 		if (expression->uses[i] && OidIsValid(decoded_type))
 			expression->decoders[i] = decoder_create(format, variables[i].field, decoded_type);
 	}
-	if (expression->picking_state)
+	if (expression->picking_plan)
 		decoder_pick(expression->decoders[VARIABLE_VALUE], &expression->picks);
 	error_context_stack = callback.previous;
 
-	expression->context = CreateStandaloneExprContext();
-	expression->context->ecxt_param_list_info = parameters;
+	expression->parameters = parameters;
+	expression_begin(expression);
 	return expression;
+}
+
+void
+expression_begin(Expression *expression)
+{
+	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
+
+	error_context_stack = &callback;
+	expression->state = ExecInitExpr(expression->plan, NULL);
+	expression->picking_state = ExecInitExpr(expression->picking_plan, NULL);
+	error_context_stack = callback.previous;
+	expression->context = CreateStandaloneExprContext();
+	expression->context->ecxt_param_list_info = expression->parameters;
 }
 
 /* The result is in the current memory context. */
@@ -526,7 +543,10 @@ expression_prepare_bytes(Expression *expression)
 	expression->is_array = OidIsValid(element);
 }
 
-/* Or every record that lacks its id would be a duplicate of the first. */
+/*
+ * A JSON null, or an array of only NULLs, is no id.  Otherwise all records without an id would
+ * share one, and be dropped as duplicates.
+ */
 static bool
 is_empty(const Expression *expression, Datum datum)
 {

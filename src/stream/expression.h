@@ -2,7 +2,7 @@
  * expression.h
  *		A user's SQL expression over a record, as `order_by` and `dedup_by` take one.
  *
- * An Expression lives in the current memory context, and no longer than the transaction.
+ * An Expression lives in the memory context that it was compiled in, until the catalog changes.
  */
 #ifndef KAFKASTREAM_STREAM_EXPRESSION_H
 #define KAFKASTREAM_STREAM_EXPRESSION_H
@@ -23,6 +23,12 @@ typedef struct UsedObject
 /* `which` is DEPENDENCY_ORDER_BY or DEPENDENCY_DEDUP_BY.  All that it uses must be accepted. */
 extern Expression *expression_compile(const Stream *stream, Dependency which,
 									  const FormatSettings *format);
+
+/*
+ * Call this before using the expression in a later transaction.  What it allocates in the current
+ * memory context must last for that transaction.
+ */
+extern void expression_begin(Expression *expression);
 
 /* A list of the UsedObject that its names stand for now, accepted or not. */
 extern List *expression_objects(const Stream *stream, Dependency which);

@@ -66,7 +66,7 @@ void
 ledger_append(Oid table, int32 stream, const LedgerEntry *entry)
 {
 	Relation ledger = try_table_open(table, RowExclusiveLock);
-	Datum values[] = {Int32GetDatum(stream),		   Int32GetDatum(entry->part),
+	Datum values[] = {Int32GetDatum(stream),		   Int32GetDatum(entry->sequence),
 					  Int64GetDatum(entry->batch),	   TimestampTzGetDatum(GetCurrentTimestamp()),
 					  Int32GetDatum(entry->processed), Int32GetDatum(entry->duplicates),
 					  PointerGetDatum(entry->offsets), fingerprints_of(entry->last_records)};

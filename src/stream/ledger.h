@@ -20,7 +20,7 @@
 typedef struct LedgerEntry
 {
 	int64 batch;
-	int32 part; /* a batch can commit in several */
+	int32 sequence; /* a batch can commit in several transactions; stored as "part" */
 	int32 processed;
 	int32 duplicates;
 	const bytea *offsets; /* as offsets.h writes them, with ordinals for partitions */

@@ -24,6 +24,8 @@
 
 #include "common/choice.h"
 #include "common/internal.h"
+#include "common/server.h"
+#include "format/decoder.h"
 #include "stream/stream.h"
 
 #define MAX_WORKERS 1024
@@ -361,6 +363,19 @@ stream_from_row(const StreamRow *row)
 	stream->accepted_owners = get_list(row, "accepted_owners");
 	stream->accepts_any = !get(row, "accepted_owners");
 	return stream;
+}
+
+FormatSettings *
+stream_format(const Stream *stream)
+{
+	FormatSettings *format = palloc0(sizeof(FormatSettings));
+
+	format->format = stream->format;
+	format->key_format = stream->key_format;
+	format->envelope = stream->envelope;
+	format->options = stream->format_options;
+	format->server_options = server_options(stream->server, stream->owner);
+	return format;
 }
 
 static Rows

@@ -134,6 +134,9 @@ extern void stream_set_intent(int32 id, StreamIntent intent, const Failure *fail
 extern char *stream_table_name(Oid table);
 extern Oid stream_find_table(const char *name, LOCKMODE lock, bool missing_ok);
 
+/* The settings that its decoders need.  Raises an error unless its owner may use its server. */
+extern struct FormatSettings *stream_format(const Stream *stream);
+
 /* An interval in microseconds, with months of 30 days; it saturates. */
 extern int64 stream_duration(const Interval *interval);
 

@@ -35,12 +35,11 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
-#include "group/capture.h"
-#include "group/journal.h"
+#include "stream/changes.h"
 #include "table/direct.h"
 #include "table/direct_write.h"
 
-/* Few enough that the waiting rows are still in the processor's cache when they are written. */
+/* Few enough that the waiting rows are still in the CPU's cache when they are written. */
 #define WAITING_ROWS 250
 #define WAITING_BYTES (64 * 1024)
 
@@ -56,7 +55,8 @@ struct DirectWriter
 	EState *estate;
 	ResultRelInfo *table;
 	Default *defaults;
-	Captured *captured; /* for a state table */
+	CapturedTable *captured; /* for a state table */
+	int partition_column;
 
 	TupleTableSlot *waiting[WAITING_ROWS];
 	const Record *records[WAITING_ROWS];
@@ -77,14 +77,12 @@ struct DirectWriter
 };
 
 static bool
-is_plain(const Target *target)
+is_plain(const Target *target, bool is_captured)
 {
 	Relation relation = target->relation;
 	AclMode needed = ACL_INSERT | (target->upsert ? ACL_SELECT | ACL_UPDATE | ACL_DELETE : 0);
 
-	return relation->rd_rel->relkind == RELKIND_RELATION &&
-		   (!relation->trigdesc ||
-			(capture_find(relation) && state_table_has_only_guards(relation))) &&
+	return relation->rd_rel->relkind == RELKIND_RELATION && (!relation->trigdesc || is_captured) &&
 		   !relation->rd_rules &&
 		   check_enable_rls(RelationGetRelid(relation), InvalidOid, true) != RLS_ENABLED &&
 		   pg_class_aclmask(RelationGetRelid(relation), GetUserId(), needed, ACLMASK_ALL) ==
@@ -139,11 +137,14 @@ begin_upsert(DirectWriter *writer)
 DirectWriter *
 table_direct_begin(Target *target)
 {
+	int partition_column = -1;
+	CapturedTable *captured =
+		changes_sink ? changes_sink->capture_table(target->relation, &partition_column) : NULL;
 	DirectWriter *writer;
 	RangeTblEntry *entry;
 	MemoryContext caller;
 
-	if (!is_plain(target))
+	if (!is_plain(target, captured != NULL))
 		return NULL;
 	PreventCommandIfReadOnly("INSERT");
 	PreventCommandIfParallelMode("INSERT");
@@ -153,7 +154,8 @@ table_direct_begin(Target *target)
 
 	writer = palloc0(sizeof(DirectWriter));
 	writer->target = target;
-	writer->captured = capture_find(target->relation);
+	writer->captured = captured;
+	writer->partition_column = partition_column;
 	writer->defaults = palloc0(target->desc->natts * sizeof(Default));
 	writer->estate = CreateExecutorState();
 	writer->estate->es_snapshot = GetActiveSnapshot();
@@ -202,7 +204,7 @@ table_direct_flush(DirectWriter *writer)
 				ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("could not serialize access due to a concurrent insert of the same key"));
 		if (writer->captured)
-			capture_change(writer->captured, NULL, writer->waiting[i]);
+			changes_sink->row_changed(writer->captured, NULL, writer->waiting[i]);
 		ExecClearTuple(writer->waiting[i]);
 		ResetPerTupleExprContext(writer->estate);
 	}
@@ -395,7 +397,7 @@ update_row(DirectWriter *writer, const Change *change)
 	if (compat_needs_index_entries(indexes))
 		compat_index_updated_row(writer->table, new, writer->estate, indexes);
 	if (writer->captured)
-		capture_change(writer->captured, old, new);
+		changes_sink->row_changed(writer->captured, old, new);
 	ResetPerTupleExprContext(writer->estate);
 	return true;
 }
@@ -435,7 +437,7 @@ delete_row(DirectWriter *writer, const Change *change)
 											  GetCurrentCommandId(true), GetActiveSnapshot(),
 											  InvalidSnapshot, true, &failure, false));
 		if (done && writer->captured)
-			capture_change(writer->captured, writer->found, NULL);
+			changes_sink->row_changed(writer->captured, writer->found, NULL);
 		ExecClearTuple(writer->found);
 	}
 }
@@ -447,9 +449,9 @@ table_direct_add(DirectWriter *writer, Change *change)
 
 	if (writer->captured)
 	{
-		int column = capture_partition_column(writer->captured);
+		int column = writer->partition_column;
 
-		change->values[column] = Int32GetDatum(journal_partition());
+		change->values[column] = Int32GetDatum(changes_sink->partition);
 		change->nulls[column] = false;
 		change->present[column] = true;
 	}

@@ -8,7 +8,7 @@
  * ModifyTable on that very table.  The statement is not rewritten, since rules and policies are the
  * caller's business, and it never runs.
  *
- * The plans are kept in the process until any relation is invalidated.  It need not be the table
+ * The plans are kept in the process until anything in the catalog changes, not just the table
  * itself: an extension may record a takeover only in a catalog of its own.
  */
 #include "postgres.h"
@@ -19,12 +19,12 @@
 #include "parser/parsetree.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
-#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "common/prepared.h"
 #include "table/direct_write.h"
 
 typedef struct Sample
@@ -38,14 +38,7 @@ typedef struct Sample
 
 static MemoryContext sample_context;
 static List *samples;
-static bool samples_are_stale;
-
-/* A sample may be in use, so it is freed later. */
-static void
-invalidate_samples(Datum unused, Oid relation)
-{
-	samples_are_stale = true;
-}
+static uint64 samples_version;
 
 static char *
 sample_text(Relation table, CmdType command)
@@ -98,16 +91,13 @@ find_sample(Relation table, CmdType command)
 	ListCell *cell;
 
 	if (!sample_context)
-	{
 		sample_context = AllocSetContextCreate(TopMemoryContext, "kafkastream sample plans",
 											   ALLOCSET_SMALL_SIZES);
-		CacheRegisterRelcacheCallback(invalidate_samples, 0);
-	}
-	if (samples_are_stale)
+	if (samples_version != prepared_catalog_version())
 	{
 		MemoryContextReset(sample_context);
 		samples = NIL;
-		samples_are_stale = false;
+		samples_version = prepared_catalog_version();
 	}
 	foreach (cell, samples)
 	{

@@ -18,23 +18,33 @@
 #include "utils/rls.h"
 #include "utils/tuplestore.h"
 
+#include "common/clock.h"
 #include "table/direct_write.h"
 #include "table/sql.h"
 
 #define ROWS "kafkastream_rows"
 #define KEPT_PLANS 32
 
+/*
+ * A plan that has run for this long in all is made again.  One that was made while the table was
+ * empty may scan all of it, and would otherwise last until the table is next analyzed.
+ */
+#define REPLAN_TIME MILLISECONDS(100)
+
 typedef struct Statement
 {
 	ChangeKind kind;
 	bool *present;
-	SPIPlanPtr plan;
+	SPIPlanPtr plan; /* NULL until it is needed */
+	int64 time_spent;
 } Statement;
 
 struct SqlWriter
 {
 	Target *target;
 	MemoryContext context;
+	MemoryContext batch_context;
+	MemoryContextCallback on_reset;
 	const char *table;
 	const char *only; /* "ONLY " or "" */
 	bool *null_by_default;
@@ -43,7 +53,7 @@ struct SqlWriter
 	Datum *values;
 	bool *nulls;
 	Statement statements[KEPT_PLANS];
-	int statement_count;
+	int next_statement;
 
 	/* The run that waits. */
 	int count;
@@ -108,8 +118,26 @@ keeps_its_own_rows(Relation relation)
 		   !direct_write_is_taken_over(relation, CMD_INSERT);
 }
 
+static void
+drop_plan(Statement *statement)
+{
+	if (statement->plan)
+		SPI_freeplan(statement->plan);
+	statement->plan = NULL;
+	statement->time_spent = 0;
+}
+
+static void
+free_plans(void *argument)
+{
+	SqlWriter *writer = argument;
+
+	for (int i = 0; i < KEPT_PLANS; i++)
+		drop_plan(&writer->statements[i]);
+}
+
 SqlWriter *
-table_sql_begin(Target *target)
+table_sql_create(Target *target)
 {
 	SqlWriter *writer = palloc0(sizeof(SqlWriter));
 	Relation relation = target->relation;
@@ -133,11 +161,19 @@ table_sql_begin(Target *target)
 	writer->rows->md.enrtype = ENR_NAMED_TUPLESTORE;
 	writer->rows->md.enrtuples = 1;
 
+	writer->on_reset = (MemoryContextCallback){free_plans, writer};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &writer->on_reset);
+	return writer;
+}
+
+void
+table_sql_begin(SqlWriter *writer)
+{
+	writer->batch_context = CurrentMemoryContext;
 	if (SPI_connect() != SPI_OK_CONNECT ||
 		SPI_register_relation(writer->rows) != SPI_OK_REL_REGISTER)
 		elog(ERROR, "could not connect to SPI");
-	MemoryContextSwitchTo(writer->context);
-	return writer;
+	MemoryContextSwitchTo(writer->batch_context);
 }
 
 static const char *
@@ -343,29 +379,50 @@ has_shape(const SqlWriter *writer, const Statement *statement, ChangeKind kind, 
 		   memcmp(statement->present, present, writer->target->desc->natts) == 0;
 }
 
-static SPIPlanPtr
-plan_for_run(SqlWriter *writer)
+/* Finds the statement with the waiting run's shape, or makes it in place of the oldest. */
+static Statement *
+statement_for_run(SqlWriter *writer)
 {
 	int count = writer->target->desc->natts;
 	Statement *statement;
 
-	for (int i = 0; i < Min(writer->statement_count, KEPT_PLANS); i++)
+	for (int i = 0; i < KEPT_PLANS && writer->statements[i].present; i++)
 	{
 		if (has_shape(writer, &writer->statements[i], writer->run.kind, writer->run.present))
-			return writer->statements[i].plan;
+			return &writer->statements[i];
 	}
 
-	statement = &writer->statements[writer->statement_count++ % KEPT_PLANS];
-	if (statement->plan)
-		SPI_freeplan(statement->plan);
-	else
+	statement = &writer->statements[writer->next_statement];
+	writer->next_statement = (writer->next_statement + 1) % KEPT_PLANS;
+	drop_plan(statement);
+	if (!statement->present)
 		statement->present = MemoryContextAlloc(writer->context, count);
 	statement->kind = writer->run.kind;
 	memcpy(statement->present, writer->run.present, count);
-	statement->plan = SPI_prepare(statement_text(writer), 0, NULL);
+	return statement;
+}
+
+static int
+execute_run(SqlWriter *writer)
+{
+	Statement *statement = statement_for_run(writer);
+	Instant started_at;
+	int result;
+
+	if (statement->time_spent > REPLAN_TIME)
+		drop_plan(statement);
 	if (!statement->plan)
-		elog(ERROR, "could not prepare a statement: %s", SPI_result_code_string(SPI_result));
-	return statement->plan;
+	{
+		SPIPlanPtr plan = SPI_prepare(statement_text(writer), 0, NULL);
+
+		if (!plan || SPI_keepplan(plan) != 0)
+			elog(ERROR, "could not prepare a statement: %s", SPI_result_code_string(SPI_result));
+		statement->plan = plan;
+	}
+	started_at = clock_now();
+	result = SPI_execute_plan(statement->plan, NULL, NULL, false, 0);
+	statement->time_spent += clock_now() - started_at;
+	return result;
 }
 
 static void
@@ -377,7 +434,7 @@ flush_run(SqlWriter *writer)
 	if (writer->count == 0)
 		return;
 	writer->target->progress->culprit = writer->record;
-	result = SPI_execute_plan(plan_for_run(writer), NULL, NULL, false, 0);
+	result = execute_run(writer);
 	if (result < 0)
 		elog(ERROR, "could not run a statement: %s", SPI_result_code_string(result));
 	if (writer->run.kind == CHANGE_UPDATE && SPI_processed > 0)
@@ -399,7 +456,7 @@ put_row(SqlWriter *writer, const Change *change, const Datum *values)
 
 	if (writer->count == 0)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(writer->context);
+		MemoryContext caller = MemoryContextSwitchTo(writer->batch_context);
 
 		writer->rows->reldata = tuplestore_begin_heap(false, false, work_mem);
 		MemoryContextSwitchTo(caller);

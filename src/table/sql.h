@@ -9,7 +9,11 @@
 
 typedef struct SqlWriter SqlWriter;
 
-extern SqlWriter *table_sql_begin(Target *target);
+/* The writer keeps its statements' plans for as long as the current memory context lasts. */
+extern SqlWriter *table_sql_create(Target *target);
+
+/* Starts a batch.  The current memory context must last until table_sql_end(). */
+extern void table_sql_begin(SqlWriter *writer);
 
 /* The change may wait for others like it. */
 extern void table_sql_add(SqlWriter *writer, Change *change);

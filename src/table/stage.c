@@ -2,16 +2,18 @@
  * stage.c
  *		The `target` stage: a batch's records into a table.
  *
- * table_change.c turns records into changes.  table_direct.c applies them to a plain table, and
- * table_sql.c to any other; the two give the same result.
+ * change.c turns records into changes.  direct.c applies them to a plain table, and sql.c to any
+ * other.  Either way, the result is that of applying the records one at a time, in their order.
  */
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "access/xact.h"
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 
 #include "format/convert/fields.h"
 #include "table/change.h"
@@ -22,9 +24,15 @@
 typedef struct Writer
 {
 	Target *target;
+	const FormatOptions *options;
 	MemoryContext context;
+	ChangeReader *changes;
+	SqlWriter *sql; /* NULL until a change needs it */
+
+	/* For the current batch. */
+	MemoryContext batch_context; /* NULL while records are only being decoded */
 	DirectWriter *direct;
-	SqlWriter *sql;
+	bool uses_sql;
 } Writer;
 
 /* Rights on some columns may be enough; the statements check the exact ones. */
@@ -52,7 +60,7 @@ check_paths(const Target *target, const FormatOptions *options)
 	if (!options->paths || target->stream->processor)
 		return;
 	fields = fields_create(options, target->desc, FIELDS_TABLE, options_for_column(options, NULL));
-	value_foreach(path, options->paths)
+	value_foreach (path, options->paths)
 	{
 		int column = fields_find(fields, path->name, path->name_size);
 
@@ -86,12 +94,15 @@ check_partitions(const Target *target)
 	}
 }
 
-void
-table_writer_check(const Stream *stream, const FormatSettings *format)
+static void
+check(void *state)
 {
-	FormatOptions *options = options_parse(format);
-	Target *target = table_target_open(stream, options, AccessShareLock);
+	const Writer *writer = state;
+	const FormatOptions *options = writer->options;
+	Target *target = writer->target;
+	const Stream *stream = target->stream;
 
+	target->relation = relation_open(target->oid, NoLock);
 	check_right(target, ACL_INSERT);
 	if (target->upsert)
 	{
@@ -100,7 +111,6 @@ table_writer_check(const Stream *stream, const FormatSettings *format)
 	}
 	check_paths(target, options);
 	check_partitions(target);
-	table_change_create(target, format, options, NULL, NULL);
 
 	if (target->upsert && stream->ordering == ORDERING_NONE)
 		ereport(options->envelope == ENVELOPE_DEBEZIUM ? ERROR : WARNING,
@@ -116,6 +126,7 @@ table_writer_check(const Stream *stream, const FormatSettings *format)
 				errmsg("target \"%s\" is unlogged", RelationGetRelationName(target->relation)),
 				errdetail("A crash empties it, and the stream does not load those records again."));
 	relation_close(target->relation, AccessShareLock);
+	target->relation = NULL;
 }
 
 static void
@@ -123,6 +134,8 @@ apply(void *argument, Change *change)
 {
 	Writer *writer = argument;
 
+	if (!writer->batch_context)
+		return;
 	if (writer->direct && change->kind != CHANGE_MOVE && change->kind != CHANGE_TRUNCATE)
 	{
 		table_direct_add(writer->direct, change);
@@ -131,39 +144,93 @@ apply(void *argument, Change *change)
 
 	if (writer->direct)
 		table_direct_flush(writer->direct);
-	if (!writer->sql)
+	if (!writer->uses_sql)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(writer->context);
 
-		writer->sql = table_sql_begin(writer->target);
+		if (!writer->sql)
+			writer->sql = table_sql_create(writer->target);
+		MemoryContextSwitchTo(writer->batch_context);
+		table_sql_begin(writer->sql);
+		writer->uses_sql = true;
 		MemoryContextSwitchTo(caller);
 	}
 	table_sql_add(writer->sql, change);
 }
 
-void
-table_writer_run(const Stream *stream, const FormatSettings *format, const Record *const *records,
-				 int count, Progress *progress)
+static bool
+applies(const Stream *stream)
 {
-	FormatOptions *options;
-	Writer writer = {.context = CurrentMemoryContext};
-	ChangeReader *changes;
-
-	progress->culprit = NULL;
-	progress->preparing = true;
-	options = options_parse(format);
-	writer.target = table_target_open(stream, options, RowExclusiveLock);
-	writer.target->progress = progress;
-	changes = table_change_create(writer.target, format, options, apply, &writer);
-	writer.direct = table_direct_begin(writer.target);
-	progress->preparing = false;
-
-	table_change_read(changes, records, count);
-
-	if (writer.sql)
-		table_sql_end(writer.sql);
-	if (writer.direct)
-		table_direct_end(writer.direct);
-	relation_close(writer.target->relation, NoLock);
-	progress->culprit = NULL;
+	return stream->target != NULL;
 }
+
+static void
+lock(const Stream *stream)
+{
+	(void) stream_find_table(stream->target, RowExclusiveLock, false);
+}
+
+static void *
+prepare(const void *argument)
+{
+	const StageSetup *setup = argument;
+	Writer *writer = palloc0(sizeof(Writer));
+
+	writer->context = CurrentMemoryContext;
+	writer->options = options_parse(setup->format);
+	writer->target = table_target_open(setup->stream, writer->options);
+	writer->changes =
+		table_change_create(writer->target, setup->format, writer->options, apply, writer);
+	relation_close(writer->target->relation, NoLock);
+	writer->target->relation = NULL;
+	return writer;
+}
+
+static void
+run(void *state, StageBatch *batch)
+{
+	Writer *writer = state;
+	Target *target = writer->target;
+
+	/* The processor may have written to the table, and those rows must be seen. */
+	PushCopiedSnapshot(GetTransactionSnapshot());
+	UpdateActiveSnapshotCommandId();
+
+	batch->progress->preparing = true;
+	target->progress = batch->progress;
+	target->relation = relation_open(target->oid, NoLock);
+	writer->batch_context = CurrentMemoryContext;
+	writer->direct = table_direct_begin(target);
+	writer->uses_sql = false;
+	batch->progress->preparing = false;
+
+	table_change_read(writer->changes, batch->records, batch->count);
+
+	if (writer->uses_sql)
+		table_sql_end(writer->sql);
+	if (writer->direct)
+		table_direct_end(writer->direct);
+	relation_close(target->relation, NoLock);
+	target->relation = NULL;
+	PopActiveSnapshot();
+	CommandCounterIncrement();
+}
+
+static void
+decode(void *state, const Record *record)
+{
+	Writer *writer = state;
+	Progress ignored = {0};
+
+	Assert(!writer->batch_context);
+	writer->target->progress = &ignored;
+	table_change_read(writer->changes, &record, 1);
+	writer->target->progress = NULL;
+}
+
+const Stage table_stage = {.applies = applies,
+						   .lock = lock,
+						   .prepare = prepare,
+						   .check = check,
+						   .run = run,
+						   .decode = decode};

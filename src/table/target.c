@@ -1,6 +1,6 @@
 /*
  * target.c
- *		A stream's target, opened for one batch, and the changes that records make to it.
+ *		What we know of a stream's target table, and the changes that records make to it.
  */
 #include "postgres.h"
 
@@ -121,13 +121,15 @@ read_key(Target *target)
 }
 
 Target *
-table_target_open(const Stream *stream, const FormatOptions *options, LOCKMODE lock)
+table_target_open(const Stream *stream, const FormatOptions *options)
 {
 	Target *target = palloc0(sizeof(Target));
 
 	target->stream = stream;
 	target->upsert = is_upsert(stream, options);
-	target->relation = relation_open(stream_find_table(stream->target, lock, false), NoLock);
+	target->relation =
+		relation_open(stream_find_table(stream->target, AccessShareLock, false), NoLock);
+	target->oid = RelationGetRelid(target->relation);
 	accepted_check(stream, DEPENDENCY_TARGET, stream->target, RelationGetRelid(target->relation),
 				   target->relation->rd_rel->relowner);
 

@@ -1,6 +1,6 @@
 /*
  * target.h
- *		A stream's target, opened for one batch, and the changes that records make to it.
+ *		What we know of a stream's target table, and the changes that records make to it.
  */
 #ifndef KAFKASTREAM_TABLE_TARGET_H
 #define KAFKASTREAM_TABLE_TARGET_H
@@ -8,7 +8,7 @@
 #include "utils/rel.h"
 
 #include "format/options.h"
-#include "stream/progress.h"
+#include "stream/stage.h"
 #include "stream/stream.h"
 
 /* The most rows that wait to be written together. */
@@ -26,7 +26,8 @@ typedef struct KeyColumn
 typedef struct Target
 {
 	const Stream *stream;
-	Progress *progress;
+	Oid oid;
+	Progress *progress; /* this and the next are set only while the table is in use */
 	Relation relation;
 	TupleDesc desc;
 	bool upsert;
@@ -65,8 +66,9 @@ typedef struct KeySet
 	uint32 hashes[2048];
 } KeySet;
 
-/* Raises an error, with a hint, unless the relation can take the stream's records. */
-extern Target *table_target_open(const Stream *stream, const FormatOptions *options, LOCKMODE lock);
+/* Raises an error, with a hint, unless the relation can take the stream's records.  The caller
+ * closes it. */
+extern Target *table_target_open(const Stream *stream, const FormatOptions *options);
 
 /* Whether a write sets this column of a row that exists. */
 extern bool table_target_updates(const Target *target, const bool *present, int column);

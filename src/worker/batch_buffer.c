@@ -2,8 +2,9 @@
  * batch_buffer.c
  *		How records are laid out on their way from the consumer to a worker.
  *
- * A batch is a run of items.  Each is a label, the topic's name if it differs from the item before,
- * the reason if the record is to be set aside, and a packed record, all of them MAXALIGNed.
+ * The buffer starts with a byte for each record's outcome.  Then each record has a label, its
+ * topic's name if that differs from the record before, the reason if it is to be set aside, and the
+ * packed record.  All of these are MAXALIGNed.
  */
 #include "postgres.h"
 
@@ -157,12 +158,12 @@ batch_buffer_pack(const Batch *batch, const text *const *topics, SetAsideLookup 
 				  size_t room)
 {
 	const text *last_topic = NULL;
-	size_t at = 0;
+	size_t at = MAXALIGN(batch->count);
 
 	for (const WorkItem *queued = batch->first; queued; queued = queued->next)
 	{
 		const text *topic = topics[queued->partition];
-		const SetAside *set_aside = queued->note ? lookup(queued) : NULL;
+		const SetAside *set_aside = queued->attachment ? lookup(queued) : NULL;
 		Label label = {.held_hash = queued->held ? queued->key : 0,
 					   .ordinal = queued->partition,
 					   .has_topic = topic != last_topic,
@@ -170,7 +171,7 @@ batch_buffer_pack(const Batch *batch, const text *const *topics, SetAsideLookup 
 					   .starts_hold = set_aside && set_aside->starts_hold};
 
 		if (queued->next)
-			scheduler_prefetch(queued->next, queued->size);
+			item_prefetch(queued->next, queued->size);
 		at = put(base, room, at, &label, sizeof(label));
 		if (label.has_topic)
 			at = put(base, room, at, topic, VARSIZE(topic));
@@ -188,6 +189,7 @@ batch_buffer_unpack(const char *base, int count)
 	BatchRecord *records = palloc(count * sizeof(BatchRecord));
 	const text *topic = NULL;
 
+	base += MAXALIGN(count);
 	for (int i = 0; i < count; i++)
 	{
 		const Label *label = (const Label *) base;

@@ -25,6 +25,12 @@ typedef struct BatchRecord
 	const Hold *hold; /* NULL if its own key is free */
 } BatchRecord;
 
+static inline bool
+batch_record_is_set_aside(const BatchRecord *record)
+{
+	return record->reason || record->hold;
+}
+
 /* The consumer's decision to set a record aside. */
 typedef struct SetAside
 {
@@ -32,7 +38,7 @@ typedef struct SetAside
 	Failure failure;
 } SetAside;
 
-/* Asked about each record that has a note.  Returns NULL for one that is to run. */
+/* Asked about each record that has an attachment.  Returns NULL for one that is to run. */
 typedef const SetAside *(*SetAsideLookup)(const WorkItem *record);
 
 /* A new block for the scheduler, with everything but the key set. */
@@ -43,12 +49,21 @@ extern WorkItem *batch_buffer_wrap(Scheduler *scheduler, const Fetched *fetched,
 extern void batch_buffer_peek(const WorkItem *queued, const text *topic, Record *record);
 
 /*
- * Lays the batch out at `base`, and returns its size.  If that is more than `room`, it is cut.
+ * Lays the batch out at `base`, and returns its size.  If that is more than `room`, what
+ * was written is of no use.
  * `topics` is indexed by ordinal, and has one pointer for each name.
  */
 extern size_t batch_buffer_pack(const Batch *batch, const text *const *topics,
 								SetAsideLookup lookup, char *base, size_t room);
 
+/* The records point into the buffer. */
 extern BatchRecord *batch_buffer_unpack(const char *base, int count);
+
+/* An ItemOutcome for each record, which the worker fills in and the consumer reads. */
+static inline uint8 *
+batch_buffer_outcomes(char *base)
+{
+	return (uint8 *) base;
+}
 
 #endif

@@ -22,7 +22,6 @@
 #include "utils/memutils.h"
 
 #include "worker/holds.h"
-#include "worker/pipeline.h"
 
 #define CACHE_BYTES ((Size) 1024 * 1024)
 
@@ -109,7 +108,7 @@ key_of(HoldFinder *finder, const Record *record)
 	if (!stream->order_by)
 		return stream->ordering == ORDERING_PARTITION ? NULL : record->key;
 	if (!finder->order_by)
-		finder->order_by = expression_compile(stream, DEPENDENCY_ORDER_BY, pipeline_format(stream));
+		finder->order_by = expression_compile(stream, DEPENDENCY_ORDER_BY, stream_format(stream));
 	return expression_image(finder->order_by, record);
 }
 

@@ -1,189 +1,219 @@
 /*
  * pipeline.c
  *		Runs records through a stream's stages, in the current transaction.
+ *
+ * Each stage gets the records that the stages before it let through.  Take the batch r1 r2 r3 r4.
+ * Dedup drops r2 as a duplicate, so the processor gets r1 r3 r4.  If the processor runs out of time
+ * after r3, the target gets r1 r3, and dedup takes back the id of r4.  Three records are then done,
+ * and r4 comes again in a later batch.
+ *
+ * What a stage prepares is kept for later batches.  A change to the catalog or an error discards
+ * it.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "miscadmin.h"
-#include "utils/guc.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "common/server.h"
+#include "common/prepared.h"
 #include "dedup/stage.h"
-#include "output/outbox.h"
+#include "format/document_cache.h"
+#include "output/stage.h"
+#include "runtime/user_code.h"
 #include "stream/expression.h"
 #include "table/stage.h"
 #include "worker/pipeline.h"
 #include "worker/processor.h"
 
-static int depth = 0;
+/* In the order in which they run. */
+static const Stage *const stages[] = {&dedup_stage, &processor_stage, &table_stage, &output_stage};
 
-char *
-pipeline_search_path(const Stream *stream)
+#define STAGE_COUNT ((int) lengthof(stages))
+
+typedef struct PreparedStages
 {
-	/* Left unnamed, a session's temporary tables would come first. */
-	return psprintf("%s%spg_temp", stream->search_path, stream->search_path[0] ? ", " : "");
+	StageSetup setup;
+	DocumentCache documents;
+	Prepared states[STAGE_COUNT];
+} PreparedStages;
+
+struct Pipeline
+{
+	const Stream *stream;
+	Prepared stages;
+	bool is_running; /* still set if the last run ended in an error */
+	MemoryContext decoding_context;
+};
+
+/* One batch on its way through the stages. */
+typedef struct Run
+{
+	PreparedStages *prepared;
+	StageBatch batches[STAGE_COUNT]; /* what each stage got; no records if it did not run */
+} Run;
+
+static void *
+prepare_stages(const void *stream)
+{
+	PreparedStages *prepared = palloc0(sizeof(PreparedStages));
+	FormatSettings *format = stream_format(stream);
+
+	format->documents = &prepared->documents;
+	prepared->setup = (StageSetup){stream, format};
+	for (int i = 0; i < STAGE_COUNT; i++)
+		prepared->states[i].parent = CurrentMemoryContext;
+	return prepared;
 }
 
-PipelineSession
-pipeline_enter(const Stream *stream)
+/* A stage is prepared only when its turn comes, since the processor may have altered the target. */
+static void *
+stage_state(PreparedStages *prepared, int index)
 {
-	PipelineSession session;
-
-	GetUserIdAndSecContext(&session.user, &session.security);
-	SetUserIdAndSecContext(stream->owner,
-						   session.security | SECURITY_LOCAL_USERID_CHANGE |
-							   (session.user != stream->owner ? SECURITY_RESTRICTED_OPERATION : 0));
-	session.guc_level = NewGUCNestLevel();
-	(void) set_config_option("search_path", pipeline_search_path(stream), PGC_USERSET,
-							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-	return session;
+	return prepared_get(&prepared->states[index], stages[index]->prepare, &prepared->setup);
 }
 
-void
-pipeline_leave(const PipelineSession *session)
+Pipeline *
+pipeline_create(const Stream *stream)
 {
-	AtEOXact_GUC(false, session->guc_level);
-	SetUserIdAndSecContext(session->user, session->security);
-}
+	Pipeline *pipeline = palloc0(sizeof(Pipeline));
 
-FormatSettings *
-pipeline_format(const Stream *stream)
-{
-	FormatSettings *format = palloc0(sizeof(FormatSettings));
-
-	format->format = stream->format;
-	format->key_format = stream->key_format;
-	format->envelope = stream->envelope;
-	format->options = stream->format_options;
-	format->server_options = server_options(stream->server, stream->owner);
-	return format;
-}
-
-static Processor *
-open_processor(const Stream *stream, const FormatSettings *format)
-{
-	Processor *processor = processor_open(stream, format);
-
-	if ((stream->target || stream->forward_to) && !processor_returns_void(processor))
-		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
-				errmsg("processor %s must return void beside \"%s\"", stream->processor,
-					   stream->target ? "target" : "forward_to"),
-				errdetail("Its result is ignored: what follows it gets the original record."),
-				errhint("To store or send something else, have the processor write it, or call "
-						"kafkastream.produce()."));
-	return processor;
-}
-
-static void
-check_processor(const Stream *stream, const FormatSettings *format)
-{
-	List *types = processor_decoded_types(open_processor(stream, format));
-
-	/* A misspelled name would leave its column empty. */
-	if (stream->target)
-		types =
-			lappend_oid(types, get_rel_type_id(stream_find_table(stream->target, NoLock, false)));
-	decoder_check_paths(format, types);
-}
-
-static const char *
-forward_server(const Stream *stream)
-{
-	return stream->forward_server ? stream->forward_server : stream->server;
+	pipeline->stream = stream;
+	pipeline->stages.parent = CurrentMemoryContext;
+	return pipeline;
 }
 
 void
 pipeline_check(const Stream *stream)
 {
-	FormatSettings *format = pipeline_format(stream);
+	PreparedStages *prepared = prepare_stages(stream);
 
-	decoder_check_settings(format);
+	decoder_check_settings(prepared->setup.format);
 	if (stream->order_by)
-		(void) expression_compile(stream, DEPENDENCY_ORDER_BY, format);
-	if (stream->processor)
-		check_processor(stream, format);
-	if (stream->target)
-		table_writer_check(stream, format);
-	if (stream->dedup_by)
-		dedup_stage_check(stream, format);
-	if (stream->forward_to)
-		(void) server_mapping(forward_server(stream), stream->owner);
+		(void) expression_compile(stream, DEPENDENCY_ORDER_BY, prepared->setup.format);
+	for (int i = 0; i < STAGE_COUNT; i++)
+	{
+		void *state = stages[i]->applies(stream) ? stage_state(prepared, i) : NULL;
+
+		if (state && stages[i]->check)
+			stages[i]->check(state);
+	}
 }
 
-/* Returns how many it got through. */
-static int
-run_effects(const Stream *stream, const FormatSettings *format, const Record *const *records,
-			int count, Progress *progress)
+static void
+run_stage(PreparedStages *prepared, int index, StageBatch *batch)
 {
-	if (stream->processor)
+	void *state;
+
+	batch->verdicts = palloc0(batch->count);
+	batch->done = batch->count;
+
+	batch->progress->preparing = true;
+	if (stages[index]->lock)
+		stages[index]->lock(prepared->setup.stream);
+	state = stage_state(prepared, index);
+	batch->progress->preparing = false;
+
+	stages[index]->run(state, batch);
+	batch->progress->culprit = NULL;
+}
+
+/* The records that a stage has let through, as the next stage's batch. */
+static StageBatch
+pass_on(const StageBatch *batch)
+{
+	const Record **records = palloc(batch->done * sizeof(Record *));
+	int count = 0;
+
+	for (int i = 0; i < batch->done; i++)
 	{
-		Processor *processor;
-
-		progress->preparing = true;
-		processor = open_processor(stream, format);
-		progress->preparing = false;
-		count = processor_run(processor, records, count, progress);
+		if (batch->verdicts[i] == VERDICT_PROCESSED)
+			records[count++] = batch->records[i];
 	}
+	return (StageBatch){records, count, batch->progress};
+}
 
-	if (stream->target)
+/*
+ * Goes back from the last stage to the first.  Each stage's batch is ended where the next stage's
+ * was, and what it dropped before that point is counted.
+ */
+static PipelineResult
+finish_run(Run *run)
+{
+	PipelineResult result = {0};
+	const StageBatch *later = NULL;
+
+	for (int index = STAGE_COUNT - 1; index >= 0; index--)
 	{
-		PushCopiedSnapshot(GetTransactionSnapshot());
-		UpdateActiveSnapshotCommandId();
-		table_writer_run(stream, format, records, count, progress);
-		PopActiveSnapshot();
-		CommandCounterIncrement();
-	}
-	progress->culprit = NULL;
+		StageBatch *batch = &run->batches[index];
 
-	if (stream->forward_to)
-		outbox_append(forward_server(stream), stream->forward_to, records, count);
-	return count;
+		if (batch->count == 0)
+			continue;
+		if (later && later->done < later->count)
+		{
+			for (batch->done = 0; batch->records[batch->done] != later->records[later->done];)
+				batch->done++;
+			if (stages[index]->take_back)
+				stages[index]->take_back(run->prepared->states[index].value, batch);
+		}
+		for (int i = 0; i < batch->done; i++)
+		{
+			if (!later || batch->verdicts[i] != VERDICT_PROCESSED)
+				result.counts[batch->verdicts[i]]++;
+		}
+		result.done = batch->done;
+		later = batch;
+	}
+	return result;
 }
 
 static PipelineResult
-run_stages(const Stream *stream, const Record *const *records, int count, Progress *progress)
+run_stages(Pipeline *pipeline, StageBatch next)
 {
-	FormatSettings *format;
-	Deduplicated fresh;
-	int done = 0;
+	Run run = {0};
+	PipelineResult result;
 
-	progress->preparing = true;
-	format = pipeline_format(stream);
-	progress->preparing = false;
-	if (!stream->dedup_by)
-		return (PipelineResult){run_effects(stream, format, records, count, progress), 0};
+	if (pipeline->is_running)
+		prepared_discard(&pipeline->stages);
+	pipeline->is_running = true;
 
-	fresh = dedup_stage_run(stream, format, records, count, progress);
-	if (fresh.count > 0)
-		done = run_effects(stream, format, fresh.records, fresh.count, progress);
-	if (done < fresh.count)
+	next.progress->preparing = true;
+	run.prepared = prepared_get(&pipeline->stages, prepare_stages, pipeline->stream);
+	next.progress->preparing = false;
+
+	document_cache_begin(&run.prepared->documents, next.count);
+	for (int i = 0; i < STAGE_COUNT && next.count > 0; i++)
 	{
-		dedup_stage_take_back(stream, &fresh, done);
-		count = fresh.places[done];
+		if (!stages[i]->applies(pipeline->stream))
+			continue;
+		run.batches[i] = next;
+		run_stage(run.prepared, i, &run.batches[i]);
+		next = pass_on(&run.batches[i]);
 	}
-	return (PipelineResult){count, count - done};
+	result = finish_run(&run);
+	document_cache_end(&run.prepared->documents);
+
+	pipeline->is_running = false;
+	return result;
 }
 
 PipelineResult
-pipeline_run(const Stream *stream, const Record *const *records, int count, Progress *progress)
+pipeline_run(Pipeline *pipeline, const Record *const *records, int count, Progress *progress)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream batch", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext before = MemoryContextSwitchTo(context);
 	PipelineResult result;
 
-	depth++;
+	Assert(count > 0 && ActiveSnapshotSet());
+	user_code_depth++;
 	PG_TRY();
 	{
-		result = run_stages(stream, records, count, progress);
+		result = run_stages(pipeline, (StageBatch){records, count, progress});
 	}
 	PG_FINALLY();
 	{
-		depth--;
+		user_code_depth--;
 	}
 	PG_END_TRY();
 
@@ -192,8 +222,47 @@ pipeline_run(const Stream *stream, const Record *const *records, int count, Prog
 	return result;
 }
 
-bool
-pipeline_is_running(void)
+Pipeline *
+pipeline_create_for_decoding(const Stream *stream)
 {
-	return depth > 0;
+	Pipeline *pipeline = pipeline_create(stream);
+	PreparedStages *prepared = prepared_get(&pipeline->stages, prepare_stages, stream);
+
+	for (int i = 0; i < STAGE_COUNT; i++)
+	{
+		if (stages[i]->decode && stages[i]->applies(stream))
+			(void) stage_state(prepared, i);
+	}
+	pipeline->decoding_context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream decoding", ALLOCSET_DEFAULT_SIZES);
+	return pipeline;
+}
+
+void
+pipeline_decode(Pipeline *pipeline, const Record *record)
+{
+	const PreparedStages *prepared = pipeline->stages.value;
+	MemoryContext caller = MemoryContextSwitchTo(pipeline->decoding_context);
+
+	MemoryContextReset(pipeline->decoding_context);
+	for (int i = 0; i < STAGE_COUNT; i++)
+	{
+		if (prepared->states[i].value)
+			stages[i]->decode(prepared->states[i].value, record);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+bool
+pipeline_would_drop(Pipeline *pipeline)
+{
+	const PreparedStages *prepared = pipeline->stages.value;
+	bool drops = false;
+
+	for (int i = 0; i < STAGE_COUNT; i++)
+	{
+		if (prepared->states[i].value && stages[i]->would_drop)
+			drops |= stages[i]->would_drop(prepared->states[i].value);
+	}
+	return drops;
 }

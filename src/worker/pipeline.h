@@ -1,49 +1,39 @@
 /*
  * pipeline.h
  *		Runs records through a stream's stages, in the current transaction.
+ *
+ * All but pipeline_create() must be called as the stream's owner, with its search_path and an
+ * active snapshot.  See access_become_owner().
  */
 #ifndef KAFKASTREAM_WORKER_PIPELINE_H
 #define KAFKASTREAM_WORKER_PIPELINE_H
 
-#include "format/decoder.h"
-#include "stream/progress.h"
-#include "stream/stream.h"
+#include "stream/stage.h"
+
+typedef struct Pipeline Pipeline;
 
 typedef struct PipelineResult
 {
-	int done;		/* the first so many records; all, unless `progress` cut the batch short */
-	int duplicates; /* among those */
+	int done;			  /* the first so many records; all, unless `progress` ended the batch */
+	int counts[VERDICTS]; /* what became of those */
 } PipelineResult;
 
-/* What pipeline_enter() changed. */
-typedef struct PipelineSession
-{
-	Oid user;
-	int security;
-	int guc_level;
-} PipelineSession;
+/* It lasts as long as the current memory context, across transactions.  So must `stream`. */
+extern Pipeline *pipeline_create(const Stream *stream);
 
-/*
- * The rest must run as the stream's owner, with its search_path and an active snapshot.  Consumers
- * and workers are connected that way; any other session brackets its calls with these two.  An
- * abort leaves too.
- */
-extern PipelineSession pipeline_enter(const Stream *stream);
-extern void pipeline_leave(const PipelineSession *session);
-
-/* The value for the search_path setting. */
-extern char *pipeline_search_path(const Stream *stream);
-
-/* Checks that the owner may use the stream's server. */
-extern FormatSettings *pipeline_format(const Stream *stream);
+extern PipelineResult pipeline_run(Pipeline *pipeline, const Record *const *records, int count,
+								   Progress *progress);
 
 /* Raises an error, with a hint, for whatever would keep every record from running. */
 extern void pipeline_check(const Stream *stream);
 
-extern PipelineResult pipeline_run(const Stream *stream, const Record *const *records, int count,
-								   Progress *progress);
+/* For a pipeline that runs nothing, and is used in one transaction.  screen.h says why. */
+extern Pipeline *pipeline_create_for_decoding(const Stream *stream);
 
-/* Whether pipeline_run() is somewhere up the stack. */
-extern bool pipeline_is_running(void);
+/* Decodes the record as each stage would, and raises the error that the stage would raise. */
+extern void pipeline_decode(Pipeline *pipeline, const Record *record);
+
+/* After such an error: whether a stage drops the record before the error would arise. */
+extern bool pipeline_would_drop(Pipeline *pipeline);
 
 #endif

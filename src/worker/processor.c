@@ -2,8 +2,12 @@
  * processor.c
  *		The `processor` stage: calls the user's function, a record at a time or with a batch.
  *
- * The function's parameters say what it receives.  It is looked up for every batch, so that DDL and
- * revoked grants take effect at once with nothing to invalidate.
+ * The function's parameters say what it receives.  Take f(o orders, kafka_offset bigint): `o` gets
+ * the decoded value, and `kafka_offset` that field of the record.  With f(o orders[]) one call gets
+ * the whole batch.
+ *
+ * We look the function up and make its decoders once.  The call itself is set up for each batch,
+ * since kafkastream.h promises a C processor that its fn_extra lasts for just one.
  */
 #include "postgres.h"
 
@@ -44,23 +48,28 @@ typedef struct Parameter
 	Source source;
 	RecordField field;
 	Decoder *decoder;
-	ExprState *fallback;
-	Oid element; /* valid if it takes a whole batch, as an array of these */
+	Expr *fallback;			   /* its default */
+	ExprState *fallback_state; /* for the current batch */
+	Oid element;			   /* valid if it takes a whole batch, as an array of these */
 } Parameter;
 
-struct Processor
+typedef struct Processor
 {
+	StageSetup setup;
 	const char *name;
 	const RecordTypes *types;
+	FuncExpr *expression; /* the function, with placeholders of its parameters' types */
+	List *decoded_types;
+	bool takes_batch;
+
+	/* For the current batch. */
 	FmgrInfo function;
 	FunctionCallInfo call;
 	ExprContext *context;
-	Oid result_type;
-	List *decoded_types;
-	bool takes_batch;
+
 	int parameter_count;
-	Parameter parameters[FUNC_MAX_ARGS];
-};
+	Parameter parameters[FLEXIBLE_ARRAY_MEMBER];
+} Processor;
 
 #define refuse(processor, hint, format, ...) \
 	ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION), \
@@ -110,7 +119,7 @@ bind_parameter(Processor *processor, Parameter *parameter, const char *name, Oid
 	else if (fallback)
 	{
 		parameter->source = SOURCE_DEFAULT;
-		parameter->fallback = ExecInitExpr(expression_planner(fallback), NULL);
+		parameter->fallback = expression_planner(fallback);
 	}
 	else
 	{
@@ -158,7 +167,7 @@ bind_parameters(Processor *processor, HeapTuple tuple, const FormatSettings *for
 	for (int i = 0; i < count; i++)
 	{
 		int index = processor->parameter_count;
-		Parameter *parameter = &processor->parameters[index];
+		Parameter *parameter = processor->parameters + index;
 		const char *name = names ? names[i] : "";
 		bool by_name = record_field_by_name(name) != RECORD_FIELDS;
 
@@ -198,14 +207,23 @@ bind_parameters(Processor *processor, HeapTuple tuple, const FormatSettings *for
 	return placeholders;
 }
 
-Processor *
-processor_open(const Stream *stream, const FormatSettings *format)
+static bool
+applies(const Stream *stream)
 {
-	Processor *processor = palloc(sizeof(Processor));
+	return stream->processor != NULL;
+}
+
+/* Raises an error, with a hint, unless the current user can call the function as a processor. */
+static void *
+prepare(const void *argument)
+{
+	const StageSetup *setup = argument;
+	const Stream *stream = setup->stream;
 	const char *name = stream->processor;
 	Oid owner;
 	Oid function = processor_name_find(stream, &owner);
 	HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+	Processor *processor;
 	Form_pg_proc form;
 	List *placeholders;
 
@@ -213,10 +231,10 @@ processor_open(const Stream *stream, const FormatSettings *format)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
 				errmsg("function %s does not exist", name));
 	form = (Form_pg_proc) GETSTRUCT(tuple);
-	memset(processor, 0, offsetof(Processor, parameters));
+	processor = palloc0(offsetof(Processor, parameters) + form->pronargs * sizeof(Parameter));
+	processor->setup = *setup;
 	processor->name = name;
 	processor->types = record_types();
-	processor->result_type = form->prorettype;
 
 	if (form->prokind != PROKIND_FUNCTION)
 		refuse(processor, "Use CREATE FUNCTION: a processor runs inside the batch's transaction.",
@@ -233,30 +251,50 @@ processor_open(const Stream *stream, const FormatSettings *format)
 				errhint("Grant EXECUTE on it to %s.",
 						quote_identifier(GetUserNameFromId(GetUserId(), false))));
 
-	placeholders = bind_parameters(processor, tuple, format);
+	placeholders = bind_parameters(processor, tuple, setup->format);
+	processor->expression = makeFuncExpr(function, form->prorettype, placeholders, InvalidOid,
+										 DEFAULT_COLLATION_OID, COERCE_EXPLICIT_CALL);
 
-	InvokeFunctionExecuteHook(function);
-	fmgr_info(function, &processor->function);
-	fmgr_info_set_expr((Node *) makeFuncExpr(function, form->prorettype, placeholders, InvalidOid,
-											 DEFAULT_COLLATION_OID, COERCE_EXPLICIT_CALL),
-					   &processor->function);
+	if ((stream->target || stream->forward_to) && form->prorettype != VOIDOID)
+		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
+				errmsg("processor %s must return void beside \"%s\"", name,
+					   stream->target ? "target" : "forward_to"),
+				errdetail("Its result is ignored: what follows it gets the original record."),
+				errhint("To store or send something else, have the processor write it, or call "
+						"kafkastream.produce()."));
+	return processor;
+}
+
+/* Sets up what may last for only one transaction, in the current memory context. */
+static void
+begin_calls(Processor *processor)
+{
+	for (int i = 0; i < processor->parameter_count; i++)
+		processor->parameters[i].fallback_state =
+			ExecInitExpr(processor->parameters[i].fallback, NULL);
+
+	InvokeFunctionExecuteHook(processor->expression->funcid);
+	fmgr_info(processor->expression->funcid, &processor->function);
+	fmgr_info_set_expr((Node *) processor->expression, &processor->function);
 	processor->call = palloc0(SizeForFunctionCallInfo(processor->parameter_count));
 	InitFunctionCallInfoData(*processor->call, &processor->function,
 							 (short) processor->parameter_count, DEFAULT_COLLATION_OID, NULL, NULL);
 	processor->context = CreateStandaloneExprContext();
-	return processor;
 }
 
-List *
-processor_decoded_types(const Processor *processor)
+static void
+check(void *state)
 {
-	return processor->decoded_types;
-}
+	Processor *processor = state;
+	const char *target = processor->setup.stream->target;
+	List *types = list_copy(processor->decoded_types);
 
-bool
-processor_returns_void(const Processor *processor)
-{
-	return processor->result_type == VOIDOID;
+	begin_calls(processor);
+
+	/* A misspelled name in "paths" would leave its column empty. */
+	if (target)
+		types = lappend_oid(types, get_rel_type_id(stream_find_table(target, NoLock, false)));
+	decoder_check_paths(processor->setup.format, types);
 }
 
 static Datum
@@ -273,14 +311,14 @@ argument_for(const Processor *processor, const Parameter *parameter, const Recor
 		case SOURCE_DECODER:
 			return decoder_run(parameter->decoder, record, isnull);
 		case SOURCE_DEFAULT:
-			return ExecEvalExpr(parameter->fallback, processor->context, isnull);
+			return ExecEvalExpr(parameter->fallback_state, processor->context, isnull);
 	}
 	pg_unreachable();
 }
 
 /*
  * Each element is decoded in memory that is used again for the next, and goes straight into the
- * array.  Kept until the end, all that decoding leaves behind would outgrow the processor's cache.
+ * array.  Kept until the end, all that decoding leaves behind would outgrow the CPU's cache.
  */
 static Datum
 array_for(const Processor *processor, const Parameter *parameter, const Record *const *records,
@@ -345,14 +383,21 @@ call(Processor *processor, const Record *const *records, int count, Progress *pr
 	UpdateActiveSnapshotCommandId();
 }
 
-int
-processor_run(Processor *processor, const Record *const *records, int count, Progress *progress)
+static void
+run(void *state, StageBatch *batch)
 {
-	int step = processor->takes_batch ? count : 1;
+	Processor *processor = state;
+	Progress *progress = batch->progress;
+	const Record *const *records = batch->records;
+	int step = processor->takes_batch ? batch->count : 1;
 	int done = 0;
 
+	progress->preparing = true;
+	begin_calls(processor);
+	progress->preparing = false;
+
 	PushCopiedSnapshot(GetActiveSnapshot());
-	for (; done < count; done += step)
+	for (; done < batch->count; done += step)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (progress->before_call && !progress->before_call(progress, records[done + step - 1]))
@@ -364,5 +409,21 @@ processor_run(Processor *processor, const Record *const *records, int count, Pro
 	if (progress->after_calls)
 		progress->after_calls(progress);
 	PopActiveSnapshot();
-	return done;
+	batch->done = done;
 }
+
+static void
+decode(void *state, const Record *record)
+{
+	const Processor *processor = state;
+	bool isnull;
+
+	for (int i = 0; i < processor->parameter_count; i++)
+	{
+		if (processor->parameters[i].decoder)
+			(void) decoder_run(processor->parameters[i].decoder, record, &isnull);
+	}
+}
+
+const Stage processor_stage = {
+	.applies = applies, .prepare = prepare, .check = check, .run = run, .decode = decode};

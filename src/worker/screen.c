@@ -1,40 +1,40 @@
 /*
  * screen.c
- *		Finds the records that a stream cannot decode, without running any of them.
+ *		Finds the records of a batch that cannot be decoded, without running any of them.
  *
- * An error ends a batch's transaction, so running records is a slow way to find many bad ones.  A
- * screen prepares the stream's decoders once, and each bad record then costs only a subtransaction
- * that has written nothing.  It also shows that an error came from decoding and not from the
- * processor, which can raise the same SQLSTATE for a reason that passes.
+ * Bytes that cannot be decoded will never succeed, and often come by the thousand.  An error ends a
+ * batch's transaction, so running the records is a slow way to find them.  After an error that may
+ * be of that kind, we therefore only decode the rest of the batch.  Each bad record then costs a
+ * subtransaction that has written nothing.
+ *
+ * Under 'dead_letter', the records that fail here become dead letters in the transaction that runs
+ * the others.  Under the other policies, failing here shows that the error came from decoding, and
+ * is final.  A processor can raise the same SQLSTATE for a reason that passes.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "common/hashfn.h"
-#include "utils/hsearch.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
+#include "utils/snapmgr.h"
 
-#include "dedup/dedup.h"
-#include "dedup/store.h"
-#include "stream/expression.h"
-#include "table/change.h"
-#include "worker/pipeline.h"
-#include "worker/processor.h"
+#include "group/sink.h"
+#include "runtime/user_code.h"
+#include "worker/attempt.h"
 #include "worker/screen.h"
 
-struct Screen
-{
-	MemoryContext record_context;
-	List *decoders;		   /* of the processor's parameters */
-	ChangeReader *changes; /* of the target */
-	Progress progress;
+/* A search stops when failed decoding has left this much memory behind. */
+#define SEARCH_BYTES ((Size) 16 * 1024 * 1024)
 
-	Expression *dedup_by;
-	int32 store;	 /* 0 if it does not exist yet */
-	const bytea *id; /* of the last record, or NULL */
-	HTAB *seen;		 /* the hashes of ids that make a later record a duplicate */
-};
+typedef struct Search
+{
+	Screen *screen;
+	Pipeline *pipeline;
+	int end;
+	Instant started_at;
+} Search;
 
 bool
 screen_try(void (*work)(void *argument), void *argument, Failure *failure)
@@ -70,90 +70,99 @@ screen_try(void (*work)(void *argument), void *argument, Failure *failure)
 	return succeeded;
 }
 
+/* Goes on until the end, or until a record raises an error.  screen->next is then just past it. */
 static void
-ignore_change(void *argument, Change *change)
+decode_records(void *argument)
 {
+	Search *search = argument;
+	Screen *screen = search->screen;
+
+	while (screen->next < search->end)
+	{
+		const BatchRecord *record = &screen->records[screen->next++];
+		Instant now;
+
+		if (batch_record_is_set_aside(record))
+			continue;
+		CHECK_FOR_INTERRUPTS();
+		now = clock_now();
+		if (now - search->started_at > ATTEMPT_OVERTIME)
+			search->end = screen->next;
+		user_code_set_record(&record->record);
+		user_code_start_timer(now);
+		pipeline_decode(search->pipeline, &record->record);
+	}
 }
 
-Screen *
-screen_open(const Stream *stream)
+static void
+mark_undecodable(Screen *screen, const Failure *failure)
 {
-	Screen *screen = palloc0(sizeof(Screen));
-	FormatSettings *format = pipeline_format(stream);
+	BatchRecord *found = &screen->records[screen->next - 1];
+	MemoryContext context = screen->worker->batch_context;
+	DeadLetterReason *reason;
 
-	screen->record_context =
-		AllocSetContextCreate(CurrentMemoryContext, "kafkastream screen", ALLOCSET_DEFAULT_SIZES);
-	if (stream->dedup_by)
+	if (screen->found++ == 0)
 	{
-		HASHCTL table = {
-			.keysize = sizeof(uint64), .entrysize = sizeof(uint64), .hcxt = CurrentMemoryContext};
-
-		screen->dedup_by = expression_compile(stream, DEPENDENCY_DEDUP_BY, format);
-		expression_prepare_bytes(screen->dedup_by);
-		screen->store = dedup_store_open(stream->name, false);
-		screen->seen =
-			hash_create("kafkastream seen ids", 64, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		screen->first_found = screen->next - 1;
+		screen->first_failure = *failure;
+		screen->first_failure.attempts = 1;
+		failure_name_record(&screen->first_failure, text_to_cstring(found->record.topic),
+							found->record.partition, found->record.offset);
 	}
-	if (stream->processor)
-	{
-		format->decoders = &screen->decoders;
-		(void) processor_open(stream, format);
-		format->decoders = NULL;
-	}
-	if (stream->target)
-	{
-		FormatOptions *options = options_parse(format);
-		Target *target = table_target_open(stream, options, AccessShareLock);
-
-		target->progress = &screen->progress;
-		screen->changes = table_change_create(target, format, options, ignore_change, NULL);
-	}
-	return screen;
+	if (screen->worker->stream->on_error != ON_ERROR_DEAD_LETTER)
+		return;
+	reason = MemoryContextAlloc(context, sizeof(DeadLetterReason));
+	*reason =
+		(DeadLetterReason){failure->sqlstate, 1, MemoryContextStrdup(context, failure->message)};
+	found->reason = reason;
 }
 
-/*
- * Returns whether the last record's id was seen before.  If two ids share a hash, a bad record is
- * merely taken for a duplicate here, and then fails when it runs.
- */
-static bool
-look_up_id(Screen *screen, HASHACTION action)
+/* The transaction is rolled back, since pipeline_would_drop() may write. */
+static void
+search_in_transaction(Screen *screen, int end)
 {
-	uint64 hash = hash_bytes_extended((const unsigned char *) VARDATA_ANY(screen->id),
-									  (int) VARSIZE_ANY_EXHDR(screen->id), 0);
-	bool found;
+	const Stream *stream = screen->worker->stream;
+	Search search = {.screen = screen, .end = end, .started_at = clock_now()};
+	Failure failure;
 
-	(void) hash_search(screen->seen, &hash, action, &found);
-	return found;
-}
-
-void
-screen_decode(Screen *screen, const Record *record)
-{
-	MemoryContext caller = MemoryContextSwitchTo(screen->record_context);
-	ListCell *cell;
-	bool isnull;
-
-	screen->id = NULL;
-	MemoryContextReset(screen->record_context);
-	if (screen->dedup_by)
-		screen->id = expression_bytes(screen->dedup_by, record);
-	foreach (cell, screen->decoders)
-		(void) decoder_run(lfirst(cell), record, &isnull);
-	if (screen->changes)
-		table_change_read(screen->changes, &record, 1);
-	if (screen->id)
-		(void) look_up_id(screen, HASH_ENTER);
-	MemoryContextSwitchTo(caller);
+	worker_begin(screen->worker);
+	PushActiveSnapshot(GetTransactionSnapshot());
+	user_code_start_timer(search.started_at);
+	sink_begin(stream, screen->records[screen->next].record.partition, SINK_BATCH);
+	search.pipeline = pipeline_create_for_decoding(stream);
+	while (!screen_try(decode_records, &search, &failure))
+	{
+		if (!pipeline_would_drop(search.pipeline))
+			mark_undecodable(screen, &failure);
+		if (MemoryContextMemAllocated(TopTransactionContext, true) > SEARCH_BYTES)
+			break;
+	}
+	user_code_stop_timer();
+	user_code_end();
+	AbortCurrentTransaction();
 }
 
 bool
-screen_was_duplicate(Screen *screen)
+screen_records(Screen *screen, int first, int end)
 {
-	if (!screen->id)
-		return false;
+	int found_before = screen->found;
+	Failure ignored;
 
-	/* Forgetting an id tells whether the store holds it, and the rollback brings it back. */
-	if (screen->store != 0 && dedup_forget(screen->store, screen->id))
-		(void) look_up_id(screen, HASH_ENTER);
-	return look_up_id(screen, HASH_FIND);
+	Assert(!IsTransactionState());
+	screen->next = first;
+
+	/* Any other error just ends the search, since the record will raise it again when it runs. */
+	PG_TRY();
+	{
+		search_in_transaction(screen, end);
+	}
+	PG_CATCH();
+	{
+		user_code_recover(&ignored, "decoding");
+	}
+	PG_END_TRY();
+
+	MemoryContextSwitchTo(screen->worker->batch_context);
+	worker_exit_if_evicted(screen->worker);
+	return screen->found > found_before;
 }

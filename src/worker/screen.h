@@ -1,15 +1,30 @@
 /*
  * screen.h
- *		Finds the records that a stream cannot decode, without running any of them.
+ *		Finds the records of a batch that cannot be decoded, without running any of them.
  */
 #ifndef KAFKASTREAM_WORKER_SCREEN_H
 #define KAFKASTREAM_WORKER_SCREEN_H
 
-#include "common/failure.h"
-#include "common/record.h"
-#include "stream/stream.h"
+#include "worker/batch_buffer.h"
+#include "worker/worker.h"
 
-typedef struct Screen Screen;
+/* For one batch.  Start from zeros, `worker` and `records`. */
+typedef struct Screen
+{
+	Worker *worker;
+	BatchRecord *records;
+	int next; /* the last search looked at the records before this one */
+
+	int found; /* in all searches so far */
+	int first_found;
+	Failure first_failure;
+} Screen;
+
+/*
+ * Searches from `first` up to `end`, in a transaction of its own, and returns whether it found any.
+ * It may stop sooner.  Under 'dead_letter' the records that it finds are set aside.
+ */
+extern bool screen_records(Screen *screen, int first, int end);
 
 /*
  * Calls `work` in a subtransaction.  It may only decode records and evaluate immutable expressions.
@@ -17,14 +32,5 @@ typedef struct Screen Screen;
  * error is raised again.
  */
 extern bool screen_try(void (*work)(void *argument), void *argument, Failure *failure);
-
-/* The caller must end the transaction by rolling it back. */
-extern Screen *screen_open(const Stream *stream);
-
-/* Decodes the record as each stage would, and raises the error that the stage would raise. */
-extern void screen_decode(Screen *screen, const Record *record);
-
-/* After an error of screen_decode(): whether dedup_by drops that record before the error arises. */
-extern bool screen_was_duplicate(Screen *screen);
 
 #endif

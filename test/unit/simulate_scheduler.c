@@ -2,9 +2,9 @@
  * simulate_scheduler.c
  *		Drives the scheduler at random and compares it with a plain model at every step.
  *
- * A run has gaps between offsets, batches that commit only in part, retries, records that run
- * alone, held keys, partitions that are dropped, and restarts from nothing but the stored positions
- * and done ranges.
+ * A run has gaps between offsets, timers (items without an offset), batches that finish any subset
+ * of their keys and keep others open, retries, records that run alone, held keys, partitions that
+ * are dropped, and restarts from nothing but the stored positions and done ranges.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -17,11 +17,13 @@
 #define RECORDS 300 /* a partition */
 #define MAX_KEYS 400
 #define MAX_WORKERS 8
+#define MAX_BATCH 40
 
 typedef struct ModelRecord
 {
-	int64_t offset;
+	int64_t offset; /* for a timer, one that no record has: it says when the timer is submitted */
 	uint64_t key;
+	bool is_timer;
 	bool done;
 	bool submitted;
 	bool running;
@@ -46,18 +48,33 @@ static int32_t held_for[MAX_KEYS + 1];
 static bool keeps_apart;
 static int64_t now;
 static int unfinished;
+static int attached;
+static bool is_dropping;
 
 static ModelRecord *
 model_of(const WorkItem *record)
 {
-	ModelRecord *model = partitions[record->partition].records;
+	ModelRecord *model = record->attachment;
 
-	while (model->offset != record->offset)
-		model++;
+	CHECK(record->offset == (model->is_timer ? ITEM_NO_OFFSET : model->offset));
 	return model;
 }
 
 static void
+detach(WorkItem *record, void *unused)
+{
+	ModelRecord *model = model_of(record);
+
+	(void) unused;
+	attached--;
+	if (!is_dropping)
+		return;
+	CHECK(!model->running && !model->done);
+	model->done = true;
+	unfinished--;
+}
+
+static WorkItem *
 submit(int32_t partition, int64_t offset, uint64_t key, bool alone)
 {
 	size_t payload = random_below(20) ? random_below(100) : random_below(3000);
@@ -70,6 +87,17 @@ submit(int32_t partition, int64_t offset, uint64_t key, bool alone)
 	record->alone = alone;
 	scheduler_track(scheduler, record);
 	scheduler_submit(scheduler, record);
+	return record;
+}
+
+static void
+submit_model(int number, ModelRecord *model)
+{
+	int64_t offset = model->is_timer ? ITEM_NO_OFFSET : model->offset;
+
+	submit(number, offset, model->key, random_below(50) == 0)->attachment = model;
+	attached++;
+	model->submitted = true;
 }
 
 static void
@@ -79,11 +107,10 @@ fetch(int number)
 	ModelRecord *model = &partition->records[partition->next++];
 
 	partition->fetched = model->offset + 1;
-	if (offsets_next_missing(&partition->inherited, model->offset) != model->offset)
-		return;
-
-	submit(number, model->offset, model->key, random_below(50) == 0);
-	model->submitted = true;
+	if (model->is_timer
+			? !model->done
+			: offsets_next_missing(&partition->inherited, model->offset) == model->offset)
+		submit_model(number, model);
 }
 
 /* Whether some record could start now, by the model. */
@@ -102,7 +129,7 @@ model_has_work(void)
 
 			if (!model->submitted || model->done)
 				continue;
-			if (waits && model->key != SCHEDULER_UNORDERED)
+			if (waits && model->key != ITEM_UNORDERED)
 				blocked[model->key] = true;
 			found |= pass == 1 && !waits && !blocked[model->key];
 		}
@@ -120,7 +147,7 @@ check_may_start(const WorkItem *record, const Batch *batch)
 	CHECK(record->held == held[record->key]);
 	CHECK(!keeps_apart || record->partition == batch->first->partition);
 	model->running = true;
-	if (record->key == SCHEDULER_UNORDERED)
+	if (record->key == ITEM_UNORDERED)
 		return;
 
 	for (const Batch *other = batches; other < batches + worker_count; other++)
@@ -136,7 +163,7 @@ check_may_start(const WorkItem *record, const Batch *batch)
 static void
 start(Batch *batch)
 {
-	int max_records = 1 + random_below(40);
+	int max_records = 1 + random_below(MAX_BATCH);
 	size_t max_bytes = 1 + random_below(8000);
 	bool expected = model_has_work();
 	int count = 0;
@@ -152,45 +179,57 @@ start(Batch *batch)
 	CHECK(count <= 1 || batch->bytes <= max_bytes);
 }
 
+/* The item failed: its key waits, and may be put on hold. */
 static void
-finish(Batch *batch)
+fail(const Batch *batch, WorkItem *record)
 {
-	int done = random_below(4) ? batch->count : random_below(batch->count);
-	int64_t retry_at = done < batch->count && random_below(2) ? now + 1 + random_below(50) : 0;
+	model_of(record)->not_before = now + 1 + random_below(50);
+	scheduler_delay(scheduler, batch, record, model_of(record)->not_before);
+	record->alone = true;
+	if (record->key != ITEM_UNORDERED && random_below(5) == 0)
+	{
+		bool twice = held[record->key] && held_for[record->key] != record->partition;
+
+		held[record->key] = true;
+		held_for[record->key] = twice ? -1 : record->partition;
+		scheduler_hold_key(scheduler, record->key, record->partition);
+	}
+}
+
+/* Each key's items are done up to some point, open up to another, and returned after that. */
+static void
+settle(Batch *batch)
+{
+	static const uint8_t steps[] = {ITEM_DONE, ITEM_OPEN, ITEM_RETURNED};
+	int trouble_percent = random_below(4) ? 0 : random_below(60);
+	uint8_t step_of_key[MAX_KEYS + 1] = {0};
+	uint8_t outcomes[MAX_BATCH];
 	int index = 0;
+	int open = 0;
 
 	for (WorkItem *record = batch->first; record; record = record->next, index++)
 	{
 		ModelRecord *model = model_of(record);
+		int before = record->key == ITEM_UNORDERED ? 0 : step_of_key[record->key];
+		int step = before;
 
-		model->running = false;
-		model->done = index < done;
-		if (index == done && retry_at != 0)
-		{
-			model->not_before = retry_at;
-			record->alone = true;
-			if (record->key != SCHEDULER_UNORDERED && random_below(5) == 0)
-			{
-				bool twice = held[record->key] && held_for[record->key] != record->partition;
-
-				held[record->key] = true;
-				held_for[record->key] = twice ? -1 : record->partition;
-				scheduler_hold_key(scheduler, record->key, record->partition);
-			}
-		}
+		while (step < 2 && random_below(100) < trouble_percent)
+			step++;
+		step_of_key[record->key] = (uint8_t) step;
+		outcomes[index] = steps[step];
+		model->done = steps[step] == ITEM_DONE;
+		model->running = steps[step] == ITEM_OPEN;
+		unfinished -= model->done;
+		open += model->running;
+		if (before == 0 && steps[step] == ITEM_RETURNED && random_below(2))
+			fail(batch, record);
 	}
-	unfinished -= done;
-	scheduler_finish(scheduler, batch, done, retry_at);
-}
+	scheduler_settle(scheduler, batch, outcomes);
 
-static void
-say_farewell(const WorkItem *record)
-{
-	ModelRecord *model = model_of(record);
-
-	CHECK(!model->running && !model->done);
-	model->done = true;
-	unfinished--;
+	CHECK(batch->count == open);
+	for (const WorkItem *record = batch->first; record; record = record->next, open--)
+		CHECK(model_of(record)->running);
+	CHECK(open == 0);
 }
 
 static void
@@ -198,7 +237,9 @@ drop(int32_t number)
 {
 	const ModelRecord *records = partitions[number].records;
 
-	scheduler_drop_partition(scheduler, number, say_farewell);
+	is_dropping = true;
+	scheduler_drop_partition(scheduler, number);
+	is_dropping = false;
 	for (const ModelRecord *model = records; model < records + RECORDS; model++)
 		CHECK(!model->submitted || model->done || model->running);
 	for (int key = 0; key <= MAX_KEYS; key++)
@@ -221,16 +262,31 @@ restart(void)
 		{
 			bool below = model->offset < partition->fetched;
 
-			CHECK(model->done ==
-				  (below || offsets_next_missing(done, model->offset) > model->offset));
-			*model = (ModelRecord){.offset = model->offset, .key = model->key, .done = model->done};
+			CHECK(model->is_timer ||
+				  model->done ==
+					  (below || offsets_next_missing(done, model->offset) > model->offset));
+			model->submitted = model->running = false;
+			model->not_before = 0;
 			partition->next += below;
 		}
 	}
 	scheduler_destroy(scheduler);
-	scheduler = scheduler_create(keeps_apart);
+	CHECK(attached == 0);
+	scheduler = scheduler_create(keeps_apart, detach, NULL);
 	memset(batches, 0, sizeof(batches));
 	memset(held, 0, sizeof(held));
+
+	/* An unfinished timer does not hold its partition back, and comes again from its own table. */
+	for (int number = 0; number < partition_count; number++)
+	{
+		for (int i = 0; i < partitions[number].next; i++)
+		{
+			ModelRecord *model = &partitions[number].records[i];
+
+			if (!model->done)
+				submit_model(number, model);
+		}
+	}
 }
 
 static void
@@ -239,10 +295,12 @@ simulate(uint64_t seed)
 	static const int key_counts[] = {1, 3, 20, MAX_KEYS};
 	int keys;
 	int unordered_percent;
+	int timer_percent;
 
 	random_seed(seed);
 	keys = key_counts[random_below(4)];
 	unordered_percent = random_below(3) ? 0 : random_below(101);
+	timer_percent = random_below(2) ? 0 : random_below(50);
 	partition_count = 1 + random_below(MAX_PARTITIONS);
 	worker_count = 1 + random_below(MAX_WORKERS);
 	unfinished = partition_count * RECORDS;
@@ -253,10 +311,11 @@ simulate(uint64_t seed)
 
 		offset += random_below(5) ? 1 : 1 + random_below(9);
 		model->offset = offset;
+		model->is_timer = random_below(100) < timer_percent;
 		model->key = random_below(100) < unordered_percent ? 0 : 1 + random_below(keys);
 	}
 	keeps_apart = random_below(3) == 0;
-	scheduler = scheduler_create(keeps_apart);
+	scheduler = scheduler_create(keeps_apart, detach, NULL);
 
 	for (now = 1; unfinished > 0; now++)
 	{
@@ -271,7 +330,7 @@ simulate(uint64_t seed)
 		else if (keeps_apart && random_below(40) == 0)
 			drop(number);
 		else if (batch->count > 0)
-			finish(batch);
+			settle(batch);
 		else
 			start(batch);
 	}
@@ -294,10 +353,12 @@ every_record_runs_once_and_in_key_order(void)
 static void
 a_busy_key_does_not_starve_another_partition(void)
 {
+	uint8_t all_done[10];
 	Batch batch;
 	int taken = 0;
 
-	scheduler = scheduler_create(false);
+	memset(all_done, ITEM_DONE, sizeof(all_done));
+	scheduler = scheduler_create(false, detach, NULL);
 	for (int offset = 0; offset < 10000; offset++)
 		submit(0, offset, 1, false);
 	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &batch));
@@ -306,7 +367,7 @@ a_busy_key_does_not_starve_another_partition(void)
 	do
 	{
 		CHECK(batch.count == 10);
-		scheduler_finish(scheduler, &batch, batch.count, 0);
+		scheduler_settle(scheduler, &batch, all_done);
 		CHECK(++taken < 10 && scheduler_take(scheduler, 1, 10, SIZE_MAX, &batch));
 	} while (batch.first->partition == 0);
 	scheduler_destroy(scheduler);
@@ -318,12 +379,35 @@ a_deep_partition_takes_turns_with_a_shallow_one(void)
 	Batch first;
 	Batch second;
 
-	scheduler = scheduler_create(false);
+	scheduler = scheduler_create(false, detach, NULL);
 	for (int offset = 0; offset < 10000; offset++)
-		submit(0, offset, SCHEDULER_UNORDERED, false);
-	submit(1, 0, SCHEDULER_UNORDERED, false);
+		submit(0, offset, ITEM_UNORDERED, false);
+	submit(1, 0, ITEM_UNORDERED, false);
 	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &first) && first.last->partition == 0);
 	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &second) && second.first->partition == 1);
+	scheduler_destroy(scheduler);
+}
+
+static void
+a_timer_waits_for_its_key_and_holds_no_position(void)
+{
+	Batch calls;
+	Batch next;
+
+	scheduler = scheduler_create(false, detach, NULL);
+	submit(0, 0, 1, false);
+	submit(0, 1, 2, false);
+	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &calls));
+	submit(0, ITEM_NO_OFFSET, 1, false);
+	submit(0, ITEM_NO_OFFSET, 2, false);
+
+	scheduler_settle(scheduler, &calls, (const uint8_t[]){ITEM_OPEN, ITEM_DONE});
+	CHECK(scheduler_position(scheduler, 0, 2, NULL) == 0);
+	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &next));
+	CHECK(next.count == 1 && next.first->key == 2 && !scheduler_has_work(scheduler, 1));
+
+	scheduler_settle(scheduler, &calls, (const uint8_t[]){ITEM_DONE});
+	CHECK(scheduler_position(scheduler, 0, 2, NULL) == 2 && scheduler_has_work(scheduler, 1));
 	scheduler_destroy(scheduler);
 }
 
@@ -336,6 +420,7 @@ main(int argc, char **argv)
 		return 0;
 	}
 	RUN(every_record_runs_once_and_in_key_order);
+	RUN(a_timer_waits_for_its_key_and_holds_no_position);
 	RUN(a_busy_key_does_not_starve_another_partition);
 	RUN(a_deep_partition_takes_turns_with_a_shallow_one);
 	return 0;

@@ -22,15 +22,16 @@ slots_are_all_used_and_nobody_is_two_behind(void)
 		slots = random_below(30);
 		for (int i = 0; i < count; i++)
 			total_wanted += wanted[i] = random_below(12);
+		shares_divide(wanted, count, slots, given);
 		for (int i = 0; i < count; i++)
-			total_given += given[i] = shares_allowance(wanted, count, i, slots);
+			total_given += given[i];
 
 		CHECK(total_given == (total_wanted < slots ? total_wanted : slots));
 		for (int i = 0; i < count; i++)
 		{
 			CHECK(given[i] <= wanted[i]);
 			for (int j = 0; j < count; j++)
-				CHECK(given[i] == wanted[i] || given[j] <= given[i] + 1);
+				CHECK(given[i] == wanted[i] || given[j] <= given[i] + (j < i));
 		}
 	}
 }

@@ -1,0 +1,283 @@
+/*
+ * dispatch.c
+ *		Sends batches to the workers, and takes their answers.
+ *
+ * The governor says how large a batch should be, and the scheduler which records go in it.  We copy
+ * those into a segment of dynamic shared memory that we share with that one worker, and hand over
+ * its mailbox.  The worker marks the records that it has committed, and hands the mailbox back.
+ *
+ * All segments together stay within a quarter of kafkastream.buffer_size.
+ */
+#include "postgres.h"
+
+#include "utils/freepage.h"
+#include "utils/timestamp.h"
+
+#include "consumer/dispatch.h"
+#include "consumer/intake.h"
+#include "consumer/partitions.h"
+#include "consumer/retry.h"
+#include "runtime/background.h"
+#include "runtime/wakeup.h"
+#include "worker/batch_buffer.h"
+
+#define BACKLOG_CHECK_INTERVAL MILLISECONDS(20)
+
+/* The output of a stream that is behind may wait for more, since Kafka transactions are costly. */
+#define LONGEST_OUTPUT_DELAY MILLISECONDS(500)
+
+#define SMALLEST_SEGMENT ((size_t) 16 * 1024)
+#define LARGEST_BATCH ((size_t) 4 * 1024 * 1024)
+
+typedef struct Dispatch
+{
+	int busy;
+	int64 last_batch;
+	int64 committed;
+	size_t charged_bytes; /* the sum of charge_for() */
+	bool is_rate_limited;
+
+	/* A batch has filled the backlog of this publisher or member, so we wait for it to empty. */
+	bool waits_for_backlog;
+	TaskKey full_backlog;
+	Instant check_backlog_at;
+} Dispatch;
+
+Dispatch *
+dispatch_create(void)
+{
+	return consumer_allocate(sizeof(Dispatch));
+}
+
+static size_t
+segment_size(const PoolWorker *worker)
+{
+	return worker->dispatch.segment ? dsm_segment_map_length(worker->dispatch.segment) : 0;
+}
+
+static char *
+segment_address(const PoolWorker *worker)
+{
+	return worker->dispatch.segment ? dsm_segment_address(worker->dispatch.segment) : NULL;
+}
+
+/* A single huge record is allowed beyond the bound, and must not starve the other batches. */
+static size_t
+charge_for(const PoolWorker *worker)
+{
+	return Min(segment_size(worker), LARGEST_BATCH);
+}
+
+void
+dispatch_drop_segment(Consumer *consumer, PoolWorker *worker)
+{
+	consumer->dispatch->charged_bytes -= charge_for(worker);
+	if (worker->dispatch.segment)
+		dsm_detach(worker->dispatch.segment);
+	worker->dispatch.segment = NULL;
+}
+
+/* The most that this worker's batch may take: an equal share, if the others leave that much. */
+static size_t
+batch_bytes(const Consumer *consumer, const PoolWorker *worker)
+{
+	size_t all = consumer_transit_bytes();
+	size_t left = all - Min(all, consumer->dispatch->charged_bytes - charge_for(worker));
+	size_t share = Min(all / governor_width(&consumer->governor), LARGEST_BATCH);
+
+	/* Segments in min_dynamic_shared_memory are rounded up to pages, and must still fit. */
+	return Max(TYPEALIGN_DOWN(FPM_PAGE_SIZE, Min(share, left)), SMALLEST_SEGMENT);
+}
+
+/*
+ * A segment grows as batches do, and shrinks again after a record that was larger than a batch.
+ * Returns whether the worker has a new one.
+ */
+static bool
+resize_segment(Consumer *consumer, PoolWorker *worker, size_t needed)
+{
+	size_t size = segment_size(worker);
+	size_t most = batch_bytes(consumer, worker);
+
+	if (needed <= size && (size <= most || needed > Max(most, size / 2)))
+		return false;
+	dispatch_drop_segment(consumer, worker);
+	worker->dispatch.segment =
+		dsm_create(Max(Max(needed, Min(2 * needed, most)), SMALLEST_SEGMENT), 0);
+	dsm_pin_mapping(worker->dispatch.segment);
+	consumer->dispatch->charged_bytes += charge_for(worker);
+	return true;
+}
+
+static size_t
+pack_batch(const Consumer *consumer, const PoolWorker *worker)
+{
+	return batch_buffer_pack(&worker->dispatch.batch, partitions_topics(consumer),
+							 retry_set_aside_for, segment_address(worker), segment_size(worker));
+}
+
+static void
+send_batch(Consumer *consumer, PoolWorker *worker)
+{
+	Dispatch *dispatch = consumer->dispatch;
+	Mailbox *mailbox = &worker->slot->mailbox;
+
+	if (resize_segment(consumer, worker, pack_batch(consumer, worker)))
+		(void) pack_batch(consumer, worker);
+
+	/* Numbering batches from the clock keeps new ledger rows clear of dead index entries. */
+	mailbox->sent_at = GetCurrentTimestamp();
+	mailbox->batch = dispatch->last_batch = Max(dispatch->last_batch + 1, mailbox->sent_at);
+	mailbox->segment = dsm_segment_handle(worker->dispatch.segment);
+	mailbox->count = worker->dispatch.batch.count;
+	mailbox->output_delay = Min(intake_time_behind(consumer) / 2, LONGEST_OUTPUT_DELAY);
+	mailbox->holds_version = retry_holds_version(consumer);
+	mailbox_hand_over(mailbox, MAILBOX_FULL, worker->process);
+
+	dispatch->busy++;
+	worker->dispatch.busy_since = consumer->now;
+	governor_batch_started(&consumer->governor, worker->dispatch.batch.count);
+	retry_batch_started(consumer);
+}
+
+static bool
+waits_for_output(const Consumer *consumer)
+{
+	return consumer->dispatch->waits_for_backlog || consumer->task->refused_by != 0;
+}
+
+static void
+check_backlog(Consumer *consumer)
+{
+	Dispatch *dispatch = consumer->dispatch;
+
+	if (dispatch->waits_for_backlog && consumer->now >= dispatch->check_backlog_at)
+	{
+		dispatch->check_backlog_at = consumer->now + BACKLOG_CHECK_INTERVAL;
+		dispatch->waits_for_backlog = wakeup_backlog_is_full(dispatch->full_backlog);
+	}
+	if (dispatch->waits_for_backlog)
+		consumer_wake_by(consumer, dispatch->check_backlog_at);
+}
+
+/* The most records for the next batch, or 0 if none may start now. */
+static int
+next_batch_size(Consumer *consumer)
+{
+	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
+	int limit = retry_batch_limit(consumer);
+	int size;
+
+	if (intake_is_gathering(consumer))
+		return 0;
+
+	/*
+	 * Asking the scheduler parks the records whose keys are busy.  With one worker we thus never
+	 * ask while a batch runs, and records run in the order in which they came.
+	 */
+	if (limit == 0 || consumer->dispatch->busy >= governor_width(&consumer->governor))
+		return 0;
+	check_backlog(consumer);
+	if (waits_for_output(consumer))
+		return 0;
+	if (!scheduler_has_work(consumer->scheduler, consumer->now))
+	{
+		consumer_wake_by(consumer, scheduler_next_retry(consumer->scheduler));
+		return 0;
+	}
+
+	size = governor_batch_size(&consumer->governor, load->ready + load->parked, consumer->now);
+	consumer->dispatch->is_rate_limited = size == 0;
+	if (size == 0)
+		consumer_wake_by(consumer, governor_next_batch_at(&consumer->governor));
+	return Min(size, limit);
+}
+
+bool
+dispatch_has_batch(Consumer *consumer)
+{
+	return next_batch_size(consumer) > 0;
+}
+
+void
+dispatch_run(Consumer *consumer)
+{
+	ListCell *cell;
+
+	/* Workers beyond the allowance are left idle, for pool_resize() to retire. */
+	foreach (cell, pool_workers(consumer))
+	{
+		PoolWorker *worker = lfirst(cell);
+		int size;
+
+		if (!pool_worker_is_idle(worker))
+			continue;
+		if (consumer->dispatch->busy >= pool_allowance(consumer) ||
+			(size = next_batch_size(consumer)) == 0)
+			return;
+		(void) scheduler_take(consumer->scheduler, consumer->now, size,
+							  batch_bytes(consumer, worker), &worker->dispatch.batch);
+		send_batch(consumer, worker);
+	}
+}
+
+static void
+delay_failed_record(Consumer *consumer, const Batch *batch, Mailbox *mailbox)
+{
+	WorkItem *record = batch->first;
+
+	for (int i = 0; i < mailbox->failed_record; i++)
+		record = record->next;
+	scheduler_delay(consumer->scheduler, batch, record,
+					retry_failed(consumer, record, &mailbox->failure, true));
+}
+
+void
+dispatch_take_answer(Consumer *consumer, PoolWorker *worker)
+{
+	Dispatch *dispatch = consumer->dispatch;
+	Mailbox *mailbox = &worker->slot->mailbox;
+	const BatchReport *report = &mailbox->report;
+	Batch *batch = &worker->dispatch.batch;
+	bool only_set_aside = batch->first->alone && retry_set_aside_for(batch->first);
+
+	if (report->records > 0)
+	{
+		retry_committed(consumer);
+		partitions_add_batch(consumer, mailbox->batch);
+		dispatch->committed += report->records;
+		background_made_progress();
+	}
+	if (mailbox->filled_backlog)
+	{
+		dispatch->waits_for_backlog = true;
+		dispatch->full_backlog = mailbox->full_backlog;
+	}
+	if (mailbox->found_undecodable)
+		retry_report_set_aside(consumer, &mailbox->failure);
+	if (report->failed)
+		delay_failed_record(consumer, batch, mailbox);
+
+	scheduler_settle(consumer->scheduler, batch, batch_buffer_outcomes(segment_address(worker)));
+	Assert(!pool_worker_is_busy(worker));
+	dispatch->busy--;
+
+	/* Writing one dead letter says nothing of how fast the processor is. */
+	if (!only_set_aside)
+		governor_batch_ended(&consumer->governor, report, dispatch->busy, consumer->now);
+	mailbox_hand_over(mailbox, MAILBOX_EMPTY, NULL);
+}
+
+int
+dispatch_busy(const Consumer *consumer)
+{
+	return consumer->dispatch->busy;
+}
+
+DispatchState
+dispatch_state(const Consumer *consumer)
+{
+	return (DispatchState){.committed = consumer->dispatch->committed,
+						   .is_rate_limited = consumer->dispatch->is_rate_limited,
+						   .waits_for_output = waits_for_output(consumer)};
+}

@@ -1,0 +1,104 @@
+/*
+ * stage.h
+ *		What a feature provides to take part in a batch.
+ *
+ * A batch goes through a stream's stages in a fixed order: dedup, processor, target, forward.  Each
+ * stage gets all of the records that the stages before it let through.  worker/pipeline.c has the
+ * list, and makes the calls.
+ */
+#ifndef KAFKASTREAM_STREAM_STAGE_H
+#define KAFKASTREAM_STREAM_STAGE_H
+
+#include "common/record.h"
+#include "format/decoder.h"
+#include "stream/stream.h"
+
+typedef struct Progress Progress;
+
+/* Where a batch stands, so that whoever runs it can tell which record an error is about. */
+struct Progress
+{
+	/*
+	 * The record that an error raised now would be about.  A stage sets it while it works on one
+	 * record, and clears it for work on several; the worker then finds the culprit by halving.
+	 */
+	const Record *volatile culprit;
+
+	/* Set while a stage gets ready, when an error would be the same for any record. */
+	volatile bool preparing;
+
+	/*
+	 * If set, called before each call of the processor, with the last record that it will get.
+	 * Returning false ends the batch short of that call.
+	 */
+	bool (*before_call)(Progress *progress, const Record *record);
+
+	/* If set, called when the processor has had its last call. */
+	void (*after_calls)(Progress *progress);
+};
+
+/* What became of a record that did not fail. */
+typedef enum Verdict
+{
+	VERDICT_PROCESSED,
+	VERDICT_DUPLICATE,
+	VERDICTS
+} Verdict;
+
+/* The records as one stage gets them.  There is at least one. */
+typedef struct StageBatch
+{
+	const Record *const *records;
+	int count;
+	Progress *progress;
+
+	/* A stage sets a record's Verdict to keep it from the later stages. */
+	uint8 *verdicts;
+
+	/* A stage lowers this to end the batch early.  The other records will come in a later batch. */
+	int done;
+} StageBatch;
+
+/* What a stage is prepared for. */
+typedef struct StageSetup
+{
+	const Stream *stream;
+	const FormatSettings *format;
+} StageSetup;
+
+/*
+ * All calls are made in a transaction, as the stream's owner, with an active snapshot.  Only
+ * `applies`, `prepare` and `run` are required.
+ */
+typedef struct Stage
+{
+	bool (*applies)(const Stream *stream);
+
+	/* Before each run: locks the tables that the prepared state describes. */
+	void (*lock)(const Stream *stream);
+
+	/*
+	 * Takes a StageSetup, and returns the state that the other calls get.  The state is kept for
+	 * later transactions until the catalog changes, so it must hold no open relation or ExprState.
+	 */
+	void *(*prepare)(const void *setup);
+
+	/* When a stream is defined: raises any further error that would keep records from running. */
+	void (*check)(void *state);
+
+	/* May leave memory in the current context, which lasts for the batch. */
+	void (*run)(void *state, StageBatch *batch);
+
+	/* A later stage has ended the batch early: undoes the run for the records from `batch->done`.
+	 */
+	void (*take_back)(void *state, const StageBatch *batch);
+
+	/* Decodes one record as `run` would, with no other effect.  See worker/screen.c. */
+	void (*decode)(void *state, const Record *record);
+
+	/* After an error in this or a later `decode`: whether the stage would have dropped the record.
+	 */
+	bool (*would_drop)(void *state);
+} Stage;
+
+#endif
