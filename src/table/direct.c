@@ -7,10 +7,14 @@
  * Constraints, defaults, generated columns and indexes are the executor's own.  For a state table,
  * we do the work of its triggers ourselves.
  *
- * An upsert looks the key up and then updates, or inserts in bulk.  That spares ON CONFLICT's
- * second WAL record for each row, and takes repeated keys and differing columns in its stride.  The
- * price is that another transaction may insert the key in between, which is a serialization
- * failure: the batch runs again, and then its lookup waits for that transaction.
+ * An upsert looks the key up, and then either updates the row or adds a new row to those that wait
+ * to be inserted in bulk.  That saves the second WAL record that ON CONFLICT writes for each row,
+ * and needs no special care for repeated keys or for records with different columns.
+ *
+ * The price is a race.  Say we look up key 7 and find nothing, and another transaction inserts key
+ * 7 before our waiting row is written.  The unique index reports the conflict, and we raise a
+ * serialization failure.  The batch runs again, and this time the lookup waits for the other
+ * transaction and finds its row.
  */
 #include "postgres.h"
 
@@ -45,8 +49,8 @@
 
 typedef struct Default
 {
-	ExprState *state; /* NULL until it is needed */
-	bool may_read_table;
+	ExprState *state;	 /* NULL until it is needed */
+	bool may_read_table; /* it calls a user's function, which must see the waiting rows */
 } Default;
 
 struct DirectWriter
@@ -66,7 +70,7 @@ struct DirectWriter
 	/* For an upsert. */
 	KeySet keys; /* of the waiting rows */
 	List *arbiters;
-	bool has_other_unique;
+	bool has_other_unique; /* a unique or exclusion index besides the key's */
 	bool has_announced_delete;
 	Relation key_index;
 	ScanKeyData scan_keys[INDEX_MAX_KEYS];
@@ -76,6 +80,10 @@ struct DirectWriter
 	TupleTableSlot *updated;
 };
 
+/*
+ * Whether writing directly does all that a statement would.  Above READ COMMITTED an upsert must
+ * fail on a row that its snapshot cannot see, which our lookup does not check.
+ */
 static bool
 is_plain(const Target *target, bool is_captured)
 {
@@ -144,6 +152,7 @@ table_direct_begin(Target *target)
 	RangeTblEntry *entry;
 	MemoryContext caller;
 
+	Assert(ActiveSnapshotSet());
 	if (!is_plain(target, captured != NULL))
 		return NULL;
 	PreventCommandIfReadOnly("INSERT");
@@ -247,7 +256,10 @@ prepare_default(DirectWriter *writer, int column)
 	MemoryContextSwitchTo(caller);
 }
 
-/* The results are in the current memory context, which outlives a flush. */
+/*
+ * Gives each column that the change lacks its default.  The values are in the current memory
+ * context, and not the executor's per-row context, which a flush would reset.
+ */
 static void
 fill_defaults(DirectWriter *writer, Change *change)
 {
@@ -333,7 +345,10 @@ scan_for_key(DirectWriter *writer, IndexScanDesc scan, const Change *change)
 	return found;
 }
 
-/* Waits for any transaction that is changing the row.  A miss is made good by the unique index. */
+/*
+ * Looks for the change's row, and leaves it in writer->found.  Waits for any transaction that is
+ * changing the row.  If we miss a row and so insert its key again, the unique index catches that.
+ */
 static bool
 find_row(DirectWriter *writer, const Change *change)
 {
@@ -360,6 +375,7 @@ took_effect(TM_Result result)
 	return result == TM_Ok;
 }
 
+/* Applies the change to writer->found.  Returns false if another transaction changed it first. */
 static bool
 update_row(DirectWriter *writer, const Change *change)
 {
@@ -402,7 +418,10 @@ update_row(DirectWriter *writer, const Change *change)
 	return true;
 }
 
-/* A dirty snapshot can miss a row that is being updated.  This is for when nothing would notice. */
+/*
+ * As find_row(), with a new MVCC snapshot.  A dirty snapshot can miss a row that is being updated.
+ * Where no insert follows a miss, as for a delete, no unique index would catch the mistake.
+ */
 static bool
 find_latest_row(DirectWriter *writer, const Change *change)
 {
@@ -461,7 +480,10 @@ table_direct_add(DirectWriter *writer, Change *change)
 		return;
 	}
 
-	/* Waiting rows go first wherever the order could show: the same key, or another unique one. */
+	/*
+	 * Write the waiting rows first if the order could matter: when one of them has this key, or
+	 * could conflict in another unique index with the row that is about to go.
+	 */
 	if (writer->count > 0 &&
 		(*table_target_find_key(writer->target, &writer->keys, change, &hash) ||
 		 (writer->has_other_unique && change->kind == CHANGE_DELETE)))

@@ -14,9 +14,11 @@ extern DirectWriter *table_direct_begin(Target *target);
 
 /* Takes any change but a move or a truncate.  A new row may wait for others. */
 extern void table_direct_add(DirectWriter *writer, Change *change);
+
+/* Writes the rows that wait. */
 extern void table_direct_flush(DirectWriter *writer);
 
-/* Flushes too. */
+/* Writes the rows that wait, and closes the table's indexes. */
 extern void table_direct_end(DirectWriter *writer);
 
 #endif

@@ -27,6 +27,7 @@
 #include "common/prepared.h"
 #include "table/direct_write.h"
 
+/* The sample statement for one command on one table, as one user would run it. */
 typedef struct Sample
 {
 	Oid table;
@@ -81,7 +82,7 @@ modifies_only(const PlannedStmt *plan, Oid table, CmdType command)
 		   rt_fetch(linitial_int(plan->resultRelations), plan->rtable)->relid == table;
 }
 
-/* The sample lasts until the next call. */
+/* Returns the command's sample, planning it if need be.  The result lasts until the next call. */
 static const Sample *
 find_sample(Relation table, CmdType command)
 {

@@ -31,6 +31,7 @@
  */
 #define REPLAN_TIME MILLISECONDS(100)
 
+/* A statement serves all runs of one shape, which is a kind of change and a set of columns. */
 typedef struct Statement
 {
 	ChangeKind kind;
@@ -58,7 +59,7 @@ struct SqlWriter
 	/* The run that waits. */
 	int count;
 	Statement run;
-	const Record *record; /* NULL if it has rows from several */
+	const Record *record; /* NULL if the run has rows from several records */
 	const char *unsent;
 	KeySet keys;
 };
@@ -169,6 +170,7 @@ table_sql_create(Target *target)
 void
 table_sql_begin(SqlWriter *writer)
 {
+	Assert(writer->target->relation);
 	writer->batch_context = CurrentMemoryContext;
 	if (SPI_connect() != SPI_OK_CONNECT ||
 		SPI_register_relation(writer->rows) != SPI_OK_REL_REGISTER)
@@ -182,7 +184,7 @@ name_of(const SqlWriter *writer, int column)
 	return quote_identifier(NameStr(TupleDescAttr(writer->target->desc, column)->attname));
 }
 
-/* The chosen columns' names; or with `alias`, the matching columns of the rows. */
+/* Lists the chosen columns by name, as "id, qty"; or with `alias` "r", as "r.c0, r.c2". */
 static char *
 list_columns(const SqlWriter *writer, const bool *chosen, const char *alias)
 {
@@ -198,7 +200,7 @@ list_columns(const SqlWriter *writer, const bool *chosen, const char *alias)
 	return list.data;
 }
 
-/* From the row that INSERT proposed, or else from the rows as "r".  Empty if nothing is set. */
+/* The list for SET, as "qty = excluded.qty" or as "qty = r.c2".  Empty if no column is set. */
 static char *
 list_assignments(const SqlWriter *writer, bool from_excluded)
 {
@@ -241,7 +243,10 @@ on_conflict(const SqlWriter *writer, const char *assignments)
 					assignments[0] ? "UPDATE SET " : "NOTHING", assignments);
 }
 
-/* ON CONFLICT checks the row that it would insert, and so fails some that an update would not. */
+/*
+ * Whether ON CONFLICT alone would not do.  It checks constraints on the row that it would insert,
+ * so a record that leaves out a NOT NULL column would fail even though its row exists.
+ */
 static bool
 must_update_first(const SqlWriter *writer)
 {
@@ -274,8 +279,9 @@ with_update(const SqlWriter *writer)
 #define NOT_UPDATED " WHERE NOT (r.n OPERATOR(pg_catalog.=) ANY (SELECT n FROM u))"
 
 /*
- * A trigger may skip an update, and that row must not be taken for a new one.  The lock passes over
- * a row that a rival has deleted, or that a policy shields.
+ * A further condition for inserting a row that was not updated.  A trigger may have skipped the
+ * update, and that row must not be taken for a new one.  Because of FOR KEY SHARE, a row does not
+ * count as existing if another transaction has deleted it, or if a policy forbids updating it.
  */
 static char *
 not_skipped(const SqlWriter *writer)
@@ -289,6 +295,7 @@ not_skipped(const SqlWriter *writer)
 					writer->table, same_key(writer));
 }
 
+/* The statement for CHANGE_WRITE. */
 static char *
 write_text(const SqlWriter *writer)
 {
@@ -308,8 +315,9 @@ write_text(const SqlWriter *writer)
 }
 
 /*
- * Returns the rows that had nothing to update.  A trigger may skip an update on purpose, but a row
- * that a policy shields must not pass for updated.
+ * The statement for CHANGE_UPDATE, which returns a row for each change that found nothing to
+ * update.  A trigger may skip an update on purpose, but a row that a policy forbids us to update
+ * must not pass for updated.
  */
 static char *
 update_text(const SqlWriter *writer)
@@ -323,7 +331,10 @@ update_text(const SqlWriter *writer)
 					writer->table, same_key(writer));
 }
 
-/* Row 0 has the old key and row 1 the new.  Unlike UPDATE, this can change an identity. */
+/*
+ * The statement for CHANGE_MOVE, whose row 0 has the old key and row 1 the new.  It deletes and
+ * inserts, because UPDATE cannot change an identity that is always generated.
+ */
 static char *
 move_text(const SqlWriter *writer)
 {
@@ -364,6 +375,8 @@ statement_text(const SqlWriter *writer)
 							writer->table, same_key(writer));
 		case CHANGE_MOVE:
 			return move_text(writer);
+		case CHANGE_NONE:
+			elog(ERROR, "an empty change has no statement");
 		case CHANGE_TRUNCATE:
 			break;
 	}
@@ -449,6 +462,7 @@ flush_run(SqlWriter *writer)
 		memset(&writer->keys, 0, sizeof(KeySet));
 }
 
+/* Adds a row to the waiting run, or starts a run with the change's shape. */
 static void
 put_row(SqlWriter *writer, const Change *change, const Datum *values)
 {

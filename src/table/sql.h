@@ -15,10 +15,10 @@ extern SqlWriter *table_sql_create(Target *target);
 /* Starts a batch.  The current memory context must last until table_sql_end(). */
 extern void table_sql_begin(SqlWriter *writer);
 
-/* The change may wait for others like it. */
+/* The change may wait, to share a statement with the next ones. */
 extern void table_sql_add(SqlWriter *writer, Change *change);
 
-/* Writes those that still wait. */
+/* Writes the changes that still wait. */
 extern void table_sql_end(SqlWriter *writer);
 
 #endif

@@ -51,7 +51,10 @@ check_right(const Target *target, AclMode right)
 						GetUserNameFromId(GetUserId(), false)));
 }
 
-/* A misspelled name would leave its column empty.  With a processor it may be meant for that. */
+/*
+ * Refuses a name in "paths" that is no column, since a misspelling would leave the column empty.
+ * If the stream has a processor, the name may be meant for a parameter; worker/processor.c checks.
+ */
 static void
 check_paths(const Target *target, const FormatOptions *options)
 {
@@ -129,12 +132,13 @@ check(void *state)
 	target->relation = NULL;
 }
 
+/* Takes each change from change.c, and passes it to the direct writer if that can make it. */
 static void
 apply(void *argument, Change *change)
 {
 	Writer *writer = argument;
 
-	if (!writer->batch_context)
+	if (!writer->batch_context || change->kind == CHANGE_NONE)
 		return;
 	if (writer->direct && change->kind != CHANGE_MOVE && change->kind != CHANGE_TRUNCATE)
 	{

@@ -1,11 +1,15 @@
 /*
  * target.c
  *		What we know of a stream's target table, and the changes that records make to it.
+ *
+ * Whatever would make every record fail, such as an upsert into a table without a key, is found
+ * here, when the table is opened.  The error then names the table and is not blamed on a record.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/relation.h"
+#include "access/xact.h"
 #include "catalog/catalog.h"
 #include "catalog/pg_am.h"
 #include "common/hashfn.h"
@@ -47,6 +51,7 @@ refuse(const Target *target, const char *reason, const char *hint)
 			errhint("%s", hint));
 }
 
+/* Refuses a relation whose rows would not commit with the batch, or that ON CONFLICT refuses. */
 static void
 check_kind(const Target *target)
 {
@@ -95,6 +100,8 @@ read_key_column(Target *target, Relation index, int position)
 	key->equality =
 		get_opfamily_member(index->rd_opfamily[position], type, type, BTEqualStrategyNumber);
 	fmgr_info(get_opcode(key->equality), &key->equal);
+
+	/* The type's hash function is of use only if it agrees with the index on what is equal. */
 	cached = lookup_type_cache(attribute->atttypid, TYPECACHE_EQ_OPR | TYPECACHE_HASH_PROC_FINFO);
 	if (cached->eq_opr == key->equality && OidIsValid(cached->hash_proc))
 		key->hash = &cached->hash_proc_finfo;
@@ -125,6 +132,7 @@ table_target_open(const Stream *stream, const FormatOptions *options)
 {
 	Target *target = palloc0(sizeof(Target));
 
+	Assert(IsTransactionState());
 	target->stream = stream;
 	target->upsert = is_upsert(stream, options);
 	target->relation =
@@ -179,6 +187,8 @@ table_target_find_key(const Target *target, KeySet *set, const Change *change, u
 				hash_combine(*hash, DatumGetUInt32(FunctionCall1Coll(key->hash, key->collation,
 																	 change->values[key->column])));
 	}
+
+	/* The top bit is set because 0 marks an empty slot. */
 	*hash |= (uint32) 1 << 31;
 	for (uint32 at = *hash;; at++)
 	{

@@ -14,6 +14,7 @@
 /* The most rows that wait to be written together. */
 #define TABLE_RUN_ROWS 1000
 
+/* A column of the key by which an upsert finds rows, and how the key's index compares it. */
 typedef struct KeyColumn
 {
 	int column; /* from 0 */
@@ -27,10 +28,12 @@ typedef struct Target
 {
 	const Stream *stream;
 	Oid oid;
-	Progress *progress; /* this and the next are set only while the table is in use */
-	Relation relation;
 	TupleDesc desc;
 	bool upsert;
+
+	/* A Target outlives its transaction, so these two are set only while the table is in use. */
+	Progress *progress;
+	Relation relation;
 
 	/* The primary key, for an upsert. */
 	Oid key_index;
@@ -45,10 +48,14 @@ typedef enum ChangeKind
 	CHANGE_UPDATE, /* a row that must exist, since some of its values were not sent */
 	CHANGE_DELETE,
 	CHANGE_MOVE, /* the row at `old_values` goes under the key in `values` */
-	CHANGE_TRUNCATE
+	CHANGE_TRUNCATE,
+	CHANGE_NONE /* a record, such as a heartbeat, that changes nothing */
 } ChangeKind;
 
-/* The arrays have an element for each attribute.  One that is not present is null. */
+/*
+ * One change to one row.  The arrays have an element for each of the table's attributes.  A column
+ * for which the record has no field is not `present`, and is marked as null.
+ */
 typedef struct Change
 {
 	ChangeKind kind;
@@ -57,29 +64,38 @@ typedef struct Change
 	bool *nulls;
 	bool *present;
 	Datum *old_values;
-	const char *unsent; /* for CHANGE_UPDATE, the name of such a column */
+	const char *unsent; /* for CHANGE_UPDATE, the name of a column that was not sent */
 } Change;
 
-/* The keys of the rows that wait, by hash: a false match only ends a run early. */
+/*
+ * The keys of the rows that wait to be written together.  Only hashes are kept, since mistaking a
+ * new key for a waiting one just makes us write the waiting rows sooner.
+ */
 typedef struct KeySet
 {
 	uint32 hashes[2048];
 } KeySet;
 
-/* Raises an error, with a hint, unless the relation can take the stream's records.  The caller
- * closes it. */
+/*
+ * Opens the stream's target.  Raises an error, with a hint, unless the relation can take the
+ * stream's records.  The caller closes target->relation.
+ */
 extern Target *table_target_open(const Stream *stream, const FormatOptions *options);
 
 /* Whether a write sets this column of a row that exists. */
 extern bool table_target_updates(const Target *target, const bool *present, int column);
 
+/* Whether two rows have equal keys, by the operators of the key's index. */
 extern bool table_target_same_key(Target *target, const Datum *a, const Datum *b);
 
-/* The slot for the change's key: 0 there means that the set lacks it, and *hash would add it. */
+/*
+ * Returns the set's slot for the change's key.  The slot holds 0 if the set lacks the key, and the
+ * caller can then add the key by storing *hash there.
+ */
 extern uint32 *table_target_find_key(const Target *target, KeySet *set, const Change *change,
 									 uint32 *hash);
 
-/* For a CHANGE_UPDATE that finds no row. */
+/* Raises the error for a CHANGE_UPDATE that finds no row. */
 extern _Noreturn void table_target_refuse_unsent(const char *column);
 
 #endif
