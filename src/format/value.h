@@ -2,6 +2,17 @@
  * value.h
  *		What every parser produces: a document as one array of values, each followed by its members.
  *
+ * JSON, CSV and Avro all parse into this one form, so that a single set of conversions (convert/)
+ * serves every format.  The array is in document order, and a value's `span` says how many entries
+ * to step over to reach its next sibling.  {"a": [1, 2], "b": 3} becomes:
+ *
+ *		index	kind	name	size	span
+ *		0		OBJECT			2		5
+ *		1		ARRAY	a		2		3
+ *		2		NUMBER			1		1
+ *		3		NUMBER			1		1
+ *		4		NUMBER	b		1		1
+ *
  * This file and the parsers make no PostgreSQL calls, so that a fuzzer can drive them.
  */
 #ifndef KAFKASTREAM_VALUE_H
@@ -86,7 +97,7 @@ typedef struct Document
 	size_t scratch_capacity;
 	bool has_nul; /* some name or string holds U+0000 */
 
-	/* The digits that the exponents of its numbers stand for; see exponent.c. */
+	/* The digits that the exponents of its numbers stand for; see convert/exponent.c. */
 	int64_t exponent_digits;
 	int64_t large_exponent_digits;
 
@@ -100,11 +111,16 @@ typedef struct Document
 	for (Value * (member) = (Value *) (container) + 1; (member) < (container) + (container)->span; \
 		 (member) += (member)->span)
 
+/* Empties the document, and keeps its memory for the next parse. */
 extern void value_reset(Document *document);
+
+/* Makes room for more values.  Fails at VALUE_MAX_COUNT. */
 extern bool value_grow(Document *document);
+
+/* Space for at least `size` bytes, such as unescaped strings.  It may move what is there. */
 extern char *value_scratch(Document *document, size_t size);
 
-/* These record a failure and return false. */
+/* value_fail() and value_too_deep() record a failure in the document, and return false. */
 static inline bool
 value_fail(Document *document, const char *error)
 {
@@ -166,7 +182,7 @@ value_is_named(const Value *value, const char *name)
 	return value->name_size == strlen(name) && memcmp(value->name, name, value->name_size) == 0;
 }
 
-/* These four take NULL for a value that is absent. */
+/* The next four functions accept NULL for an absent value, so that lookups can be chained. */
 extern Value *value_member(const Value *object, const char *name);
 extern bool value_equals(const Value *value, const char *string);
 extern bool value_to_integer(const Value *value, int64_t *result);
@@ -178,13 +194,16 @@ extern bool value_parse_integer(const char *bytes, size_t size, int64_t *result)
 /* The size of the UTF-8 character at `at`, or 0 if there is none. */
 extern int value_character_size(const char *at, const char *end);
 
-/* Checks that the bytes are UTF-8, and notes a NUL. */
+/* Checks that the bytes are UTF-8, and sets `has_nul` if they hold a NUL. */
 extern bool value_check_text(Document *document, const char *bytes, size_t size);
 
-/* `result` needs `size` bytes.  Returns how many it got, or -1. */
+/*
+ * Decodes padded base64, in the standard or the URL alphabet.  `result` needs room for `size`
+ * bytes. Returns the decoded size, or -1 if the text is not base64.
+ */
 extern int64_t value_decode_base64(const char *bytes, size_t size, char *result);
 
-/* What a Kafka Connect schema means, and its scale.  Either argument may be NULL. */
+/* The logical type for a Kafka Connect schema's "name" and "parameters".  Either may be NULL. */
 extern Logical value_connect_logical(const Value *name, const Value *parameters, int16_t *scale);
 
 /* Writes a path such as a.b[2], cut to fit: empty for the root or another document's value. */

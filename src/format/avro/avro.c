@@ -2,9 +2,9 @@
  * avro.c
  *		Avro's binary encoding to a document.
  *
- * Nothing is allocated on the word of a length or a count.  Some values take no bytes, and names
- * come from the schema, so a few bytes can stand for a vast document: each value is charged, with
- * its name, against a budget that grows with the input.
+ * A length or a count in the input is never trusted to size an allocation.  Some values take no
+ * bytes, and names come from the schema, so a few bytes can stand for a vast document: each value
+ * is charged, with its name, against a budget that grows with the input.
  */
 #include "format/avro/avro.h"
 
@@ -24,6 +24,7 @@ typedef struct Parser
 
 static bool read_container(Parser *parser, const AvroType *type, int depth);
 
+/* Reads a variable-length zigzag integer, which is how Avro writes every int, long and length. */
 static inline bool
 read_long(Parser *parser, int64_t *result)
 {
@@ -67,6 +68,7 @@ read_sized(Parser *parser, const char **bytes, uint32_t *size)
 	return true;
 }
 
+/* Reads the index of a union's branch or an enum's symbol.  Returns NULL after a failure. */
 static inline const AvroMember *
 read_choice(Parser *parser, const AvroType *type)
 {
@@ -104,7 +106,7 @@ read_real(Parser *parser, int size, Value *value)
 	return true;
 }
 
-/* `value` holds the outer bytes. */
+/* A big-decimal's bytes hold the unscaled number, as Avro bytes again, and then the scale. */
 static bool
 unwrap_big_decimal(Document *document, Value *value)
 {
@@ -188,7 +190,7 @@ read_value(Parser *parser, const AvroType *type, const char *name, uint32_t name
 	}
 }
 
-/* Returns the number of items, or -1. */
+/* Reads the items of an array or a map.  Returns their number, or -1 after a failure. */
 static int64_t
 read_blocks(Parser *parser, const AvroType *type, int depth)
 {
@@ -225,7 +227,7 @@ read_blocks(Parser *parser, const AvroType *type, int depth)
 	}
 }
 
-/* Fills the value that was appended last. */
+/* Reads the members of a record, an array or a map, whose own value was appended last. */
 static bool
 read_container(Parser *parser, const AvroType *type, int depth)
 {

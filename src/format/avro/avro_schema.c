@@ -1,6 +1,10 @@
 /*
  * avro_schema.c
  *		An Avro schema, from its JSON form to a graph of types.
+ *
+ * A record, an enum or a fixed has a name by which later types refer to it, so the graph can have
+ * cycles.  The compiler keeps those names in a hash table, which also serves the schemas that a
+ * registry lists as references: they are compiled first, with the same compiler.
  */
 #include "format/avro/avro.h"
 
@@ -63,7 +67,7 @@ same_text(Text a, Text b)
 	return a.size == b.size && memcmp(a.bytes, b.bytes, a.size) == 0;
 }
 
-/* A name with a dot brings its own namespace. */
+/* Splits a name from its namespace.  A name without a dot lies in the enclosing `space`. */
 static AvroName
 qualify(const Value *name, Text space)
 {
@@ -97,6 +101,7 @@ find_name(AvroCompiler *compiler, const AvroName *wanted)
 	return NULL;
 }
 
+/* Finds the type that was defined under this name. */
 static const AvroType *
 resolve(AvroCompiler *compiler, const Value *name, Text space)
 {
@@ -152,7 +157,7 @@ compile_members(AvroCompiler *compiler, AvroType *type, const Value *list, Text 
 		return fail(compiler, "a record has no fields, or an enum no symbols", NULL);
 	type->size = list->size;
 	member = type->members = allocate(compiler, list->size * sizeof(AvroMember));
-	value_foreach(item, list)
+	value_foreach (item, list)
 	{
 		const Value *name = type->kind == AVRO_RECORD ? value_member(item, "name") : item;
 
@@ -177,6 +182,7 @@ compile_members(AvroCompiler *compiler, AvroType *type, const Value *list, Text 
 	return type;
 }
 
+/* Whether values of this Avro type have the form that value.h requires of the logical type. */
 static bool
 can_carry(const AvroType *type, Logical logical)
 {
@@ -289,7 +295,10 @@ compile_kind(AvroCompiler *compiler, AvroKind kind, const Value *schema, Text sp
 	}
 }
 
-/* The JSON parser's limit on nesting bounds this recursion. */
+/*
+ * Compiles a type in any of its forms: a name, an object, or a union's array.  The JSON parser's
+ * limit on nesting bounds this recursion.
+ */
 static const AvroType *
 compile(AvroCompiler *compiler, const Value *schema, Text space)
 {

@@ -1,10 +1,19 @@
 /*
  * convert.c
  *		A parsed value to a Datum of a given type, the same way for every format.
+ *
+ * convert_create() runs once for each column, and chooses a function by the column's base type.
+ * convert_value() then calls that function for each record.  Common types read their usual forms
+ * directly.  Any other type or form is rendered as text and given to the type's input function, so
+ * that every type can be loaded, including those of other extensions.
+ *
+ * A conversion raises ordinary errors.  `source->current` tracks the value being read, so that
+ * convert_rethrow() can put its path before the message: field "items[2].price": cannot read ...
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
@@ -220,6 +229,7 @@ convert_by_input(Converter *converter, Source *source, const Value *value)
 	return convert_string(converter, pnstrdup(text.bytes, text.size));
 }
 
+/* A string that may exceed varchar(n) goes to the input function, which counts its characters. */
 static Datum
 into_text(Converter *converter, Source *source, const Value *value)
 {
@@ -238,6 +248,7 @@ into_boolean(Converter *converter, Source *source, const Value *value)
 	return convert_by_input(converter, source, value);
 }
 
+/* Debezium sends bit(1) as a boolean, and longer bit strings as bytes without leading zeros. */
 static Datum
 into_bits(Converter *converter, Source *source, const Value *value)
 {
@@ -256,9 +267,11 @@ into_bits(Converter *converter, Source *source, const Value *value)
 	return convert_by_input(converter, source, &padded);
 }
 
+/* Reads 16 bytes and the canonical text directly, and leaves other spellings to uuid_in(). */
 static Datum
 into_uuid(Converter *converter, Source *source, const Value *value)
 {
+	/* Where each byte starts in the text; and 16 plus its value for each hex digit, else 0. */
 	static const uint8 starts[UUID_LEN] = {0,  2,  4,  6,  9,  11, 14, 16,
 										   19, 21, 24, 26, 28, 30, 32, 34};
 	static const uint8 digits[256] = {
@@ -286,6 +299,9 @@ into_uuid(Converter *converter, Source *source, const Value *value)
 	return valid ? PointerGetDatum(uuid) : convert_by_input(converter, source, value);
 }
 
+/*
+ * A string could be base64, hex or the bytes themselves, so an option or a schema must say which.
+ */
 static Datum
 into_bytea(Converter *converter, Source *source, const Value *value)
 {
@@ -317,6 +333,7 @@ into_bytea(Converter *converter, Source *source, const Value *value)
 	return PointerGetDatum(cstring_to_text_with_len(decoded.bytes, decoded.size));
 }
 
+/* Chooses the conversion for a type that has no fixed OID, or no function of its own here. */
 static void
 choose_by_catalog(Converter *converter, const FormatOptions *options, Form_pg_type type)
 {
@@ -376,6 +393,7 @@ convert_create(const FormatOptions *options, Oid type, int32 typmod, ColumnOptio
 	HeapTuple tuple;
 	Form_pg_type form;
 
+	Assert(IsTransactionState());
 	check_stack_depth();
 	converter->declared_type = type;
 	converter->typmod = typmod;

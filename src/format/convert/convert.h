@@ -24,13 +24,14 @@ typedef struct Source
 
 typedef struct Converter Converter;
 
+/* How to fill one column, array element or field of a composite. */
 struct Converter
 {
 	Datum (*convert)(Converter *converter, Source *source, const Value *value);
 	Oid declared_type;
 	Oid type; /* under any domains */
 	int32 typmod;
-	char category;
+	char category; /* pg_type.typcategory */
 	ColumnOptions column;
 	MemoryContext context;
 
@@ -45,7 +46,7 @@ struct Converter
 	char alignment;
 };
 
-/* Not terminated. */
+/* Text or bytes, with no terminating NUL. */
 typedef struct Span
 {
 	const char *bytes;
@@ -55,6 +56,7 @@ typedef struct Span
 /* Allocates in the memory context that is current now. */
 extern Allocator convert_allocator(void);
 
+/* Needs a transaction.  The converter and its caches live in the current memory context. */
 extern Converter *convert_create(const FormatOptions *options, Oid type, int32 typmod,
 								 ColumnOptions column);
 
@@ -69,11 +71,14 @@ convert_check_domain(Converter *converter, Datum datum, bool isnull)
 					 converter->context);
 }
 
-/* The type's input function, on the value as text. */
+/* These call the type's input function: on the value rendered as text, or on a C string. */
 extern Datum convert_by_input(Converter *converter, Source *source, const Value *value);
 extern Datum convert_string(Converter *converter, const char *string);
 
-/* UTF-8 from the document, as text for this database. */
+/*
+ * convert_text() turns UTF-8 from the document into text for this database.  Its slow path,
+ * convert_careful_text(), refuses or strips NULs and converts the encoding.
+ */
 extern Span convert_careful_text(Source *source, const char *bytes, int size);
 
 static inline Span
@@ -94,10 +99,10 @@ convert_point_at(Source *source, const Value *value)
 		source->current = value;
 }
 
-/* Without spaces at either end, no-break spaces included. */
+/* The text without spaces at either end, no-break spaces included. */
 extern Span convert_trim(const char *bytes, int size);
 
-/* The bytes that a string holds in base64.  Returns false if it holds none. */
+/* The bytes that a string holds in base64.  Returns false if the string is not base64. */
 extern bool convert_base64(const Value *value, Value *decoded);
 
 /* Any bytes, shortened and escaped so that a message can quote them. */
@@ -107,7 +112,7 @@ extern char *convert_printable(const char *bytes, size_t size);
 extern _Noreturn void convert_refuse(Converter *converter, Source *source, const Value *value,
 									 const char *hint);
 
-/* For a document whose parser set `over_limit`. */
+/* Raises the error for a document whose parser set `over_limit`. */
 extern _Noreturn void convert_refuse_limit(const Document *document);
 
 /* Call this in PG_CATCH: it throws the error again, naming the field if one was being read. */

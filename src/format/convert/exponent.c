@@ -7,9 +7,9 @@
  * it.  So we add up the exponents as a document's numbers become numerics, and refuse the document
  * when the sum is too great.  Text and json keep a number's spelling, and need no limit.
  *
- * There are two sums.  That of all exponents may reach about the size of the largest record, which
- * leaves room for long arrays of floating-point numbers.  Exponents beyond the range of any such
- * number have a far lower limit, so that a small record always stays cheap.
+ * There are two sums.  The sum of all exponents may reach about the size of the largest record,
+ * which leaves room for long arrays of floating-point numbers.  Exponents beyond the range of any
+ * such number have a far lower limit, so that a small record always stays cheap.
  */
 #include "postgres.h"
 
@@ -58,7 +58,10 @@ is_one_of(char character, const char *characters)
 	return character != '\0' && strchr(characters, character);
 }
 
-/* Quoting and escapes can lie anywhere in an element, and numeric's input skips some characters. */
+/*
+ * Whether an element of a literal could be a number with an exponent.  We skip quotes and escapes,
+ * which can lie anywhere in an element, and the characters that numeric's input function skips.
+ */
 static bool
 looks_like_number(Span element)
 {

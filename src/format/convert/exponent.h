@@ -11,7 +11,7 @@
 #define EXPONENT_LARGE 1000
 #define EXPONENT_MAX_LARGE_DIGITS 1000000
 
-/* For the text of a number that has become a numeric.  Raises an error past a limit. */
+/* Counts the exponent of a number that has become a numeric.  Raises an error past a limit. */
 extern void exponent_count(Source *source, Span number);
 
 /* The same for each number in a literal of an array, a range or a row. */

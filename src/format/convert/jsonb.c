@@ -56,6 +56,7 @@ align(StringInfo buffer)
 	buffer->len = INTALIGN(buffer->len);
 }
 
+/* Writes a container's header, and leaves room for its entries, which add_entry() fills. */
 static Entries
 begin_container(StringInfo buffer, uint32 header, int entry_count)
 {
@@ -68,7 +69,10 @@ begin_container(StringInfo buffer, uint32 header, int entry_count)
 	return (Entries){buffer->len - size, buffer->len, 0};
 }
 
-/* Records the member that was written from `start` on. */
+/*
+ * Records the member that was written from `start` on.  An entry holds the member's length, except
+ * that every JB_OFFSET_STRIDE-th holds its end offset.
+ */
 static inline void
 add_entry(StringInfo buffer, Entries *entries, JEntry type, int start)
 {
@@ -97,6 +101,7 @@ compare_names(const Member *a, const Member *b)
 	return memcmp(a->name.bytes, b->name.bytes, a->name.size);
 }
 
+/* Members with equal names stay in document order, so that the last of them can be kept. */
 static inline int
 compare_members(const Member *a, const Member *b)
 {
@@ -113,6 +118,7 @@ compare_members(const Member *a, const Member *b)
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
+/* jsonb stores all the names, sorted by length and then by bytes, and then all the values. */
 static void
 pack_object(StringInfo buffer, Source *source, const Value *object)
 {
@@ -122,8 +128,9 @@ pack_object(StringInfo buffer, Source *source, const Value *object)
 	int kept = 0;
 	Entries entries;
 
-	value_foreach(member, object) members[count++] =
-		(Member){convert_text(source, member->name, (int) member->name_size), member};
+	value_foreach (member, object)
+		members[count++] =
+			(Member){convert_text(source, member->name, (int) member->name_size), member};
 	sort_members(members, count);
 	for (int i = 0; i < count; i++)
 	{
@@ -159,6 +166,7 @@ pack_number(StringInfo buffer, Source *source, Span text)
 	}
 }
 
+/* Appends a value, and returns the type bits of its entry. */
 static JEntry
 pack_value(StringInfo buffer, Source *source, const Value *value)
 {
@@ -178,7 +186,8 @@ pack_value(StringInfo buffer, Source *source, const Value *value)
 		{
 			Entries entries = begin_container(buffer, value->size | JB_FARRAY, (int) value->size);
 
-			value_foreach(member, value) add_member(buffer, &entries, source, member);
+			value_foreach (member, value)
+				add_member(buffer, &entries, source, member);
 		}
 		return JENTRY_ISCONTAINER;
 	}

@@ -7,7 +7,7 @@
 
 #include "format/convert/convert.h"
 
-/* Of fields with one name the last is kept, as by jsonb's input function. */
+/* If several fields have the same name, the last is kept, as jsonb's input function does. */
 extern Jsonb *jsonb_from_value(Source *source, const Value *value);
 
 #endif

@@ -1,6 +1,10 @@
 /*
  * nested.c
- *		Values to the types that have parts: JSON, arrays, composites, ranges, hstore and point.
+ *		Values to the structured types: JSON, arrays, composites, ranges, hstore and point.
+ *
+ * Such a value can arrive in three forms: as an array or an object, as a string that holds JSON
+ * (from a CSV cell, say), or as a string in PostgreSQL's own syntax.  We try them in that order, so
+ * an int[] column takes [1, 2], "[1, 2]" and "{1,2}".
  */
 #include "postgres.h"
 
@@ -48,7 +52,10 @@ nested_from_literal(Converter *converter, Source *source, const Value *value)
 	return result;
 }
 
-/* The JSON that a string holds, or NULL. */
+/*
+ * Parses the JSON that a string holds.  Invalid JSON is an error if `required`, and otherwise gives
+ * NULL.
+ */
 static const Value *
 parse_embedded(Source *source, const Value *value, bool required)
 {
@@ -135,7 +142,7 @@ nested_to_hstore(Converter *converter, Source *source, const Value *value)
 	if (!object || object->kind != VALUE_OBJECT)
 		return convert_by_input(converter, source, value);
 	initStringInfo(&literal);
-	value_foreach(member, object)
+	value_foreach (member, object)
 	{
 		appendStringInfoString(&literal, literal.len ? "," : "");
 		append_hstore_string(&literal, convert_text(source, member->name, member->name_size));
@@ -168,6 +175,7 @@ typedef struct Elements
 	Size memory_limit;
 } Elements;
 
+/* Converts the elements in storage order, and checks that the array is rectangular. */
 static void
 collect_elements(Converter *converter, Source *source, const Value *array, int depth,
 				 Elements *elements)
@@ -176,7 +184,7 @@ collect_elements(Converter *converter, Source *source, const Value *array, int d
 		ereport(ERROR, errcode(ERRCODE_ARRAY_SUBSCRIPT_ERROR),
 				errmsg("the arrays inside an array must all have the same length"),
 				errhint("Use a jsonb column for such a value."));
-	value_foreach(member, array)
+	value_foreach (member, array)
 	{
 		int i = elements->count;
 
@@ -209,6 +217,7 @@ nested_to_array(Converter *converter, Source *source, const Value *value)
 	if (!array || array->kind != VALUE_ARRAY)
 		return nested_from_literal(converter, source, value);
 
+	/* The first element at each depth gives the dimensions. */
 	for (const Value *first = array; first->kind == VALUE_ARRAY; first++)
 	{
 		if (elements.dimensions == MAXDIM)

@@ -1,6 +1,6 @@
 /*
  * nested.h
- *		Values to the types that have parts: JSON, arrays, composites, ranges, hstore and point.
+ *		Values to the structured types: JSON, arrays, composites, ranges, hstore and point.
  */
 #ifndef KAFKASTREAM_FORMAT_CONVERT_NESTED_H
 #define KAFKASTREAM_FORMAT_CONVERT_NESTED_H

@@ -1,6 +1,10 @@
 /*
  * number.c
  *		Values to the numeric types.
+ *
+ * A number arrives as JSON digits, as text with a locale's separators, as a binary integer or
+ * float, or as a binary decimal.  number_text() brings all of these to the text that PostgreSQL
+ * reads. Plain digits then skip the input function, which costs more than parsing the record does.
  */
 #include "postgres.h"
 
@@ -47,6 +51,7 @@ typedef struct Digits
 	int fraction_size;
 } Digits;
 
+/* Splits text such as -12.50.  Returns false for any other form, such as one with an exponent. */
 static inline bool
 split_digits(Span text, Digits *digits)
 {
@@ -160,6 +165,7 @@ write_magnitude(const uint8 *bytes, int size, bool negative, char *digits)
 	return written;
 }
 
+/* Debezium sends a numeric that has no fixed scale as {"scale": 2, "value": BYTES}. */
 static Value
 unwrap_scaled(const Value *object)
 {
@@ -216,7 +222,10 @@ number_render_decimal(const Value *value)
 	return (Span){text, (int) (at - text)};
 }
 
-/* A spreadsheet's space between thousands may be any of three. */
+/*
+ * The size of the thousands separator at `at`, or 0.  A separator of " " also matches the two
+ * no-break spaces that spreadsheets write.
+ */
 static int
 separator_size(const char *separator, const char *at, const char *end)
 {
@@ -272,7 +281,10 @@ without_separators(Converter *converter, Source *source, const Value *value)
 	return (Span){result, size};
 }
 
-/* Input functions also take 0x1F or 1_000, some of them only in some versions. */
+/*
+ * Refuses spellings such as 0x1F and 1_000, which input functions take in only some versions of
+ * PostgreSQL.
+ */
 static Span
 check_spelling(Converter *converter, Source *source, const Value *value, Span text)
 {

@@ -2,9 +2,10 @@
  * pick.c
  *		A few of a document's fields as text, without making a jsonb of it all.
  *
- * The answer must be that of pack.c followed by jsonb's operators, errors included.  So we
- * decline a document in which anything could fail to pack, even in a field that is not wanted, and
- * a wanted value that jsonb might spell differently.
+ * An expression such as value->>'id' needs one field, and building a jsonb for it costs more than
+ * the parse.  This fast path must give the same answer as jsonb.c followed by jsonb's operators,
+ * errors included.  We therefore decline a document in which any field, wanted or not, could fail
+ * to become jsonb.  We also decline a wanted value that jsonb might spell differently, such as 1e3.
  */
 #include "postgres.h"
 
@@ -43,7 +44,7 @@ is_sure_to_pack(const Value *value, int depth)
 		return false;
 	if (value->kind == VALUE_NUMBER)
 		return is_modest_number(value);
-	value_foreach(member, value)
+	value_foreach (member, value)
 	{
 		if (!is_sure_to_pack(member, depth + 1))
 			return false;
@@ -59,7 +60,7 @@ last_member(const Value *object, const text *name)
 
 	if (object->kind != VALUE_OBJECT)
 		return NULL;
-	value_foreach(member, object)
+	value_foreach (member, object)
 	{
 		if (member->name_size == VARSIZE_ANY_EXHDR(name) &&
 			value_bytes_equal(member->name, VARDATA_ANY(name), member->name_size))
@@ -68,6 +69,7 @@ last_member(const Value *object, const text *name)
 	return found;
 }
 
+/* Whether ->> would print the value exactly as the record has it. */
 static bool
 keeps_its_spelling(const Value *value)
 {
@@ -96,6 +98,7 @@ type_name(const Value *value)
 	return names[value->kind];
 }
 
+/* Follows the path of one pick, and stores its result.  Returns false to decline. */
 static bool
 answer(Pick *pick, const Value *value)
 {

@@ -8,7 +8,7 @@
 #include "format/convert/convert.h"
 #include "format/decoder.h"
 
-/* Returns false unless it is certain that packing would succeed, and give these texts. */
+/* Fills in each pick's text.  Returns false if the caller must build the jsonb instead. */
 extern bool pick_texts(const Source *source, const Value *root, Picks *picks);
 
 #endif

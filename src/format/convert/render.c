@@ -21,6 +21,7 @@ span_of(const char *string)
 	return (Span){string, (int) strlen(string)};
 }
 
+/* Writes the highest bit first, padded with zeros to the length in `scale`. */
 static Span
 render_bits(const Value *value)
 {
@@ -139,7 +140,7 @@ append_value(StringInfo json, Source *source, const Value *value)
 	}
 
 	appendStringInfoChar(json, object ? '{' : '[');
-	value_foreach(member, value)
+	value_foreach (member, value)
 	{
 		if (member > value + 1)
 			appendStringInfoChar(json, ',');

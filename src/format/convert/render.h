@@ -7,7 +7,7 @@
 
 #include "format/convert/convert.h"
 
-/* A value that is no container, or is LOGICAL_SCALED, in UTF-8 and without quotes. */
+/* The text of a scalar or of a LOGICAL_SCALED object, in UTF-8 and without quotes. */
 extern Span render_scalar(const Value *value);
 
 /* Whether JSON has a number for the value. */

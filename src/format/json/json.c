@@ -79,6 +79,7 @@ code_unit(const char *at, const char *end)
 	return unit;
 }
 
+/* Writes a code point as UTF-8, and returns the position after it. */
 static char *
 put_character(char *out, int32_t code)
 {
@@ -91,6 +92,7 @@ put_character(char *out, int32_t code)
 	return out;
 }
 
+/* Appends the meaning of the escape at `at` to the scratch space. */
 static const char *
 read_escape(Parser *parser, const char *at)
 {
@@ -130,7 +132,9 @@ copy_run(Parser *parser, const char *from, const char *to)
 	parser->unescaped += to - from;
 }
 
-/* The rest of a string that is more than plain ASCII.  Only one with escapes is copied. */
+/*
+ * Reads the rest of a string that is not plain ASCII.  The string is copied only if it has escapes.
+ */
 static const char *
 read_mixed_string(Parser *parser, const char *at, const char **bytes, uint32_t *size)
 {
@@ -240,6 +244,7 @@ read_scalar(Parser *parser, const char *at, Value *value)
 	return fail(parser, at, "a value was expected");
 }
 
+/* Reads a field's name and the colon after it. */
 static inline const char *
 read_name(Parser *parser, const char *at, const char **name, uint32_t *size)
 {
@@ -266,7 +271,7 @@ json_parse(Document *document, const char *bytes, size_t size)
 	const char *end = bytes + size;
 	const char *at = bytes;
 	Parser parser = {document, bytes, end, NULL};
-	int64_t open = -1;
+	int64_t open = -1; /* the index of the innermost open container */
 	int depth = 0;
 
 	value_reset(document);
@@ -295,7 +300,7 @@ json_parse(Document *document, const char *bytes, size_t size)
 				return value_too_deep(document);
 			value->kind = *at == '{' ? VALUE_OBJECT : VALUE_ARRAY;
 			value->span = 0;
-			value->integer = open;
+			value->integer = open; /* the container to return to when this one closes */
 			open = document->count - 1;
 			at = skip_space(at + 1, end);
 			if (at == end || *at != closer(value))
@@ -304,6 +309,7 @@ json_parse(Document *document, const char *bytes, size_t size)
 		else if (!(at = read_scalar(&parser, at, value)))
 			return false;
 
+		/* Close each container that ends here, up to the comma before the next value. */
 		for (;; at++, depth--)
 		{
 			at = skip_space(at, end);
