@@ -1,6 +1,14 @@
 /*
  * decoder.c
  *		A record's key or value, from bytes to a Datum of a given type.
+ *
+ * A decoder joins a reader (reader.c), which parses the bytes, to a converter (convert/convert.c),
+ * which makes the Datum.  Decoders serve a processor's parameters, the variables of expressions
+ * such as order_by, and a target's kafka_key and kafka_value columns.
+ *
+ * The type decides how much is parsed.  A bytea is the record's bytes.  A scalar such as text or
+ * bigint is read from the whole text, unless the format is binary.  A composite, json or jsonb is
+ * parsed in the stream's format.
  */
 #include "postgres.h"
 
@@ -33,6 +41,7 @@ decoder_check_settings(const FormatSettings *settings)
 		registry_check(options);
 }
 
+/* Whether the type, or any composite nested in it, has a column of this name. */
 static bool
 has_column(Oid type, const char *name)
 {
@@ -136,8 +145,9 @@ decoder_pick(Decoder *decoder, Picks *picks)
 	decoder->picks = picks;
 }
 
+/* Makes the jsonb, unless the caller wants only some fields and they can be had without it. */
 static Datum
-pack_or_pick(Decoder *decoder, const Value *value)
+make_jsonb_or_pick(Decoder *decoder, const Value *value)
 {
 	Source *source = &decoder->reader->source;
 
@@ -179,7 +189,7 @@ decode_composite(Decoder *decoder, const Value *value)
 	return fields_to_composite(fields, source);
 }
 
-/* Without the checks of a domain. */
+/* Decodes a key or value that is not null.  The caller checks a domain's constraints. */
 static Datum
 decode(Decoder *decoder, const Record *record, bool *isnull)
 {
@@ -210,7 +220,7 @@ decode(Decoder *decoder, const Record *record, bool *isnull)
 		result = PointerGetDatum(cstring_to_text_with_len(text.bytes, text.size));
 	}
 	else if (converter->type == JSONBOID && reader->format != FORMAT_TEXT)
-		result = pack_or_pick(decoder, value);
+		result = make_jsonb_or_pick(decoder, value);
 	else
 		result = converter->convert(converter, &reader->source, value);
 

@@ -35,7 +35,7 @@ extern void decoder_check_settings(const FormatSettings *settings);
 /* Raises an error if "paths" names a column that none of these types has, at any depth. */
 extern void decoder_check_paths(const FormatSettings *settings, List *types);
 
-/* `part` is RECORD_KEY or RECORD_VALUE.  Refuses a type that the format cannot fill. */
+/* `field` is RECORD_KEY or RECORD_VALUE.  Refuses a type that the format cannot fill. */
 extern Decoder *decoder_create(const FormatSettings *settings, RecordField field, Oid type);
 
 /* As decoder_create(), for a column. */
@@ -54,6 +54,7 @@ extern bool decoder_may_raise(int sqlstate);
  */
 extern bool decoder_error_is_final(const ErrorData *error);
 
+/* One field that an expression reads from a jsonb, as in value->'user'->>'id'. */
 typedef struct Pick
 {
 	List *path;			/* of field names, as text */
@@ -64,12 +65,12 @@ typedef struct Pick
 typedef struct Picks
 {
 	List *picks;
-	bool found; /* their answers */
+	bool found; /* the last decoder_run() set the answer of every pick */
 } Picks;
 
 /*
- * For a caller who wants only these fields of a jsonb.  Whenever decoder_run() can tell them
- * without making it, it sets `found`, and its result means nothing.
+ * For a caller who wants only these fields of a jsonb.  Whenever decoder_run() can read the fields
+ * without making the jsonb, it sets `found`, and the Datum that it returns means nothing.
  */
 extern void decoder_pick(Decoder *decoder, Picks *picks);
 

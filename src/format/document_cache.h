@@ -19,7 +19,7 @@ typedef struct CachedDocument
 
 typedef struct DocumentCache
 {
-	int readers; /* each one that would use the cache counts itself */
+	int readers; /* how many share it; reader_create() counts them */
 
 	/* Between begin and end, if the cache is in use. */
 	MemoryContext context;
@@ -27,7 +27,7 @@ typedef struct DocumentCache
 	uint32 mask;
 } DocumentCache;
 
-/* For a batch of that many records, which must stay where they are until the end. */
+/* For a batch of that many records, which must not move until document_cache_end(). */
 extern void document_cache_begin(DocumentCache *cache, int count);
 extern void document_cache_end(DocumentCache *cache);
 

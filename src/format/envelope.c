@@ -3,7 +3,8 @@
  *		What Kafka Connect's JSON converter and Debezium wrap around a row.
  *
  * The converter repeats the schema in every record, where it is often ten times the size of the
- * payload.  So a record that starts with the same bytes as the last one is parsed from its payload.
+ * payload.  So a record that starts with the same bytes as the last record is parsed from its
+ * payload onwards, and reuses the compiled schema.
  */
 #include "postgres.h"
 
@@ -15,6 +16,7 @@
 #include "format/envelope.h"
 #include "format/json/json.h"
 
+/* A Connect schema, reduced to what changes the meaning of a JSON value. */
 typedef struct ConnectType
 {
 	Span field; /* its name in a struct */
@@ -41,6 +43,7 @@ copy_span(const char *bytes, size_t size)
 	return (Span){memcpy(palloc(size), bytes, size), (int) size};
 }
 
+/* Fills `type`, which starts as zeros.  The result shares no memory with the record. */
 static void
 compile(ConnectType *type, const Value *schema)
 {
@@ -61,7 +64,7 @@ compile(ConnectType *type, const Value *schema)
 	if (!fields || fields->kind != VALUE_ARRAY)
 		return;
 	type->fields = palloc0(fields->size * sizeof(ConnectType));
-	value_foreach(field, fields)
+	value_foreach (field, fields)
 	{
 		const Value *name = value_member(field, "field");
 
@@ -108,6 +111,7 @@ apply_to_scalar(const ConnectType *type, Source *source, Value *value)
 	value->scale = type->scale;
 }
 
+/* Marks the value and its members with their logical types, and decodes base64 into bytes. */
 static void
 apply(const ConnectType *type, Source *source, Value *value)
 {
@@ -120,7 +124,7 @@ apply(const ConnectType *type, Source *source, Value *value)
 	check_stack_depth();
 	if (type->logical == LOGICAL_SCALED && value->kind == VALUE_OBJECT)
 		value->logical = LOGICAL_SCALED;
-	value_foreach(member, value)
+	value_foreach (member, value)
 	{
 		ConnectType wanted = {.field = {member->name, (int) member->name_size}};
 		const ConnectType *inner = type->members;
@@ -149,6 +153,7 @@ envelope_parse_known(ConnectSchema *schema, Source *source, Span text)
 	return true;
 }
 
+/* Compiles the schema, and keeps the text before the payload to recognize it next time. */
 static void
 remember(ConnectSchema *schema, const Value *description, const Value *payload, Span text)
 {
@@ -236,12 +241,13 @@ envelope_event(const Value *value)
 	return event;
 }
 
+/* Whether an array of integers spells the placeholder, one byte in each element. */
 static bool
 is_placeholder_bytes(const Value *array, const char *placeholder)
 {
 	int64_t integer;
 
-	value_foreach(member, array)
+	value_foreach (member, array)
 	{
 		if (!value_to_integer(member, &integer) || integer != (int8) *placeholder++)
 			return false;
@@ -249,7 +255,9 @@ is_placeholder_bytes(const Value *array, const char *placeholder)
 	return true;
 }
 
-/* A version 3 UUID of the placeholder, with no namespace. */
+/*
+ * In an array of UUIDs, Debezium writes the version 3 UUID of the placeholder, with no namespace.
+ */
 static bool
 is_placeholder_uuid(const Value *value, const char *placeholder)
 {
@@ -265,7 +273,10 @@ is_placeholder_uuid(const Value *value, const char *placeholder)
 	return memcmp(render_scalar(&uuid).bytes, value->bytes, value->size) == 0;
 }
 
-/* Each type has its own form: itself, its bytes, or an array or a map that holds only that. */
+/*
+ * The placeholder's form depends on the column's type: the text itself, its bytes, or an array or a
+ * map that holds nothing else.
+ */
 bool
 envelope_is_unavailable(const FormatOptions *options, const Value *value)
 {

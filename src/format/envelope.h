@@ -40,6 +40,7 @@ extern bool envelope_parse_known(ConnectSchema *schema, Source *source, Span tex
  */
 extern bool envelope_unwrap(ConnectSchema *schema, Source *source, Span text);
 
+/* Raises an error unless the value is a Debezium change event. */
 extern Event envelope_event(const Value *value);
 
 /* Whether Debezium put this in the place of a large value that an update left alone. */

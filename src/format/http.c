@@ -1,6 +1,9 @@
 /*
  * http.c
  *		GET requests to a schema registry: the only code that uses libcurl.
+ *
+ * A request runs on libcurl's multi interface, so that the wait can check for interrupts.  No
+ * redirect or proxy is followed: the credentials go only to the address that the server names.
  */
 #include "postgres.h"
 
@@ -35,7 +38,10 @@ const char *const http_option_names[] = {
 	NULL,
 };
 
-/* libcurl calls this, so it must not raise an error: the room is allocated beforehand. */
+/*
+ * Appends to the body.  libcurl calls this, so it must not raise an error, and http_get() therefore
+ * allocates the largest body beforehand.
+ */
 static size_t
 receive(char *bytes, size_t one, size_t size, void *argument)
 {
@@ -59,6 +65,7 @@ set_pem(CURL *request, CURLoption option, const char *pem)
 	return pem ? curl_easy_setopt(request, option, &blob) : CURLE_OK;
 }
 
+/* Sets the address, time limits and credentials.  Returns false if libcurl refuses any. */
 static bool
 configure(CURL *request, const FormatOptions *options, const char *url, HttpResponse *response)
 {
@@ -106,12 +113,13 @@ configure(CURL *request, const FormatOptions *options, const char *url, HttpResp
 	failed |= set_pem(request, CURLOPT_SSLCERT_BLOB, given[OPTION_CERTIFICATE]);
 	failed |= set_pem(request, CURLOPT_SSLKEY_BLOB, given[OPTION_KEY]);
 
-	/* With no password, OpenSSL would ask the terminal for that of an encrypted key. */
+	/* With no password, OpenSSL would ask the terminal for the password of an encrypted key. */
 	if (given[OPTION_KEY])
 		failed |= curl_easy_setopt(request, CURLOPT_KEYPASSWD, "");
 	return !failed;
 }
 
+/* Runs the one transfer in `transfers` to its end.  An interrupt raises an error. */
 static CURLcode
 perform(CURLM *transfers)
 {

@@ -1,6 +1,11 @@
 /*
  * options.c
  *		A stream's format settings, checked and in the form that the decoders use.
+ *
+ * A stream stores its format_options as the user wrote them.  options_parse() reads them whenever
+ * a decoder is made, and also when the stream is defined, so that a mistake is refused at once.
+ * To add an option, list it in known_options, read it in options_parse(), and describe it in
+ * docs/loading.md.
  */
 #include "postgres.h"
 
@@ -17,6 +22,7 @@
 #define ONLY(format) (1 << (format))
 #define TEXTUAL (~ONLY(FORMAT_AVRO))
 
+/* Every key of format_options, with a bit for each format that takes it. */
 static const struct
 {
 	const char *name;
@@ -45,6 +51,7 @@ static const struct
 	{"unknown_fields", ANY_FORMAT},
 };
 
+/* In the order of enum Format. */
 static const char *const format_names[] = {"json", "csv", "avro", "text", NULL};
 
 static _Noreturn void
@@ -56,6 +63,7 @@ refuse(const Value *option, const char *hint)
 			errhint("%s", hint));
 }
 
+/* Returns a hint such as: Use "a", "b" or "c". */
 static char *
 list_choices(const char *const *choices)
 {
@@ -79,6 +87,7 @@ string_option(const Value *option, const char *absent)
 	return pnstrdup(option->bytes, option->size);
 }
 
+/* Returns the position of the option's value in `choices`, or `absent` if it is not set. */
 static int
 choice_option(const Value *option, int absent, const char *const *choices)
 {
@@ -134,7 +143,10 @@ read_binary(const Value *option)
 	return choice_option(option, 0, CHOICES("base64", "hex", "text"));
 }
 
-/* An option that is one value for all columns, or an object with one for each. */
+/*
+ * Checks an option that is one value for all columns, or an object with a value for each column.
+ * `read` raises the error for a wrong value.
+ */
 static const Value *
 column_option(const Value *option, int (*read)(const Value *))
 {
@@ -224,6 +236,7 @@ header_option(const Value *option)
 	return boolean_option(option) ? HEADER_FIRST_LINE : HEADER_NONE;
 }
 
+/* Reads the options that say how a producer spells text, times and numbers. */
 static void
 read_locale(FormatOptions *options, const Value *given)
 {
@@ -277,6 +290,7 @@ read_csv(FormatOptions *options, const Value *given)
 		refuse(options->columns, "Under format 'text' the whole value goes into one column.");
 }
 
+/* Refuses an option that is unknown, or that means nothing in the stream's format. */
 static void
 check_name(const FormatOptions *options, const Value *option)
 {
@@ -300,6 +314,10 @@ check_name(const FormatOptions *options, const Value *option)
 			errhint("%s", list_choices(names)));
 }
 
+/*
+ * Parses the options as a record is parsed, so that their names compare with a record's names byte
+ * for byte, whatever the database's encoding.
+ */
 static const Value *
 read_document(Jsonb *jsonb)
 {
@@ -324,8 +342,7 @@ read_formats(FormatOptions *options, const FormatSettings *settings)
 	if (settings->key_format)
 		options->key_format = choice_find("key_format", settings->key_format, format_names);
 	else
-		options->key_format =
-			options->envelope == ENVELOPE_DEBEZIUM ? options->format : FORMAT_TEXT;
+		options->key_format = options_has_change_events(options) ? options->format : FORMAT_TEXT;
 
 	if (options->envelope != ENVELOPE_NONE && options->format != FORMAT_JSON &&
 		options->format != FORMAT_AVRO)

@@ -12,7 +12,7 @@
 
 #define OPTION_UNSET PG_INT16_MIN
 
-/* An epoch unit is the number of decimal places of a second, or this. */
+/* An epoch unit is a number of decimal places of a second (3 for milliseconds), or UNIT_DAYS. */
 #define UNIT_DAYS (-1)
 
 typedef enum Format
@@ -23,6 +23,7 @@ typedef enum Format
 	FORMAT_TEXT
 } Format;
 
+/* What the producer wraps around a row. */
 typedef enum Envelope
 {
 	ENVELOPE_NONE,
@@ -30,6 +31,7 @@ typedef enum Envelope
 	ENVELOPE_DEBEZIUM
 } Envelope;
 
+/* The CSV option "header". */
 typedef enum Header
 {
 	HEADER_NONE,
@@ -37,6 +39,7 @@ typedef enum Header
 	HEADER_SKIP
 } Header;
 
+/* How a string spells the bytes of a bytea column. */
 typedef enum Binary
 {
 	BINARY_BASE64,
@@ -62,6 +65,7 @@ typedef struct FormatOptions
 	List *server_options;
 	struct DocumentCache *documents;
 
+	/* These options are kept as the user wrote them, once checked.  NULL if not set. */
 	const Value *paths;
 	const Value *columns;
 	const Value *epoch_unit;
@@ -85,6 +89,13 @@ typedef struct FormatOptions
 
 /* Raises an error, with a hint, for a setting or a combination that makes no sense. */
 extern FormatOptions *options_parse(const FormatSettings *settings);
+
+/* Whether records describe changes to rows (inserts, updates and deletes), and are not rows. */
+static inline bool
+options_has_change_events(const FormatOptions *options)
+{
+	return options->envelope >= ENVELOPE_DEBEZIUM;
+}
 
 /* `column` is UTF-8, or NULL for a value that goes into no column. */
 extern ColumnOptions options_for_column(const FormatOptions *options, const char *column);

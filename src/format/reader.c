@@ -1,6 +1,13 @@
 /*
  * reader.c
  *		A record's key or value to parsed values: framing, encoding, format and Connect's envelope.
+ *
+ * A reader takes off one layer after another.  For example, a JSON value may be a registry's
+ * five-byte schema id, then a byte-order mark, then {"schema": ..., "payload": {"id": 1}}.  The
+ * caller gets the object {"id": 1}, in UTF-8, with the schema's logical types on its fields.
+ *
+ * Call reader_open() for a record, and then reader_next() until it returns NULL.  A reader knows
+ * nothing of SQL types: decoder.c and table/change.c convert the values that it returns.
  */
 #include "postgres.h"
 
@@ -45,7 +52,10 @@ starts_with(Span text, const char *prefix)
 	return text.size >= (int) strlen(prefix) && memcmp(text.bytes, prefix, strlen(prefix)) == 0;
 }
 
-/* Blames the value at which the parser stopped, unless that one is whole and so not at fault. */
+/*
+ * Reports a parser's failure.  The error names the field at which the parser stopped, unless the
+ * document was already complete and the fault lies in what follows it.
+ */
 static _Noreturn void
 refuse_document(Source *source, const char *format, const char *hint)
 {
@@ -61,7 +71,7 @@ refuse_document(Source *source, const char *format, const char *hint)
 		hint ? errhint("%s", hint) : 0);
 }
 
-/* As Excel's "Unicode text" and PowerShell write it, with a byte-order mark. */
+/* Converts text with a byte-order mark, as Excel's "Unicode text" and PowerShell write it. */
 static Span
 from_utf16(Span text)
 {
@@ -101,7 +111,7 @@ to_utf8(const FormatOptions *options, Span text)
 	return converted == text.bytes ? text : (Span){converted, (int) strlen(converted)};
 }
 
-/* A byte-order mark says more about this record than the stream's option does. */
+/* Returns the text in UTF-8.  A byte-order mark overrides the option "encoding". */
 static Span
 document_text(const FormatOptions *options, Span text)
 {
@@ -173,7 +183,7 @@ read_json(Reader *reader, const Record *record, Span bytes)
 		return;
 	parsed = json_parse(&source->document, text.bytes, text.size);
 
-	/* Small Avro integers are also digits. */
+	/* An Avro integer can look like a JSON number: 24 is written as the byte "0". */
 	if (framing >= 0 &&
 		(parsed ? source->document.values->kind == VALUE_NUMBER : !starts_with(text, "{\"")))
 		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
@@ -192,6 +202,10 @@ read_json(Reader *reader, const Record *record, Span bytes)
 	reader->json = text;
 }
 
+/*
+ * Parses with the writer's schema.  Recent schemas are kept in the reader, because a lookup in the
+ * registry's cache hashes the credentials.
+ */
 static void
 read_avro(Reader *reader, const Record *record, Span bytes)
 {
@@ -214,6 +228,7 @@ read_avro(Reader *reader, const Record *record, Span bytes)
 								 registry_id_text(&id)));
 }
 
+/* Makes the whole text one value without a type, as a CSV cell is. */
 static void
 read_text(Reader *reader, Span bytes)
 {

@@ -20,8 +20,8 @@ typedef struct Reader
 {
 	Source source;
 	Format format;
-	bool unread;
-	Span json; /* the JSON text of the value, or empty if it came from anything else */
+	bool unread; /* reader_next() has yet to return the parsed value */
+	Span json;	 /* the JSON text of the value, or empty if it came from anything else */
 
 	DocumentCache *cache; /* NULL if its values are not shared */
 	Lines *lines;

@@ -3,8 +3,12 @@
  *		Writers' schemas from a Confluent-compatible Schema Registry.
  *
  * An id never changes its meaning, so a process keeps what it has fetched.  The cache's key covers
- * the address and the credentials: a session may act for several owners, and none may see what only
- * another could fetch.  Errors quote neither those nor what the other end sent.
+ * the address and the credentials, because a session may act for several owners, and no owner may
+ * see a schema that only another could fetch.  Errors never quote the address, the credentials or
+ * the registry's answer.
+ *
+ * A failure is either the record's fault or the environment's.  An unknown id or an unusable schema
+ * makes a bad record.  A registry that is down or refuses the login makes the stream wait.
  */
 #include "postgres.h"
 
@@ -75,6 +79,7 @@ registry_id_text(const SchemaId *id)
 	return psprintf("%u", pg_ntoh32(number));
 }
 
+/* The server's registry addresses, without trailing slashes.  There is at least one. */
 static List *
 registry_urls(const FormatOptions *options)
 {
@@ -135,6 +140,7 @@ registry_lacks_schema(const ErrorData *error)
 		   strcmp(error->message_id, REFUSAL) == 0;
 }
 
+/* Reports a failure that is not the record's fault, so that the stream waits and retries. */
 static _Noreturn void
 report_trouble(const Fetch *fetch, const HttpResponse *response)
 {
@@ -154,8 +160,9 @@ report_trouble(const Fetch *fetch, const HttpResponse *response)
 }
 
 /*
- * A stream's timeout is a cancel, and would be put down to the record that waits for its schema. In
- * any other process, a cancel is the user's and must stay one.
+ * Makes one request.  In a stream's process, the stream's timeout arrives as a query cancel, which
+ * would be blamed on the record that waits for its schema.  We report it as trouble with the
+ * registry instead.  In any other process a cancel comes from the user, and stays a cancel.
  */
 static HttpResponse
 ask(const Fetch *fetch, const char *url)
@@ -186,7 +193,10 @@ ask(const Fetch *fetch, const char *url)
 	return response;
 }
 
-/* A wrong address or a proxy answers 404 too, and that must not condemn every record. */
+/*
+ * Whether a 404 comes from a schema registry.  A wrong address or a proxy answers 404 too, and that
+ * must not make every record bad.
+ */
 static bool
 is_registry_verdict(const Fetch *fetch, const char *base, const Value *answer)
 {
@@ -204,7 +214,9 @@ is_registry_verdict(const Fetch *fetch, const char *base, const Value *answer)
 static const Value *
 request(const Fetch *fetch, const char *path)
 {
-	/* It moves on before an address is asked, since a silent one can use up the stream's timeout.
+	/*
+	 * The address to ask first.  We advance it before asking, because a silent address can use up
+	 * the stream's timeout, and the next attempt must then start with another address.
 	 */
 	static unsigned next = 0;
 	List *urls = registry_urls(fetch->options);
@@ -237,6 +249,7 @@ request(const Fetch *fetch, const char *path)
 	report_trouble(fetch, &response);
 }
 
+/* Appends one segment of a URL's path, with percent-encoding. */
 static void
 append_escaped(StringInfo path, const char *bytes, uint32 size)
 {
@@ -286,7 +299,10 @@ reference_path(const Fetch *fetch, const Value *reference, const Value *parent)
 	return path.data;
 }
 
-/* References can give one name several versions, and the registry then goes by the first. */
+/*
+ * Returns true the first time that it sees a reference's name.  References can give one name
+ * several versions, and the registry then goes by the first.
+ */
 static bool
 first_visit(Fetch *fetch, const Value *reference, char *path)
 {
@@ -306,6 +322,7 @@ first_visit(Fetch *fetch, const Value *reference, char *path)
 	return true;
 }
 
+/* Fetches and compiles a schema, after the schemas that it refers to. */
 static const AvroType *
 load(Fetch *fetch, const char *path)
 {
@@ -345,6 +362,7 @@ load(Fetch *fetch, const char *path)
 								 : fetch->compiler.error);
 }
 
+/* Hashes the registry's address and the credentials, for the cache's key. */
 static void
 identify_client(const FormatOptions *options, uint8 *digest)
 {
@@ -363,7 +381,10 @@ identify_client(const FormatOptions *options, uint8 *digest)
 	pg_cryptohash_free(hash);
 }
 
-/* A full cache is dropped whole, but not before the transaction's decoders are done with it. */
+/*
+ * Makes room for a new entry.  A full cache is dropped whole.  Readers still point into it, so its
+ * memory lasts until the transaction ends, and kept decoders are invalidated.
+ */
 static void
 prepare_cache(void)
 {

@@ -1,6 +1,16 @@
 /*
  * change.c
  *		What a record asks of the target: rows to write, delete or move.
+ *
+ * A ChangeReader decodes each record into zero or more Changes, and passes them to a callback.  It
+ * never touches the table.  A row's columns come from three places:
+ *
+ * 	1. the fields of the value, or of the row inside a change event;
+ * 	2. the record itself, for columns such as kafka_offset;
+ * 	3. the record's key, for columns of the primary key that are still missing.
+ *
+ * For example, under an upsert, the key 7 with the value {"name": "a"} writes (7, 'a'), and the key
+ * 7 with a null value deletes row 7.
  */
 #include "postgres.h"
 
@@ -26,8 +36,8 @@ struct ChangeReader
 	ChangeCallback apply;
 	void *argument;
 	MemoryContext context;
-	MemoryContext record_context;
-	MemoryContext row_context;
+	MemoryContext record_context; /* reset after each record */
+	MemoryContext row_context;	  /* reset after each of a record's rows */
 
 	Fields *fields;
 	Reader *value_reader; /* NULL if no column comes from the value's fields */
@@ -36,12 +46,12 @@ struct ChangeReader
 	int whole_key_column; /* the only column that the record's key could stand for, or -1 */
 	Reader *key_reader;
 	Reader *header_reader;
-	Reader *active; /* the one that an error is about */
+	Reader *active; /* the reader whose field an error would be about, or NULL */
 
 	RecordTypes *record_types;
 	RecordColumn record_columns[RECORD_FIELDS];
 	int record_column_count;
-	bool keeps_value;
+	bool keeps_value; /* the table has a kafka_value column */
 
 	Change change;
 	Change old; /* the key that a row had before an update */
@@ -83,7 +93,10 @@ add_record_column(ChangeReader *changes, const FormatSettings *settings, int ind
 				errhint("Give it the type kafkastream.kafka_header[]."));
 }
 
-/* The column named in the options, or else the only one that could be meant; -1 if none is. */
+/*
+ * Under format 'text', returns the column that takes the value, or -1 if none does.  `filled` is
+ * the number of columns that a field could fill, and `last` is the last of them.
+ */
 static int
 choose_text_column(const ChangeReader *changes, int filled, int last)
 {
@@ -165,6 +178,7 @@ clear(const ChangeReader *changes, Change *change)
 	memset(change->present, false, changes->target->desc->natts);
 }
 
+/* Passes the current change on.  The callback may blame an earlier record while it flushes. */
 static void
 emit(ChangeReader *changes, ChangeKind kind)
 {
@@ -182,6 +196,7 @@ fill(Change *change, const Fields *fields, Reader *reader, int column, const Val
 	change->present[column] = true;
 }
 
+/* Converts a record's topic, partition, offset or timestamp to a column of another type. */
 static Datum
 convert_record_field(const ChangeReader *changes, const RecordColumn *column, bool *isnull)
 {
@@ -246,6 +261,7 @@ missing_key(const ChangeReader *changes, const Change *change)
 	return -1;
 }
 
+/* Fills the key columns that `change` lacks from the fields of an object. */
 static void
 fill_key_columns(ChangeReader *changes, Change *change, Fields *fields, Reader *reader,
 				 const Value *object)
@@ -313,6 +329,7 @@ fill_from_key(ChangeReader *changes, Change *change, Reader *reader, const Recor
 		fill(change, changes->key_fields, reader, column, key);
 }
 
+/* Completes the primary key from the record's key, or raises an error. */
 static void
 require_key(ChangeReader *changes, Change *change)
 {
@@ -333,7 +350,7 @@ require_key(ChangeReader *changes, Change *change)
 						"key_format other than 'text'."));
 }
 
-/* `row` is NULL if only the record's key is known. */
+/* Starts `change` afresh with a row's key columns.  `row` is NULL if there is no row to read. */
 static void
 read_key_of(ChangeReader *changes, Change *change, const Value *row)
 {
@@ -380,7 +397,7 @@ read_row(ChangeReader *changes, const Value *row)
 
 /*
  * Events about different rows arrive in the source's order only from a topic with one partition.
- * No record shows that, so the user says so; but a record can show that it is untrue.
+ * No record can prove that, so the user states it.  A record from another partition disproves it.
  */
 static void
 check_single_partition(const ChangeReader *changes)
@@ -432,6 +449,7 @@ follow_new_key(ChangeReader *changes)
 		emit(changes, CHANGE_MOVE);
 }
 
+/* Deletes the row whose key is in changes->old. */
 static void
 emit_delete_of_old(ChangeReader *changes)
 {

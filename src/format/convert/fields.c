@@ -2,8 +2,13 @@
  * fields.c
  *		Which of an object's fields fills which column of a table or a composite.
  *
- * A producer writes its fields in the same order every time, so what the name at each position
- * matched is remembered, and most fields cost one comparison.
+ * A column takes the field of its exact name.  Failing that, it takes the field whose name is
+ * alike: equal once both are folded, which ignores case, underscores, hyphens and spaces.  So
+ * "userId" fills user_id.  Two fields that match one column equally well are rivals, and make a bad
+ * record.
+ *
+ * Folding is slow, but a producer writes its fields in the same order every time.  We remember the
+ * name at each position and the column that it matched, so most fields cost one comparison.
  */
 #include "postgres.h"
 
@@ -21,14 +26,17 @@
 /* A longer name matches no column, whatever the database's encoding. */
 #define NAME_BYTES (NAMEDATALEN * MAX_CONVERSION_GROWTH)
 #define FOLDED_BYTES (NAME_BYTES * 4)
+
+/* How many more positions are remembered than there are columns. */
 #define EXTRA_POSITIONS 16
 
 typedef struct Match
 {
-	int16 column; /* the first of those alike unless `exact`; -1 if none */
+	int16 column; /* unless `exact`, the first of the columns that are alike; -1 if none */
 	bool exact;
 } Match;
 
+/* The last name that was seen at one position of an object. */
 typedef struct SeenName
 {
 	uint32 size; /* plus one, so that zero means unused */
@@ -36,7 +44,7 @@ typedef struct SeenName
 	char name[56];
 } SeenName;
 
-/* Latin, Greek and Cyrillic capitals, by a rule that no locale changes. */
+/* Lowers Latin, Greek and Cyrillic capitals, by a rule that no locale changes. */
 static pg_wchar
 lower_case(pg_wchar c)
 {
@@ -52,6 +60,10 @@ lower_case(pg_wchar c)
 	return c;
 }
 
+/*
+ * Writes the folded name to `buffer`, of FOLDED_BYTES.  A name that no column could have is
+ * returned as it is.
+ */
 static Span
 fold(const char *name, size_t size, char *buffer)
 {
@@ -88,6 +100,7 @@ fields_alike(const Value *a, const Value *b)
 		   spans_equal(fold(a->bytes, a->size, buffers[0]), fold(b->bytes, b->size, buffers[1]));
 }
 
+/* The hash bucket of the columns with this folded name, or the empty bucket where they belong. */
 static int *
 find_bucket(const Fields *fields, Span folded)
 {
@@ -218,12 +231,13 @@ refuse_rivals(const Fields *fields, int index, const Value *first, const Value *
 			errhint("Send only one of them, or choose one with \"paths\" in format_options."));
 }
 
+/* Refuses a field that matches no column, unless a path leads through it. */
 static void
 check_unknown(const Fields *fields, const Value *field)
 {
 	if (fields->paths)
 	{
-		value_foreach(path, fields->paths)
+		value_foreach (path, fields->paths)
 		{
 			if (path->size == 0 || is_step(path + 1, field))
 				return;
@@ -235,14 +249,17 @@ check_unknown(const Fields *fields, const Value *field)
 		errhint("Add the column, or set \"unknown_fields\": \"ignore\" in format_options."));
 }
 
-/* The rare case that several fields match one column: only a single exact name settles it. */
+/*
+ * Chooses among several fields that match one column.  A single exact name wins, and anything else
+ * raises an error.
+ */
 static const Value *
 settle(const Fields *fields, int index, const Value *object)
 {
 	const Value *exact = NULL;
 	const Value *loose[2] = {NULL, NULL};
 
-	value_foreach(field, object)
+	value_foreach (field, object)
 	{
 		Match match;
 
@@ -261,7 +278,10 @@ settle(const Fields *fields, int index, const Value *object)
 	return exact;
 }
 
-/* A wrapper's own field may match a column by chance, which would hide the mistake. */
+/*
+ * Refuses an object that is a known envelope and not a row.  An envelope's own field may match a
+ * column by chance, which would hide the mistake.
+ */
 static void
 refuse_envelope(const Fields *fields, const Value *object)
 {
@@ -308,14 +328,17 @@ refuse_unmatched(const Value *object)
 			errhint("%s", hint));
 }
 
-/* Returns how many fields went unused.  A contested column is left pointing at the object. */
+/*
+ * Matches fields to columns by name, and returns how many fields went unused.  A column that
+ * several fields match is left pointing at the object itself, for settle().
+ */
 static inline int
 match_names(Fields *fields, Source *source, const Value *object, bool *contested)
 {
 	int position = 0;
 	int unused = 0;
 
-	value_foreach(field, object)
+	value_foreach (field, object)
 	{
 		Match match = match_name(fields, field, position++);
 		bool used = false;

@@ -2,7 +2,8 @@
  * paths.c
  *		Finds the values at several paths of a document, in one walk.
  *
- * The paths form a tree, so a container that many of them lead through is read once.
+ * The paths form a tree, so a container that many of them lead through is read once.  For
+ * example, ["page", "url"] and ["page", "title"] share the branch "page", which has two branches.
  */
 #include "postgres.h"
 
@@ -11,16 +12,17 @@
 
 #include "format/convert/paths.h"
 
+/* A node of the tree.  The root has no step. */
 struct Paths
 {
 	const Value *step; /* that leads here */
 	int64_t position;  /* what the step means in an array, or -1 */
-	int first_column;  /* of those that lead through here */
-	List *columns;	   /* that end here */
+	int first_column;  /* the first column whose path leads through here */
+	List *columns;	   /* whose paths end here */
 	List *branches;
 	const Value *member; /* that the step names, during a walk */
 
-	/* The branch of the member after this one, last time.  Producers keep to one order. */
+	/* The branch that matched next in the last object.  Producers keep to one order of fields. */
 	Paths *successor;
 };
 
@@ -37,6 +39,7 @@ is_named(const Value *step, const char *name, uint32 size)
 		   value_bytes_equal(step->bytes, name, size);
 }
 
+/* Finds or adds the branch for one step of a column's path. */
 static Paths *
 branch_for(Paths *paths, const Value *step, int column)
 {
@@ -63,7 +66,8 @@ branch_for(Paths *paths, const Value *step, int column)
 void
 paths_add(Paths *paths, const Value *path, int column)
 {
-	value_foreach(step, path) paths = branch_for(paths, step, column);
+	value_foreach (step, path)
+		paths = branch_for(paths, step, column);
 	paths->columns = lappend_int(paths->columns, column);
 }
 
@@ -82,12 +86,13 @@ branch_named(const Paths *paths, Paths *guess, const Value *member)
 	return NULL;
 }
 
+/* Sets `member` in each branch that names a field of the object.  Returns false for rivals. */
 static bool
 match_object(const Paths *paths, const Value *object, PathRivals *rivals)
 {
 	Paths *previous = NULL;
 
-	value_foreach(member, object)
+	value_foreach (member, object)
 	{
 		Paths *branch = branch_named(paths, previous ? previous->successor : NULL, member);
 
@@ -111,7 +116,7 @@ element_at(const Value *array, int64_t position)
 {
 	if (position < 0 || position >= array->size)
 		return NULL;
-	value_foreach(element, array)
+	value_foreach (element, array)
 	{
 		if (position-- == 0)
 			return element;
@@ -119,6 +124,7 @@ element_at(const Value *array, int64_t position)
 	return NULL;
 }
 
+/* Gives the value to the columns whose paths end at this node. */
 static inline void
 arrive(const Paths *paths, const Value *value, const Value **found)
 {

@@ -1,6 +1,11 @@
 /*
  * lines.c
  *		A CSV record's lines as objects, their cells named by a header line or by position.
+ *
+ * csv.c splits a record into lines and cells.  This file names the cells, so that the rest of the
+ * code can treat a line as it does a JSON object: under the header line "id,name", the line "1,a"
+ * becomes {"id": 1, "name": "a"}.  Without a header line, the names come from the option "columns",
+ * or else from the table.
  */
 #include "postgres.h"
 
@@ -22,7 +27,7 @@ struct Lines
 	const Value *next;
 };
 
-/* The table's own order, without what a record cannot fill. */
+/* The names of the columns that a record can fill, in the table's order. */
 static const Value *
 names_of_columns(const Fields *fields)
 {
@@ -92,7 +97,7 @@ is_empty(const Value *cell)
 static bool
 is_empty_line(const Value *line)
 {
-	value_foreach(cell, line)
+	value_foreach (cell, line)
 	{
 		if (!is_empty(cell))
 			return false;
@@ -124,7 +129,7 @@ names_columns(const Lines *lines, const Value *line)
 {
 	int count = 0;
 
-	value_foreach(cell, line)
+	value_foreach (cell, line)
 	{
 		if (cell->kind == VALUE_NULL)
 			continue;
@@ -135,6 +140,7 @@ names_columns(const Lines *lines, const Value *line)
 	return count > 1;
 }
 
+/* Takes the cells' names from the first line that is not empty. */
 static void
 take_header(Lines *lines)
 {
@@ -144,7 +150,7 @@ take_header(Lines *lines)
 
 	while (line + line->span < end && is_empty_line(line))
 		line += line->span;
-	value_foreach(cell, line)
+	value_foreach (cell, line)
 	{
 		Span name = convert_trim(cell->bytes, cell->kind == VALUE_NULL ? 0 : (int) cell->size);
 
@@ -158,7 +164,7 @@ take_header(Lines *lines)
 		lines->needed--;
 	lines->next = line + line->span;
 
-	/* If a file was sent a line a record, taking each for a header would drop them all. */
+	/* If a file was sent a line a record, taking each line for a header would drop every line. */
 	if (lines->next == end && !names_columns(lines, line))
 		ereport(
 			ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
