@@ -1,6 +1,10 @@
 /*
  * control.c
  *		Pausing, resuming, dropping and moving a stream, and skipping a record that holds it up.
+ *
+ * Each call only writes to the extension's tables, and asks for the stream's fence at commit.  The
+ * fence stops the running processes, and their successors find the change.  A call that is rolled
+ * back therefore has no effect.
  */
 #include "postgres.h"
 
@@ -27,6 +31,7 @@ KS_FUNCTION(ks_seek_stream);
 KS_FUNCTION(ks_seek_partition);
 KS_FUNCTION(ks_skip_record);
 
+/* Stores the intent, and restarts the stream at commit.  A repeated pause keeps its time. */
 static void
 change_intent(const Stream *stream, StreamIntent intent)
 {
@@ -72,7 +77,7 @@ ks_drop_stream(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* A seek is the answer to a failure, but does not undo a pause. */
+/* A seek restarts a failed stream, but leaves a paused stream paused. */
 static void
 restart_for_seek(const Stream *stream)
 {
@@ -125,7 +130,7 @@ ks_seek_partition(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Returns false unless the stream is failed or retrying. */
+/* Fetches the error that holds the stream up.  Returns false unless it is failed or retrying. */
 static bool
 current_failure(const Stream *stream, Failure *failure)
 {
@@ -145,7 +150,7 @@ current_failure(const Stream *stream, Failure *failure)
 	return retrying;
 }
 
-/* What cannot be read cannot become a dead letter, so a seek passes over it and counts it. */
+/* A record that librdkafka cannot read cannot become a dead letter, so we seek past it instead. */
 static void
 skip_unreadable(const Stream *stream, const RecordAddress *start)
 {

@@ -2,9 +2,16 @@
  * dead_letters.c
  *		retry_dead_letters() and discard_dead_letters().
  *
- * Both hold the fence from the start, so that no batch runs a key at the same time or adds to one
- * that is on hold.  The next consumer reads the held keys again.  In a group they work a partition
- * at a time, on those that are this server's, and the journal takes the outcome to Kafka.
+ * Both calls take the stream's fence at once, so that no batch runs the same key meanwhile, or adds
+ * a record to a key that is on hold.  The next consumer reads the held keys again.
+ *
+ * A retry runs the dead letters in the order of their ids, in subtransactions of the caller's
+ * transaction.  It starts with one record in a subtransaction, doubles that after each success, and
+ * goes back to one after a failure.  A dead letter that fails alone stays, with its new error, and
+ * so do the later dead letters of its held key.
+ *
+ * In a group, the calls work on this server's partitions, one partition at a time, and the journal
+ * takes the outcome to Kafka.
  */
 #include "postgres.h"
 
@@ -31,19 +38,19 @@ KS_FUNCTION(ks_discard_dead_letters);
 #define BATCH_RECORDS 1000
 #define BATCH_BYTES ((int64) 4 * 1024 * 1024)
 
-/* `ids` is NULL for all. */
+/* The dead letters that the caller has chosen.  `ids` is sorted, or NULL for all. */
 typedef struct Selection
 {
 	int64 *ids;
 	int count;
 } Selection;
 
-/* The keys with one hash that have a row that stays, so that their later rows must stay too. */
+/* Held keys with a dead letter that stays, whose later dead letters must therefore stay too. */
 typedef struct BlockedKeys
 {
 	uint64 hash;
-	bool all;
-	List *digests;
+	bool all;	   /* every key with this hash */
+	List *digests; /* or else the keys with these digests */
 } BlockedKeys;
 
 typedef struct Retry
@@ -107,7 +114,10 @@ ks_discard_dead_letters(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(count);
 }
 
-/* Deferred constraints would otherwise fail the caller's commit.  They fire again then. */
+/*
+ * Checks deferred constraints here, where a violation fails only the dead letter and not the
+ * caller's commit.  The rollback leaves them deferred, so they fire again at that commit.
+ */
 static void
 try_deferred_constraints(void)
 {
@@ -121,6 +131,7 @@ try_deferred_constraints(void)
 	CurrentResourceOwner = owner;
 }
 
+/* Runs the dead letters through the stream's stages, and deletes them. */
 static void
 run_batch(const Stream *stream, const int64 *ids, int count)
 {
@@ -143,6 +154,7 @@ run_batch(const Stream *stream, const int64 *ids, int count)
 	access_restore_session(&session);
 }
 
+/* Calls run_batch() in a subtransaction.  On an error, fills `failure` and returns false. */
 static bool
 try_batch(const Stream *stream, const int64 *ids, int count, Failure *failure)
 {
@@ -243,14 +255,17 @@ is_selected(const Retry *retry, const DeadLetter *letter)
 }
 
 static void
-note_failure(const Stream *stream, const DeadLetter *letter, const Failure *failure)
+store_failure(const Stream *stream, const DeadLetter *letter, const Failure *failure)
 {
 	sink_begin(stream, letter->partition, SINK_DEAD_LETTERS);
 	dead_letter_failed_again(stream->id, letter->id, failure);
 	sink_end(stream, NULL);
 }
 
-/* Retries a batch from the start of the letters, and returns how many of them it is done with. */
+/*
+ * Retries one batch from the start of `letters`, and returns how many of them are dealt with.  That
+ * is 0 when a batch of several has failed, and must be tried again one at a time.
+ */
 static int
 retry_some(Retry *retry, const DeadLetter *letters, int count)
 {
@@ -280,7 +295,7 @@ retry_some(Retry *retry, const DeadLetter *letters, int count)
 		return 0;
 
 	if (taken == 1)
-		note_failure(retry->stream, letters, &failure);
+		store_failure(retry->stream, letters, &failure);
 	block_key(retry, letters);
 	return 1;
 }

@@ -2,8 +2,12 @@
  * define.c
  *		create_stream() and alter_stream().
  *
- * An argument that has the name of a column of the stream table is a setting, so that a new setting
- * needs no code here.
+ * Both calls build the stream's new row, check it as the stream's owner, store it, and restart the
+ * stream when the transaction commits.  create_stream() starts from a row of defaults, and
+ * alter_stream() from the stored row.
+ *
+ * Arguments are found by name, not by position.  An argument with the name of a column of the
+ * stream table is copied to that column, so a plain new setting needs no code here.
  */
 #include "postgres.h"
 
@@ -38,13 +42,14 @@
 KS_FUNCTION(ks_create_stream);
 KS_FUNCTION(ks_alter_stream);
 
+/* The SQL call, with the names of its parameters. */
 typedef struct Call
 {
 	FunctionCallInfo fcinfo;
 	char **names;
 } Call;
 
-/* What resolves names at run time, and so brings the caller's search_path with it. */
+/* These resolve names at run time, so setting any of them also stores the caller's search_path. */
 static const char *const code_settings[] = {"processor", "target", "order_by", "dedup_by"};
 
 static Call
@@ -85,6 +90,7 @@ is_true(const Call *call, const char *name)
 	return argument(call, name) && DatumGetBool(argument(call, name)->value);
 }
 
+/* The caller's search_path as actual schemas, without the temporary one that workers cannot see. */
 static char *
 current_search_path(void)
 {
@@ -111,7 +117,7 @@ set_processor(StreamRow *row, const char *name)
 	dependencies_accept(row, function);
 }
 
-/* Returns the name to store. */
+/* Looks up a table that the caller has named, accepts it, and returns its qualified name. */
 static char *
 accept_table(StreamRow *row, const char *what, const char *name)
 {
@@ -163,6 +169,7 @@ set_owner(StreamRow *row, Oid owner)
 	row->nulls[column] = false;
 }
 
+/* Copies the call's non-null settings into the row, and resolves the names among them. */
 static void
 apply_arguments(const Call *call, StreamRow *row)
 {
@@ -228,7 +235,7 @@ reset_setting(const Call *call, StreamRow *row, const char *name)
 				errhint("Give it a new value instead."));
 }
 
-/* Returns whether they include "paused", which is not in the row. */
+/* Applies the argument `reset`.  Returns whether it names "paused", which the row does not hold. */
 static bool
 apply_resets(const Call *call, StreamRow *row)
 {
@@ -281,7 +288,10 @@ refuse_if(bool contradictory, const char *message, const char *hint)
 				errhint("%s", hint));
 }
 
-/* Also notes in the row what the definition depends on. */
+/*
+ * Raises an error for a definition that cannot run.  Otherwise stores in the row which objects the
+ * definition uses, and returns the definition.
+ */
 static Stream *
 check_definition(const Call *call, StreamRow *row)
 {
@@ -355,6 +365,7 @@ check_held_keys(const Stream *before, const Stream *after)
 				errhint("Call retry_dead_letters() or discard_dead_letters() first."));
 }
 
+/* Warns if the server can never give the stream as many workers as it asks for. */
 static void
 warn_about_slots(const Stream *stream)
 {
@@ -390,6 +401,7 @@ attach_dedup_store(const Stream *stream)
 	dedup_store_attach(stream, stream->group_id != NULL);
 }
 
+/* Replaces the definition of an existing stream with `row`. */
 static void
 redefine(const Call *call, const Stream *before, StreamRow *row, bool warn)
 {
@@ -466,7 +478,7 @@ ks_create_stream(PG_FUNCTION_ARGS)
 	if (!existing)
 		existing = lock_stream_row(name, false);
 
-	/* As with CREATE OR REPLACE, a migration that is run by a superuser does not take it over. */
+	/* As with CREATE OR REPLACE, the stream keeps its identity and, by default, its owner. */
 	for (int column = 0; column < row->desc->natts; column++)
 	{
 		if (column == stream_row_column(row, "id") ||

@@ -29,7 +29,7 @@ feed(const Stream *stream, const Record *record)
 	if (stream->dedup_by || stream->forward_to)
 		PreventCommandIfReadOnly("feed()");
 
-	/* The key is of no use here, but a record that has none would block its partition. */
+	/* The ordering key is not needed here, but an error in order_by should show in a test. */
 	if (stream->order_by)
 		(void) expression_hash(
 			expression_compile(stream, DEPENDENCY_ORDER_BY, stream_format(stream)), record);

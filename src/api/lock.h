@@ -9,7 +9,10 @@
 
 #include "stream/stream.h"
 
-/* Other control calls on the stream wait until this transaction ends.  Batches do not. */
+/*
+ * Finds a stream that the caller may operate, and locks its row.  Other control calls on the stream
+ * then wait until this transaction ends.  Batches do not.
+ */
 extern StreamRow *lock_stream_row(const char *name, bool missing_ok);
 
 /* The same for the stream that the call's first argument names. */

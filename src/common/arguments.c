@@ -1,6 +1,6 @@
 /*
  * arguments.c
- *		Keys, values and headers, between bytes and SQL.
+ *		Converts keys, values and headers between SQL arguments and the bytes that Kafka carries.
  */
 #include "postgres.h"
 

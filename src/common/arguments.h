@@ -13,7 +13,7 @@ extern char *arguments_text(FunctionCallInfo fcinfo, int index, const char *name
 /* The argument as the bytes that Kafka would carry, in a plain varlena; NULL for a null. */
 extern bytea *arguments_bytes(FunctionCallInfo fcinfo, int index);
 
-/* A record of the present, from the arguments value, key and headers, which start at `index`. */
+/* A record with the current time, from the arguments value, key and headers at `index`. */
 extern Record arguments_record(FunctionCallInfo fcinfo, int index);
 
 #endif

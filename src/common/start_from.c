@@ -15,7 +15,7 @@
 static TimestampTz
 parse_time(const char *setting)
 {
-	/* Anything else would depend on DateStyle, or on when it is read. */
+	/* Require a leading year.  Other forms depend on DateStyle or, like 'today', on the clock. */
 	if (strspn(setting, "0123456789") != 4 || setting[4] != '-')
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid value for \"start_from\": \"%s\"", setting),
@@ -34,7 +34,7 @@ start_from_parse(const char *setting)
 	if (strcmp(setting, "latest") == 0)
 		return (StartFrom){START_AT_LATEST};
 
-	/* Rounded up, since records have whole milliseconds.  Kafka reads negatives as commands. */
+	/* Round up to Kafka's milliseconds.  To Kafka, a negative time means "earliest" or "latest". */
 	time = (parse_time(setting) + RECORD_EPOCH_SHIFT + 999) / 1000;
 	return (StartFrom){START_AT_TIME, Max(time, 0)};
 }

@@ -20,10 +20,10 @@ typedef struct StartFrom
 	int64 time; /* milliseconds since 1970 */
 } StartFrom;
 
-/* A time with no zone is in the session's. */
+/* Parses the setting.  A time without a zone is taken to be in the session's time zone. */
 extern StartFrom start_from_parse(const char *setting);
 
-/* The same place, in words that mean the same in every session. */
+/* These give the setting in the form that is stored, which means the same in every session. */
 extern char *start_from_normalize(const char *setting);
 extern char *start_from_time(TimestampTz time);
 

@@ -1,6 +1,9 @@
 /*
  * calls.c
  *		produce(), resume_publisher(), and the calls for records that Kafka refused.
+ *
+ * These calls only change the outbox tables, in the caller's transaction.  The publisher acts on
+ * the change after the commit; see publisher.c.
  */
 #include "postgres.h"
 
@@ -42,7 +45,7 @@ ks_produce(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* One that many roles share is for the server's owner to decide about. */
+/* The role of its user mapping operates a publisher.  Without one, the server's owner does. */
 static bool
 operates_publisher(const PublisherState *stored)
 {
@@ -76,7 +79,7 @@ ks_resume_publisher(PG_FUNCTION_ARGS)
 
 		any_stopped |= publisher_state_is_stopped(stored);
 
-		/* With a new identity, it leaves the transactions of the other copy alone. */
+		/* A new identity keeps the publisher from fencing that of the original database. */
 		if (!publisher_state_is_stopped(stored) || !operates_publisher(stored) ||
 			!publisher_state_start_afresh(stored->publisher))
 			continue;
@@ -100,6 +103,7 @@ ks_resume_publisher(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* Applies `act` to each publisher of the server that the call names, and returns the total. */
 static Datum
 act_on_undelivered(FunctionCallInfo fcinfo, int64 (*act)(int32 publisher))
 {
@@ -127,6 +131,7 @@ ks_discard_undelivered(PG_FUNCTION_ARGS)
 	return act_on_undelivered(fcinfo, outbox_discard_undelivered);
 }
 
+/* For the outbox view: the records that one row of the outbox holds. */
 Datum
 ks_unpack_outbox(PG_FUNCTION_ARGS)
 {
@@ -151,6 +156,7 @@ ks_unpack_outbox(PG_FUNCTION_ARGS)
 	return 0;
 }
 
+/* For the outbox view: the row that this worker is still filling, if any. */
 Datum
 ks_unwritten_outbox(PG_FUNCTION_ARGS)
 {

@@ -7,9 +7,10 @@
  * the name, and its function, or its table's triggers, would run with the rights of the stream's
  * owner.
  *
- * So defining a stream notes the objects that it names, and their owners.  The stream then uses an
- * object only if it is one of those, or belongs to one of those owners, or belongs to a role that
- * could have altered the stream anyway.  Owners are noted by name, which survives a dump.
+ * So a stream's definition lists the objects that it named when it was set, and their owners.  The
+ * stream uses an object only if the object or its owner is listed, or if the owner could have
+ * altered the stream anyway.  Owners are listed by name, because a name survives a dump and an OID
+ * does not.
  */
 #include "postgres.h"
 
@@ -33,6 +34,7 @@ list_state_tables(const Stream *stream)
 	return psprintf("ARRAY[%s]", list.data);
 }
 
+/* The SQL value to pass to alter_stream() so that the stream accepts the object's new owner. */
 static char *
 setting_to_accept(const Stream *stream, Dependency kind, const char *name)
 {

@@ -1,6 +1,13 @@
 /*
  * dead_letter.c
- *		Records that are set aside.
+ *		Stores the records that are set aside, and the ordering keys that they keep on hold.
+ *
+ * Under on_error => 'hold_key', a record that fails becomes a dead letter that holds its key.
+ * Later records with that key do not run.  They become dead letters too, marked `held`, so that a
+ * retry in the order of ids runs the key's records in their order.
+ *
+ * In a group, dead letters move to another server with their partition.  Each change is therefore
+ * also reported to changes_sink, with the row as a JSON object.
  */
 #include "postgres.h"
 
@@ -12,12 +19,12 @@
 #include "stream/changes.h"
 #include "stream/dead_letter.h"
 
-/* The changelog has these, as the fields of a JSON object.  A reader ignores unknown fields. */
+/* The columns that move with a partition.  A reader of the changelog ignores unknown ones. */
 #define MOVING_COLUMNS \
 	"topic, partition, \"offset\", \"timestamp\", key, value, headers, held, holds_key, error, " \
 	"error_sqlstate, attempts, failed_at, held_key"
 
-/* Takes the ids of the rows that a statement has returned. */
+/* In a group, reports the present contents of the rows whose ids are in `changed`. */
 static void
 report_to_sink(int32 stream, Rows changed)
 {
@@ -66,7 +73,7 @@ dead_letter_insert(int32 stream, const NewDeadLetter *letters, int count)
 	ArrayBuildState *columns[lengthof(elements)] = {0};
 	NullableDatum arguments[1 + lengthof(elements)] = {ARG_INT(stream)};
 
-	/* Only workers come here, and none outlives the extension's types. */
+	/* The kept plan may name this type: only workers insert, and none outlives the extension. */
 	query.types[1] = types->record_array;
 
 	Assert(count > 0);

@@ -2,8 +2,8 @@
  * dead_letter.h
  *		Records that are set aside.  Everything here that writes runs under the stream's fence.
  *
- * A key is on hold for as long as any row holds it, and a key's rows have ids in its order.  In a
- * group, changes go to the journal, and touch only its partition.
+ * A key is on hold for as long as any row holds it, and the ids of a key's rows are in the order of
+ * its records.  In a group, changes go to the journal, and touch only changes_sink's partition.
  */
 #ifndef KAFKASTREAM_STREAM_DEAD_LETTER_H
 #define KAFKASTREAM_STREAM_DEAD_LETTER_H
@@ -38,17 +38,18 @@ typedef struct NewDeadLetter
 	const Hold *hold;				/* or NULL */
 } NewDeadLetter;
 
+/* What a retry needs to know of a stored row before reading its record. */
 typedef struct DeadLetter
 {
 	int64 id;
 	uint64 holds_key; /* the hash, or 0 */
 	bool has_key_digest;
 	uint8 key_digest[PG_SHA256_DIGEST_LENGTH]; /* of the held key's bytes */
-	int64 size;
+	int64 size;								   /* of the record's value */
 	int32 partition;
 } DeadLetter;
 
-/* They get their ids in this order. */
+/* Stores the dead letters, with ids in the order of the array. */
 extern void dead_letter_insert(int32 stream, const NewDeadLetter *letters, int count);
 
 /*
@@ -58,28 +59,32 @@ extern void dead_letter_insert(int32 stream, const NewDeadLetter *letters, int c
 extern bool dead_letter_find_holder(int32 stream, uint64 hash, List *except, int64 *id,
 									bytea **key);
 
-/* Up to `limit` with ids above `after`, in order.  Returns how many. */
+/* Fills `letters` with up to `limit` rows whose ids are above `after`.  Returns how many. */
 extern int dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters);
 
-/* `ids` must be in order, and must all exist. */
+/* The records of these dead letters.  `ids` must be ascending, and must all exist. */
 extern Record *dead_letter_read(int32 stream, const int64 *ids, int count);
 
-/* `ids` is NULL for all.  Returns how many there were. */
+/* Deletes these dead letters, or all if `ids` is NULL.  Returns how many were deleted. */
 extern int64 dead_letter_delete(int32 stream, const int64 *ids, int count);
 
+/* Stores the error of a retry that failed, and counts the attempt. */
 extern void dead_letter_failed_again(int32 stream, int64 id, const Failure *failure);
 
-/* Deletes those of the records that will be fetched again. */
+/* For a seek back to `offset`: deletes the dead letters whose records will be fetched again. */
 extern void dead_letter_rewind(int32 stream, const char *topic, int32 partition, int64 offset);
 
-/* The partition was replaced, so no seek can bring these records back. */
+/* For a partition that was replaced: keeps its dead letters through any later seek. */
 extern void dead_letter_orphan(int32 stream, const char *topic, int32 partition);
 
-/* For partitions that come to this server, and that go.  The journal is not told. */
+/* In a group, for partitions that move to and from this server.  These write no journal. */
 extern void dead_letter_restore(int32 stream, const char *json, int size);
 extern void dead_letter_discard_partitions(int32 stream, List *partitions);
 
-/* The hashes for the partitions with that number, or -1 for all.  Returns how many, to `limit`. */
+/*
+ * Sets `keys` to up to `limit` hashes of held keys, and returns how many.  `partition` is a
+ * partition number, or -1 for all.
+ */
 extern int dead_letter_held_keys(int32 stream, int32 partition, int limit, uint64 **keys);
 
 #endif

@@ -5,9 +5,10 @@
  * The text is parsed as an expression on its own, never pasted into a statement.  The names that it
  * may use become parameters, and only those that it does use are filled in for each record.
  *
- * Most expressions use `value` only for a field's text, as in value->>'id', or for its type.  Those
- * are compiled a second time, with a parameter for each such field, for the records from which the
- * decoder can pick the fields.
+ * Building a jsonb is the main cost, and most expressions use `value` only for a field's text or
+ * its type.  Such an expression gets a second plan, in which each of those uses is a parameter:
+ * lower(value->>'id') becomes lower($n).  The second plan runs whenever the decoder can pick the
+ * fields straight from the record.
  */
 #include "postgres.h"
 
@@ -85,6 +86,7 @@ struct Expression
 	ExprContext *context;
 };
 
+/* Error context callback: says which setting an error is about. */
 static void
 name_setting(void *argument)
 {
@@ -101,6 +103,7 @@ name_setting(void *argument)
 	errcontext("setting \"%s\"", expression->setting);
 }
 
+/* Parser hook: turns a name such as `key_text` into a parameter. */
 static Node *
 resolve_variable(ParseState *state, ColumnRef *reference)
 {
@@ -133,6 +136,7 @@ resolve_variable(ParseState *state, ColumnRef *reference)
 			parser_errposition(state, reference->location));
 }
 
+/* The raw parse tree.  The parser's mode also allows FROM, WHERE and the like, which we refuse. */
 static Node *
 parse(const Expression *expression)
 {
@@ -149,7 +153,7 @@ parse(const Expression *expression)
 	return linitial_node(ResTarget, select->targetList)->val;
 }
 
-/* `cache` is PROCOID or TYPEOID. */
+/* Appends a UsedObject, unless the object is built in.  `cache` is PROCOID or TYPEOID. */
 static void
 add_object(List **objects, int cache, Oid oid)
 {
@@ -179,7 +183,7 @@ add_function(Oid function, void *objects)
 	return false;
 }
 
-/* Operators and casts call functions too, and a domain runs its checks. */
+/* Collects what can run a user's code: functions, operators, casts and the checks of domains. */
 static bool
 find_objects(Node *node, List **objects)
 {
@@ -208,6 +212,7 @@ resolve_names(Expression *expression)
 	return node;
 }
 
+/* Parses and plans the expression.  It must be immutable, and use only accepted objects. */
 static Expr *
 analyze(Expression *expression, const Stream *stream, Dependency which)
 {
@@ -216,7 +221,7 @@ analyze(Expression *expression, const Stream *stream, Dependency which)
 	Expr *planned;
 	ListCell *cell;
 
-	/* The planner already runs the calls whose arguments are constant. */
+	/* Check before planning, because the planner runs the calls whose arguments are constant. */
 	(void) find_objects(node, &objects);
 	foreach (cell, objects)
 	{
@@ -240,7 +245,10 @@ is_whole_value(const Node *node)
 	return IsA(node, Param) && ((const Param *) node)->paramid == VARIABLE_VALUE + 1;
 }
 
-/* The names in value->'a'->'b' or value #> '{a,b}'; with `as_text`, in ->> or #>>.  Else NIL. */
+/*
+ * If the node is value->'a'->'b' or value #> '{a,b}', returns the list of a and b; otherwise NIL.
+ * With `as_text`, the last operator must be ->> or #>> instead.
+ */
 static List *
 path_of(const Node *node, bool as_text)
 {
@@ -287,7 +295,7 @@ same_path(const List *a, const List *b)
 	return same;
 }
 
-/* Returns its place among the picks. */
+/* Adds a pick unless an equal one exists, and returns the pick's index. */
 static int
 add_pick(Picks *picks, List *path, bool wants_type)
 {
@@ -305,6 +313,7 @@ add_pick(Picks *picks, List *path, bool wants_type)
 	return list_length(picks->picks) - 1;
 }
 
+/* Tree mutator: replaces each use of a field's text or type with a parameter. */
 static Node *
 replace_fields(Node *node, Expression *expression)
 {
@@ -329,7 +338,7 @@ replace_fields(Node *node, Expression *expression)
 	return (Node *) parameter;
 }
 
-/* Returns how many parameters it has added. */
+/* Makes the second plan, if the expression allows one.  Returns how many parameters that adds. */
 static int
 prepare_picks(Expression *expression, Expr *planned)
 {

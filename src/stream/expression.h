@@ -30,7 +30,7 @@ extern Expression *expression_compile(const Stream *stream, Dependency which,
  */
 extern void expression_begin(Expression *expression);
 
-/* A list of the UsedObject that its names stand for now, accepted or not. */
+/* A UsedObject for each function and domain that the expression uses, accepted or not. */
 extern List *expression_objects(const Stream *stream, Dependency which);
 
 /* Equal results give equal hashes.  Only NULL gives 0. */
@@ -45,11 +45,13 @@ extern bool expression_equal(Expression *expression, const Record *a, const Reco
  */
 extern bytea *expression_image(Expression *expression, const Record *record);
 
-/* Raises an error unless its results have bytes that are the same in every session. */
+/* Prepares for expression_bytes().  Refuses a type whose text form depends on the session. */
 extern void expression_prepare_bytes(Expression *expression);
 
-/* The result as bytes, in the current memory context; NULL for a null, a JSON null or an array of
- * nulls. */
+/*
+ * The result as bytes, in the current memory context.  Returns NULL for a null, a JSON null or an
+ * array of nulls.
+ */
 extern bytea *expression_bytes(Expression *expression, const Record *record);
 
 #endif

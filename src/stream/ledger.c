@@ -1,11 +1,18 @@
 /*
  * ledger.c
- *		Which offsets of a stream are done.
+ *		Records which offsets of a stream are done.
+ *
+ * Say that a partition's position is 10.  One worker commits offsets 10 and 11, and another commits
+ * 13, while 12 is still running.  Each transaction has appended one ledger row.  The consumer's
+ * next fold deletes both rows, and stores the position 12 with 13 as done.  After a crash,
+ * ledger_load() reaches the same result from the stored position and the rows that were not folded
+ * yet.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/indexing.h"
 #include "utils/array.h"
 #include "utils/rel.h"
@@ -14,7 +21,7 @@
 #include "common/internal.h"
 #include "stream/ledger.h"
 
-/* The numbers for one fingerprint, in a position and in a ledger row.  20_tables.sql names them. */
+/* How many array elements a fingerprint takes, in a position and in a ledger row. */
 #define POSITION_NUMBERS 4
 #define LEDGER_NUMBERS 3
 
@@ -42,6 +49,7 @@ checksum_of(const Record *record)
 					   .value_size = record->value ? VARSIZE(record->value) - VARHDRSZ : 0});
 }
 
+/* The ledger's `fingerprints` column: the ordinal, offset and checksum of each record. */
 static Datum
 fingerprints_of(List *records)
 {
@@ -72,6 +80,7 @@ ledger_append(Oid table, int32 stream, const LedgerEntry *entry)
 					  PointerGetDatum(entry->offsets), fingerprints_of(entry->last_records)};
 	bool nulls[lengthof(values)] = {false};
 
+	Assert(IsTransactionState());
 	if (!ledger || RelationGetDescr(ledger)->natts != lengthof(values))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("extension \"kafkastream\" was dropped or changed"));
@@ -81,6 +90,7 @@ ledger_append(Oid table, int32 stream, const LedgerEntry *entry)
 	table_close(ledger, NoLock);
 }
 
+/* Adds the offsets of one ledger row to the `done` sets of the positions. */
 static void
 read_offsets(Datum stored, List *positions)
 {
@@ -113,6 +123,7 @@ read_numbers(Datum stored, int *count)
 	return (const int64 *) ARR_DATA_PTR(array);
 }
 
+/* Gives each position the fingerprint from a ledger row, if that is of a later record. */
 static void
 read_fingerprints(Datum stored, List *positions)
 {
@@ -181,7 +192,7 @@ ledger_load(int32 stream, bool *started, bool *has_unfolded)
 	List *positions = NIL;
 	ListCell *cell;
 
-	/* The caller holds the fence alone, so these snapshots cannot differ. */
+	/* Each query takes its own snapshot, but the caller's exclusive fence keeps writers out. */
 	for (uint64 i = 0; i < rows.count; i++)
 	{
 		positions = lappend(positions, read_position(&rows, i));
@@ -237,6 +248,7 @@ ledger_save_position(int32 stream, const Position *position)
 							: ARG(TimestampTzGetDatum(position->unfinished_since)));
 }
 
+/* Deletes ledger rows, and adds their counts to the stream's row of `progress`. */
 #define FOLD_SQL(condition) \
 	"WITH folded AS (DELETE FROM kafkastream_internal.ledger WHERE stream_id = $1 " condition \
 	" RETURNING processed, duplicates, committed_at) " \
@@ -252,7 +264,7 @@ ledger_save_position(int32 stream, const Position *position)
 void
 ledger_fold(int32 stream, const Fold *fold)
 {
-	/* Naming the batches steps over the dead rows that an old snapshot elsewhere keeps. */
+	/* Looking batches up by id avoids scanning the dead rows that an old snapshot may keep. */
 	static Statement some = {FOLD_SQL("AND batch = ANY ($5)"),
 							 {INT4OID, BOOLOID, INT8OID, INT8OID, INT8ARRAYOID}};
 	static Statement all = {FOLD_SQL(""), {INT4OID, BOOLOID, INT8OID, INT8OID}};

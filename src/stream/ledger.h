@@ -1,6 +1,6 @@
 /*
  * ledger.h
- *		Which offsets of a stream are done.
+ *		Records which offsets of a stream are done.
  *
  * Workers commit out of offset order.  Each transaction appends a row with the offsets that it
  * finished, so that workers share no row and never read the table.  The consumer folds those rows
@@ -17,6 +17,7 @@
 #define POSITION_ID_SIZE 64
 #define NO_TIMESTAMP DT_NOEND
 
+/* What one transaction of a worker has finished. */
 typedef struct LedgerEntry
 {
 	int64 batch;
@@ -27,53 +28,58 @@ typedef struct LedgerEntry
 	List *last_records;	  /* by ordinal, or NULL; see ledger_add_record() */
 } LedgerEntry;
 
+/* How far a stream has got in one partition. */
 typedef struct Position
 {
-	int32 ordinal;
+	int32 ordinal; /* the stream's own number for this topic and partition, from 0 */
 	char *topic;
 	int32 partition;
-	int64 next_offset; /* all below it is done */
-	OffsetSet done;	   /* and so are these */
+	int64 next_offset; /* every lower offset is done */
+	OffsetSet done;	   /* the higher offsets that are done too */
 	int64 end_offset;
 	char cluster_id[POSITION_ID_SIZE]; /* empty if unknown */
 	char topic_id[POSITION_ID_SIZE];
 	bool subscribed;
-	int32 crashes;
+	int32 crashes; /* of the server, in the processor, at crash_offset or before */
 	int64 crash_offset;
 	Fingerprint fingerprint;
-	bool log_changed;			  /* the stream has stopped because the log is another */
+	bool log_changed;			  /* the fingerprint did not match, so the stream has stopped */
 	TimestampTz unfinished_since; /* the time of the first unfinished record, or NO_TIMESTAMP */
 } Position;
 
+/* What one fold stores besides the positions. */
 typedef struct Fold
 {
-	const int64 *batches; /* those that the saved positions now cover; NULL for all */
+	const int64 *batches; /* the batches that the saved positions cover; NULL for all */
 	int batch_count;
-	bool started;
+	bool started;  /* start_from has been resolved */
 	int64 retries; /* to add to the counters */
 	int64 skipped;
 } Fold;
 
 /*
- * Call it for each record of the entry.  The row keeps a fingerprint of each partition's last, in
- * case the server crashes before the consumer has stored its own.
+ * Call this for each record of the entry.  The ledger row keeps a fingerprint of each partition's
+ * last record, in case the server crashes before the consumer has stored one with the position.
  */
 extern void ledger_add_record(LedgerEntry *entry, const Record *record);
 
 /* `table` is internal_table("ledger") as it was when the stream started. */
 extern void ledger_append(Oid table, int32 stream, const LedgerEntry *entry);
 
-/* The positions by ordinal, with every unfolded row counted in. */
+/* A list of Position by ordinal, which includes the offsets of the rows that are not folded yet. */
 extern List *ledger_load(int32 stream, bool *started, bool *has_unfolded);
 
 /* A fold saves the positions that changed and then calls ledger_fold(), in one transaction. */
 extern void ledger_save_position(int32 stream, const Position *position);
 extern void ledger_fold(int32 stream, const Fold *fold);
 
-/* Notes that the partition's offsets so far were those of a topic that is gone. */
+/* Records that the partition's offsets so far belonged to a topic that has been replaced. */
 extern void ledger_mark_replaced(int32 stream, int32 ordinal);
 
-/* -1 if the partition has no position.  `knows_topic` may be NULL. */
+/*
+ * The partition's ordinal, or -1 if it has no position.  `knows_topic`, which may be NULL, is set
+ * to whether any partition of the topic has a position.
+ */
 extern int32 ledger_find_ordinal(int32 stream, const char *topic, int32 partition,
 								 bool *knows_topic);
 

@@ -7,6 +7,7 @@
 #include "common/internal.h"
 #include "stream/request.h"
 
+/* `subject` names the record concerned.  It is NULL for a seek of all partitions. */
 static void
 insert(int32 stream, const char *kind, const char *start_from, const Failure *subject)
 {

@@ -2,8 +2,9 @@
  * request.h
  *		Seeks and skips, stored for the next consumer to carry out.
  *
- * The caller cannot do them itself: its snapshot may be older than the ledger, and a seek needs the
- * broker.
+ * seek_stream() and skip_record() cannot move a position themselves: the caller's snapshot may be
+ * older than the ledger, and a seek needs the broker.  They store a request and restart the stream.
+ * The new consumer carries out the requests in order, and deletes each one as it does.
  */
 #ifndef KAFKASTREAM_STREAM_REQUEST_H
 #define KAFKASTREAM_STREAM_REQUEST_H
@@ -18,7 +19,7 @@ typedef struct Request
 	bool is_skip;
 	char *start_from; /* set for a seek of the whole stream */
 
-	/* Its record is the one to skip, with the reason, or where one partition's seek goes. */
+	/* For a skip, the record and its error.  For a seek of one partition, the record to go to. */
 	Failure subject;
 } Request;
 
@@ -26,7 +27,7 @@ extern void request_seek(int32 stream, const char *start_from);
 extern void request_seek_partition(int32 stream, const char *topic, int32 partition, int64 offset);
 extern void request_skip(int32 stream, const Failure *failure);
 
-/* Oldest first. */
+/* The stream's pending requests as a list of Request, oldest first. */
 extern List *request_list(int32 stream);
 extern void request_delete(int64 id);
 

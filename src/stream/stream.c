@@ -1,6 +1,14 @@
 /*
  * stream.c
- *		Stream definitions, and whether each is meant to run.
+ *		Reads and writes stream definitions, and whether each stream is meant to run.
+ *
+ * A definition is one row of kafkastream_internal.stream, and has two forms in C.  A StreamRow is
+ * the row itself, which create_stream() and alter_stream() change column by column.  A Stream is
+ * the checked and parsed form that everything else reads; stream_from_row() makes it.
+ *
+ * Whether a stream runs, is paused or has failed is its "intent", which is kept in a table that
+ * dumps leave out.  A stream that arrives by a restore or from a template therefore has no intent
+ * in its new database.  It stays paused instead of consuming beside the original.
  */
 #include "postgres.h"
 
@@ -48,7 +56,7 @@ new_row(TupleDesc desc)
 	return row;
 }
 
-/* The rows have one column, of the table's row type. */
+/* Unpacks the result of "SELECT s FROM stream s".  Returns NULL if that found no row. */
 static StreamRow *
 first_row(const Rows *rows)
 {
@@ -98,8 +106,9 @@ stream_by_id(int32 id)
 }
 
 /*
- * The servers of a group compare these names as text, and what quote_identifier() gives depends on
- * a setting and on the version's keywords.  A keyword needs no quotes to be looked up.
+ * Quotes a name in the same way on every server, because the servers of a group compare table names
+ * as text.  quote_identifier() alone depends on quote_all_identifiers and on the keywords of the
+ * PostgreSQL version.  We leave keywords unquoted, which stream_find_table() accepts.
  */
 static const char *
 quote_stably(const char *name)
@@ -184,7 +193,7 @@ stream_row_column(const StreamRow *row, const char *name)
 }
 
 static int
-column_of(const StreamRow *row, const char *name)
+require_column(const StreamRow *row, const char *name)
 {
 	int column = stream_row_column(row, name);
 
@@ -196,7 +205,7 @@ column_of(const StreamRow *row, const char *name)
 void
 stream_row_set_text(StreamRow *row, const char *name, const char *value)
 {
-	int column = column_of(row, name);
+	int column = require_column(row, name);
 
 	row->values[column] = value ? CStringGetTextDatum(value) : 0;
 	row->nulls[column] = value == NULL;
@@ -207,8 +216,8 @@ stream_row_set_accepted(StreamRow *row, List *objects, List *owners)
 {
 	ArrayBuildState *oids = initArrayResult(OIDOID, CurrentMemoryContext, false);
 	ArrayBuildState *names = initArrayResult(TEXTOID, CurrentMemoryContext, false);
-	int oid_column = column_of(row, "accepted_objects");
-	int name_column = column_of(row, "accepted_owners");
+	int oid_column = require_column(row, "accepted_objects");
+	int name_column = require_column(row, "accepted_owners");
 	ListCell *cell;
 
 	foreach (cell, objects)
@@ -222,11 +231,11 @@ stream_row_set_accepted(StreamRow *row, List *objects, List *owners)
 	row->nulls[oid_column] = row->nulls[name_column] = false;
 }
 
-/* A null gives 0. */
+/* The value of a column, or 0 if it is null. */
 static Datum
-get(const StreamRow *row, const char *name)
+get_datum(const StreamRow *row, const char *name)
 {
-	int column = column_of(row, name);
+	int column = require_column(row, name);
 
 	if (row->nulls[column] && TupleDescAttr(row->desc, column)->attnotnull)
 		elog(ERROR, "setting \"%s\" is null", name);
@@ -236,7 +245,7 @@ get(const StreamRow *row, const char *name)
 static char *
 get_text(const StreamRow *row, const char *name)
 {
-	Datum value = get(row, name);
+	Datum value = get_datum(row, name);
 
 	return value ? TextDatumGetCString(value) : NULL;
 }
@@ -245,15 +254,15 @@ get_text(const StreamRow *row, const char *name)
 static List *
 get_list(const StreamRow *row, const char *name)
 {
-	bool is_text = TupleDescAttr(row->desc, column_of(row, name))->atttypid == TEXTARRAYOID;
+	bool is_text = TupleDescAttr(row->desc, require_column(row, name))->atttypid == TEXTARRAYOID;
 	List *list = NIL;
 	ArrayIterator elements;
 	Datum element;
 	bool isnull;
 
-	if (!get(row, name))
+	if (!get_datum(row, name))
 		return NIL;
-	elements = array_create_iterator(DatumGetArrayTypeP(get(row, name)), 0, NULL);
+	elements = array_create_iterator(DatumGetArrayTypeP(get_datum(row, name)), 0, NULL);
 	while (array_iterate(elements, &element, &isnull))
 	{
 		if (!isnull)
@@ -266,7 +275,7 @@ get_list(const StreamRow *row, const char *name)
 static int
 get_count(const StreamRow *row, const char *name, int most)
 {
-	int value = DatumGetInt32(get(row, name));
+	int value = DatumGetInt32(get_datum(row, name));
 
 	if (value < 1 || value > most)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -289,7 +298,7 @@ stream_duration(const Interval *interval)
 static int64
 get_duration(const StreamRow *row, const char *name, bool may_be_zero)
 {
-	const Interval *interval = DatumGetIntervalP(get(row, name));
+	const Interval *interval = DatumGetIntervalP(get_datum(row, name));
 	int64 duration = interval ? stream_duration(interval) : 0;
 
 	if (duration < 0 || (duration == 0 && !may_be_zero))
@@ -299,14 +308,15 @@ get_duration(const StreamRow *row, const char *name, bool may_be_zero)
 	return duration;
 }
 
+/* Returns 0 for no limit. */
 static double
 get_rate(const StreamRow *row, const char *name)
 {
 	double rate;
 
-	if (row->nulls[column_of(row, name)])
+	if (row->nulls[require_column(row, name)])
 		return 0;
-	rate = DatumGetFloat8(get(row, name));
+	rate = DatumGetFloat8(get_datum(row, name));
 	if (!(rate >= 0.001 && rate <= 1e9))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("\"%s\" must be from 0.001 to 1000000000 records a second", name),
@@ -319,9 +329,9 @@ stream_from_row(const StreamRow *row)
 {
 	Stream *stream = palloc0(sizeof(Stream));
 
-	stream->id = DatumGetInt32(get(row, "id"));
+	stream->id = DatumGetInt32(get_datum(row, "id"));
 	stream->name = get_text(row, "name");
-	stream->owner = DatumGetObjectId(get(row, "owner"));
+	stream->owner = DatumGetObjectId(get_datum(row, "owner"));
 	stream->search_path = get_text(row, "search_path");
 
 	stream->server = get_text(row, "server");
@@ -356,12 +366,12 @@ stream_from_row(const StreamRow *row)
 	stream->format = get_text(row, "format");
 	stream->key_format = get_text(row, "key_format");
 	stream->envelope = get_text(row, "envelope");
-	stream->format_options = DatumGetJsonbPCopy(get(row, "format_options"));
+	stream->format_options = DatumGetJsonbPCopy(get_datum(row, "format_options"));
 
 	stream->processor_signature = get_text(row, "processor_signature");
 	stream->accepted_objects = get_list(row, "accepted_objects");
 	stream->accepted_owners = get_list(row, "accepted_owners");
-	stream->accepts_any = !get(row, "accepted_owners");
+	stream->accepts_any = !get_datum(row, "accepted_owners");
 	return stream;
 }
 
@@ -378,6 +388,7 @@ stream_format(const Stream *stream)
 	return format;
 }
 
+/* Runs a statement whose parameter $1 is the whole row. */
 static Rows
 run_with_row(const char *sql, const StreamRow *row)
 {
@@ -393,7 +404,7 @@ stream_insert(StreamRow *row)
 	int32 id = (int32) nextval_internal(internal_table("stream_id_seq"), false);
 	Rows rows;
 
-	row->values[column_of(row, "id")] = Int32GetDatum(id);
+	row->values[require_column(row, "id")] = Int32GetDatum(id);
 	rows = run_with_row("INSERT INTO kafkastream_internal.stream SELECT ($1).* "
 						"ON CONFLICT (name) DO NOTHING",
 						row);

@@ -1,6 +1,6 @@
 /*
  * stream.h
- *		Stream definitions, and whether each is meant to run.
+ *		Reads and writes stream definitions, and whether each stream is meant to run.
  */
 #ifndef KAFKASTREAM_STREAM_STREAM_H
 #define KAFKASTREAM_STREAM_STREAM_H
@@ -71,7 +71,7 @@ typedef struct Stream
 	char *processor_signature;
 	List *accepted_objects; /* of Oid */
 	List *accepted_owners;	/* of String */
-	bool accepts_any;		/* it is from a dump of version 0.1.0, and is not yet adopted */
+	bool accepts_any;		/* restored from a 0.1.0 dump, which has no such lists */
 } Stream;
 
 typedef enum StreamIntent
@@ -79,7 +79,7 @@ typedef enum StreamIntent
 	STREAM_RUN,
 	STREAM_PAUSE,
 	STREAM_FAILED,
-	STREAM_COPIED /* paused, and its other tables may still be being restored */
+	STREAM_COPIED /* from a dump or a template: paused, and perhaps not fully restored yet */
 } StreamIntent;
 
 /* A definition as a row of its table, which is how the control calls change it. */
@@ -97,7 +97,7 @@ typedef struct StreamRow
 extern StreamRow *stream_row_by_name(const char *name, bool lock);
 extern Stream *stream_by_id(int32 id);
 
-/* The name of another stream that has that state table, or is in that group; or NULL. */
+/* The name of a stream, other than `except`, with that state table or in that group; or NULL. */
 extern char *stream_keeping_table(const char *table, int32 except);
 extern char *stream_in_group(const char *server, const char *group_id, int32 except);
 
@@ -106,10 +106,14 @@ extern StreamRow *stream_row_defaults(void);
 
 /* The column's index, or -1. */
 extern int stream_row_column(const StreamRow *row, const char *name);
+
+/* Sets a text column.  `value` may be NULL. */
 extern void stream_row_set_text(StreamRow *row, const char *name, const char *value);
+
+/* Sets a column to its default. */
 extern void stream_row_reset(StreamRow *row, int column);
 
-/* Lists of Oid and of String. */
+/* Stores the accepted objects (a list of Oid) and their owners' names (a list of String). */
 extern void stream_row_set_accepted(StreamRow *row, List *objects, List *owners);
 
 /* Raises an error for a setting that is out of its range. */
@@ -126,18 +130,18 @@ extern void stream_delete_state(int32 id);
 /* The streams that are not fresh from a dump or a template, with only `id` and `owner` set. */
 extern List *stream_list_native(void);
 
-/* `failure`, if not NULL, is filled in for STREAM_FAILED. */
+/* Whether the stream is meant to run.  `failure`, which may be NULL, is why it has failed. */
 extern StreamIntent stream_get_intent(int32 id, Failure *failure);
 extern void stream_set_intent(int32 id, StreamIntent intent, const Failure *failure);
 
-/* A table's name as streams and the changelog store it, and the way back. */
+/* Convert between a table and its qualified name, as streams and the changelog store it. */
 extern char *stream_table_name(Oid table);
 extern Oid stream_find_table(const char *name, LOCKMODE lock, bool missing_ok);
 
-/* The settings that its decoders need.  Raises an error unless its owner may use its server. */
+/* The settings for the stream's decoders.  Raises an error unless the owner may use the server. */
 extern struct FormatSettings *stream_format(const Stream *stream);
 
-/* An interval in microseconds, with months of 30 days; it saturates. */
+/* An interval in microseconds, with months of 30 days, and clamped to 1,000 years. */
 extern int64 stream_duration(const Interval *interval);
 
 #endif
