@@ -2,8 +2,19 @@
  * background.c
  *		What all of our background processes do alike.
  *
- * Only the launcher is restarted by the postmaster.  The others keep nothing that a successor
- * needs, so their answer to any unexpected error is to exit, leaving the reason in shared memory.
+ * Only the launcher is restarted by the postmaster.  The other processes keep nothing that a
+ * successor needs, so they answer any unexpected error by exiting, and leave the error in shared
+ * memory for the status view.
+ *
+ * A process that the launcher has started goes through these steps:
+ *
+ *		1. background_claim() makes it the task's only process, and connects to the database.
+ *		2. It works, and calls background_check_interrupts() between transactions.
+ *		3. It exits through background_finish(), background_retry() or an error.
+ *		4. give_up_claim() runs at exit, and tells the launcher when to start a successor.
+ *
+ * After an error, the successor starts in 50 ms.  The delay doubles with each failure in a row, up
+ * to 10 s.
  */
 #include "postgres.h"
 
@@ -32,9 +43,10 @@
 /* A process that lasted this long was not failing for the reason that its predecessors did. */
 #define HEALTHY_TIME SECONDS(10)
 
-/* A process that lasted this long has ended a series of crashes. */
+/* Once a process has lasted this long, its task's earlier crashes are forgotten. */
 #define CRASH_FREE_TIME SECONDS(600)
 
+/* See keep_freed_memory(). */
 #define KEPT_BYTES (32 * 1024 * 1024)
 #define MALLOC_ARENAS 3
 
@@ -42,6 +54,7 @@ static bool is_ours = false;
 static emit_log_hook_type next_log_hook;
 static Failure *exit_error;
 
+/* The task that this process has claimed, and what give_up_claim() must know at exit. */
 static struct
 {
 	Task *task;
@@ -51,13 +64,16 @@ static struct
 	bool connected;
 	bool made_progress;
 	bool has_crashes; /* counted against the task */
-	bool finished;
+	bool finished;	  /* background_finish() was called, with this policy and delay */
 	LaunchPolicy policy;
 	int64 delay;
-	Failure failure;
+	Failure failure; /* why the process is exiting, if it is not finished */
 } claim;
 
-/* What pg_stat_activity calls the process.  To users, a member is its stream's publisher. */
+/*
+ * What pg_stat_activity calls the process.  To users, a member is its stream's publisher, and
+ * discovery is the "scout".
+ */
 static const char *
 public_name(const char *role)
 {
@@ -138,6 +154,7 @@ background_check_interrupts(void)
 	MemoryContextSwitchTo(before);
 }
 
+/* An emit_log_hook that copies the error with which this process is about to exit. */
 static void
 copy_exit_error(ErrorData *error)
 {
@@ -156,6 +173,10 @@ background_save_exit_error(Failure *failure)
 	emit_log_hook = copy_exit_error;
 }
 
+/*
+ * Ends this process's generation, so that its workers leave too, and sets when the launcher starts
+ * the task's next process.
+ */
 static void
 schedule_successor(Task *task, Instant now)
 {
@@ -177,7 +198,11 @@ schedule_successor(Task *task, Instant now)
 		task->failures = 0;
 	task->start_at = now + clock_backoff(FIRST_BACKOFF, ++task->failures, LAST_BACKOFF);
 
-	/* The owner that we tried may be from a transaction that never committed, or may be gone. */
+	/*
+	 * We could not connect.  The owner that we tried may be from a transaction that never
+	 * committed, or may have been dropped.  A member or a restorer then connects as the bootstrap
+	 * superuser next time, and for a stream we have discovery read the owner again.
+	 */
 	if (!claim.connected && (task->key.kind == TASK_MEMBER || task->key.kind == TASK_RESTORER))
 		task->owner = InvalidOid;
 	if (!claim.connected && task->key.kind == TASK_STREAM)
@@ -189,6 +214,10 @@ schedule_successor(Task *task, Instant now)
 	}
 }
 
+/*
+ * At exit: releases the task and the slot, and schedules a successor.  If we were evicted, the
+ * reason for our exit says nothing about the task, and the successor may start at once.
+ */
 static void
 give_up_claim(int code, Datum unused)
 {
@@ -197,6 +226,8 @@ give_up_claim(int code, Datum unused)
 	claim.slot->on_record = false;
 	if (claim.made_progress || (claim.finished && claim.policy == LAUNCH_ON_DEMAND))
 		forget_crashes();
+
+	/* An error may have been raised while we held the registry's lock. */
 	LWLockReleaseAll();
 	task_lock(LW_EXCLUSIVE);
 	task->ended_at = clock_now();
@@ -211,6 +242,7 @@ give_up_claim(int code, Datum unused)
 
 	for (int i = 0; i < slot_count(); i++)
 	{
+		/* Release the slots that we reserved for workers. */
 		if (slot_at(i)->consumer == MyProc)
 			slot_at(i)->consumer = NULL;
 	}
@@ -291,7 +323,7 @@ background_claim(Slot **slot)
 	background_connect(key.database, owner);
 	claim.connected = true;
 
-	/* What these write is worth no wait for a standby, and is flushed where it matters. */
+	/* These processes need not wait for a flush or a standby, except where they ask to. */
 	background_set("synchronous_commit", "off");
 	background_set("default_transaction_isolation", "read committed");
 

@@ -13,10 +13,14 @@
 /* `role` is as in "kafkastream consumer"; its entry point is kafkastream_consumer_main(). */
 extern BackgroundWorker background_describe(const char *role);
 
-/* Returns NULL if no worker slot is free.  The process finds `argument` in its bgw_extra. */
+/*
+ * Starts a process in that role, which finds `argument` in its bgw_extra.  Returns NULL if no
+ * worker slot is free.
+ */
 extern BackgroundWorkerHandle *background_start(const char *role, const void *argument,
 												size_t size);
 
+/* Installs the signal handlers, and marks this process as one of ours. */
 extern void background_handle_signals(void);
 
 /* Serves interrupts, configuration reloads and cache invalidations, between transactions. */
@@ -28,26 +32,30 @@ extern void background_return_memory(void);
 /* From now on, an error that ends this process is also copied to `failure`. */
 extern void background_save_exit_error(Failure *failure);
 
-/* With InvalidOid for `role`, as the bootstrap superuser. */
+/* Connects to the database as `role`, or as the bootstrap superuser if that is InvalidOid. */
 extern void background_connect(Oid database, Oid role);
 
 /* Whether this is one of our processes. */
 extern bool background_is_ours(void);
 
 /*
- * For a process that the launcher started.  Claims the task, or exits if it is not to be had, and
- * connects to its database as its owner.  Unless the process has been evicted by the time it exits,
- * the task is started again after a back-off, or after the delay given to background_finish().
+ * For a process that the launcher started.  Claims the task, and connects to its database as its
+ * owner.  Exits instead if the task is gone, is held or already has a process.  Stores the
+ * process's slot in `*slot`, unless `slot` is NULL.
+ *
+ * Unless the process has been evicted by the time it exits, the task is started again after a
+ * back-off, or as background_finish() says.
  */
 extern Task *background_claim(Slot **slot);
 
-/* A process that got something done is not made to wait long for its successor. */
+/* Records that this process got work done.  That resets the back-off for its successor. */
 extern void background_made_progress(void);
 
 /* The generation whose end means that this process has been evicted. */
 extern uint64 background_generation(void);
 extern void background_set_generation(uint64 generation);
 
+/* Exits in good order.  The task gets that policy, and no process for `delay` microseconds. */
 extern _Noreturn void background_finish(LaunchPolicy policy, int64 delay);
 
 /* Exits, to be started again after a back-off.  `failure` may be NULL. */
@@ -56,7 +64,7 @@ extern _Noreturn void background_retry(const Failure *failure);
 /* Names the session after the stream, and gives it the stream's search_path. */
 extern void background_adopt(const Stream *stream);
 
-/* For the session, and for the transaction. */
+/* These change a setting: the first for the session, the second for the transaction. */
 extern void background_set(const char *setting, const char *value);
 extern void background_set_locally(const char *setting, const char *value);
 

@@ -2,11 +2,17 @@
  * crash.c
  *		Carries across a restart that a process crashed, and which record it was on.
  *
- * A crash in a processor restarts the server, and the same record would then crash it again.  When
- * the postmaster throws shared memory away, every process that left in good order or was told to
- * quit has cleared its slot.  A slot that is still on a record belongs to one that crashed or was
- * killed, and the postmaster copies the record's address to a file for the stream's next consumer.
- * It takes no lock and follows no pointer, since that memory may be corrupt.
+ * A crash in a processor restarts the server, and the same record would then crash it again.  To
+ * break that loop, the stream's next consumer must learn which record it was:
+ *
+ *		1. Before a process runs a user's code, it writes the record's address in its slot.
+ *		2. A process that exits in good order clears its slot.  So does one that the postmaster
+ * tells to quit because another has crashed.
+ *		3. Before the postmaster throws shared memory away, it looks for slots that are still on a
+ *		   record.  Their processes crashed or were killed.  It copies each address to a file.
+ *		4. The stream's next consumer reads the file, and counts a crash against that record.
+ *
+ * The postmaster takes no lock and follows no pointer, since shared memory may be corrupt.
  *
  * A process can also crash on no record, as when librdkafka runs out of memory.  So the postmaster
  * counts every crash in a second file, and crash_loop.c stops a task that has too many.
@@ -27,7 +33,7 @@
 static Slot *my_slot;
 
 static void
-file_name(char *path, TaskKey task)
+record_file_name(char *path, TaskKey task)
 {
 	snprintf(path, MAXPGPATH, "%s/kafkastream.%u.%d.crash", PGSTAT_STAT_PERMANENT_DIRECTORY,
 			 task.database, task.id);
@@ -40,6 +46,7 @@ count_file_name(char *path, TaskKey task)
 			 task.database, task.id, (int) task.kind);
 }
 
+/* Returns false if the file is missing or too short. */
 static bool
 read_file(const char *path, void *data, size_t size)
 {
@@ -51,6 +58,7 @@ read_file(const char *path, void *data, size_t size)
 	return found;
 }
 
+/* Only logs a failure, because an error in the postmaster would end the server. */
 static void
 write_file(const char *path, const void *data, size_t size)
 {
@@ -93,8 +101,9 @@ crash_count_write(TaskKey task, CrashCount count)
 		write_file(path, &count, sizeof(count));
 }
 
+/* Runs in the postmaster, after every child has exited and before shared memory is released. */
 static void
-save_evidence(int code, Datum unused)
+save_crashes(int code, Datum unused)
 {
 	for (int i = 0; i < slot_count(); i++)
 	{
@@ -114,7 +123,7 @@ save_evidence(int code, Datum unused)
 		}
 		if (slot->on_record)
 		{
-			file_name(path, slot->task);
+			record_file_name(path, slot->task);
 			write_file(path, &record, sizeof(record));
 		}
 	}
@@ -124,11 +133,12 @@ void
 crash_watch(void)
 {
 	if (!IsUnderPostmaster)
-		on_shmem_exit(save_evidence, 0);
+		on_shmem_exit(save_crashes, 0);
 }
 
+/* The postmaster sends SIGQUIT when another process has crashed, so this one is not to blame. */
 static void
-quit(SIGNAL_ARGS)
+handle_sigquit(SIGNAL_ARGS)
 {
 	my_slot->on_record = false;
 	my_slot->crash_weight = 0;
@@ -139,7 +149,7 @@ void
 crash_disown_quit(Slot *slot)
 {
 	my_slot = slot;
-	pqsignal(SIGQUIT, quit);
+	pqsignal(SIGQUIT, handle_sigquit);
 	slot->crash_weight = slot->is_worker ? CRASH_WEIGHT_AFTER_PROGRESS : CRASH_WEIGHT_AT_START;
 }
 
@@ -149,7 +159,7 @@ crash_read(TaskKey task, RecordAddress *record)
 	char path[MAXPGPATH];
 	bool found;
 
-	file_name(path, task);
+	record_file_name(path, task);
 	found = read_file(path, record, sizeof(RecordAddress));
 	record->topic[TOPIC_NAME_SIZE - 1] = '\0';
 	return found;
@@ -160,6 +170,6 @@ crash_forget(TaskKey task)
 {
 	char path[MAXPGPATH];
 
-	file_name(path, task);
+	record_file_name(path, task);
 	(void) unlink(path);
 }

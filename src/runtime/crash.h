@@ -14,27 +14,33 @@
 #define CRASH_WEIGHT_AT_START 5
 #define CRASH_WEIGHT_AFTER_PROGRESS 1
 
-/* The crashes of a task's processes, since one last ran well. */
+/* The crashes of a task's processes, since one of them last ran well. */
 typedef struct CrashCount
 {
 	int weight;
 	int crashes;
-	bool has_stopped_stream; /* so a stream that is to run has been resumed since */
+	bool has_stopped_stream; /* if the stream is set to run even so, a user has resumed it */
 } CrashCount;
 
-/* For the postmaster, whenever it has set up shared memory. */
+/* Has the postmaster save crashes to files.  Call it each time that shared memory is set up. */
 extern void crash_watch(void);
 
-/* For a process that has a slot: being told to quit is not a crash of its own. */
+/*
+ * Starts counting a crash of this process against its slot's task.  An exit on SIGQUIT, which
+ * follows the crash of some other process, does not count.
+ */
 extern void crash_disown_quit(Slot *slot);
 
+/* Whether one of the task's processes crashed on a record, and on which. */
 extern bool crash_read(TaskKey task, RecordAddress *record);
 
-/* Call it once the crash has been counted durably. */
+/* Removes what crash_read() found.  Call it once the crash has been counted durably. */
 extern void crash_forget(TaskKey task);
 
-/* These work on the task's file of that name.  A count of zero removes it. */
+/* The path of the file that holds the task's CrashCount, relative to the data directory. */
 extern char *crash_count_file(TaskKey task);
+
+/* A missing file reads as a count of zero, and writing a count of zero removes the file. */
 extern CrashCount crash_count_read(TaskKey task);
 extern void crash_count_write(TaskKey task, CrashCount count);
 

@@ -8,7 +8,7 @@
  * resumed.
  *
  * A publisher has no stream to fail, and stopping it for good would fill the outbox.  It waits ten
- * minutes instead, and twice as long after each further crash.  The same goes for the others.
+ * minutes instead, and twice as long after each further crash.  So do purgers and discovery.
  */
 #include "postgres.h"
 
@@ -23,7 +23,9 @@
 
 #define FIRST_DELAY SECONDS(600)
 #define LAST_DELAY SECONDS(86400)
-#define LOOK_INTERVAL SECONDS(5)
+
+/* How often a delayed task checks whether a user has deleted its file of crashes. */
+#define RECHECK_INTERVAL SECONDS(5)
 
 #define CRASHED \
 	"a \"%s\" process or its workers crashed or were killed %d times, and each time the server " \
@@ -32,7 +34,10 @@
 	"The server log says how. For a lack of memory, lower the server's option " \
 	"\"fetch.max.bytes\" or kafkastream.buffer_size."
 
-/* Returns if the stream has been resumed since it was stopped, or is gone. */
+/*
+ * Marks the stream as failed, and exits.  If the stream is gone, or has been resumed since we
+ * stopped it, forgets its crashes and returns instead.
+ */
 static void
 fail_stream(const Task *task, CrashCount count)
 {
@@ -68,7 +73,7 @@ fail_stream(const Task *task, CrashCount count)
 	background_finish(LAUNCH_ON_DEMAND, 0);
 }
 
-/* Returns once the task has waited long enough since the server restarted. */
+/* Exits, unless the task has waited long enough since the server restarted. */
 static void
 delay_task(Task *task, CrashCount count)
 {
@@ -86,7 +91,7 @@ delay_task(Task *task, CrashCount count)
 	if (task->status.failure.sqlstate != ERRCODE_CRASH_SHUTDOWN)
 		ereport(LOG, errcode(ERRCODE_CRASH_SHUTDOWN), errmsg_internal("%s", failure.message));
 	task_report(task, TASK_RETRYING, &failure);
-	background_finish(LAUNCH_NOW, LOOK_INTERVAL);
+	background_finish(LAUNCH_NOW, RECHECK_INTERVAL);
 }
 
 bool

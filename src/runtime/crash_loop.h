@@ -9,7 +9,7 @@
 
 /*
  * For a process that has claimed the task and connected.  Exits if the task has crashed too often,
- * and otherwise returns whether it has any crashes to its name.
+ * and otherwise returns whether any crashes are counted against it.
  */
 extern bool crash_loop_check(Task *task);
 

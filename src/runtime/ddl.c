@@ -2,8 +2,14 @@
  * ddl.c
  *		Gets our processes out of the way of commands that need a database or the extension alone.
  *
- * Only DROP DATABASE has an object-access hook before it waits for other sessions, so we look at
- * the statements.  That comes before their own permission checks, so we make one too.
+ * DROP DATABASE, and a few other commands, fail if another session is connected to the database.
+ * DROP EXTENSION and ALTER EXTENSION UPDATE would wait for our processes' locks.  So before such a
+ * command runs, we terminate our processes in that database, and start none until its transaction
+ * ends.
+ *
+ * Only DROP DATABASE has an object-access hook before it waits for other sessions, so we use the
+ * ProcessUtility hook.  That runs before the command's own permission check.  We therefore check
+ * permissions too, or any user could interrupt a database's streams.
  */
 #include "postgres.h"
 
@@ -22,7 +28,7 @@
 
 static ProcessUtility_hook_type next_hook;
 
-/* The database in which the statement can stand no other session, or NULL. */
+/* The database to which no other session may be connected while the statement runs, or NULL. */
 static const char *
 database_needed_alone(Node *statement)
 {
@@ -54,8 +60,9 @@ updates_extension(Node *statement)
 		   strcmp(castNode(AlterExtensionStmt, statement)->extname, "kafkastream") == 0;
 }
 
+/* Terminates our processes if they would obstruct the statement and the user may run it. */
 static void
-clear_the_way(Node *statement)
+stop_processes_for(Node *statement)
 {
 	const char *name = database_needed_alone(statement);
 	Oid database = name ? get_database_oid(name, true) : InvalidOid;
@@ -78,7 +85,7 @@ process_utility(PlannedStmt *planned, const char *source, bool read_only_tree,
 				QueryCompletion *completion)
 {
 	if (IsUnderPostmaster && !RecoveryInProgress())
-		clear_the_way(planned->utilityStmt);
+		stop_processes_for(planned->utilityStmt);
 	(next_hook ? next_hook : standard_ProcessUtility)(
 		planned, source, read_only_tree, context, parameters, environment, destination, completion);
 }

@@ -8,9 +8,15 @@
  * no older transaction is running and that none will begin.  The lock's tag is one that the
  * advisory lock functions cannot produce.
  *
- * Nobody queues for the exclusive lock.  They cancel its holders and try again, so that a batch
- * which waits for one of their own locks cannot make them the victim of a deadlock.  That is also
- * why control calls take it only just before they commit.
+ * For example, a user pauses a stream while a worker of generation 7 is in a batch.  Just before
+ * the user's transaction commits, it starts generation 8, cancels the batch and takes the lock.  A
+ * worker that begins a transaction now fails to get the lock, and one that begins after the commit
+ * finds that generation 7 is over.  Either worker exits without writing.
+ *
+ * A session that wants the exclusive lock never queues for it, but cancels the holders and tries
+ * again.  A batch may be waiting for some other lock that the session holds, and queueing could
+ * then make the session the victim of a deadlock.  That is also why control calls take the fence
+ * only just before they commit.
  */
 #include "postgres.h"
 
@@ -32,18 +38,23 @@
 #define LOCK_CLASS 0x6B73
 
 /* How long a process has to answer a cancel before it is terminated. */
-#define GRACE MILLISECONDS(1000)
+#define CANCEL_TIMEOUT MILLISECONDS(1000)
 
-/* These are in TopTransactionContext.  The first two go in step. */
+/*
+ * The streams whose fence this transaction takes at commit, the subtransaction that asked for each,
+ * and the tasks that it keeps from starting.  All three lists are in TopTransactionContext.
+ */
 static List *pending_streams = NIL;
-static List *pending_since = NIL; /* subtransaction ids, which only rise */
+static List *pending_subxacts = NIL; /* subtransaction ids, which only rise */
 static List *held_tasks = NIL;
 
+/* Takes the task's lock until the transaction ends.  Returns false only if `wait` is false. */
 static bool
 try_lock(TaskKey task, LOCKMODE mode, bool wait)
 {
 	LOCKTAG tag;
 
+	Assert(IsTransactionState());
 	SET_LOCKTAG_ADVISORY(tag, task.database, task.kind, task.id, LOCK_CLASS);
 	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
@@ -57,7 +68,7 @@ fence_is_current(Task *task, uint64 generation)
 bool
 fence_enter(Task *task, uint64 generation)
 {
-	/* Only somebody who is ending this generation can be holding it exclusively. */
+	/* No need to wait: whoever holds the lock exclusively is ending this generation. */
 	return try_lock(task->key, ShareLock, false) && fence_is_current(task, generation);
 }
 
@@ -66,11 +77,15 @@ fence_evict(Task *task, bool terminate)
 {
 	uint64 generation = task_new_generation(task);
 
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	slot_signal(task->key, terminate ? SIGTERM : SIGINT, terminate);
 	return generation;
 }
 
-/* Returns the new generation, or 0 if `give_way` and a control call wants the fence. */
+/*
+ * Takes the task's lock exclusively, evicting its holders until they are gone, and returns the new
+ * generation.  With `give_way`, returns 0 as soon as a control call wants the fence.
+ */
 static uint64
 seize(Task *task, bool give_way)
 {
@@ -81,10 +96,10 @@ seize(Task *task, bool give_way)
 		bool locked = try_lock(task->key, ExclusiveLock, false);
 		uint64 generation = 0;
 
-		/* Again with the lock held: a consumer may have started since the last time. */
+		/* Evict even if we got the lock: a consumer may have started since the last try. */
 		task_lock(LW_EXCLUSIVE);
 		if (!give_way || task->holds == 0)
-			generation = fence_evict(task, !locked && clock_now() - started_at > GRACE);
+			generation = fence_evict(task, !locked && clock_now() - started_at > CANCEL_TIMEOUT);
 		task_unlock();
 
 		if (locked || generation == 0)
@@ -106,12 +121,13 @@ fence_take_over(Task *task)
 	return seize(task, true);
 }
 
-/* Needs task_lock() exclusively. */
+/* Keeps the launcher from starting the task's process until this transaction ends. */
 static void
-hold(Task *task)
+hold_task(Task *task)
 {
 	MemoryContext before;
 
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	if (list_member_ptr(held_tasks, task))
 		return;
 	before = MemoryContextSwitchTo(TopTransactionContext);
@@ -121,6 +137,7 @@ hold(Task *task)
 	task->holds++;
 }
 
+/* Takes a stream's fence for a control call.  Without the preload there is nobody to evict. */
 static void
 hold_and_seize(int32 stream, Oid owner)
 {
@@ -134,7 +151,7 @@ hold_and_seize(int32 stream, Oid owner)
 
 	task_lock(LW_EXCLUSIVE);
 	task = task_find_or_add(task_key(TASK_STREAM, stream), owner);
-	hold(task);
+	hold_task(task);
 
 	/* If we then abort, the next consumer finds that it is the wrong role, and corrects this. */
 	task->owner = owner;
@@ -143,6 +160,7 @@ hold_and_seize(int32 stream, Oid owner)
 	(void) seize(task, false);
 }
 
+/* Just before commit: takes the fences that fence_at_commit() asked for. */
 static void
 take_pending(void)
 {
@@ -163,12 +181,13 @@ take_pending(void)
 	}
 }
 
+/* At the end of the transaction: lets the held tasks start again, with fresh processes. */
 static void
 release_holds(void)
 {
 	ListCell *cell;
 
-	pending_streams = pending_since = NIL;
+	pending_streams = pending_subxacts = NIL;
 	if (held_tasks == NIL)
 		return;
 
@@ -197,15 +216,16 @@ at_transaction_end(XactEvent event, void *unused)
 		release_holds();
 }
 
+/* Forgets the requests of an aborted subtransaction and its children, which end the list. */
 static void
 at_subtransaction_end(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
 					  void *unused)
 {
-	while (event == SUBXACT_EVENT_ABORT_SUB && pending_since != NIL &&
-		   llast_oid(pending_since) >= id)
+	while (event == SUBXACT_EVENT_ABORT_SUB && pending_subxacts != NIL &&
+		   llast_oid(pending_subxacts) >= id)
 	{
 		pending_streams = list_delete_last(pending_streams);
-		pending_since = list_delete_last(pending_since);
+		pending_subxacts = list_delete_last(pending_subxacts);
 	}
 }
 
@@ -226,10 +246,11 @@ fence_at_commit(int32 stream)
 {
 	MemoryContext before = MemoryContextSwitchTo(TopTransactionContext);
 
+	Assert(IsTransactionState());
 	watch_transactions();
 	if (!fence_is_pending(stream))
 	{
-		pending_since = lappend_oid(pending_since, GetCurrentSubTransactionId());
+		pending_subxacts = lappend_oid(pending_subxacts, GetCurrentSubTransactionId());
 		pending_streams = lappend_int(pending_streams, stream);
 	}
 	MemoryContextSwitchTo(before);
@@ -258,7 +279,7 @@ fence_clear_database(Oid database)
 	{
 		if (task->key.database != database)
 			continue;
-		hold(task);
+		hold_task(task);
 		(void) fence_evict(task, true);
 	}
 	task_unlock();
@@ -274,7 +295,7 @@ fence_suspend(TaskKey key)
 	watch_transactions();
 	task_lock(LW_EXCLUSIVE);
 	task = task_find_or_add(key, InvalidOid);
-	hold(task);
+	hold_task(task);
 	(void) fence_evict(task, true);
 	task_unlock();
 }
@@ -295,6 +316,7 @@ fence_list_prepared(TaskKind kind)
 	{
 		const LOCKTAG *tag = &locks->locks[i].locktag;
 
+		/* The locks of a prepared transaction belong to no process. */
 		if (locks->locks[i].pid == 0 && tag->locktag_type == LOCKTAG_ADVISORY &&
 			tag->locktag_field1 == MyDatabaseId && tag->locktag_field2 == kind &&
 			tag->locktag_field4 == LOCK_CLASS)

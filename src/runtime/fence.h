@@ -23,12 +23,17 @@ extern bool fence_is_current(Task *task, uint64 generation);
  */
 extern uint64 fence_take_over(Task *task);
 
-/* Ends the generation and cancels its batches, without waiting.  Needs task_lock() exclusively. */
+/*
+ * Ends the generation and cancels its workers' batches, without waiting.  With `terminate`,
+ * terminates the workers and the task's own process instead.  Returns the new generation.  The
+ * caller holds task_lock() exclusively.
+ */
 extern uint64 fence_evict(Task *task, bool terminate);
 
 /*
- * For control calls.  No batch commits from when the fence is taken until the transaction ends, and
- * then the stream starts afresh.  If it no longer exists at commit, its state is deleted.
+ * For control calls.  fence_at_commit() takes the fence just before the commit, and fence_now()
+ * takes it at once.  No batch commits from then until the transaction ends, and then the stream
+ * starts afresh.  If the stream no longer exists at commit, its state is deleted.
  */
 extern void fence_at_commit(int32 stream);
 extern void fence_now(int32 stream, Oid owner);
@@ -39,7 +44,7 @@ extern bool fence_is_pending(int32 stream);
 /* Terminates our processes in a database, and starts none there until the transaction ends. */
 extern void fence_clear_database(Oid database);
 
-/* The same for one task. */
+/* Terminates one task's processes, and starts none until the transaction ends. */
 extern void fence_suspend(TaskKey key);
 
 /* Has a transaction that is about to be prepared keep the task's lock, shared. */

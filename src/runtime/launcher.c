@@ -1,20 +1,25 @@
 /*
  * launcher.c
- *		The one process that starts all the others but workers.
+ *		Starts all of our background processes except workers, which consumers start.
  *
- * It connects to no database.  All that it knows is in the task registry, so that a new launcher
- * carries on where a dead one stopped, and the other processes never notice.
+ * The launcher connects to no database.  All that it knows is in the task registry, so a new
+ * launcher carries on where a dead one stopped, and the other processes never notice.
  *
- * It gives each open database a scout, which registers the database's streams and leaves.  After
- * that, control calls register and recheck their streams themselves.  The launcher only ever starts
- * a task's process; that process reads the truth from the database and sets the task's duty:
+ * For each database that accepts connections it starts a discovery process, which registers the
+ * database's tasks and exits.  After that, control calls register and recheck their streams
+ * themselves.  The launcher never reads a stream's definition.  It starts the task's process, and
+ * that process reads the database and sets the task's launch policy:
  *
- *		CHECK  start one now.  Any control call on the task leads back here.
- *		RUN    it stays.  If it ends, start another after a back-off.
- *		WAIT   start one when there are worker slots for the stream.
- *		WATCH  start one now and then, to keep the lag of a stopped stream fresh.
- *		REST   start none, until a commit leaves it work: see doorbell.c.
- *		GONE   remove the task.
+ *		LAUNCH_NOW            Start a process, which finds out the real policy.  A new task begins
+ *		                      here, and any control call on the task leads back here.
+ *		LAUNCH_ALWAYS         The process stays.  If it ends, start another after a back-off.
+ *		LAUNCH_WHEN_ADMITTED  Start a process when there are worker slots for the stream.
+ *		LAUNCH_PERIODICALLY   Start a process now and then, to refresh a stopped stream's lag.
+ *		LAUNCH_ON_DEMAND      Start no process until a commit leaves it work; see wakeup.c.
+ *		LAUNCH_NEVER          Remove the task.
+ *
+ * For example, pausing a running stream evicts its consumer and sets LAUNCH_NOW.  The next consumer
+ * reads that the stream is paused, sets LAUNCH_PERIODICALLY, measures the lag and exits.
  */
 #include "postgres.h"
 
@@ -36,30 +41,33 @@
 #include "runtime/fence.h"
 #include "runtime/launcher.h"
 
-#define LOOK_AROUND_INTERVAL SECONDS(1)
+/* How often we list the databases and count the free worker slots. */
+#define REFRESH_INTERVAL SECONDS(1)
 
 /* A process that has not claimed its task by then is taken to have failed to start. */
 #define START_TIMEOUT SECONDS(5)
 
+/* With no free worker slot, we retry this often, and report a shortage after this long. */
 #define SLOT_RETRY_DELAY MILLISECONDS(100)
-#define SLOT_PATIENCE SECONDS(1)
+#define SLOT_SHORTAGE_TIME SECONDS(1)
 
 /*
- * Scouts go one at a time, and so do the watchers of stopped streams, or a monitoring query could
- * take every free slot.  The one that has waited longest goes next.
+ * A kind of process that does one thing and exits: discovery, or the consumer that checks a stopped
+ * stream's lag.  We run one of each kind at a time, or a monitoring query could take every free
+ * worker slot.  The task that has waited longest goes next.
  */
 typedef struct ShortJob
 {
-	int64 patience; /* after this, one that is stuck no longer holds up the rest */
-	TaskKey task;
+	int64 timeout; /* after this, a process that is stuck no longer holds up the rest */
+	TaskKey task;  /* the task that was started last */
 	Instant started_at;
-	Task *next;
+	Task *next; /* the longest-waiting task seen in this pass over the registry */
 } ShortJob;
 
 typedef struct Database
 {
 	Oid oid;
-	bool open;
+	bool open; /* it accepts connections and is not a template */
 } Database;
 
 static const char *const roles[] = {[TASK_DISCOVERY] = "discovery", [TASK_STREAM] = "consumer",
@@ -68,8 +76,8 @@ static const char *const roles[] = {[TASK_DISCOVERY] = "discovery", [TASK_STREAM
 
 static HTAB *databases;
 static Instant listed_at;
-static ShortJob discovery = {.patience = SECONDS(1)};
-static ShortJob watcher = {.patience = SECONDS(15)};
+static ShortJob discovery = {.timeout = SECONDS(1)};
+static ShortJob lag_check = {.timeout = SECONDS(15)};
 
 extern KS_EXPORT void kafkastream_launcher_main(Datum unused);
 
@@ -82,6 +90,7 @@ launcher_register(void)
 	RegisterBackgroundWorker(&worker);
 }
 
+/* Rebuilds `databases` from pg_database, which is shared and so needs no connection. */
 static void
 list_databases(void)
 {
@@ -112,13 +121,15 @@ list_databases(void)
 	MemoryContextSwitchTo(before);
 }
 
+/* Gives each open database a discovery task, and stores how many worker slots we may use. */
 static void
-look_around(void)
+refresh_databases(void)
 {
 	int capacity = capacity_measure();
 	HASH_SEQ_STATUS scan;
 	Database *database;
 
+	/* Clear the flag first, so that a change during the scan sets it again. */
 	task_registry->databases_changed = false;
 	pg_memory_barrier();
 	list_databases();
@@ -134,20 +145,21 @@ look_around(void)
 	task_unlock();
 }
 
-/* Returns whether it has been started and has not ended, within its patience. */
+/* Whether the process that was started last has neither ended nor timed out. */
 static bool
 short_job_is_running(const ShortJob *job, Instant now)
 {
 	const Task *task = task_find(job->task);
 
-	return task && task->ended_at < job->started_at && now - job->started_at < job->patience;
+	return task && task->ended_at < job->started_at && now - job->started_at < job->timeout;
 }
 
+/* Returns NULL if the task's process is not a short job. */
 static ShortJob *
 short_job_for(const Task *task)
 {
 	return task->key.kind == TASK_DISCOVERY		 ? &discovery
-		   : task->policy == LAUNCH_PERIODICALLY ? &watcher
+		   : task->policy == LAUNCH_PERIODICALLY ? &lag_check
 												 : NULL;
 }
 
@@ -160,8 +172,9 @@ wants_process(const Task *task)
 	return task->policy != LAUNCH_WHEN_ADMITTED || capacity_admits(task);
 }
 
+/* Asks the postmaster for the task's process, and sets when to try again if none claims it. */
 static void
-start(Task *task, Instant now)
+start_process(Task *task, Instant now)
 {
 	ShortJob *job = short_job_for(task);
 
@@ -177,14 +190,15 @@ start(Task *task, Instant now)
 		return;
 	}
 
-	/* Its predecessor's slots take a moment to come free. */
+	/* The slots of the previous process and its workers take a moment to come free. */
 	task->start_at = now + SLOT_RETRY_DELAY;
 	if (task->refused_since == 0)
 		task->refused_since = now;
-	if (now - task->refused_since > SLOT_PATIENCE && task->policy != LAUNCH_PERIODICALLY)
+	if (now - task->refused_since > SLOT_SHORTAGE_TIME && task->policy != LAUNCH_PERIODICALLY)
 		capacity_report_shortage(task);
 }
 
+/* Completes the sentence "the stream's consumer ..." from the consumer's wait event. */
 static const char *
 describe_wait(const PGPROC *consumer)
 {
@@ -193,7 +207,7 @@ describe_wait(const PGPROC *consumer)
 	if (event == 0)
 		return "is busy, perhaps in \"order_by\"";
 
-	/* Its only long wait of this kind is for the fence. */
+	/* A consumer's only long wait of this kind is for the fence. */
 	if (event == PG_WAIT_EXTENSION)
 		return "waits for an earlier worker to exit, or for a transaction that changed the stream "
 			   "to end\nHINT: See pg_prepared_xacts and kafkastream.workers.";
@@ -201,9 +215,12 @@ describe_wait(const PGPROC *consumer)
 					pgstat_get_wait_event_type(event), pgstat_get_wait_event(event));
 }
 
-/* A consumer that is blocked, or cannot start, has no way to say so itself. */
+/*
+ * Says in the stream's status what it waits for, once no consumer has reported for TASK_STALL_TIME.
+ * A consumer that is blocked, or cannot start, has no way to say so itself.
+ */
 static void
-mind_silent_consumer(Task *task, bool may_run, Instant now)
+report_silent_consumer(Task *task, bool may_run, Instant now)
 {
 	const char *stall = "the stream's consumer has not started";
 
@@ -226,13 +243,19 @@ mind_silent_consumer(Task *task, bool may_run, Instant now)
 	task_set_stall(task, stall);
 }
 
-/* Returns when the task next needs looking at. */
+/*
+ * Applies the task's launch policy, which can remove the task.  A short job is only nominated here,
+ * and run_short_job() starts it.  Returns when the task must next be checked.
+ */
 static Instant
-tend(Task *task, Instant now)
+check_task(Task *task, Instant now)
 {
 	const Database *database = hash_search(databases, &task->key.database, HASH_FIND, NULL);
 	ShortJob *job;
 
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
+
+	/* The list may be stale, or older than this task's database.  Have it read again first. */
 	if (task_registry->databases_changed || (!database && task->created_at >= listed_at))
 	{
 		task_registry->databases_changed = true;
@@ -245,7 +268,7 @@ tend(Task *task, Instant now)
 		return NEVER;
 	}
 	if (task->key.kind == TASK_STREAM)
-		mind_silent_consumer(task, database->open && settings_enabled, now);
+		report_silent_consumer(task, database->open && settings_enabled, now);
 	if (!database->open || !settings_enabled)
 	{
 		if (task->process)
@@ -269,7 +292,7 @@ tend(Task *task, Instant now)
 	job = short_job_for(task);
 	if (!job)
 	{
-		start(task, now);
+		start_process(task, now);
 		return task->start_at;
 	}
 	if (!job->next || task->start_at < job->next->start_at)
@@ -277,6 +300,7 @@ tend(Task *task, Instant now)
 	return NEVER;
 }
 
+/* Starts the nominated task if no other is running.  Returns when to check again. */
 static Instant
 run_short_job(ShortJob *job, Instant now)
 {
@@ -285,14 +309,15 @@ run_short_job(ShortJob *job, Instant now)
 	job->next = NULL;
 	if (!task || short_job_is_running(job, now))
 		return NEVER;
-	start(task, now);
+	start_process(task, now);
 	return task->start_at;
 }
 
+/* Makes one pass over the registry, and returns when the next is due. */
 static Instant
-tend_all(Instant now)
+check_all_tasks(Instant now)
 {
-	Instant wake_at = listed_at + LOOK_AROUND_INTERVAL;
+	Instant wake_at = listed_at + REFRESH_INTERVAL;
 	Instant due;
 	Task *next;
 
@@ -300,19 +325,19 @@ tend_all(Instant now)
 	for (Task *task = task_next(NULL); task; task = next)
 	{
 		next = task_next(task);
-		due = tend(task, now);
+		due = check_task(task, now);
 		wake_at = Min(wake_at, due);
 	}
 	due = run_short_job(&discovery, now);
 	wake_at = Min(wake_at, due);
-	due = run_short_job(&watcher, now);
+	due = run_short_job(&lag_check, now);
 	capacity_share_out();
 	task_unlock();
 	return Min(wake_at, due);
 }
 
 static void
-resign(int code, Datum unused)
+launcher_on_exit(int code, Datum unused)
 {
 	task_registry->launcher = NULL;
 }
@@ -320,13 +345,13 @@ resign(int code, Datum unused)
 void
 kafkastream_launcher_main(Datum unused)
 {
-	MemoryContext round =
+	MemoryContext loop_context =
 		AllocSetContextCreate(TopMemoryContext, "kafkastream launcher", ALLOCSET_DEFAULT_SIZES);
 
 	background_handle_signals();
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
 	pgstat_report_appname("kafkastream");
-	before_shmem_exit(resign, 0);
+	before_shmem_exit(launcher_on_exit, 0);
 	task_registry->launcher = MyProc;
 
 	for (;;)
@@ -334,13 +359,12 @@ kafkastream_launcher_main(Datum unused)
 		Instant now = clock_now();
 		Instant wake_at;
 
-		MemoryContextSwitchTo(round);
+		MemoryContextSwitchTo(loop_context);
 		background_check_interrupts();
-		if (!databases || task_registry->databases_changed ||
-			now - listed_at >= LOOK_AROUND_INTERVAL)
-			look_around();
-		wake_at = tend_all(now);
-		MemoryContextReset(round);
+		if (!databases || task_registry->databases_changed || now - listed_at >= REFRESH_INTERVAL)
+			refresh_databases();
+		wake_at = check_all_tasks(now);
+		MemoryContextReset(loop_context);
 
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
 						 clock_timeout(wake_at, clock_now()), PG_WAIT_EXTENSION);

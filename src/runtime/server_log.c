@@ -44,7 +44,10 @@ printable_length(const unsigned char *bytes, int left)
 	return length;
 }
 
-/* Allocates only if there is something to escape, as the message may be "out of memory". */
+/*
+ * Replaces `*field` with an escaped copy.  Allocates only if there is something to escape, as the
+ * message may be "out of memory".
+ */
 static void
 escape(char **field)
 {

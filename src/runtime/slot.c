@@ -1,6 +1,10 @@
 /*
  * slot.c
- *		A place in shared memory for each consumer and worker.
+ *		A place in shared memory for each of our processes except the launcher.
+ *
+ * The slots are an array of fixed size, so that the postmaster can read them after a crash without
+ * following a pointer; see crash.c.  They are not PostgreSQL's background worker slots, which
+ * capacity.c shares out.
  */
 #include "postgres.h"
 
@@ -16,7 +20,7 @@ static Slot *slots;
 int
 slot_count(void)
 {
-	/* A consumer keeps the slot of a worker that has died until it has looked at it. */
+	/* Add some spare: a dead worker's slot stays taken until its consumer has read the error. */
 	return max_worker_processes + 8;
 }
 
@@ -60,6 +64,7 @@ slot_record(const Slot *slot)
 Slot *
 slot_reserve(TaskKey task)
 {
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	for (Slot *slot = slots; slot < slots + slot_count(); slot++)
 	{
 		if (slot->process || slot->consumer)
@@ -77,6 +82,7 @@ slot_reserve(TaskKey task)
 void
 slot_signal(TaskKey task, int signal, bool all)
 {
+	Assert(LWLockHeldByMe(task_registry->lock));
 	for (const Slot *slot = slots; slot < slots + slot_count(); slot++)
 	{
 		if (!slot->process || slot->process == MyProc || !task_keys_equal(slot->task, task))

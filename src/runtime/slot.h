@@ -1,9 +1,15 @@
 /*
  * slot.h
- *		A place in shared memory for each consumer and worker.
+ *		A place in shared memory for each of our processes except the launcher.
  *
- * It lets others find and signal the process, shows which record it is on, and for a worker holds
- * the mailbox through which the consumer hands it batches.
+ * A slot lets other processes find and signal its process, and shows which record that process is
+ * on.  A worker's slot also holds the mailbox through which the consumer hands it batches.  The
+ * mailbox needs no lock, because its phase says which side may touch it:
+ *
+ *		1. The worker starts, and moves the phase from STARTING to EMPTY.
+ *		2. The consumer describes a batch, and sets FULL.
+ *		3. The worker runs the batch, writes its report, and sets ANSWERED.
+ *		4. The consumer reads the report and sets EMPTY.  It then goes back to 2, or sets CLOSED.
  */
 #ifndef KAFKASTREAM_RUNTIME_SLOT_H
 #define KAFKASTREAM_RUNTIME_SLOT_H
@@ -27,13 +33,15 @@ typedef struct Mailbox
 {
 	pg_atomic_uint32 phase;
 
-	dsm_handle segment; /* holds the records; see parcel.h */
+	/* The batch, written by the consumer. */
+	dsm_handle segment; /* holds the records; see worker/batch_buffer.h */
 	int64 batch;
 	int count;
 	uint64 holds_version; /* see holds_begin_batch(); 0 if no key has been held */
 	TimestampTz sent_at;
 	int64 output_delay; /* see outbox_allow_delay() */
 
+	/* The answer, written by the worker. */
 	BatchReport report;
 	int failed_record;	 /* its index in the batch, if report.failed */
 	bool filled_backlog; /* the batch has left the backlog of `full_backlog` over its limit */
@@ -44,17 +52,17 @@ typedef struct Mailbox
 
 typedef struct Slot
 {
-	/* Guarded by task_lock().  The slot is free when both pointers are NULL. */
+	/* Protected by task_lock().  The slot is free when both pointers are NULL. */
 	PGPROC *process;
 	PGPROC *consumer; /* that reserved it for a worker */
 	TaskKey task;
-	uint64 ticket;
-	uint64 generation;
+	uint64 ticket;	   /* differs each time that the slot is reserved */
+	uint64 generation; /* that the worker belongs to; see fence.c */
 	bool is_worker;
 
-	Oid ledger;
+	Oid ledger; /* the table that the worker appends to */
 	volatile bool exited;
-	volatile bool must_yield; /* a cancel means: you are in a deadlock with a user's transaction */
+	volatile bool must_yield; /* the cancel is to end a deadlock with a user's transaction */
 
 	/* Written by the process alone, with no lock; a reader can see it half changed. */
 	volatile int crash_weight; /* what a crash of this process would count; see crash.c */
@@ -79,15 +87,22 @@ extern int slot_count(void);
 extern Slot *slot_at(int index);
 extern int slot_index(const Slot *slot);
 
-/* A copy of `record` that is at least terminated. */
+/* A copy of the slot's record address.  It may be half changed, but the topic is terminated. */
 extern RecordAddress slot_record(const Slot *slot);
 
-/* These need task_lock(); slot_reserve() needs it exclusively, and returns NULL if none is free. */
+/*
+ * Clears and returns a free slot, or NULL.  The caller holds task_lock() exclusively, and sets
+ * `process` or `consumer` before releasing it.
+ */
 extern Slot *slot_reserve(TaskKey task);
 
-/* Signals the task's workers, and its consumer too if `all`; never this process. */
+/*
+ * Sends the signal to the task's workers, and with `all` to the task's own process too.  Sets the
+ * latches of both in any case.  Skips the calling process, which must hold task_lock().
+ */
 extern void slot_signal(TaskKey task, int signal, bool all);
 
+/* After this call, the caller sees all that the other side wrote before it set the phase. */
 static inline MailboxPhase
 mailbox_phase(Mailbox *mailbox)
 {
@@ -97,6 +112,7 @@ mailbox_phase(Mailbox *mailbox)
 	return phase;
 }
 
+/* Publishes what the caller wrote, sets the phase, and wakes `to` unless it is NULL. */
 static inline void
 mailbox_hand_over(Mailbox *mailbox, MailboxPhase phase, PGPROC *to)
 {

@@ -1,19 +1,26 @@
 /*
  * stall.c
  *		How a publisher, a member or a restorer says what it is waiting for.
+ *
+ * These processes retry for as long as Kafka is unreachable, which from outside looks like a hang.
+ * So they put each error in their task's status, where the views show it.  Only the first error of
+ * a stall goes to the server log, so that a long outage does not fill it.
  */
 #include "postgres.h"
 
 #include "runtime/background.h"
 #include "runtime/stall.h"
 
-/* A process cannot report while it waits for a lock, so it gives up, and its error does that. */
+/*
+ * A process cannot report while it waits for a lock.  So it times out, and exits with that error.
+ */
 #define LOCK_TIMEOUT "30s"
 
 static Task *watched;
 static char watched_name[NAMEDATALEN * 4];
 static bool is_logged;
 
+/* An error context callback that adds a hint to the error from lock_timeout. */
 static void
 explain_lock_timeout(void *unused)
 {

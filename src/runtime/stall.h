@@ -16,7 +16,7 @@ extern void stall_watch(Task *task);
 /* For the log: the stream's name, or that of a publisher's server. */
 extern void stall_set_name(const char *name);
 
-/* Puts the task in state "retrying" with this error.  Only a stall's first is also logged. */
+/* Puts the task in state "retrying" with this error, and logs the first error of each stall. */
 extern void stall_report(const Failure *failure);
 
 /* Puts the task in state "running", and ends the stall if there is one. */

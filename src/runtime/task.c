@@ -2,8 +2,13 @@
  * task.c
  *		The shared registry of what the launcher keeps a process running for.
  *
- * It is a list in a dynamic shared area, so that it sets no limit on databases and streams.  It
- * holds nothing that matters after a restart: scouts fill it again from the databases.
+ * A task is something that needs at most one process at a time: a stream, for example, needs a
+ * consumer.  The task outlives its processes, so it holds what they must pass on or show to others,
+ * such as the launch policy and the last error.
+ *
+ * The registry is a list in a dynamic shared area, so that it sets no limit on databases and
+ * streams.  One LWLock protects it.  It holds nothing that matters after a restart: discovery.c
+ * fills it again from the databases.
  */
 #include "postgres.h"
 
@@ -47,6 +52,7 @@ task_check_preload(int level)
 	return task_registry != NULL;
 }
 
+/* Maps the area for the life of this process.  The first process to need the area creates it. */
 static void
 attach_area(void)
 {
@@ -100,6 +106,7 @@ task_key(TaskKind kind, int32 id)
 Task *
 task_next(const Task *task)
 {
+	Assert(LWLockHeldByMe(task_registry->lock));
 	return dsa_get_address(area, task ? task->next : task_registry->first);
 }
 
@@ -113,7 +120,7 @@ task_find(TaskKey key)
 	return task;
 }
 
-/* The link that points at the task, or the one at the end of the list. */
+/* The link that points at the task or, for NULL, the link at the end of the list. */
 static dsa_pointer *
 link_to(const Task *task)
 {
@@ -130,6 +137,7 @@ task_find_or_add(TaskKey key, Oid owner)
 	Task *task = task_find(key);
 	dsa_pointer pointer;
 
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	if (task)
 		return task;
 
@@ -155,6 +163,7 @@ task_remove(Task *task)
 	dsa_pointer *link = link_to(task);
 	dsa_pointer pointer = *link;
 
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	*link = task->next;
 	dsa_free(area, pointer);
 }
@@ -162,6 +171,7 @@ task_remove(Task *task)
 uint64
 task_new_generation(Task *task)
 {
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	pg_atomic_write_u64(&task->generation, ++task_registry->last_generation);
 	return task_registry->last_generation;
 }
@@ -169,6 +179,7 @@ task_new_generation(Task *task)
 void
 task_set_state(Task *task, TaskState state)
 {
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	if (task->status.state != state)
 		task->status.state_since = GetCurrentTimestamp();
 	task->status.state = state;
@@ -187,9 +198,10 @@ task_report(Task *task, TaskState state, const Failure *failure)
 void
 task_set_policy(Task *task, LaunchPolicy policy)
 {
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	task->policy = policy;
 
-	/* A stream keeps its place while it is checked, or any change to it could cost it its slots. */
+	/* A stream stays admitted during a recheck, or any change to it could cost it its slots. */
 	if (policy != LAUNCH_NOW)
 		task->admitted = policy == LAUNCH_ALWAYS;
 }
@@ -197,6 +209,7 @@ task_set_policy(Task *task, LaunchPolicy policy)
 void
 task_set_stall(Task *task, const char *stall)
 {
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	if (stall[0] && !task->status.stall[0])
 	{
 		Failure failure;
@@ -214,6 +227,7 @@ task_set_stall(Task *task, const char *stall)
 void
 task_recheck(Task *task)
 {
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	task_set_policy(task, LAUNCH_NOW);
 	task->start_at = 0;
 	task->failures = 0;
@@ -223,6 +237,7 @@ task_recheck(Task *task)
 void
 task_ask_by(Task *task, Instant due_at)
 {
+	Assert(LWLockHeldByMeInMode(task_registry->lock, LW_EXCLUSIVE));
 	task->due_at = Min(task->due_at, due_at);
 	if (task->process)
 		SetLatch(&task->process->procLatch);

@@ -32,15 +32,15 @@ typedef struct TaskKey
 	int32 id;
 } TaskKey;
 
-/* What the task's last process found out.  launcher.c has the transitions. */
+/* When the launcher starts the task's process.  The last process set it; see launcher.c. */
 typedef enum LaunchPolicy
 {
-	LAUNCH_NOW,			  /* the database must be asked */
-	LAUNCH_ALWAYS,		  /* it is admitted: worker slots are set aside for it */
-	LAUNCH_WHEN_ADMITTED, /* it should run, but there are too few worker slots */
-	LAUNCH_PERIODICALLY,  /* it is paused or failed; look at its lag now and then */
-	LAUNCH_ON_DEMAND,	  /* nothing to do until somebody says so */
-	LAUNCH_NEVER
+	LAUNCH_NOW,			  /* at once, to read from the database what is wanted */
+	LAUNCH_ALWAYS,		  /* always: the task is admitted, and has worker slots set aside */
+	LAUNCH_WHEN_ADMITTED, /* when there are enough worker slots */
+	LAUNCH_PERIODICALLY,  /* now and then, to refresh the lag of a paused or failed stream */
+	LAUNCH_ON_DEMAND,	  /* when task_ask_by() says that there is work */
+	LAUNCH_NEVER		  /* the task is to be removed */
 } LaunchPolicy;
 
 typedef enum TaskState
@@ -50,6 +50,7 @@ typedef enum TaskState
 	TASK_RETRYING
 } TaskState;
 
+/* What limits a stream's rate, as the status view shows it. */
 typedef enum Bottleneck
 {
 	BOTTLENECK_NONE,
@@ -89,7 +90,7 @@ typedef struct TaskStatus
 	char stall[TASK_STALL_SIZE]; /* for a stream: what it waits for, or empty */
 } TaskStatus;
 
-/* All but the key and the generation is guarded by task_lock(). */
+/* Protected by task_lock(), except for the key and where a comment says otherwise. */
 typedef struct Task
 {
 	TaskKey key;
@@ -97,8 +98,8 @@ typedef struct Task
 	dsa_pointer next;
 	Instant created_at;
 
-	Oid owner;
-	int pins;  /* it is not removed while a process points at it */
+	Oid owner; /* the role to connect as; InvalidOid for the bootstrap superuser */
+	int pins;  /* pointers kept outside the lock; the task is not removed while it has any */
 	int holds; /* transactions that keep its process from starting */
 	LaunchPolicy policy;
 
@@ -109,10 +110,10 @@ typedef struct Task
 	bool is_starved;
 	uint64 queue_number;
 
-	PGPROC *process; /* the one that has claimed it */
-	Instant start_at;
-	Instant ended_at;
-	Instant due_at;		   /* see doorbell.c */
+	PGPROC *process;	   /* that has claimed the task, or NULL */
+	Instant start_at;	   /* the launcher starts no process before this */
+	Instant ended_at;	   /* when the last process exited */
+	Instant due_at;		   /* when the process must look for work, or NEVER; see wakeup.c */
 	Instant refused_since; /* when the launcher first found no slot for it, or 0 */
 	int failures;		   /* in a row */
 
@@ -131,7 +132,7 @@ typedef struct Task
 	/* For a publisher or a member; these need no lock. */
 	volatile bool must_recount;
 	pg_atomic_uint64 backlog; /* bytes, roughly; it can dip below zero */
-	int fencings;			  /* since it last sent a batch */
+	int fencings; /* times that Kafka has fenced its producer since it last sent a batch */
 
 	/* For a stream in a group, its member and its restorer; see group.h. */
 	bool has_member;
@@ -176,7 +177,7 @@ extern void task_wake_launcher(void);
 /* Takes the lock, and sets the state and, unless `failure` is NULL, the last error. */
 extern void task_report(Task *task, TaskState state, const Failure *failure);
 
-/* In this database. */
+/* The key of a task in this database. */
 extern TaskKey task_key(TaskKind kind, int32 id);
 
 static inline bool
@@ -185,22 +186,24 @@ task_keys_equal(TaskKey a, TaskKey b)
 	return a.kind == b.kind && a.database == b.database && a.id == b.id;
 }
 
-/* These need the lock, and exclusively if they change anything. */
+/* The rest need task_lock(), and exclusively if they change anything. */
 extern Task *task_next(const Task *task); /* the first, for NULL */
 extern Task *task_find(TaskKey key);
 extern Task *task_find_or_add(TaskKey key, Oid owner);
 extern void task_remove(Task *task);
-extern uint64 task_new_generation(Task *task);
 extern void task_set_state(Task *task, TaskState state);
 extern void task_set_policy(Task *task, LaunchPolicy policy);
+
+/* Gives the task a generation that no task has had, and returns it. */
+extern uint64 task_new_generation(Task *task);
 
 /* Sets what the stream waits for, or clears it with "".  Logs it if the stream was not stalled. */
 extern void task_set_stall(Task *task, const char *stall);
 
-/* Has the launcher look at it afresh, at once. */
+/* Sets LAUNCH_NOW and drops any back-off, so that the next process starts at once. */
 extern void task_recheck(Task *task);
 
-/* Has the task's process look for work by then, starting one if it rests. */
+/* Has the task's process look for work by `due_at`.  With LAUNCH_ON_DEMAND, that starts one. */
 extern void task_ask_by(Task *task, Instant due_at);
 
 #endif

@@ -2,6 +2,11 @@
  * user_code.c
  *		Watches over users' code in a consumer or a worker: which record it is on, for how long, and
  *		what to make of its errors.
+ *
+ * A processor or an expression can crash, run for ever or raise any error.  So the caller names the
+ * record with user_code_set_record(), for crash.c, and starts the stream's timeout.  It ends with
+ * user_code_end(), or after an error with user_code_recover().  A timeout and a deadlock with a
+ * user's transaction both arrive as a query cancel, and user_code_recover() tells them apart.
  */
 #include "postgres.h"
 
@@ -15,7 +20,11 @@
 #include "runtime/background.h"
 #include "runtime/user_code.h"
 
-/* Calls that start this close together, or in one tick, share a timer, set that much later. */
+/*
+ * Setting a timer for each record would be slow.  Calls that start this close together, or in one
+ * tick of the coarse clock, share a timer.  We set it that much later, so that no call is cut
+ * short.
+ */
 #define TIMER_SLACK MILLISECONDS(1)
 
 /* Code that swallows the cancel gets another. */
@@ -27,7 +36,7 @@ static Slot *my_slot;
 static int64 my_timeout;
 static TimeoutId timer;
 static Instant timer_started_at;
-static const text *last_topic;
+static const text *last_topic; /* already in the slot, so it need not be copied again */
 static volatile sig_atomic_t timed_out;
 
 static void
@@ -78,6 +87,8 @@ user_code_stop_timer(void)
 {
 	disable_timeout(timer, false);
 	timer_started_at = 0;
+
+	/* If the timer has just fired, raise its cancel while timed_out still explains it. */
 	CHECK_FOR_INTERRUPTS();
 	timed_out = false;
 }

@@ -9,6 +9,7 @@
 #include "common/record.h"
 #include "runtime/slot.h"
 
+/* Call it once in each process.  `timeout` is the stream's, in microseconds. */
 extern void user_code_init(Slot *slot, int64 timeout);
 
 /* From here until user_code_end(), a crash is put down to this record. */
@@ -18,11 +19,12 @@ extern void user_code_set_record(const Record *record);
 extern void user_code_start_timer(Instant now);
 extern void user_code_stop_timer(void);
 
+/* Says that the process is no longer on a record. */
 extern void user_code_end(void);
 
 /*
- * For PG_CATCH(): takes the error, aborts the transaction and stops the guard.  `what` names the
- * code in the message for a timeout.
+ * For PG_CATCH(): moves the error into `failure`, stops the timer, aborts the transaction and calls
+ * user_code_end().  `what` names the code in the message for a timeout, as in "the processor".
  */
 extern void user_code_recover(Failure *failure, const char *what);
 
