@@ -1,15 +1,19 @@
 /*
  * assignment.c
  *		The partitions that a stream's group has given this server, and how far each has got.
+ *
+ * These are the queries on the table.  assignment.h describes the states, and the order of locks.
  */
 #include "postgres.h"
+
+#include "access/xact.h"
 
 #include "common/internal.h"
 #include "group/assignment.h"
 
 #define TABLE "kafkastream_internal.assignment"
 
-/* In the order of their enum. */
+/* In the order of AssignmentState. */
 #define STATES "'{restoring,restored,running,leaving,released}'::text[]"
 #define STATE(parameter) "(" STATES ")[" parameter " + 1]"
 
@@ -17,7 +21,10 @@
 	"SELECT partition, epoch, array_position(" STATES ", state) - 1, next_offset, done, " \
 	"topic_id, note FROM " TABLE " WHERE stream_id = $1 "
 
-/* An update of other columns would not wait for assignment_hold(). */
+/*
+ * Matches the partitions in $2, and locks them in order.  FOR UPDATE is needed because a plain
+ * update of columns outside the key would not wait for assignment_hold().
+ */
 #define LOCKED \
 	"stream_id = $1 AND partition = ANY (ARRAY(SELECT partition FROM " TABLE \
 	" WHERE stream_id = $1 AND partition = ANY ($2) ORDER BY partition FOR UPDATE))"
@@ -168,5 +175,6 @@ assignment_hold(int32 stream)
 							  {INT4OID}};
 	Rows rows = internal_run(&query, ARG_INT(stream));
 
+	Assert(IsTransactionState());
 	return internal_integers(&rows);
 }

@@ -2,14 +2,18 @@
  * assignment.h
  *		The partitions that a stream's group has given this server, and how far each has got.
  *
- *		RESTORING	the member has claimed it; the restorer is to bring its state
- *		RESTORED	the state is here; the consumer is to take it up
- *		RUNNING		the consumer has
- *		LEAVING		the member wants it back; the consumer is to let its batches end
- *		RELEASED	nothing more is done for it; the member is to publish and forget it
+ * The member, the restorer and the consumer pass a partition to each other through the state of its
+ * row in the table `assignment`:
  *
- * Whoever changes several rows goes in the order of their partitions, and takes the stream's fence
- * first if at all.  Lists of partitions are of their numbers, in that order.
+ *		RESTORING	the member has claimed the partition; the restorer must load its state
+ *		RESTORED	the state is here; the consumer must start reading
+ *		RUNNING		the consumer is reading
+ *		LEAVING		the partition is revoked; the consumer must let its batches end
+ *		RELEASED	no batch can run; the member must send the journal and delete the row
+ *
+ * To avoid deadlocks, a transaction that changes several rows locks them in partition order, and
+ * takes the stream's fence before them if at all.  A list of partitions is an integer List of their
+ * numbers, in ascending order.
  */
 #ifndef KAFKASTREAM_GROUP_ASSIGNMENT_H
 #define KAFKASTREAM_GROUP_ASSIGNMENT_H
@@ -34,11 +38,11 @@ typedef struct Assignment
 	int64 epoch; /* tells one claim from the next */
 	AssignmentState state;
 
-	/* As Kafka has them. */
-	int64 next_offset; /* -1 while none of its state is here */
-	OffsetSet done;
+	/* The position as Kafka has it, which is behind the consumer's while the journal has rows. */
+	int64 next_offset; /* -1 while none of the partition's state is here */
+	OffsetSet done;	   /* finished offsets beyond next_offset */
 	char *topic_id;
-	char *note;
+	char *note; /* stored with the group's offset; empty if no member has committed one */
 } Assignment;
 
 /* Lists of Assignment, in order, that last as long as the current memory context. */
@@ -49,25 +53,32 @@ extern List *assignment_list_some(int32 stream, List *partitions);
 extern List *assignment_partitions(int32 stream, AssignmentState state);
 extern List *assignment_all_partitions(int32 stream);
 
-/* A partition that was released keeps what it knew, for the restorer to judge. */
+/*
+ * Puts the partitions in state RESTORING.  A released partition keeps its position and note, from
+ * which the restorer can tell whether its state is still current.
+ */
 extern void assignment_claim(int32 stream, List *partitions, int64 epoch);
 
-/* Returns false unless it was in state `from`, and of that epoch. */
+/* Changes the state.  Returns false unless the row was in state `from`, with the same epoch. */
 extern bool assignment_move(int32 stream, const Assignment *assignment, AssignmentState from,
 							AssignmentState to);
 
-/* Asks for them back.  With `fenced`, no consumer is to be waited for. */
+/*
+ * Moves running partitions to LEAVING, and others to RELEASED.  With `fenced`, the caller has taken
+ * the stream's fence, so no batch is running and all go straight to RELEASED.
+ */
 extern void assignment_withdraw(int32 stream, List *partitions, bool fenced);
 
+/* Stores next_offset, done, topic_id and note. */
 extern void assignment_save_position(int32 stream, const Assignment *assignment);
 
 /* Changes nothing, but gives the transaction something to commit. */
 extern void assignment_touch(int32 stream, const Assignment *assignment);
 
-/* Returns those of them whose state is here. */
+/* Deletes the rows.  Returns the partitions that have state here, which the caller must discard. */
 extern List *assignment_delete(int32 stream, List *partitions);
 
-/* Returns those that may be worked on, and keeps them so until the transaction ends. */
+/* Returns the restored and running partitions, and keeps them here until the transaction ends. */
 extern List *assignment_hold(int32 stream);
 
 #endif

@@ -3,8 +3,12 @@
  *		Collects the rows of state tables that a transaction changes, for the changelog.
  *
  * Triggers can fire in another order than the changes were made in, and a row can change many times
- * in a batch.  So we only note the keys that went and the places of the new versions.  At the end
- * the deletions go to the journal first, and then each version that is still the latest.
+ * in a batch.  So a trigger only remembers the key that was removed, or the TID of the new row
+ * version.  At the end, all deletions go to the journal first, and then each row version that is
+ * still live.
+ *
+ * If a batch updates a row 100 times, the changelog therefore gets one record.  If it deletes a key
+ * and inserts it again, the changelog gets the deletion and then the new row.
  */
 #include "postgres.h"
 
@@ -23,8 +27,8 @@
 typedef struct RowChange
 {
 	SubTransactionId subtransaction;
-	ItemPointerData place; /* of a new version */
-	HeapTuple gone;		   /* or else the row whose key went */
+	ItemPointerData tid; /* of a new row version */
+	HeapTuple gone;		 /* or else the old row, if its key was removed */
 } RowChange;
 
 /* The table's relation is open only inside capture_begin() and capture_write(). */
@@ -32,7 +36,7 @@ struct CapturedTable
 {
 	StateTable table;
 	Oid oid;
-	Oid file;
+	Oid relfilenode;
 	RowChange *changes;
 	size_t count;
 	size_t capacity;
@@ -47,6 +51,9 @@ forget_tables(void *unused)
 	tables = NIL;
 }
 
+/*
+ * Forgets the changes of a subtransaction that was rolled back.  They are the last in each array.
+ */
 static void
 at_subtransaction_end(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
 					  void *unused)
@@ -71,6 +78,7 @@ capture_begin(const Stream *stream, MemoryContext context)
 	MemoryContext before;
 	ListCell *cell;
 
+	Assert(IsTransactionState());
 	if (!watching)
 		RegisterSubXactCallback(at_subtransaction_end, NULL);
 	watching = true;
@@ -121,6 +129,7 @@ capture_partition_column(const CapturedTable *captured)
 	return captured->table.partition_column;
 }
 
+/* Refuses a row that belongs to another partition than the records that are running. */
 static void
 check_partition(const CapturedTable *captured, TupleTableSlot *slot, bool is_new)
 {
@@ -141,7 +150,9 @@ check_partition(const CapturedTable *captured, TupleTableSlot *slot, bool is_new
 			errhint("Key the topic so that all records for one row are in one partition."));
 }
 
-/* By its bytes: 1.0 and 1.00 are equal, but are two keys to Kafka. */
+/*
+ * Whether an update left the key alone.  Compares bytes, since 1.0 and 1.00 are two keys to Kafka.
+ */
 static bool
 keeps_key(const StateTable *table, TupleTableSlot *before, TupleTableSlot *after)
 {
@@ -191,9 +202,10 @@ capture_change(CapturedTable *captured, TupleTableSlot *before, TupleTableSlot *
 		add_change(captured)->gone = gone;
 	}
 	if (after)
-		add_change(captured)->place = after->tts_tid;
+		add_change(captured)->tid = after->tts_tid;
 }
 
+/* Adds one table's changes to the journal: deletions in the first pass, live rows in the second. */
 static void
 write_changes(const CapturedTable *captured, const StateTable *table)
 {
@@ -203,7 +215,7 @@ write_changes(const CapturedTable *captured, const StateTable *table)
 		AllocSetContextCreate(capture_context, "kafkastream row", ALLOCSET_DEFAULT_SIZES));
 
 	if (RelationGetRelid(table->relation) != captured->oid ||
-		table->relation->rd_rel->relfilenode != captured->file)
+		table->relation->rd_rel->relfilenode != captured->relfilenode)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("a processor cannot rewrite or replace state table %s", table->name));
 
@@ -217,7 +229,7 @@ write_changes(const CapturedTable *captured, const StateTable *table)
 			CHECK_FOR_INTERRUPTS();
 			if (change->gone)
 				ExecForceStoreHeapTuple(change->gone, slot, false);
-			else if (!table_tuple_fetch_row_version(table->relation, &change->place, SnapshotSelf,
+			else if (!table_tuple_fetch_row_version(table->relation, &change->tid, SnapshotSelf,
 													slot))
 				continue;
 			row_write(codec, slot, change->gone != NULL);

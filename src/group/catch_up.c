@@ -1,8 +1,10 @@
 /*
  * catch_up.c
- *		The part of catch_up() that waits for the other servers of a group.
+ *		Waits for the other servers of a group, on behalf of catch_up().
  *
- * State and output commit with the group's offsets, so those are all that we need to ask Kafka for.
+ * We ask Kafka once for the end offset of each partition, and then poll the group's committed
+ * offsets until they reach those ends.  State and output commit in the same Kafka transaction as
+ * the offsets, so nothing else need be asked.
  */
 #include "postgres.h"
 
@@ -24,8 +26,8 @@ struct GroupWait
 	CommitReader *reader;
 	bool is_asking;
 	Instant ask_at;
-	int64 left;
-	int64 last_unit;
+	int64 left;		 /* offsets that the group has yet to commit, or -1 if unknown */
+	int64 last_unit; /* the journal's newest unit when the wait began */
 };
 
 GroupWait *
@@ -46,6 +48,7 @@ catch_up_group_begin(const Stream *stream)
 	return wait;
 }
 
+/* Starts a request: for the end offsets until they are known, and then for the group's offsets. */
 static void
 ask(GroupWait *wait)
 {
@@ -65,9 +68,9 @@ ask(GroupWait *wait)
 	commits_ask(wait->reader, wait->stream->topic, partitions);
 }
 
-/* Any trouble is the stream's too, and its status tells of it. */
+/* After an error we just ask again.  The stream meets the same error, and reports it. */
 static void
-hear_of_ends(GroupWait *wait)
+poll_end_offsets(GroupWait *wait)
 {
 	const Metadata *metadata = NULL;
 	Failure failure;
@@ -85,7 +88,7 @@ hear_of_ends(GroupWait *wait)
 }
 
 static void
-hear_of_commits(GroupWait *wait)
+poll_commits(GroupWait *wait)
 {
 	Commit *commits;
 	Failure failure;
@@ -95,12 +98,13 @@ hear_of_commits(GroupWait *wait)
 	if (state != COMMITS_DONE)
 		return;
 
-	/* One with no offset has had no owner yet, so it counts even if it is empty. */
+	/* A partition with no committed offset (-1) has had no owner yet, and counts even if empty. */
 	wait->left = 0;
 	for (int i = 0; i < wait->topic->partition_count; i++)
 		wait->left += Max(wait->topic->partitions[commits[i].partition].end - commits[i].offset, 0);
 }
 
+/* Whether all of this server's partitions are running, and its earlier journal units are sent. */
 static bool
 is_settled_here(const GroupWait *wait)
 {
@@ -122,9 +126,9 @@ bool
 catch_up_group_is_done(GroupWait *wait, int64 *left)
 {
 	if (wait->is_asking && wait->topic)
-		hear_of_commits(wait);
+		poll_commits(wait);
 	else if (wait->is_asking)
-		hear_of_ends(wait);
+		poll_end_offsets(wait);
 	if (!wait->is_asking && wait->left != 0 && clock_now() >= wait->ask_at)
 		ask(wait);
 	*left = wait->left;

@@ -1,6 +1,6 @@
 /*
  * catch_up.h
- *		The part of catch_up() that waits for the other servers of a group.
+ *		Waits for the other servers of a group, on behalf of catch_up().
  */
 #ifndef KAFKASTREAM_GROUP_CATCH_UP_H
 #define KAFKASTREAM_GROUP_CATCH_UP_H
@@ -13,8 +13,9 @@ typedef struct GroupWait GroupWait;
 extern GroupWait *catch_up_group_begin(const Stream *stream);
 
 /*
- * Whether the group has committed all that its topic held at the beginning, and no partition is on
- * its way to or from this server.  Never waits.  `left` is set to a number of offsets, or -1.
+ * Whether the group has committed all that its topic held when the wait began, and no partition is
+ * moving to or from this server.  Never waits.  Sets `left` to the number of offsets still to be
+ * committed, or to -1 if that is not known yet.
  */
 extern bool catch_up_group_is_done(GroupWait *wait, int64 *left);
 

@@ -1,6 +1,13 @@
 /*
  * changelog.c
  *		The topics through which a partition's state moves, and their records.
+ *
+ * A record's key starts with the format version and a ChangelogKind, and the rest says which row,
+ * dedup id or dead letter it is about.  The latest record for a key is its current state, and a
+ * record with no value is a deletion.  The changelog's partition N holds the state of partition N
+ * of the stream's topic.
+ *
+ * Anybody can produce to a topic, so reading checks every length.
  */
 #include "postgres.h"
 
@@ -81,6 +88,7 @@ changelog_read_string(StringInfo bytes)
 	return pg_any_to_server(changelog_read_bytes(bytes, length + 1), length, PG_UTF8);
 }
 
+/* Reads a big-endian 64-bit integer. */
 static int64
 read_number(StringInfo bytes)
 {
@@ -168,7 +176,10 @@ changelog_read_position(const Stream *stream, int partition_count, StringInfo va
 	internal_read_offsets(PointerGetDatum(read_rest(value)), &assignment->done);
 }
 
-/* A stream's own store has no name there, since the stream may have another on each server. */
+/*
+ * The stream's own store is written with an empty name, since the stream may have a different name
+ * on each server.
+ */
 static void
 write_dedup_key(StringInfo key, const char *store, const bytea *id)
 {
@@ -205,6 +216,7 @@ changelog_delete_dedup_entry(const char *store, const bytea *id)
 	changelog_add(&key, NULL);
 }
 
+/* The changelog has times as microseconds since 1970. */
 static TimestampTz
 read_time(StringInfo value)
 {

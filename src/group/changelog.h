@@ -2,7 +2,7 @@
  * changelog.h
  *		The topics through which a partition's state moves, and their records.
  *
- * docs/groups.md describes the bytes.  Rows of state tables are in group/state_row.h.
+ * docs/groups.md describes the bytes.  group/state_row.h encodes the rows of state tables.
  */
 #ifndef KAFKASTREAM_GROUP_CHANGELOG_H
 #define KAFKASTREAM_GROUP_CHANGELOG_H
@@ -14,7 +14,7 @@
 
 #define CHANGELOG_VERSION 1
 
-/* What the topics are created to take, and what we put in one record, to be under that. */
+/* The topics' max.message.bytes, and our limit on a record's key and value, to stay under that. */
 #define CHANGELOG_TOPIC_BYTES 8388608
 #define CHANGELOG_RECORD_BYTES 8000000
 
@@ -32,26 +32,36 @@ typedef enum ChangelogKind
 	CHANGELOG_ROW = 'r'
 } ChangelogKind;
 
-/* Compacted, for all but dedup entries, which go to one that forgets them as they expire. */
+/*
+ * The names of the two topics.  Dedup entries go to the second, whose retention removes them after
+ * they expire.  All other state goes to the first, which is compacted.
+ */
 extern char *changelog_topic(const Stream *stream);
 extern char *changelog_dedup_topic(const Stream *stream);
 
 /* Empties the buffer, and starts a key. */
 extern void changelog_begin_key(StringInfo key, ChangelogKind kind);
 
-/* As UTF-8, with a zero byte after it. */
+/* Appends the string as UTF-8, with a zero byte after it. */
 extern void changelog_write_string(StringInfo bytes, const char *string);
 
-/* Adds to the journal.  A NULL value deletes. */
+/* Adds a record to the journal.  A NULL value deletes the key. */
 extern void changelog_add(const StringInfoData *key, const StringInfoData *value);
 
-/* Raises an error for a record that this release cannot read.  `key` is left after the kind. */
+/*
+ * Points `key` and `value` at the record's bytes, with the key's cursor after the kind.  Raises an
+ * error for a record that this release cannot read.
+ */
 extern ChangelogKind changelog_open(const RecordBytes *record, StringInfo key, StringInfo value);
 
 /* These raise an error if the bytes run out. */
 extern const char *changelog_read_string(StringInfo bytes);
 extern const char *changelog_read_bytes(StringInfo bytes, int count);
 
+/*
+ * Write and read the record that says how far a partition has been processed.  Reading raises an
+ * error if the record is for another topic, or another number of partitions.
+ */
 extern RecordBytes changelog_position(const Stream *stream, int partition_count,
 									  const Assignment *assignment);
 extern void changelog_read_position(const Stream *stream, int partition_count, StringInfo value,
@@ -63,7 +73,7 @@ extern void changelog_add_dedup_entry(const char *store, const bytea *id, Timest
 extern void changelog_delete_dedup_entry(const char *store, const bytea *id);
 extern void changelog_add_dead_letter(int64 offset, const bytea *json);
 
-/* Returns the store's name.  A claim with no expiry is for an id that was forgotten. */
+/* Reads a dedup entry, and returns its store's name.  An expires_at of 0 means a forgotten id. */
 extern const char *changelog_read_claim(const Stream *stream, StringInfo key, StringInfo value,
 										DedupClaim *claim);
 

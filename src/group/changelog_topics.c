@@ -1,6 +1,11 @@
 /*
  * changelog_topics.c
- *		Makes the changelog's topics, and keeps checking that they fit the stream's.
+ *		Creates the changelog's topics, and keeps checking that they match the stream's topic.
+ *
+ * The changelog is the only copy of the state that every server can reach.  If one of its topics is
+ * deleted or truncated, or the stream's topic gains partitions, carrying on would give wrong
+ * results with no sign of it.  So the member checks the topics before it joins the group, and every
+ * three seconds afterwards, and stops the stream if they no longer match.
  */
 #include "postgres.h"
 
@@ -15,24 +20,27 @@
 
 #define REFRESH_INTERVAL SECONDS(3)
 
-/* For a topic that was just created to be known to the broker that we ask. */
+/* How long a new topic may take to become known to the broker that we ask. */
 #define CREATION_PATIENCE SECONDS(10)
 
-/* Beyond the TTL, for the clocks of servers and brokers to differ by. */
+/* Added to the TTL, because the clocks of servers and brokers can differ. */
 #define RETENTION_MARGIN_MS ((int64) 3600 * 1000)
 
-typedef struct Log
+typedef struct WatchedTopic
 {
 	char *name;
 	char id[METADATA_ID_SIZE];
-	int64 length; /* the sum of its end offsets, at the last survey */
-} Log;
+	int64 length; /* the highest sum of its end offsets that we have seen */
+} WatchedTopic;
 
 static MetadataClient *metadata_client;
-static Log changelog;
-static Log dedup;
+static WatchedTopic changelog;
+static WatchedTopic dedup;
 
-/* A partition that has no leader holds up only whoever is given it, so it is no error here. */
+/*
+ * Fetches a topic's metadata.  A partition with no leader is no error here, since it holds up only
+ * the server that is assigned it.
+ */
 static const TopicMetadata *
 look_up(const char *name, bool missing_ok)
 {
@@ -47,7 +55,7 @@ look_up(const char *name, bool missing_ok)
 	failure_raise(&failure, NULL);
 }
 
-/* A broker that is just starting can be wrong about a topic. */
+/* Asks for a few seconds, because a broker that is just starting can be wrong about a topic. */
 static bool
 stays_missing(const char *name)
 {
@@ -62,6 +70,7 @@ stays_missing(const char *name)
 	return false;
 }
 
+/* Creates a topic with the partitions and replicas of another, and waits until it is visible. */
 static void
 create_like(const char *name, const char *model_name, const ClientSetting *settings)
 {
@@ -76,6 +85,7 @@ create_like(const char *name, const char *model_name, const ClientSetting *setti
 		client_wait(50);
 }
 
+/* Creates the stream's own topic, with the layout of its upstream's topic. */
 static void
 create_like_upstream(void)
 {
@@ -94,7 +104,7 @@ create_like_upstream(void)
 	create_like(member.stream->topic, topic, settings);
 }
 
-/* -1 if a partition has not answered. */
+/* The sum of the topic's end offsets, or -1 if a partition has not answered. */
 static int64
 length_of(const TopicMetadata *topic)
 {
@@ -109,26 +119,31 @@ length_of(const TopicMetadata *topic)
 	return length;
 }
 
+/* Fills in the failure for a lost topic.  Always returns false. */
 static bool
-stop_for_loss(const Log *log, Failure *failure)
+stop_for_loss(const WatchedTopic *watched, Failure *failure)
 {
 	failure_set(failure, ERRCODE_KS_POSITION_LOST,
 				"Copy what the state tables hold: resuming deletes it. " CHANGELOG_RESTART_HINT,
 				"topic \"%s\" was deleted or truncated, and with it the state of group \"%s\"",
-				log->name, member.stream->group_id);
+				watched->name, member.stream->group_id);
 	return false;
 }
 
+/*
+ * Returns false if the topic has been lost, or has the wrong number of partitions.  We know a topic
+ * that was created again by its new id or, if Kafka gives no ids, by end offsets that have fallen.
+ */
 static bool
-check(Log *log, const TopicMetadata *topic, int partitions, Failure *failure)
+check_topic(WatchedTopic *watched, const TopicMetadata *topic, int partitions, Failure *failure)
 {
 	int64 length = length_of(topic);
 
 	if (topic->problem && !topic->missing)
 		return true;
-	if (topic->missing || (log->id[0] && topic->id[0] && strcmp(log->id, topic->id) != 0) ||
-		(!topic->id[0] && length >= 0 && length < log->length))
-		return stop_for_loss(log, failure);
+	if (topic->missing || (watched->id[0] && topic->id[0] && strcmp(watched->id, topic->id) != 0) ||
+		(!topic->id[0] && length >= 0 && length < watched->length))
+		return stop_for_loss(watched, failure);
 
 	if (topic->partition_count != partitions)
 	{
@@ -136,31 +151,32 @@ check(Log *log, const TopicMetadata *topic, int partitions, Failure *failure)
 					"With another number of partitions, keys no longer meet their "
 					"state. " CHANGELOG_RESTART_HINT,
 					"topic \"%s\" has %d partition(s), but its changelog \"%s\" has %d",
-					member.stream->topic, partitions, log->name, topic->partition_count);
+					member.stream->topic, partitions, watched->name, topic->partition_count);
 		return false;
 	}
-	strlcpy(log->id, topic->id, sizeof(log->id));
-	log->length = Max(log->length, length);
+	strlcpy(watched->id, topic->id, sizeof(watched->id));
+	watched->length = Max(watched->length, length);
 	return true;
 }
 
 static bool
-judge_setting(const Log *log, const char *name, bool is_right, const char *found,
+check_setting(const WatchedTopic *watched, const char *name, bool is_right, const char *found,
 			  const char *wanted, Failure *failure)
 {
 	if (!is_right)
 		failure_set(failure, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 					psprintf("Set %s=%s on it.", name, wanted),
-					"topic \"%s\" has %s=%s, and would lose state", log->name, name, found);
+					"topic \"%s\" has %s=%s, and would lose state", watched->name, name, found);
 	return is_right;
 }
 
 static bool
-has_exactly(const Log *log, const char *name, const char *wanted, Failure *failure)
+has_exactly(const WatchedTopic *watched, const char *name, const char *wanted, Failure *failure)
 {
-	const char *found = producer_topic_setting(sender_producer(), log->name, name, failure);
+	const char *found = producer_topic_setting(sender_producer(), watched->name, name, failure);
 
-	return found && judge_setting(log, name, strcmp(found, wanted) == 0, found, wanted, failure);
+	return found &&
+		   check_setting(watched, name, strcmp(found, wanted) == 0, found, wanted, failure);
 }
 
 static char *
@@ -179,12 +195,15 @@ changelog_topics_retain_enough(Failure *failure)
 	int64 milliseconds = found ? strtoll(found, NULL, 10) : 0;
 
 	return found &&
-		   judge_setting(&dedup, "retention.ms",
+		   check_setting(&dedup, "retention.ms",
 						 milliseconds < 0 || milliseconds >= member.stream->dedup_ttl / 1000, found,
 						 wanted_retention(), failure);
 }
 
-/* The changelog is made last, so while it has records the other must have been there. */
+/*
+ * Creates whichever of the two topics is missing.  The dedup topic is always created first, so if
+ * it is missing while the changelog has records, it was deleted, and we return false.
+ */
 static bool
 create_missing(Failure *failure)
 {
@@ -228,8 +247,8 @@ changelog_topics_prepare(Failure *failure)
 		create_like_upstream();
 	member.partition_count = look_up(member.stream->topic, false)->partition_count;
 	if (!create_missing(failure) ||
-		!check(&changelog, look_up(changelog.name, false), member.partition_count, failure) ||
-		!check(&dedup, look_up(dedup.name, false), member.partition_count, failure))
+		!check_topic(&changelog, look_up(changelog.name, false), member.partition_count, failure) ||
+		!check_topic(&dedup, look_up(dedup.name, false), member.partition_count, failure))
 		return false;
 
 	if (!has_exactly(&changelog, "cleanup.policy", "compact", failure) ||
@@ -247,8 +266,8 @@ check_metadata(const Metadata *metadata, Failure *failure)
 	/* The consumer says what is wrong with the stream's own topic. */
 	int partitions = input->problem ? member.partition_count : input->partition_count;
 
-	return check(&changelog, metadata_find(metadata, changelog.name), partitions, failure) &&
-		   check(&dedup, metadata_find(metadata, dedup.name), partitions, failure);
+	return check_topic(&changelog, metadata_find(metadata, changelog.name), partitions, failure) &&
+		   check_topic(&dedup, metadata_find(metadata, dedup.name), partitions, failure);
 }
 
 bool
@@ -256,10 +275,10 @@ changelog_topics_watch(Failure *failure)
 {
 	static Instant refresh_at = 0;
 	static bool is_refreshing = false;
-	static bool has_doubt = false;
+	static bool has_failed = false;
 	const Metadata *metadata = NULL;
 	MetadataState state;
-	bool had_doubt = has_doubt;
+	bool had_failed = has_failed;
 
 	if (!is_refreshing && clock_now() < refresh_at)
 		return true;
@@ -275,7 +294,7 @@ changelog_topics_watch(Failure *failure)
 	if (state != METADATA_DONE)
 		return true;
 
-	/* A broker that is just starting can be wrong about a topic, once. */
-	has_doubt = !check_metadata(metadata, failure);
-	return !(has_doubt && had_doubt);
+	/* A broker that is just starting can be wrong, so it takes two failures in a row to stop. */
+	has_failed = !check_metadata(metadata, failure);
+	return !(has_failed && had_failed);
 }

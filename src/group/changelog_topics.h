@@ -1,17 +1,23 @@
 /*
  * changelog_topics.h
- *		Makes the changelog's topics, and keeps checking that they fit the stream's.
+ *		Creates the changelog's topics, and keeps checking that they match the stream's topic.
  */
 #ifndef KAFKASTREAM_GROUP_CHANGELOG_TOPICS_H
 #define KAFKASTREAM_GROUP_CHANGELOG_TOPICS_H
 
 #include "common/failure.h"
 
-/* These return false, with the reason, if the stream must stop.  Other trouble raises an error. */
+/*
+ * The first creates and checks the topics before the member joins, and the second checks them from
+ * its main loop.  Both return false, with the reason, if the stream must stop.  Other trouble
+ * raises an error.
+ */
 extern bool changelog_topics_prepare(Failure *failure);
 extern bool changelog_topics_watch(Failure *failure); /* never waits */
 
-/* Whether Kafka keeps dedup entries for as long as the stream does.  False if it does not say. */
+/*
+ * Whether Kafka keeps dedup entries for at least dedup_ttl.  Also false if Kafka does not answer.
+ */
 extern bool changelog_topics_retain_enough(Failure *failure);
 
 #endif

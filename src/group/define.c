@@ -1,8 +1,13 @@
 /*
  * define.c
  *		What the control calls must check and do for a stream in a group.
+ *
+ * State moves between servers one partition at a time, and commits in one Kafka transaction with
+ * the offsets and the output.  Settings that would break either rule are refused here.
  */
 #include "postgres.h"
+
+#include "access/xact.h"
 
 #include "group/changelog.h"
 #include "group/define.h"
@@ -20,6 +25,7 @@ refuse_if(bool refused, const char *message, const char *reason, const char *hin
 				reason ? errdetail("%s", reason) : 0, errhint("%s", hint));
 }
 
+/* Refuses changes that would part the stream from the state in its changelog. */
 static void
 check_change(const Stream *before, const Stream *after)
 {
@@ -81,6 +87,7 @@ group_define(const Stream *before, const Stream *after)
 {
 	SavedSession session;
 
+	Assert(IsTransactionState());
 	if (before)
 		check_change(before, after);
 	refuse_if(!after->group_id && (after->state_tables != NIL || after->upstream),
@@ -101,7 +108,10 @@ group_define(const Stream *before, const Stream *after)
 
 	session = access_become_owner(after);
 
-	/* The next member throws away what is here, and restores it. */
+	/*
+	 * A table that lacked its triggers may have changes that the changelog missed.  So we replace
+	 * the member: the next one deletes this server's state, and has it restored.
+	 */
 	if (state_tables_protect(after, before ? before->state_tables : NIL))
 		fence_suspend(task_key(TASK_MEMBER, after->id));
 	access_restore_session(&session);
@@ -115,7 +125,10 @@ group_drop(const Stream *stream)
 	if (!stream->group_id)
 		return;
 
-	/* The member finds out for itself, so that a rollback does not cost it its partitions. */
+	/*
+	 * Leave the member running.  It will notice the drop after the commit, so a rollback does not
+	 * cost the server its partitions.
+	 */
 	fence_now(stream->id, stream->owner);
 	fence_suspend(task_key(TASK_RESTORER, stream->id));
 	partitions = assignment_delete(stream->id, assignment_all_partitions(stream->id));

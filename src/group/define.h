@@ -7,10 +7,13 @@
 
 #include "stream/stream.h"
 
-/* Refuses what cannot be kept exact, and guards the state tables.  `before` is NULL if new. */
+/*
+ * Refuses settings that a group cannot run exactly once, and puts the capture triggers on the state
+ * tables.  `before` is NULL for a new stream.
+ */
 extern void group_define(const Stream *before, const Stream *after);
 
-/* Deletes this server's share of the state, and frees the tables. */
+/* Deletes this server's share of the state, and takes the capture triggers off the tables. */
 extern void group_drop(const Stream *stream);
 
 /* These raise an error for a seek that a group cannot make. */

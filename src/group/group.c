@@ -1,6 +1,11 @@
 /*
  * group.c
  *		How the processes of a stream in a group tell each other that its assignment has changed.
+ *
+ * The assignment itself is in a table; see assignment.h.  A process that has committed a change to
+ * the table calls group_notify() for the process that must act next.  The table survives a crash
+ * and the group membership does not, so a flag in the member's task says whether the table can be
+ * believed.
  */
 #include "postgres.h"
 
@@ -79,12 +84,13 @@ group_read_stream(Task *task)
 	return stream;
 }
 
+/* Folds the status of the member or the restorer into the consumer's `status`. */
 static void
-merge(TaskStatus *status, const TaskStatus *other)
+merge_status(TaskStatus *status, const TaskStatus *other)
 {
 	bool is_troubled = status->state == TASK_RETRYING;
 
-	/* Of errors that still hold, the consumer's comes first, since it may name a record. */
+	/* While the consumer is retrying, its error takes precedence, since it may name a record. */
 	if (other->failure.kind != FAILURE_NONE && !is_troubled &&
 		(other->state == TASK_RETRYING || other->failure.at > status->failure.at))
 		status->failure = other->failure;
@@ -102,12 +108,14 @@ group_merge_status(int32 stream, TaskStatus *status)
 	const Task *restorer = task_find(task_key(TASK_RESTORER, stream));
 	int64 total = restorer ? restorer->restore_total : 0;
 
-	merge(status, member ? &member->status : &(TaskStatus){.state_since = status->state_since});
+	Assert(LWLockHeldByMe(task_registry->lock));
+	merge_status(status,
+				 member ? &member->status : &(TaskStatus){.state_since = status->state_since});
 	if (restorer && restorer->policy != LAUNCH_ON_DEMAND &&
 		(restorer->status.state == TASK_RETRYING || restorer->refused_since != 0) &&
 		restorer->status.failure.kind != FAILURE_NONE)
-		merge(status, &(TaskStatus){.state = TASK_RETRYING,
-									.state_since = restorer->status.state_since,
-									.failure = restorer->status.failure});
+		merge_status(status, &(TaskStatus){.state = TASK_RETRYING,
+										   .state_since = restorer->status.state_since,
+										   .failure = restorer->status.failure});
 	return total > 0 ? Min((double) restorer->restore_done / (double) total, 1) : 0;
 }

@@ -2,15 +2,17 @@
  * handover.c
  *		Claims the partitions that the group assigns, and gives up those that it revokes.
  *
- * The group waits while we drain a revoked partition, publish its journal and delete its rows.  The
- * consumer does the draining, so that the other partitions run on; only if it is slow to, or
- * absent, do we take the stream's fence.
+ * A rebalance waits while we drain a revoked partition, send its journal to Kafka and delete its
+ * rows.  The consumer does the draining, so that the other partitions keep running.  We take the
+ * stream's fence, which cancels every batch, only if the consumer is absent or too slow.
  *
- * An eager rebalance revokes everything and then gives much of it back, so there the rows stay
- * until we know, and the restorer finds out whether they are still good.
+ * An eager rebalance revokes every partition, and then gives many of them back.  In that case the
+ * rows stay until the new assignment arrives, and the restorer checks whether they are still
+ * current.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -25,20 +27,22 @@
 
 #define DRAIN_PATIENCE SECONDS(5)
 
-/* The rest of the group is not kept waiting for output that Kafka refuses. */
+/* If Kafka keeps refusing our output, give up after this long, since the group is waiting. */
 #define PUBLISH_PATIENCE SECONDS(15)
 
 static bool under_way;
-static List *leaving = NIL;
+static List *leaving = NIL; /* the numbers of the revoked partitions */
 static Instant begun_at;
 
+/* Deletes the partitions from the assignment table, along with their state. */
 static void
 discard(List *partitions)
 {
-	/* It may have been given more state tables since we started. */
+	/* Read the stream again, since it may have gained state tables after we started. */
 	const Stream *stream = stream_by_id(member.stream->id);
 	List *present = assignment_delete(member.stream->id, partitions);
 
+	Assert(IsTransactionState());
 	if (stream)
 		restore_discard(stream, present);
 }
@@ -59,6 +63,7 @@ handover_claim(List *partitions)
 		group_notify(TASK_RESTORER, member.stream);
 }
 
+/* Asks the consumer to give the partitions up or, `with_fence`, takes them by force. */
 static void
 withdraw(List *partitions, bool with_fence)
 {
@@ -105,7 +110,7 @@ handover_run(void)
 	if (!under_way)
 		return false;
 
-	/* In this order, nothing can be added to the journal unseen. */
+	/* Check the drain first: a drained partition can add nothing more to the journal. */
 	member_begin();
 	is_drained = assignment_partitions(member.stream->id, ASSIGNMENT_LEAVING) == NIL;
 	is_published = is_drained && !journal_has_partitions(member.stream->id, leaving);

@@ -7,14 +7,19 @@
 
 #include "nodes/pg_list.h"
 
-/* These take lists of partition numbers. */
+/*
+ * Takes on a list of newly assigned partition numbers, and wakes the restorer.  Deletes the state
+ * of any released partition that was not given back.
+ */
 extern void handover_claim(List *partitions);
+
+/* Starts to give up a list of revoked partition numbers.  handover_run() does the rest. */
 extern void handover_begin(List *partitions);
 
-/* Moves a handover on.  Returns whether one is still under way. */
+/* Takes the next step of a handover, if one is possible.  Returns whether it is still under way. */
 extern bool handover_run(void);
 
-/* Nothing is added to the journal once this has returned. */
+/* Stops all batches.  Nothing is added to the journal once this has returned. */
 extern void handover_stop_work(void);
 
 /* Stops work, and deletes every partition's state, published or not. */

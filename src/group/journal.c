@@ -1,13 +1,18 @@
 /*
  * journal.c
- *		What a stream in a group has done here, and Kafka is still to hear of.
+ *		The changes that a stream in a group has committed here, and not yet sent to Kafka.
  *
- * It is that stream's outbox.  A transaction gathers its output and its changes of state in memory,
- * and stores them as its last act, with the offsets that it finished.  Those rows are one unit.
+ * The journal is such a stream's outbox.  A transaction gathers its output and its changes of state
+ * in memory.  Just before it commits, it stores them as rows of the journal, with the offsets that
+ * it finished.  Those rows are one unit, and sender.c never splits a unit.
  *
- * A unit is numbered only then, so whatever it has read, or waited for, was committed with a lower
- * number.  The visible units up to any number are therefore a state that the stream could have been
- * in, and Kafka can be told of them in pieces of bounded size.
+ * A unit takes its number only at that point.  So any transaction whose changes it has read, or
+ * waited for, has committed with a lower number.  The visible units up to any number are therefore
+ * a state that the stream could have been in, and the journal can be sent in batches of bounded
+ * size.
+ *
+ * Say that units 5 and 7 have committed, and 6 has not.  Unit 7 cannot depend on 6, so it is safe
+ * to send 5 and 7 first, and 6 in a later batch.
  */
 #include "postgres.h"
 
@@ -39,7 +44,7 @@ typedef enum Column
 	COLUMN_CREATED_AT,
 	COLUMN_NEXT_OFFSET,
 	COLUMN_STREAM,
-	COLUMN_PART,
+	COLUMN_ROW_NUMBER, /* `part` in SQL: counts a unit's rows from 0 */
 	COLUMN_PARTITION,
 	COLUMN_COUNT,
 	COLUMN_KIND,
@@ -48,7 +53,7 @@ typedef enum Column
 	COLUMNS
 } Column;
 
-/* A row in the making.  It has the records of one subtransaction, so that they can go with it. */
+/* A journal row being filled.  Its records are of one subtransaction, so a rollback can drop it. */
 typedef struct Draft
 {
 	SubTransactionId subtransaction;
@@ -64,9 +69,10 @@ typedef struct UnitWriter
 	CatalogIndexState indexes;
 	Datum values[COLUMNS];
 	int32 stream;
-	int part;
+	int row_number;
 } UnitWriter;
 
+/* The unit that this transaction is gathering.  `stream` is NULL if there is none. */
 static struct
 {
 	const Stream *stream;
@@ -80,6 +86,7 @@ static struct
 /* The subtransaction of the first trial that changed anything, if it has not been rolled back. */
 static SubTransactionId tried_in = InvalidSubTransactionId;
 
+/* Refuses to commit a trial that changed state, since the changelog would not have the change. */
 static void
 at_transaction_end(XactEvent event, void *unused)
 {
@@ -113,6 +120,7 @@ journal_begin(const Stream *stream, int32 partition, bool trial)
 {
 	static bool watching = false;
 
+	Assert(IsTransactionState());
 	if (!watching)
 	{
 		RegisterXactCallback(at_transaction_end, NULL);
@@ -123,7 +131,7 @@ journal_begin(const Stream *stream, int32 partition, bool trial)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot run a stream in a group from inside another"));
 
-	/* A subtransaction that is aborted takes it along. */
+	/* Aborting the subtransaction deletes this context too. */
 	current.context =
 		AllocSetContextCreate(CurTransactionContext, "kafkastream journal", ALLOCSET_DEFAULT_SIZES);
 	current.partition = partition;
@@ -145,7 +153,11 @@ journal_partition(void)
 	return current.partition;
 }
 
-/* The last of that kind, if the record may go in it. */
+/*
+ * Returns the latest draft of that kind and topic, or NULL if it has no room for `size` more bytes.
+ * Only the last four drafts are searched.  Records are never added to an earlier draft, which would
+ * change their order.
+ */
 static Draft *
 find_draft(JournalKind kind, const char *topic, int64 size)
 {
@@ -209,6 +221,7 @@ journal_add_output(const char *server, const char *topic, const Record *const *r
 	}
 }
 
+/* Opens the table, and takes the unit's number. */
 static void
 begin_unit(UnitWriter *writer, int32 stream, int32 partition, int64 next_offset)
 {
@@ -217,9 +230,9 @@ begin_unit(UnitWriter *writer, int32 stream, int32 partition, int64 next_offset)
 	writer->table = table_open(get_relname_relid("journal", schema), RowExclusiveLock);
 	writer->indexes = CatalogOpenIndexes(writer->table);
 	writer->stream = stream;
-	writer->part = 0;
+	writer->row_number = 0;
 
-	/* outbox_raise_floor() relies on a transaction having its id before it has a unit's. */
+	/* outbox_raise_floor() relies on a transaction having its XID before it has a unit number. */
 	(void) GetCurrentTransactionId();
 	writer->values[COLUMN_UNIT] =
 		Int64GetDatum(nextval_internal(get_relname_relid("journal_unit_seq", schema), false));
@@ -235,7 +248,7 @@ write_row(UnitWriter *writer, JournalKind kind, const char *topic, int count, co
 	bool nulls[COLUMNS] = {false};
 	HeapTuple tuple;
 
-	writer->values[COLUMN_PART] = Int32GetDatum(writer->part++);
+	writer->values[COLUMN_ROW_NUMBER] = Int32GetDatum(writer->row_number++);
 	writer->values[COLUMN_COUNT] = Int32GetDatum(count);
 	writer->values[COLUMN_KIND] = CharGetDatum((char) kind);
 	writer->values[COLUMN_TOPIC] = CStringGetTextDatum(topic);
@@ -246,7 +259,10 @@ write_row(UnitWriter *writer, JournalKind kind, const char *topic, int count, co
 	wakeup_at_commit(task_key(TASK_MEMBER, writer->stream), 0, VARSIZE(records));
 }
 
-/* The ledger's offsets carry their partition's ordinal, while the journal's are in partition 0. */
+/*
+ * Stores the finished offsets.  The ledger's offsets include their partition's ordinal, which we
+ * remove because a journal row has a column for the partition.
+ */
 static void
 write_progress(UnitWriter *writer, const bytea *ledger_offsets)
 {
@@ -272,6 +288,7 @@ journal_end(const bytea *offsets, bool changed_state)
 	UnitWriter writer;
 	ListCell *cell;
 
+	Assert(current.stream != NULL);
 	if (!current.trial)
 	{
 		begin_unit(&writer, current.stream->id, current.partition, 0);
@@ -298,6 +315,7 @@ journal_add_position(int32 stream, int32 partition, int64 next_offset, const Off
 {
 	UnitWriter writer;
 
+	Assert(IsTransactionState());
 	/* A table that can be toasted must be written with a snapshot, and the consumer has none. */
 	PushActiveSnapshot(GetTransactionSnapshot());
 	begin_unit(&writer, stream, partition, next_offset);
@@ -330,7 +348,7 @@ journal_read(int32 stream, Snapshot snapshot, int64 floor, int64 max_bytes)
 
 		CHECK_FOR_INTERRUPTS();
 		heap_deform_tuple(tuple, RelationGetDescr(table), values, nulls);
-		if (max_bytes <= 0 && DatumGetInt32(values[COLUMN_PART]) == 0)
+		if (max_bytes <= 0 && DatumGetInt32(values[COLUMN_ROW_NUMBER]) == 0)
 			break;
 
 		row = palloc(sizeof(JournalRow));

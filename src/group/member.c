@@ -1,17 +1,56 @@
 /*
  * member.c
- *		The member: a stream's place in its group, and its publisher.
+ *		The member: the process that keeps a stream in its Kafka consumer group.
  *
- * Kafka cannot fence a commit in PostgreSQL, so in a group Kafka holds the truth, and what this
- * server has done is provisional until the member has told Kafka of it.
+ * A stream with a group_id runs on several PostgreSQL servers, and Kafka shares the topic's
+ * partitions among them.  A partition's state (rows of state tables, dedup entries and dead
+ * letters) must move with the partition.  Kafka cannot fence a commit in PostgreSQL, so Kafka holds
+ * the truth, in changelog topics, and what this server commits is provisional until the member has
+ * sent it there.
  *
- *		logs		makes the changelog's topics, and keeps checking that they fit
- *		handover	claims the partitions that the group assigns, and gives up those that it revokes
- *		cut			sends the journal, with the offsets, in Kafka transactions
+ * Say that partition 3 moves from server A to server B:
  *
- * It is a process apart from the consumer so that control calls, which replace the consumer, cost
- * no rebalance.  A member knows nothing of what its predecessor got through to Kafka, so it starts
- * by throwing everything away.  That makes exiting the answer to any loss.
+ *		1. A's member is told that the partition is revoked, and marks it as leaving.
+ *		2. A's consumer lets the running batches end.  Each has stored its changes in the journal.
+ *		3. A's member sends the journal to Kafka, deletes the rows, and lets the rebalance go on.
+ *		4. B's member is assigned the partition, and starts a restorer.
+ *		5. B's restorer loads the state and the position from the changelog.
+ *		6. B's consumer reads on from that position.
+ *
+ * If A crashes instead, B starts from A's last Kafka transaction, and runs the later records again.
+ *
+ * The files of this folder, by the process that runs them:
+ *
+ *		the member
+ *			member.c			the main loop
+ *			handover.c			claims assigned partitions, and gives up revoked partitions
+ *			sender.c			sends the journal, with the offsets, in Kafka transactions
+ *			changelog_topics.c	creates and checks the changelog's topics
+ *		the restorer
+ *			restorer.c			fetches the changelog of each claimed partition
+ *			restore.c			turns those records into state
+ *			state_load.c		inserts the rows of state tables
+ *		workers, and sessions that run records
+ *			sink.c				copies what a transaction does into the journal
+ *			state_trigger.c		the trigger function of state tables
+ *			capture.c			collects the rows that changed
+ *		SQL calls
+ *			define.c			checks for defining, dropping and seeking a stream
+ *			catch_up.c			waits for the other servers
+ *		all of them
+ *			assignment.c		the table of this server's partitions
+ *			group.c				wakeups and status between the processes
+ *			journal.c			the table of changes that Kafka does not have yet
+ *			changelog.c			the format of changelog records
+ *			state_row.c			the format of a row in such a record
+ *			state_table.c		the rules for state tables
+ *
+ * The consumer's side is in consumer/group_mode.c.  The member is a separate process so that
+ * control calls, which replace the consumer, cause no rebalance.
+ *
+ * A new member does not know how much of the journal its predecessor sent, so it starts by deleting
+ * all of the stream's state on this server.  A member that has lost its partitions therefore only
+ * has to exit.
  */
 #include "postgres.h"
 
@@ -44,35 +83,42 @@
 #define LEAVE_MS 1000
 #define RETIRE_PATIENCE SECONDS(2)
 
-/* A rebalance that waits out the session of a server that crashed is not yet worth a word. */
+/* A rebalance is reported after this long.  Waiting out a crashed server's session takes less. */
 #define REBALANCE_PATIENCE SECONDS(25)
 
-/* librdkafka repeats a refusal every few seconds, and does not say when it is over. */
+/*
+ * How long an error stays in the status.  librdkafka repeats an error every few seconds, and does
+ * not say when the trouble is over.
+ */
 #define REPORT_TIME SECONDS(3)
 
-/* Asked to stop, it has this many ticks to hand its partitions over. */
+/* After SIGTERM, the member has this many ticks to hand its partitions over. */
 #define TICK_MS 1000
 #define GRACE_TICKS 4
 
 Member member;
 
-static MemoryContext round_context;
-static Instant reported_at;
-static bool is_refused;
-static bool lacks_retention;
+static MemoryContext loop_context;
+static Instant reported_at;	 /* the last call of member_report_wait() */
+static bool is_refused;		 /* the group gave an error before our first assignment */
+static bool lacks_retention; /* the dedup topic's retention.ms is below dedup_ttl */
 static bool has_assignment;
 static Instant rebalancing_since = NEVER;
 static volatile sig_atomic_t stop_asked;
-static volatile sig_atomic_t ticks_since;
+static volatile sig_atomic_t ticks_since_stop;
 
 extern KS_EXPORT void kafkastream_member_main(Datum unused);
 
+/* The SIGTERM handler.  Normally it leaves the main loop to call retire(). */
 static void
 ask_to_stop(SIGNAL_ARGS)
 {
 	int saved_errno = errno;
 
-	/* Whoever has evicted us too is waiting for the database or its tables. */
+	/*
+	 * Exit at once if we have not joined, or if we have been evicted as well: the evicting session
+	 * is waiting for the database or its tables.
+	 */
 	if (!member.membership || !fence_is_current(member.task, background_generation()))
 		die(postgres_signal_arg);
 	stop_asked = true;
@@ -80,13 +126,15 @@ ask_to_stop(SIGNAL_ARGS)
 	errno = saved_errno;
 }
 
+/* A timer handler, which ends the process if retire() takes too long. */
 static void
-tick(void)
+enforce_stop_deadline(void)
 {
-	if (stop_asked && ++ticks_since >= GRACE_TICKS)
+	if (stop_asked && ++ticks_since_stop >= GRACE_TICKS)
 		InterruptPending = ProcDiePending = true;
 }
 
+/* At exit: stops the consumer, and spares the group the wait for our session to time out. */
 static void
 leave_group(int code, Datum unused)
 {
@@ -102,7 +150,7 @@ member_begin(void)
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
-	MemoryContextSwitchTo(round_context);
+	MemoryContextSwitchTo(loop_context);
 }
 
 void
@@ -110,7 +158,7 @@ member_commit(void)
 {
 	PopActiveSnapshot();
 	CommitTransactionCommand();
-	MemoryContextSwitchTo(round_context);
+	MemoryContextSwitchTo(loop_context);
 	pgstat_report_stat(false);
 }
 
@@ -150,8 +198,9 @@ member_report_wait(const Failure *failure)
 	member_check_interrupts();
 }
 
+/* Brings the member's state in shared memory up to date, for kafkastream.status. */
 static void
-report(void)
+report_state(void)
 {
 	bool is_troubled = is_refused || lacks_retention || sender_is_stuck() ||
 					   (reported_at != 0 && clock_now() - reported_at < REPORT_TIME);
@@ -165,6 +214,7 @@ report(void)
 		task_report(member.task, state, NULL);
 }
 
+/* Reports a rebalance that is taking too long, unless another error already explains it. */
 static void
 watch_rebalance(void)
 {
@@ -176,7 +226,10 @@ watch_rebalance(void)
 	member_report_wait(&failure);
 }
 
-/* Publishes what it can, and leaves nothing here. */
+/*
+ * Exits in an orderly way: sends as much of the journal as Kafka will take, leaves the group, and
+ * deletes this server's state.  The launcher starts a new member if the stream still needs one.
+ */
 static void
 retire(void)
 {
@@ -192,7 +245,7 @@ retire(void)
 	background_finish(LAUNCH_NOW, 0);
 }
 
-/* The rows stay, since they may now be the only copy. */
+/* Marks the stream as failed, and exits.  The rows stay, since they may be the only copy left. */
 static void
 stop_stream(const Failure *failure)
 {
@@ -205,6 +258,10 @@ stop_stream(const Failure *failure)
 	background_finish(LAUNCH_ON_DEMAND, 0);
 }
 
+/*
+ * Follows changes to the stream's definition.  Exits if the stream has been dropped, or if its
+ * owner or its connection options have changed.
+ */
 static void
 check_catalog(void)
 {
@@ -229,7 +286,10 @@ check_catalog(void)
 	if (!same)
 		retire();
 
-	/* Nothing is lost before the old TTL is over, so there is time for somebody to act. */
+	/*
+	 * A retention that is too short is only reported.  No id is lost before the old TTL is over, so
+	 * the user has time to raise the retention.
+	 */
 	if (stream->dedup_ttl != member.stream->dedup_ttl || lacks_retention)
 	{
 		Failure failure;
@@ -242,7 +302,7 @@ check_catalog(void)
 }
 
 static void
-hear_from_group(void)
+handle_group_events(void)
 {
 	MembershipNews news;
 	List *partitions;
@@ -272,6 +332,7 @@ hear_from_group(void)
 	}
 }
 
+/* Reads the stream, and deletes what earlier members left.  Exits unless the stream should run. */
 static void
 start_afresh(void)
 {
@@ -287,7 +348,10 @@ start_afresh(void)
 	background_adopt(member.stream);
 	stall_set_name(member.stream->name);
 
-	/* See stop_stream().  The consumer's errors of that code name a record. */
+	/*
+	 * Keep the rows if stop_stream() stopped the stream.  The consumer raises the same SQLSTATE,
+	 * but its errors name a record.
+	 */
 	if (intent != STREAM_FAILED || failure.sqlstate != ERRCODE_KS_POSITION_LOST ||
 		failure.has_record)
 		handover_discard_all();
@@ -304,6 +368,7 @@ start_afresh(void)
 	member_commit();
 }
 
+/* Prepares the changelog's topics and the producer, and then asks to join the group. */
 static void
 join(void)
 {
@@ -320,7 +385,8 @@ join(void)
 	member.membership =
 		membership_join(member.options, member.stream->group_id, member.stream->topic);
 	rebalancing_since = clock_now();
-	enable_timeout_every(RegisterTimeout(USER_TIMEOUT, tick), GetCurrentTimestamp(), TICK_MS);
+	enable_timeout_every(RegisterTimeout(USER_TIMEOUT, enforce_stop_deadline),
+						 GetCurrentTimestamp(), TICK_MS);
 }
 
 void
@@ -332,7 +398,7 @@ kafkastream_member_main(Datum unused)
 	stall_watch(member.task);
 	before_shmem_exit(leave_group, 0);
 	pqsignal(SIGTERM, ask_to_stop);
-	round_context =
+	loop_context =
 		AllocSetContextCreate(TopMemoryContext, "kafkastream member", ALLOCSET_DEFAULT_SIZES);
 	start_afresh();
 	join();
@@ -342,8 +408,8 @@ kafkastream_member_main(Datum unused)
 		Instant wake_at;
 		Failure failure;
 
-		MemoryContextReset(round_context);
-		MemoryContextSwitchTo(round_context);
+		MemoryContextReset(loop_context);
+		MemoryContextSwitchTo(loop_context);
 		background_check_interrupts();
 		if (stop_asked || !fence_is_current(member.task, background_generation()))
 			retire();
@@ -355,12 +421,12 @@ kafkastream_member_main(Datum unused)
 		if (!changelog_topics_watch(&failure))
 			stop_stream(&failure);
 
-		hear_from_group();
+		handle_group_events();
 		wake_at = sender_run();
 		if (handover_run())
 			wake_at = Min(wake_at, clock_now() + MILLISECONDS(10));
 		watch_rebalance();
-		report();
+		report_state();
 		client_wait(clock_timeout(Min(wake_at, check_at), clock_now()));
 	}
 }

@@ -1,6 +1,6 @@
 /*
  * member.h
- *		What the parts of the member process share.  main.c says how they fit together.
+ *		What the files of the member process share.  member.c says how they fit together.
  */
 #ifndef KAFKASTREAM_GROUP_MEMBER_H
 #define KAFKASTREAM_GROUP_MEMBER_H
@@ -13,24 +13,28 @@
 typedef struct Member
 {
 	Task *task;
-	Stream *stream; /* as it was when the process started */
-	List *options;
-	Membership *membership; /* NULL until it joins */
-	int partition_count;
+	Stream *stream;			/* as it was when the process started */
+	List *options;			/* of the foreign server and the user mapping */
+	Membership *membership; /* NULL until the member joins */
+	int partition_count;	/* of the stream's topic */
 } Member;
 
 extern Member member;
 
+/*
+ * Start and commit a transaction with an active snapshot.  Both switch to a memory context that
+ * lasts until the main loop's next iteration, so results outlive the commit.
+ */
 extern void member_begin(void);
 extern void member_commit(void);
 
-/* For long waits: serves interrupts, and leaves if the partitions are lost. */
+/* For long waits: serves interrupts, and exits if the partitions are lost. */
 extern void member_check_interrupts(void);
 
-/* Shows trouble that may pass. */
+/* Shows an error that may pass in the stream's status, and checks for interrupts. */
 extern void member_report_wait(const Failure *failure);
 
-/* Leaves, so that its successor throws away all that is here and joins again. */
+/* Exits with an error.  The next member deletes this server's state, and joins again. */
 extern _Noreturn void member_lose_all(const char *reason);
 
 #endif

@@ -1,14 +1,16 @@
 /*
  * restore.c
- *		Brings a partition's state to this server from the changelog's records, and takes it away.
+ *		Builds a partition's state on this server from the changelog's records, and deletes it
+ *		again.
  *
- * Until Kafka has compacted it, the changelog has many versions of a row.  We sort its records, on
- * disk if they outgrow maintenance_work_mem, and insert only the last of each key.  So a restore
- * leaves no dead rows, and no unique index sees a state that never was.  Dedup entries are nearly
- * all distinct, and go straight in.
+ * Until Kafka has compacted it, the changelog has many versions of a row.  We sort its records by
+ * key, newest first, on disk if they outgrow maintenance_work_mem, and insert only the newest of
+ * each key.  So a restore leaves no dead rows, and a unique index never sees old and new rows
+ * together.  Dedup entries are nearly all distinct, so they are stored without sorting.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
@@ -29,8 +31,8 @@
 #include "stream/dead_letter.h"
 
 #define STEP_RECORDS 10000
-#define WAITING_CLAIMS 10000
-#define WAITING_CLAIM_BYTES ((size_t) 4 * 1024 * 1024)
+#define BUFFERED_CLAIMS 10000
+#define BUFFERED_CLAIM_BYTES ((size_t) 4 * 1024 * 1024)
 
 typedef enum SortColumn
 {
@@ -49,8 +51,8 @@ struct Restore
 	MemoryContext record_context;
 
 	Tuplesortstate *sort;
-	TupleTableSlot *going;
-	TupleTableSlot *coming;
+	TupleTableSlot *sort_input;
+	TupleTableSlot *sort_output;
 	bool is_loading;
 	StringInfoData last_key;
 	List *tables;
@@ -59,8 +61,8 @@ struct Restore
 	Loader *loader;
 
 	MemoryContext claim_context;
-	char *store; /* that the waiting claims are for */
-	DedupClaim claims[WAITING_CLAIMS];
+	char *store; /* that the buffered claims are for */
+	DedupClaim claims[BUFFERED_CLAIMS];
 	int claim_count;
 	size_t claim_bytes;
 };
@@ -71,6 +73,7 @@ restore_begin(const Stream *stream, int partition_count, Assignment *assignment)
 	Restore *restore = palloc0(sizeof(Restore));
 	TupleDesc desc = CreateTemplateTupleDesc(SORT_COLUMNS);
 
+	Assert(IsTransactionState());
 	restore->stream = stream;
 	restore->partition_count = partition_count;
 	restore->assignment = assignment;
@@ -84,8 +87,8 @@ restore_begin(const Stream *stream, int partition_count, Assignment *assignment)
 	TupleDescInitEntry(desc, SORT_KEY + 1, NULL, BYTEAOID, -1, 0);
 	TupleDescInitEntry(desc, SORT_AGE + 1, NULL, INT8OID, -1, 0);
 	TupleDescInitEntry(desc, SORT_VALUE + 1, NULL, BYTEAOID, -1, 0);
-	restore->going = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
-	restore->coming = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	restore->sort_input = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
+	restore->sort_output = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
 	restore->sort = tuplesort_begin_heap(desc, 2, (AttrNumber[]){SORT_KEY + 1, SORT_AGE + 1},
 										 (Oid[]){ByteaLessOperator, Int8LessOperator},
 										 (Oid[]){InvalidOid, InvalidOid}, (bool[]){false, false},
@@ -100,6 +103,7 @@ open_store(const Restore *restore)
 									  restore->assignment->partition);
 }
 
+/* Stores the buffered dedup entries. */
 static void
 flush_claims(Restore *restore)
 {
@@ -112,7 +116,10 @@ flush_claims(Restore *restore)
 		store = open_store(restore);
 		dedup_claim(store, restore->claims, restore->claim_count, 0);
 
-		/* By the clock of the server that wrote it, the earlier entry had expired. */
+		/*
+		 * An id that is already there had expired by the clock of the server that stored it again,
+		 * so the later entry replaces the earlier.
+		 */
 		for (DedupClaim *claim = restore->claims; claim < restore->claims + restore->claim_count;
 			 claim++)
 		{
@@ -129,6 +136,7 @@ flush_claims(Restore *restore)
 	restore->claim_bytes = 0;
 }
 
+/* Applies one record of the dedup topic: skips an expired id, forgets an id, or buffers one. */
 static void
 add_claim(Restore *restore, StringInfo key, StringInfo value)
 {
@@ -159,14 +167,14 @@ add_claim(Restore *restore, StringInfo key, StringInfo value)
 					  VARSIZE(claim.id));
 	restore->claims[restore->claim_count++] = claim;
 	restore->claim_bytes += VARSIZE(claim.id);
-	if (restore->claim_count == WAITING_CLAIMS || restore->claim_bytes >= WAITING_CLAIM_BYTES)
+	if (restore->claim_count == BUFFERED_CLAIMS || restore->claim_bytes >= BUFFERED_CLAIM_BYTES)
 		flush_claims(restore);
 }
 
 static void
 add_to_sort(Restore *restore, int64 offset, const StringInfoData *key, const StringInfoData *value)
 {
-	TupleTableSlot *slot = ExecClearTuple(restore->going);
+	TupleTableSlot *slot = ExecClearTuple(restore->sort_input);
 
 	slot->tts_values[SORT_KEY] = PointerGetDatum(cstring_to_text_with_len(key->data, key->len));
 	slot->tts_values[SORT_AGE] = Int64GetDatum(-offset);
@@ -192,8 +200,9 @@ restore_add(Restore *restore, int64 offset, const RecordBytes *record)
 	MemoryContextReset(restore->record_context);
 }
 
+/* Ends the load of one table, and begins the next.  The sort keeps each table's rows together. */
 static void
-turn_to_table(Restore *restore, const char *name)
+switch_table(Restore *restore, const char *name)
 {
 	MemoryContext caller = MemoryContextSwitchTo(restore->context);
 	ListCell *cell;
@@ -226,7 +235,7 @@ load_record(Restore *restore, const RecordBytes *record)
 		const char *name = changelog_read_string(&key);
 
 		if (!restore->table || strcmp(name, restore->table->name) != 0)
-			turn_to_table(restore, name);
+			switch_table(restore, name);
 		load_row(restore->loader, &key, &value);
 	}
 	else if (kind == CHANGELOG_DEAD_LETTER)
@@ -241,6 +250,7 @@ load_record(Restore *restore, const RecordBytes *record)
 	}
 }
 
+/* Loads the first sorted record of each key, which is its newest, unless that is a deletion. */
 static void
 load_if_latest(Restore *restore, TupleTableSlot *slot)
 {
@@ -277,12 +287,12 @@ restore_load(Restore *restore)
 	}
 
 	for (; count < STEP_RECORDS &&
-		   tuplesort_gettupleslot(restore->sort, true, false, restore->coming, NULL);
+		   tuplesort_gettupleslot(restore->sort, true, false, restore->sort_output, NULL);
 		 count++)
 	{
 		MemoryContextSwitchTo(restore->record_context);
-		slot_getallattrs(restore->coming);
-		load_if_latest(restore, restore->coming);
+		slot_getallattrs(restore->sort_output);
+		load_if_latest(restore, restore->sort_output);
 		MemoryContextSwitchTo(restore->context);
 		MemoryContextReset(restore->record_context);
 	}

@@ -1,6 +1,7 @@
 /*
  * restore.h
- *		Brings a partition's state to this server from the changelog's records, and takes it away.
+ *		Builds a partition's state on this server from the changelog's records, and deletes it
+ *		again.
  */
 #ifndef KAFKASTREAM_GROUP_RESTORE_H
 #define KAFKASTREAM_GROUP_RESTORE_H
@@ -11,13 +12,16 @@
 
 typedef struct Restore Restore;
 
-/* All in one transaction.  A position that the changelog has goes into `assignment`. */
+/*
+ * A restore is restore_begin(), restore_add() for each record, and then restore_load() until it
+ * returns 0, all in one transaction.  If the changelog has a position, it is put in `assignment`.
+ */
 extern Restore *restore_begin(const Stream *stream, int partition_count, Assignment *assignment);
 
-/* Each topic's records in the order of their offsets. */
+/* Each topic's records must come in the order of their offsets. */
 extern void restore_add(Restore *restore, int64 offset, const RecordBytes *record);
 
-/* Loads some of them, and returns how many, or 0 once all is done. */
+/* Works through some of the added records, and returns how many, or 0 once all is done. */
 extern int restore_load(Restore *restore);
 
 /* Deletes the rows, dead letters, dedup stores and journal of a list of partition numbers. */

@@ -1,13 +1,21 @@
 /*
  * restorer.c
- *		Brings the state of the partitions that the member has claimed, and leaves.
+ *		The restorer: a process that loads the state of the partitions that the member has claimed,
+ *		and then exits.
  *
- * The order matters.  A commit of the previous owner can be under way, so we first wait until the
- * group's offsets are settled.  Its records were in the log before its offsets were sent, so the
- * end of the changelog, open transactions included, is then past all that can ever commit.  We read
- * up to there, which waits out any transaction that was left open.
+ * A partition's previous owner may have a Kafka transaction under way, and we must not miss its
+ * records if it commits.  So the order of these steps matters:
  *
- * A partition is restored in one transaction, which counts only if the claim still stands.
+ *		1. Wait until the group's offsets for the partition are in no open transaction.
+ *		2. Ask for the end of the changelog, open transactions included.
+ *		3. Read up to that end, which waits out any transaction that was left open.
+ *
+ * A transaction's records are in the log before its offsets are sent, and Kafka accepts no more
+ * offsets from the previous owner.  The end from step 2 is therefore past every record that can
+ * still commit.
+ *
+ * Each partition is restored in one PostgreSQL transaction, which commits only if the member's
+ * claim still stands.
  */
 #include "postgres.h"
 
@@ -37,10 +45,10 @@
 #define CHECK_INTERVAL MILLISECONDS(250)
 #define WAIT_MS 50
 
-/* Waiting out a transaction that the last owner left open is routine, and not yet worth a word. */
+/* A wait is reported after this long.  Waiting out the last owner's open transaction takes less. */
 #define QUIET_TIME SECONDS(25)
 
-/* The partitions that waited at one time, and what Kafka then said. */
+/* One pass over the partitions that were waiting for a restore, and what Kafka said about them. */
 typedef struct Pass
 {
 	Stream *stream;
@@ -57,8 +65,8 @@ typedef struct Pass
 
 static Task *task;
 static MemoryContext pass_context;
-static Instant moved_at;
-static bool has_reported; /* since then */
+static Instant progress_at;
+static bool has_reported; /* a stall, since progress_at */
 
 extern KS_EXPORT void kafkastream_restorer_main(Datum unused);
 
@@ -78,7 +86,7 @@ commit(void)
 	pgstat_report_stat(false);
 }
 
-/* Leaves, and so gives up the transaction, if the member has let the partition go. */
+/* Exits, and so aborts the restore, if the member has given the partition up.  Cheap to call. */
 static void
 check_claim(const Pass *pass, const Assignment *assignment)
 {
@@ -104,9 +112,9 @@ check_claim(const Pass *pass, const Assignment *assignment)
 }
 
 static void
-note_movement(void)
+record_progress(void)
 {
-	moved_at = clock_coarse();
+	progress_at = clock_coarse();
 	if (has_reported)
 		stall_end();
 	has_reported = false;
@@ -115,7 +123,7 @@ note_movement(void)
 static void
 report_wait(const Failure *failure)
 {
-	if (clock_now() - moved_at > QUIET_TIME)
+	if (clock_now() - progress_at > QUIET_TIME)
 	{
 		stall_report(failure);
 		has_reported = true;
@@ -124,18 +132,21 @@ report_wait(const Failure *failure)
 		proc_exit(0);
 }
 
-/* Leaves after a while, so that its successor sees any change to the claims or the server. */
+/*
+ * Called while we wait for the group's offsets.  Exits after a while, so that the next restorer
+ * sees any change to the claims or to the server's options.
+ */
 static void
 report_commits(const Failure *failure)
 {
 	report_wait(failure);
-	if (clock_now() - moved_at > 4 * QUIET_TIME)
+	if (clock_now() - progress_at > 4 * QUIET_TIME)
 		background_retry(failure);
 }
 
-/* The first of the three topics in which that partition did not answer the survey, or NULL. */
+/* The first of the three topics that has no metadata for that partition, or NULL. */
 static const TopicMetadata *
-silent_topic(const Pass *pass, int32 partition)
+unavailable_topic(const Pass *pass, int32 partition)
 {
 	const TopicMetadata *topics[] = {pass->input, pass->changelog, pass->dedup};
 
@@ -171,14 +182,17 @@ length_of(const TopicMetadata *topic, int32 partition)
 	return topic->partitions[partition].end - topic->partitions[partition].first;
 }
 
-/* A record of the changelog counts once when it is read, and once when it is loaded. */
+/*
+ * The partition's share of the progress total.  A changelog record counts once when it is read, and
+ * once when it is loaded.
+ */
 static int64
 work_of(const Pass *pass, int32 partition)
 {
 	return 2 * length_of(pass->changelog, partition) + length_of(pass->dedup, partition);
 }
 
-/* Replaces the one before, if there was one. */
+/* Opens a fetcher, and closes the previous fetcher if there was one. */
 static void
 open_fetcher(Pass *pass)
 {
@@ -208,12 +222,16 @@ report_topic(const Pass *pass, const TopicMetadata *topic, int32 partition, int6
 	report_wait(&failure);
 }
 
+/*
+ * Gives the restore every record of the topic's partition, up to the end that describe_topics()
+ * found.  If no record comes within the deadline, we connect again and keep trying.
+ */
 static void
 read_topic(Pass *pass, const TopicMetadata *topic, const Assignment *assignment, Restore *restore)
 {
 	const PartitionMetadata *range = &topic->partitions[assignment->partition];
 	Deadline deadline = deadline_start(deadline_length(pass->options));
-	bool has_moved = true;
+	bool has_progressed = true;
 	int64 next = range->first;
 
 	if (range->first == range->end)
@@ -230,9 +248,9 @@ read_topic(Pass *pass, const TopicMetadata *topic, const Assignment *assignment,
 			fetcher_raise(pass->fetcher, kind);
 		if (kind == FETCHED_NOTHING)
 		{
-			if (has_moved)
+			if (has_progressed)
 				deadline = deadline_start(deadline.milliseconds);
-			has_moved = false;
+			has_progressed = false;
 			if (deadline_should_report(&deadline))
 				report_topic(pass, topic, assignment->partition, next);
 			if (deadline_has_passed(&deadline))
@@ -255,17 +273,21 @@ read_topic(Pass *pass, const TopicMetadata *topic, const Assignment *assignment,
 		task->restore_done += reached - next;
 		if (reached > next)
 		{
-			has_moved = true;
-			note_movement();
+			has_progressed = true;
+			record_progress();
 		}
 		next = reached;
 	}
 	fetcher_unassign(pass->fetcher, topic->name, assignment->partition);
 }
 
-/* The changelog says where to go on, since a group's offsets expire. */
+/*
+ * Decides where the consumer starts.  The changelog's position comes first, since a group's offsets
+ * expire; then the group's offset; and then start_from.  Raises an error if one of our members has
+ * committed an offset beyond the changelog's position, which means that state has been lost.
+ */
 static void
-settle_position(const Pass *pass, Assignment *assignment)
+choose_position(const Pass *pass, Assignment *assignment)
 {
 	const Commit *committed = commits_find(pass->commits, assignment->partition);
 	const PartitionMetadata *input = &pass->input->partitions[assignment->partition];
@@ -290,8 +312,9 @@ settle_position(const Pass *pass, Assignment *assignment)
 		assignment->next_offset = input->at_time;
 }
 
+/* Replaces whatever state the partition has here with what the changelog has. */
 static void
-bring_state(Pass *pass, Assignment *assignment)
+load_state(Pass *pass, Assignment *assignment)
 {
 	Restore *restore;
 	int loaded;
@@ -310,10 +333,13 @@ bring_state(Pass *pass, Assignment *assignment)
 		task->restore_done += loaded;
 		check_claim(pass, assignment);
 	}
-	settle_position(pass, assignment);
+	choose_position(pass, assignment);
 }
 
-/* An eager rebalance gives partitions back.  Any commit for one since would have left its note. */
+/*
+ * Whether the partition's state here is still current, as when an eager rebalance gives the
+ * partition back.  If another server had committed for it meanwhile, the note would have changed.
+ */
 static bool
 is_still_here(const Pass *pass, const Assignment *assignment)
 {
@@ -330,7 +356,7 @@ restore_partition(Pass *pass, Assignment *assignment)
 	pgstat_report_activity(STATE_RUNNING, psprintf("stream %s: restoring partition %d",
 												   pass->stream->name, assignment->partition));
 	if (!is_still_here(pass, assignment))
-		bring_state(pass, assignment);
+		load_state(pass, assignment);
 	if (!assignment_move(pass->stream->id, assignment, ASSIGNMENT_RESTORING, ASSIGNMENT_RESTORED))
 		background_finish(LAUNCH_NOW, 0);
 	assignment_save_position(pass->stream->id, assignment);
@@ -338,17 +364,17 @@ restore_partition(Pass *pass, Assignment *assignment)
 
 	task->restore_done = done;
 	background_made_progress();
-	moved_at = clock_now();
+	progress_at = clock_now();
 	stall_end();
 	group_notify(TASK_STREAM, pass->stream);
 }
 
-/* Returns whether there was anything to do. */
+/* Restores the partitions that are waiting.  Returns false if there were none. */
 static bool
 run_pass(void)
 {
 	Pass pass = {0};
-	const TopicMetadata *silent = NULL;
+	const TopicMetadata *unavailable = NULL;
 	List *partitions;
 	int64 total = 0;
 	int count;
@@ -371,7 +397,7 @@ run_pass(void)
 	background_adopt(pass.stream);
 	task->restore_done = task->restore_total = 0;
 	stall_set_name(pass.stream->name);
-	moved_at = clock_now();
+	progress_at = clock_now();
 	pass.commits =
 		commits_await(commits_open(pass.stream->server, pass.options, pass.stream->group_id),
 					  pass.stream->topic, partitions, report_commits);
@@ -380,7 +406,7 @@ run_pass(void)
 	{
 		int32 partition = ((const Assignment *) list_nth(pass.assignments, i))->partition;
 
-		if (!silent_topic(&pass, partition))
+		if (!unavailable_topic(&pass, partition))
 			total += work_of(&pass, partition);
 	}
 	task->restore_total = total;
@@ -388,23 +414,23 @@ run_pass(void)
 		AllocSetContextCreate(pass_context, "kafkastream fetcher", ALLOCSET_DEFAULT_SIZES);
 	open_fetcher(&pass);
 
-	/* One that cannot be restored must not always be in front of the rest. */
+	/* Start at a random partition, so that one that keeps failing does not block the rest. */
 	first = (int) pg_prng_uint64_range(&pg_global_prng_state, 0, count - 1);
 	for (int i = 0; i < count; i++)
 	{
 		Assignment *assignment = list_nth(pass.assignments, (first + i) % count);
-		const TopicMetadata *topic = silent_topic(&pass, assignment->partition);
+		const TopicMetadata *topic = unavailable_topic(&pass, assignment->partition);
 
 		if (topic)
-			silent = topic;
+			unavailable = topic;
 		else
 			restore_partition(&pass, assignment);
 	}
-	if (silent)
+	if (unavailable)
 	{
 		Failure failure;
 
-		metadata_explain(pass.metadata_client, silent, &failure);
+		metadata_explain(pass.metadata_client, unavailable, &failure);
 		failure_raise(&failure, NULL);
 	}
 	return true;

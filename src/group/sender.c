@@ -2,17 +2,23 @@
  * sender.c
  *		Sends the journal, with the offsets that it finishes, in Kafka transactions.
  *
- * A cut is the journal's first units, in one snapshot.  One Kafka transaction carries their changes
- * of state and their output, the position of each of their partitions, and those partitions'
- * offsets.  Kafka takes the offsets only from a member of the group's present generation, and that
- * is what fences a server whose partitions have gone elsewhere.
+ * A journal batch is the journal's oldest units, as one snapshot sees them.  One Kafka transaction
+ * carries the batch's changes of state, its output, and a position record and a group offset for
+ * each of its partitions.  Kafka accepts offsets only from a member of the group's current
+ * generation, which fences a server whose partitions have gone elsewhere.
  *
- * After an abort the units are still in the journal, and go again.  When we cannot tell what became
- * of a transaction, a new producer takes over our transactional id, which settles it for good.  The
- * note that each transaction stores with its offsets then tells whether it committed.
+ * After an abort the units are still in the journal, and are sent again.  When we cannot tell
+ * whether a transaction committed, a new producer takes over our transactional id, which makes
+ * Kafka finish that transaction one way or the other.  The note, a string that each transaction
+ * stores with its offsets, then gives the outcome.
+ *
+ * Say that batch 7 committed with the note "ID:7", and the commit of batch 8 times out.  If the
+ * group then has "ID:8", we delete the batch from the journal.  If it has "ID:7", we send the units
+ * again.  Any other note means that another server has run the partition, and the member exits.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "nodes/makefuncs.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
@@ -33,16 +39,21 @@
 
 #define BATCH_BYTES ((int64) 16 * 1024 * 1024)
 
-/* A Kafka transaction costs about as much as a thousand records, so small ones are spaced out. */
+/*
+ * A Kafka transaction costs about as much as a thousand records, so small batches are spaced out.
+ */
 #define BATCH_INTERVAL MILLISECONDS(25)
 
-/* COMMIT PREPARED rings no bell. */
+/* We also poll the journal, because COMMIT PREPARED sends no wakeup. */
 #define POLL_INTERVAL SECONDS(1)
 
 /* A transaction that a crash leaves open holds up the next owner until it times out. */
 #define TRANSACTION_TIMEOUT_MS 20000
 
-/* We flush every cut, and librdkafka spins through the last millisecond of a linger. */
+/*
+ * A long linger delays nothing, since we flush every batch.  A short linger wastes CPU, since
+ * librdkafka spins through its last millisecond.
+ */
 #define LINGER_MS 500
 
 /* Requests that were too large for a topic go back to their size after this long. */
@@ -51,16 +62,16 @@
 #define FIRST_RETRY_DELAY MILLISECONDS(20)
 #define LAST_RETRY_DELAY SECONDS(2)
 
-/* Every rebalance can cost an abort, so it takes this many in a row to be worth a word. */
+/* Any rebalance can cause an abort, so we report only this many in a row. */
 #define STUCK_ABORTS 4
 
 typedef struct JournalBatch
 {
-	List *rows;
-	List *assignments; /* of the partitions that it has anything new for */
+	List *rows;		   /* of JournalRow */
+	List *assignments; /* of the partitions that have anything new */
 	Outgoing *records;
-	int count;
-	int output;
+	int count;	/* of records */
+	int output; /* how many of them are output, and not changelog records */
 } JournalBatch;
 
 static MemoryContext producer_context;
@@ -68,7 +79,7 @@ static Producer *producer;
 static char transactional_id[sizeof(CHANGELOG_NOTE) + 32];
 static int64 batches_sent;
 static OutboxFloor journal_floor;
-static int small_request_bytes; /* or 0 */
+static int small_request_bytes; /* the reduced size of a request, or 0 */
 static Instant shrunk_at;
 static int aborts; /* in a row */
 
@@ -86,7 +97,7 @@ make_option(const char *name, int value)
 	return makeDefElem(pstrdup(name), (Node *) makeString(psprintf("%d", value)), -1);
 }
 
-/* Ours come first, so that the user's override them. */
+/* Our defaults come first, so that the user's options override them. */
 static List *
 producer_options(void)
 {
@@ -113,7 +124,10 @@ sender_producer(void)
 	if (producer)
 		return producer;
 
-	/* An id that outlived the process could be shared with a copy of the server, and fence it. */
+	/*
+	 * Each process makes a new transactional id.  A stored id would be shared with a physical copy
+	 * of the server, and the two would fence each other.
+	 */
 	if (!producer_context)
 	{
 		char random[16];
@@ -141,7 +155,7 @@ close_producer(void)
 	producer = NULL;
 }
 
-/* Once it has joined, the member has state to lose, so it keeps trying while it has its place. */
+/* A member that has joined has state to lose, so it retries for as long as it is in the group. */
 void
 sender_connect(void)
 {
@@ -153,6 +167,7 @@ sender_connect(void)
 	}
 }
 
+/* A count of finished offsets, which rises whenever the partition makes progress. */
 static int64
 count_done(const Assignment *assignment)
 {
@@ -170,14 +185,16 @@ add_progress(Assignment *assignment, const JournalRow *row)
 	assignment->next_offset = Max(assignment->next_offset, row->next_offset);
 }
 
+/* Moves next_offset up to the first unfinished offset, and drops the ranges below it. */
 static void
-settle_progress(Assignment *assignment)
+advance_position(Assignment *assignment)
 {
 	offsets_normalize(&assignment->done, assignment->next_offset);
 	assignment->next_offset = offsets_next_missing(&assignment->done, assignment->next_offset);
 	offsets_normalize(&assignment->done, assignment->next_offset);
 }
 
+/* Unpacks a journal row.  Changelog records go to the partition number that they came from. */
 static void
 add_records(JournalBatch *batch, const JournalRow *row, const char *topic)
 {
@@ -196,6 +213,7 @@ add_records(JournalBatch *batch, const JournalRow *row, const char *topic)
 		batch->output += row->count;
 }
 
+/* Adds the changelog record for a partition's position, and has its offset committed. */
 static void
 add_position(JournalBatch *batch, Assignment *assignment, const char *changelog)
 {
@@ -207,45 +225,49 @@ add_position(JournalBatch *batch, Assignment *assignment, const char *changelog)
 	batch->assignments = lappend(batch->assignments, assignment);
 }
 
-/* Returns false if the stream has been dropped since its journal was read. */
+/*
+ * Turns the batch's journal rows into Kafka records, and works out each partition's new position.
+ * Returns false if the stream has been dropped since its journal was read.
+ */
 static bool
-compose(JournalBatch *batch)
+compose_batch(JournalBatch *batch)
 {
 	const char *changelog = changelog_topic(member.stream);
 	const char *dedup = changelog_dedup_topic(member.stream);
 	Assignment **by_number = palloc0(member.partition_count * sizeof(Assignment *));
-	bool *has_news = palloc0(member.partition_count * sizeof(bool));
+	bool *has_changes = palloc0(member.partition_count * sizeof(bool));
 	int64 *done_before = palloc0(member.partition_count * sizeof(int64));
 	List *partitions = NIL;
 	List *assignments;
-	size_t most = 0;
+	size_t record_count = 0;
 	ListCell *cell;
 
+	Assert(IsTransactionState());
 	foreach (cell, batch->rows)
 	{
 		const JournalRow *row = lfirst(cell);
 
 		if (row->partition >= member.partition_count)
 			member_lose_all("its topic has more partitions than before");
-		if (!has_news[row->partition])
+		if (!has_changes[row->partition])
 			partitions = lappend_int(partitions, row->partition);
-		has_news[row->partition] = true;
-		most += row->count;
+		has_changes[row->partition] = true;
+		record_count += row->count;
 	}
 	assignments = assignment_list_some(member.stream->id, partitions);
 	if (list_length(assignments) < list_length(partitions))
 		return false;
-	batch->records =
-		palloc_extended((most + list_length(partitions)) * sizeof(Outgoing), MCXT_ALLOC_HUGE);
+	batch->records = palloc_extended((record_count + list_length(partitions)) * sizeof(Outgoing),
+									 MCXT_ALLOC_HUGE);
 
-	/* Where a partition starts is news until it has been committed once. */
+	/* A partition with no note has never been committed, so even its starting position is new. */
 	foreach (cell, assignments)
 	{
 		Assignment *assignment = lfirst(cell);
 
 		by_number[assignment->partition] = assignment;
 		done_before[assignment->partition] = count_done(assignment);
-		has_news[assignment->partition] = assignment->note[0] == '\0';
+		has_changes[assignment->partition] = assignment->note[0] == '\0';
 	}
 	foreach (cell, batch->rows)
 	{
@@ -259,22 +281,25 @@ compose(JournalBatch *batch)
 						row->kind == JOURNAL_OUTPUT	 ? row->topic
 						: row->kind == JOURNAL_DEDUP ? dedup
 													 : changelog);
-			has_news[row->partition] = true;
+			has_changes[row->partition] = true;
 		}
 	}
 	foreach (cell, assignments)
 	{
 		Assignment *assignment = lfirst(cell);
 
-		settle_progress(assignment);
-		if (has_news[assignment->partition] ||
+		advance_position(assignment);
+		if (has_changes[assignment->partition] ||
 			count_done(assignment) > done_before[assignment->partition])
 			add_position(batch, assignment, changelog);
 	}
 	return true;
 }
 
-/* librdkafka can lose track of its sequence numbers over an abort, so that takes a new one too. */
+/*
+ * Replaces the producer.  We do so after every abort too, because librdkafka can lose track of its
+ * sequence numbers then.
+ */
 static void
 renew_producer(void)
 {
@@ -282,7 +307,10 @@ renew_producer(void)
 	sender_connect();
 }
 
-/* A broker refuses a whole request.  Returns false if the record was alone in its own. */
+/*
+ * A broker refuses a whole request for its size, so smaller requests may succeed.  Returns false if
+ * they cannot help: the refusal had another cause, or the record was alone in its request.
+ */
 static bool
 shrink_requests(const Outgoing *refused)
 {
@@ -295,8 +323,9 @@ shrink_requests(const Outgoing *refused)
 	return true;
 }
 
+/* Counts an abort, and reports it if the sender is stuck.  A refused record is reported at once. */
 static void
-note_abort(const JournalBatch *batch, Failure *failure)
+handle_abort(const JournalBatch *batch, Failure *failure)
 {
 	const Outgoing *refused = batch->records;
 
@@ -328,8 +357,9 @@ our_note(const Commit *commits, int32 partition)
 }
 
 /*
- * Whether the transaction with these offsets committed.  It must have been settled.  It is all or
- * nothing, so we ask about its first partition, which had `note_before` until then.
+ * Whether the transaction with these offsets committed.  A new producer must have taken over first,
+ * so that the outcome is final.  A transaction is atomic, so we ask only about its first partition,
+ * whose note was `note_before` until then.
  */
 static bool
 has_committed(const GroupOffsets *offsets, const char *note_before)
@@ -350,7 +380,7 @@ has_committed(const GroupOffsets *offsets, const char *note_before)
 	return committed;
 }
 
-/* Returns whether Kafka has committed it. */
+/* Sends the batch in one Kafka transaction, and returns whether that committed. */
 static bool
 send_batch(JournalBatch *batch)
 {
@@ -364,6 +394,7 @@ send_batch(JournalBatch *batch)
 	SendResult result;
 	ListCell *cell;
 
+	Assert(!IsTransactionState());
 	foreach (cell, batch->assignments)
 	{
 		Assignment *assignment = lfirst(cell);
@@ -373,7 +404,10 @@ send_batch(JournalBatch *batch)
 		offsets.offsets[offsets.count++] = assignment->next_offset;
 	}
 
-	/* No rebalance can take a partition from us between the cut and this without our answer. */
+	/*
+	 * A rebalance takes a partition only once the main loop has agreed, so these credentials are
+	 * good for all of the partitions in the batch.
+	 */
 	offsets.credentials = membership_credentials(member.membership);
 	if (!offsets.credentials)
 		member_lose_all("the group has not heard from it in time");
@@ -383,7 +417,7 @@ send_batch(JournalBatch *batch)
 		return true;
 	if (result == SEND_ABORTED || result == SEND_FORBIDDEN)
 	{
-		note_abort(batch, &failure);
+		handle_abort(batch, &failure);
 		renew_producer();
 		return false;
 	}
@@ -392,10 +426,11 @@ send_batch(JournalBatch *batch)
 	renew_producer();
 	if (has_committed(&offsets, note_before))
 		return true;
-	note_abort(batch, &failure);
+	handle_abort(batch, &failure);
 	return false;
 }
 
+/* After Kafka has committed the batch: saves the positions, and deletes the journal rows. */
 static void
 forget_batch(const JournalBatch *batch)
 {
@@ -423,7 +458,7 @@ sender_publish(void)
 	member_begin();
 	batch.rows =
 		journal_read(member.stream->id, GetActiveSnapshot(), journal_floor.id, BATCH_BYTES);
-	if (batch.rows == NIL || !compose(&batch))
+	if (batch.rows == NIL || !compose_batch(&batch))
 	{
 		member_commit();
 		return SENDER_EMPTY;
@@ -432,8 +467,10 @@ sender_publish(void)
 					   ((const JournalRow *) linitial(batch.rows))->unit,
 					   ((const JournalRow *) llast(batch.rows))->unit);
 
-	/* Workers do not wait for the disk, and what they wrote to other tables must outlast the
-	 * offsets. */
+	/*
+	 * Workers commit asynchronously.  What they wrote to other tables must be durable before Kafka
+	 * has the offsets, so we make a commit of our own and wait for it.
+	 */
 	if (batch.assignments == NIL)
 		member_commit();
 	else
@@ -465,7 +502,9 @@ sender_run(void)
 	Instant now = clock_now();
 	SenderResult result;
 
-	/* A stale read only delays us until the latch that comes with it. */
+	/*
+	 * We read due_at with no lock.  A stale value delays us only until the wakeup sets our latch.
+	 */
 	if (now < earliest || (now < latest && *(volatile Instant *) &member.task->due_at == NEVER))
 		return now < earliest ? earliest : latest;
 

@@ -15,18 +15,19 @@ typedef enum SenderResult
 	SENDER_ABORTED
 } SenderResult;
 
-/* The member's producer, which is good until the next cut. */
+/* The member's producer, opened on first use.  Sending a batch may replace it. */
 extern Producer *sender_producer(void);
 
-/* Makes it ready for transactions. */
+/* Makes the producer ready for transactions. */
 extern void sender_connect(void);
 
+/* Sends one journal batch, and waits for the outcome.  Call this outside a transaction. */
 extern SenderResult sender_publish(void);
 
-/* Publishes if it is time to, and returns when to come back. */
+/* Sends a batch if one is due, and returns when to call again. */
 extern Instant sender_run(void);
 
-/* Whether Kafka keeps refusing. */
+/* Whether several Kafka transactions in a row have been aborted. */
 extern bool sender_is_stuck(void);
 
 /* In a transaction: corrects the running count of the journal's bytes. */

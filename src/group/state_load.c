@@ -1,6 +1,10 @@
 /*
  * state_load.c
  *		Inserts a partition's rows into a state table, in bulk and firing no trigger.
+ *
+ * Like COPY, we buffer rows and insert many at a time.  Indexes, generated columns, and NOT NULL
+ * and CHECK constraints are handled as usual.  Triggers must not fire: they did when the rows were
+ * first written, and ours would send the rows to the changelog again.
  */
 #include "postgres.h"
 
@@ -17,8 +21,8 @@
 #include "group/state_row.h"
 #include "table/direct_write.h"
 
-#define WAITING_ROWS 500
-#define WAITING_BYTES (64 * 1024)
+#define BUFFERED_ROWS 500
+#define BUFFERED_BYTES (64 * 1024)
 
 struct Loader
 {
@@ -30,8 +34,8 @@ struct Loader
 	BulkInsertState bulk;
 	TupleDesc desc;
 	ExprState **defaults;
-	bool *present;
-	TupleTableSlot *waiting[WAITING_ROWS];
+	bool *present; /* for each column, whether the current record has it */
+	TupleTableSlot *buffered[BUFFERED_ROWS];
 	int count;
 	int bytes;
 };
@@ -44,6 +48,7 @@ load_begin(const StateTable *table, int32 partition)
 	Loader *loader = palloc0(sizeof(Loader));
 	RangeTblEntry *entry = makeNode(RangeTblEntry);
 
+	Assert(ActiveSnapshotSet());
 	direct_write_announce(table->relation, CMD_INSERT);
 	entry->rtekind = RTE_RELATION;
 	entry->relid = RelationGetRelid(table->relation);
@@ -80,22 +85,25 @@ flush(Loader *loader)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(loader->estate));
 
-	table_multi_insert(loader->table->relation, loader->waiting, loader->count,
+	table_multi_insert(loader->table->relation, loader->buffered, loader->count,
 					   GetCurrentCommandId(true), 0, loader->bulk);
 	for (int i = 0; i < loader->count; i++)
 	{
-		if (compat_index_new_row(loader->result, loader->waiting[i], loader->estate, NULL, NIL))
+		if (compat_index_new_row(loader->result, loader->buffered[i], loader->estate, NULL, NIL))
 			ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
 					errmsg("a row of partition %d violates a deferrable constraint of %s",
 						   loader->partition, loader->table->name));
-		ExecClearTuple(loader->waiting[i]);
+		ExecClearTuple(loader->buffered[i]);
 		ResetPerTupleExprContext(loader->estate);
 	}
 	MemoryContextSwitchTo(caller);
 	loader->count = loader->bytes = 0;
 }
 
-/* A column that was added since gets what it gave the rows that were here, or else its default. */
+/*
+ * Fills kafka_partition, and the columns that were added after the record was written.  Such a
+ * column gets the value that ADD COLUMN gave to existing rows, or else its default.
+ */
 static void
 fill_missing(Loader *loader, TupleTableSlot *slot)
 {
@@ -119,11 +127,11 @@ load_row(Loader *loader, StringInfo key, StringInfo value)
 	const TupleConstr *constraints = loader->desc->constr;
 	TupleTableSlot *slot;
 
-	if (!loader->waiting[loader->count])
-		loader->waiting[loader->count] =
+	if (!loader->buffered[loader->count])
+		loader->buffered[loader->count] =
 			ExecAllocTableSlot(&loader->estate->es_tupleTable, loader->desc,
 							   table_slot_callbacks(loader->table->relation));
-	slot = loader->waiting[loader->count++];
+	slot = loader->buffered[loader->count++];
 
 	MemoryContextSwitchTo(GetPerTupleMemoryContext(loader->estate));
 	memset(loader->present, false, loader->desc->natts * sizeof(bool));
@@ -140,7 +148,7 @@ load_row(Loader *loader, StringInfo key, StringInfo value)
 	ResetPerTupleExprContext(loader->estate);
 
 	loader->bytes += key->len + value->len;
-	if (loader->count == WAITING_ROWS || loader->bytes >= WAITING_BYTES)
+	if (loader->count == BUFFERED_ROWS || loader->bytes >= BUFFERED_BYTES)
 		flush(loader);
 }
 

@@ -11,9 +11,10 @@
 
 typedef struct Loader Loader;
 
+/* Needs an active snapshot.  The table must stay open until load_end(). */
 extern Loader *load_begin(const StateTable *table, int32 partition);
 
-/* As for row_read().  No key may come twice. */
+/* Inserts the row in a changelog record, given as for row_read().  No key may come twice. */
 extern void load_row(Loader *loader, StringInfo key, StringInfo value);
 
 extern void load_end(Loader *loader);

@@ -4,6 +4,11 @@
  *
  * Columns go by name and as text, so that a record outlives a column being added or widened, and
  * means the same on every PostgreSQL version and machine.
+ *
+ * A record's key has the table's name and the primary key's columns, and its value has the other
+ * columns.  A column is its name, and then either 'n' for NULL or 'v' and its text.
+ * kafka_partition is left out, since the record's partition gives it.  So are generated columns
+ * outside the key.
  */
 #include "postgres.h"
 
@@ -18,7 +23,7 @@
 
 typedef struct Column
 {
-	StringInfoData name; /* as it is written */
+	StringInfoData name; /* encoded, with its zero byte */
 	bool in_value;
 	FmgrInfo function;
 	Oid parameter;
@@ -30,10 +35,11 @@ struct RowCodec
 	TupleDesc desc;
 	Column *columns;
 	StringInfoData key;
-	int prefix_size; /* of every key */
+	int prefix_size; /* the version, kind and table name that start every key */
 	StringInfoData value;
 };
 
+/* The settings that affect how a value is written as text, or read from it. */
 static const char *const pinned[][2] = {
 	{"array_nulls", "on"},		   {"bytea_output", "hex"},	 {"DateStyle", "ISO, YMD"},
 	{"extra_float_digits", "3"},   {"lc_monetary", "C"},	 {"TimeZone", "UTC"},
@@ -135,7 +141,7 @@ row_write(RowCodec *codec, TupleTableSlot *slot, bool gone)
 	changelog_add(&codec->key, gone ? NULL : &codec->value);
 }
 
-/* Steps over the name if it is that column's. */
+/* If the bytes go on with that column's name, steps over the name and returns true. */
 static bool
 take_name(const Column *column, StringInfo bytes)
 {
@@ -165,7 +171,10 @@ read_column(RowCodec *codec, StringInfo bytes, int number, TupleTableSlot *slot,
 	present[number] = true;
 }
 
-/* Looks from `first` on, where it mostly is.  Returns -1 if the table has no such column. */
+/*
+ * Steps over the next name in the value, and returns its column, or -1 if the table has no such
+ * column.  The search starts at `first`, since columns usually come in the table's order.
+ */
 static int
 find_column(const RowCodec *codec, StringInfo value, int first)
 {
@@ -207,7 +216,7 @@ row_read(RowCodec *codec, StringInfo key, StringInfo value, TupleTableSlot *slot
 		if (name[0] == '\0')
 			return;
 
-		/* Left out here, it would be gone for good once the row changed. */
+		/* Ignoring an unknown column would lose its value for good when the row next changed. */
 		if (read_text(value))
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 					errmsg("the changelog has values for column \"%s\", which %s lacks here", name,

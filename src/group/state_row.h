@@ -12,7 +12,10 @@
 
 typedef struct RowCodec RowCodec;
 
-/* Rows are written and read only under these settings.  Pass the result to AtEOXact_GUC(). */
+/*
+ * Fixes the settings that the text of a value depends on, such as DateStyle.  Call this before
+ * writing or reading rows, and pass the result to AtEOXact_GUC() afterwards.
+ */
 extern int row_pin_settings(void);
 
 extern RowCodec *row_writer(const StateTable *table);

@@ -1,9 +1,13 @@
 /*
  * state_table.c
- *		State tables: what they must be like, and the triggers that guard them.
+ *		State tables: the rules that they must meet, and their capture triggers.
  *
- * The checks read only this process's caches, so each batch makes them again, and a table that
- * has been altered stops the stream before a change goes unrecorded.
+ * The rows of a state table move between servers with their partition.  So each row needs a primary
+ * key that means the same on every server, and a column kafka_partition.  Every change must reach
+ * the changelog, which three triggers ensure; state_trigger.c has their function.
+ *
+ * The checks read only this process's caches, so every batch can afford to repeat them.  A table
+ * that has been altered therefore stops the stream before a change goes unrecorded.
  */
 #include "postgres.h"
 
@@ -43,7 +47,7 @@ static const struct
 	int16 timing;
 	int16 events;
 	bool row;
-} guards[] = {
+} capture_triggers[] = {
 	{"kafkastream_fill", TRIGGER_TYPE_BEFORE, TRIGGER_TYPE_INSERT, true},
 	{"kafkastream_capture", TRIGGER_TYPE_AFTER,
 	 TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE, true},
@@ -71,6 +75,7 @@ uses_sequence(Node *node, void *unused)
 					expression_tree_walker(node, uses_sequence, NULL));
 }
 
+/* Finds the columns of the primary key, leaving out kafka_partition. */
 static void
 read_key(StateTable *table)
 {
@@ -97,6 +102,7 @@ read_key(StateTable *table)
 	index_close(index, NoLock);
 }
 
+/* Refuses a table that a foreign key refers to from outside the stream's state tables. */
 static void
 check_references(const Stream *stream, const StateTable *table)
 {
@@ -129,6 +135,7 @@ check_not_taken_over(const StateTable *table)
 			   "Name an ordinary table.");
 }
 
+/* Opens a state table, and checks its privileges and its shape, but not its triggers. */
 static StateTable *
 open_table(const Stream *stream, const char *name, LOCKMODE lock)
 {
@@ -172,18 +179,19 @@ open_table(const Stream *stream, const char *name, LOCKMODE lock)
 }
 
 static Oid
-guard_function(void)
+capture_function(void)
 {
 	return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("capture_state"),
 						   PointerGetDatum(buildoidvector(NULL, 0)),
 						   ObjectIdGetDatum(internal_schema()));
 }
 
+/* Finds the table's trigger that does the job of capture_triggers[which], under any name. */
 static const Trigger *
-find_guard(Relation relation, Oid function, size_t guard)
+find_trigger(Relation relation, Oid function, size_t which)
 {
-	int type =
-		guards[guard].timing | guards[guard].events | (guards[guard].row ? TRIGGER_TYPE_ROW : 0);
+	int type = capture_triggers[which].timing | capture_triggers[which].events |
+			   (capture_triggers[which].row ? TRIGGER_TYPE_ROW : 0);
 
 	for (int i = 0; relation->trigdesc && i < relation->trigdesc->numtriggers; i++)
 	{
@@ -207,21 +215,22 @@ fires(const Trigger *trigger)
 List *
 state_tables_open(const Stream *stream)
 {
-	Oid function = stream->state_tables != NIL ? guard_function() : InvalidOid;
+	Oid function = stream->state_tables != NIL ? capture_function() : InvalidOid;
 	List *tables = NIL;
 	ListCell *cell;
 
+	Assert(IsTransactionState());
 	foreach (cell, stream->state_tables)
 	{
 		StateTable *table = open_table(stream, strVal(lfirst(cell)), RowExclusiveLock);
 
 		check_not_taken_over(table);
-		for (size_t i = 0; i < lengthof(guards); i++)
+		for (size_t i = 0; i < lengthof(capture_triggers); i++)
 		{
-			if (!fires(find_guard(table->relation, function, i)))
+			if (!fires(find_trigger(table->relation, function, i)))
 				ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("trigger %s of state table %s is disabled or missing",
-							   guards[i].name, table->name),
+							   capture_triggers[i].name, table->name),
 						errhint("Enable it, or have it made again with "
 								"kafkastream.alter_stream(%s).",
 								quote_literal_cstr(stream->name)));
@@ -245,29 +254,29 @@ state_table_has_only_our_triggers(Relation relation)
 {
 	Oid function;
 
-	if (!relation->trigdesc || relation->trigdesc->numtriggers != lengthof(guards))
+	if (!relation->trigdesc || relation->trigdesc->numtriggers != lengthof(capture_triggers))
 		return false;
-	function = guard_function();
-	for (size_t i = 0; i < lengthof(guards); i++)
+	function = capture_function();
+	for (size_t i = 0; i < lengthof(capture_triggers); i++)
 	{
-		if (!find_guard(relation, function, i))
+		if (!find_trigger(relation, function, i))
 			return false;
 	}
 	return true;
 }
 
 static void
-create_guard(Relation relation, Oid function, size_t guard)
+create_trigger(Relation relation, Oid function, size_t which)
 {
 	CreateTrigStmt *statement = makeNode(CreateTrigStmt);
 
-	statement->trigname = pstrdup(guards[guard].name);
+	statement->trigname = pstrdup(capture_triggers[which].name);
 	statement->relation = makeRangeVar(get_namespace_name(RelationGetNamespace(relation)),
 									   pstrdup(RelationGetRelationName(relation)), -1);
 	statement->funcname = list_make1(makeString("capture_state"));
-	statement->row = guards[guard].row;
-	statement->timing = guards[guard].timing;
-	statement->events = guards[guard].events;
+	statement->row = capture_triggers[which].row;
+	statement->timing = capture_triggers[which].timing;
+	statement->events = capture_triggers[which].events;
 	(void) CreateTriggerFiringOn(statement, NULL, RelationGetRelid(relation), InvalidOid,
 								 InvalidOid, InvalidOid, function, InvalidOid, NULL, false, false,
 								 TRIGGER_FIRES_ALWAYS);
@@ -291,43 +300,46 @@ is_empty(Relation relation)
 bool
 state_tables_protect(const Stream *stream, List *in_use)
 {
-	bool was_unguarded = false;
-	Oid function = guard_function();
+	bool lacked_triggers = false;
+	Oid function = capture_function();
 	ListCell *cell;
 
 	foreach (cell, stream->state_tables)
 	{
 		StateTable *table = open_table(stream, strVal(lfirst(cell)), AccessShareLock);
-		char *keeper;
+		char *other_stream;
 
-		/* Making a trigger waits for all writers, and for another stream that has made one. */
-		for (size_t i = 0; i < lengthof(guards); i++)
+		/*
+		 * Creating a trigger waits for all writers, and for another stream that is taking the
+		 * table.  So the checks below see what those transactions did.
+		 */
+		for (size_t i = 0; i < lengthof(capture_triggers); i++)
 		{
-			if (find_guard(table->relation, function, i))
+			if (find_trigger(table->relation, function, i))
 				continue;
-			create_guard(table->relation, function, i);
-			was_unguarded |= list_member(in_use, lfirst(cell));
+			create_trigger(table->relation, function, i);
+			lacked_triggers |= list_member(in_use, lfirst(cell));
 		}
 
-		/* Its lock, if taken before the triggers' stronger one, could deadlock two such calls. */
+		/* This takes a lock.  Taking it before the triggers' stronger lock could deadlock. */
 		check_not_taken_over(table);
 
-		keeper = stream_keeping_table(table->name, stream->id);
-		if (keeper)
-			refuse(table, psprintf("It is a state table of stream \"%s\".", keeper),
+		other_stream = stream_keeping_table(table->name, stream->id);
+		if (other_stream)
+			refuse(table, psprintf("It is a state table of stream \"%s\".", other_stream),
 				   "Give each stream tables of its own.");
 		if (!list_member(in_use, lfirst(cell)) && !is_empty(table->relation))
 			refuse(table, "It has rows that are not from the stream's partitions.",
 				   "Start with an empty table, and produce those rows to the topic.");
 		relation_close(table->relation, NoLock);
 	}
-	return was_unguarded;
+	return lacked_triggers;
 }
 
 void
 state_tables_release(const Stream *stream)
 {
-	Oid function = guard_function();
+	Oid function = capture_function();
 	ListCell *cell;
 
 	foreach (cell, stream->state_tables)
@@ -338,9 +350,9 @@ state_tables_release(const Stream *stream)
 		if (!OidIsValid(oid))
 			continue;
 		relation = relation_open(oid, NoLock);
-		for (size_t i = 0; i < lengthof(guards); i++)
+		for (size_t i = 0; i < lengthof(capture_triggers); i++)
 		{
-			const Trigger *trigger = find_guard(relation, function, i);
+			const Trigger *trigger = find_trigger(relation, function, i);
 
 			if (trigger)
 				performDeletion(&(ObjectAddress){TriggerRelationId, trigger->tgoid, 0},
@@ -351,7 +363,10 @@ state_tables_release(const Stream *stream)
 	}
 }
 
-/* Whoever drops a stream does not need the rights on its tables that its owner has. */
+/*
+ * Tells the executor's permission hook of the delete.  We do so as the stream's owner, because the
+ * role that drops a stream needs no rights on its tables.
+ */
 static void
 announce_delete(const Stream *stream, Relation relation)
 {
@@ -403,7 +418,10 @@ state_tables_delete(const Stream *stream, List *partitions)
 		AttrNumber column = OidIsValid(oid) ? get_attnum(oid, PARTITION_COLUMN) : 0;
 		Relation relation;
 
-		/* Whatever is left behind keeps the stream from joining its group again. */
+		/*
+		 * Skip a table that is gone or altered.  Rows that stay in it keep the stream from joining
+		 * its group again, so they cannot be mistaken for restored state.
+		 */
 		if (column <= 0 || get_rel_relkind(oid) != RELKIND_RELATION ||
 			get_atttype(oid, column) != INT4OID)
 			continue;

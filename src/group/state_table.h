@@ -1,6 +1,6 @@
 /*
  * state_table.h
- *		State tables: what they must be like, and the triggers that guard them.
+ *		State tables: the rules that they must meet, and their capture triggers.
  */
 #ifndef KAFKASTREAM_GROUP_STATE_TABLE_H
 #define KAFKASTREAM_GROUP_STATE_TABLE_H
@@ -13,32 +13,32 @@ typedef struct StateTable
 {
 	const char *name; /* as the stream has it */
 	Relation relation;
-	int partition_column; /* from 0, like the next */
+	int partition_column; /* counted from 0, as are the keys */
 	int keys[INDEX_MAX_KEYS];
 	int key_count;
 } StateTable;
 
 /*
- * A list of StateTable.  Raises an error unless each can be kept exact, and has its triggers.  The
- * locks last until the transaction ends.
+ * Returns a list of StateTable.  Raises an error unless each table meets the rules, and has its
+ * triggers enabled.  The locks last until the transaction ends.
  */
 extern List *state_tables_open(const Stream *stream);
 extern void state_tables_close(List *tables);
 
 /*
- * Gives the tables any triggers that they lack.  Except for those named in `in_use`, a list of
- * String, they must be empty: nothing says which partition a row would belong to.  Returns whether
- * one that is in use lacked any, so that its rows cannot be trusted.
+ * Gives the tables any capture triggers that they lack.  Tables that are not named in `in_use`, a
+ * list of String, must be empty: nothing says which partition a row would belong to.  Returns true
+ * if a table in use lacked a trigger, in which case its rows cannot be trusted.
  */
 extern bool state_tables_protect(const Stream *stream, List *in_use);
 
-/* Takes the triggers off those that still exist. */
+/* Takes the capture triggers off the tables that still exist. */
 extern void state_tables_release(const Stream *stream);
 
-/* Deletes the rows of a list of partition numbers from those that exist, firing no trigger. */
+/* Deletes those partitions' rows from the tables that still exist, firing no trigger. */
 extern void state_tables_delete(const Stream *stream, List *partitions);
 
-/* Whether it has triggers, and they are all ours. */
+/* Whether the table has the capture triggers, and no others. */
 extern bool state_table_has_only_our_triggers(Relation relation);
 
 #endif

@@ -1,6 +1,10 @@
 /*
  * state_trigger.c
  *		The function behind a state table's triggers.
+ *
+ * Before an insert, it fills kafka_partition.  After an insert, update or delete, it passes the row
+ * to capture.c.  It refuses TRUNCATE, and any change from outside the table's stream, because the
+ * changelog would not have those.
  */
 #include "postgres.h"
 
