@@ -1,6 +1,9 @@
 /*
  * calls.c
- *		put_if_absent() and forget().
+ *		The SQL functions put_if_absent() and forget().
+ *
+ * They let a processor, or any session, use a dedup store by name.  In a group, they also report
+ * each change to the ChangeSink, so that the id moves with its partition.
  */
 #include "postgres.h"
 
@@ -17,6 +20,7 @@ KS_FUNCTION(ks_put_if_absent);
 KS_FUNCTION(ks_forget);
 KS_FUNCTION(ks_dedup_hash_bound);
 
+/* Checks what both functions need, and returns the store that the first argument names. */
 static int32
 open_store(FunctionCallInfo fcinfo, const char *call, bool create)
 {
@@ -62,6 +66,7 @@ ks_forget(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(was_there);
 }
 
+/* Called by the index conditions that lookup.c adds. */
 Datum
 ks_dedup_hash_bound(PG_FUNCTION_ARGS)
 {

@@ -1,25 +1,49 @@
 /*
  * dedup.c
- *		The ids that each dedup store has seen.
+ *		Remembers the ids that each dedup store has seen, and tells new ids from duplicates.
  *
- * Entries are spread by hash over sixteen tables, so that a vacuum has a sixteenth of the indexes
- * to read.  They are found through an index on the hash alone, which is the smallest and the
- * fastest to search that a B-tree can be, and takes ids of any length.  The ids themselves are then
- * compared, so a collision costs a little time and nothing else.  A second index, on store and
- * expiry, lets dedup_purge.c read only what it deletes.
+ * A store can hold hundreds of millions of ids, and many transactions add to it at once.  A unique
+ * index on the id would be large, and once it outgrew the cache, each insertion would cost a read,
+ * a write and a full page of WAL.  So the entries are kept like this:
  *
- * An index of hashes that outgrows the cache costs a read, a write and a full page of WAL for each
- * insertion.  So each is divided into shelves, and only one, small enough to stay cached, is open
- * to new entries.  A summary, an eighth of the index's size, says which of the others to search,
- * and that is nearly always none.  See dedup_summary.c and dedup_seal.c.
+ * Shards.  Entries are spread by hash over sixteen tables, so that a vacuum has only a sixteenth of
+ * the indexes to read.  Each shard has an index on the hash alone, which is small and takes ids of
+ * any length.  We then compare the ids themselves, so a collision costs only time.  A second index,
+ * on store and expiry, lets a purge read only what it deletes.
+ *
+ * Segments.  Each index of hashes is divided into 64 key ranges.  Only one segment, small enough to
+ * stay cached, is open to new entries.  A summary, an eighth of the index's size, says which closed
+ * segments may have an id.  For a new id the answer is nearly always none.
  *
  * Nearly every id is new, so we insert first, in bulk, and have the B-tree say whether it saw a
- * live entry with the same hash, as a deferred unique constraint does.  It checks and inserts under
- * one page lock, so of two transactions with the same id at least the later is told: by the B-tree
- * or, if the earlier's shelf has been closed, by the summary.  Only that one looks further, and
- * takes its entry back if the id is taken.  When duplicates are common we look before inserting
- * too.  Ids go in hash order, so two batches cannot deadlock over them.  Nor can two latecomers to
- * one id, since each takes its entry back before it looks for whom to wait.
+ * live entry with the same hash, as for a deferred unique constraint.  When duplicates are common,
+ * we also look before inserting.  Say that transactions A and B both claim id x:
+ *
+ *		1. A inserts x.  The B-tree has no other entry with that hash, so x is new to A.
+ *		2. B inserts x, and the B-tree tells B of A's entry.
+ *		3. B deletes its own entry, and waits for A.
+ *		4. If A commits, x is a duplicate to B.  If A aborts, B inserts x again.
+ *
+ * B cannot miss A's entry, because the B-tree checks and inserts under one page lock.  If A's
+ * segment has been closed in between, the summary tells B instead.
+ *
+ * Ids are claimed in hash order, so two batches cannot deadlock over them.  Nor can two
+ * transactions that both come after A, since each deletes its own entry before it looks for whom to
+ * wait.
+ *
+ * The files of this folder:
+ *
+ *		stage.c		the dedup_by stage of a batch
+ *		calls.c		put_if_absent() and forget()
+ *		store.c		turns a store's name into the number that its entries carry
+ *		dedup.c		claims and forgets ids, for those callers
+ *		shard.c		opens, locks and scans a shard; shard.h has the layout of a hash
+ *		summary.c	reads and writes the summary's rows
+ *		segment.c	closes a full segment, by writing a new edition of the summary
+ *		purge.c		deletes entries in bulk
+ *		purger.c	the background process that runs segment.c and purge.c
+ *		upkeep.c	runs the same two in a worker, between batches
+ *		lookup.c	a planner hook for queries on the view dedup_state
  */
 #include "postgres.h"
 
@@ -45,22 +69,25 @@
 /* The low bits of a hash are the store's, so that stores with the same ids seldom collide. */
 #define STORE_BITS ((1 << DEDUP_PLACE_SHIFT) - 1)
 
-/* A part as one store uses it.  We hold the part's lock, except while we wait for somebody. */
-typedef struct Visit
+/*
+ * A shard, opened for one store.  We hold the shard's lock, except while we wait for a transaction.
+ */
+typedef struct ShardAccess
 {
 	int32 store;
 	DedupShard shard;
 	DedupSummary summary;
-	bool outdated; /* the candidates must be located, or located again */
+	bool outdated; /* the summary has changed since the candidates were located */
 	TupleTableSlot *found;
-} Visit;
+} ShardAccess;
 
+/* An id that is being claimed or forgotten. */
 typedef struct Candidate
 {
-	int64 hash; /* with no shelf */
+	int64 hash; /* with the segment's bits zero */
 	DedupClaim *claim;
-	DedupSegments segments;
-	int open_segment;
+	DedupSegments segments; /* the segments that may have the id */
+	int open_segment;		/* where a new entry goes */
 } Candidate;
 
 #define ST_SORT sort_candidates
@@ -72,6 +99,7 @@ typedef struct Candidate
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
+/* Whether over an eighth of the ids in this process's last batch were already stored. */
 static bool duplicates_are_common = false;
 
 int64
@@ -91,47 +119,54 @@ hash_of(int32 store, const bytea *id)
 }
 
 static void
-begin_visit(Visit *visit, int32 store, int number)
+begin_access(ShardAccess *access, int32 store, int number)
 {
-	*visit = (Visit){store, dedup_shard_open(number, RowExclusiveLock), .outdated = true};
-	visit->summary = dedup_summary_open(&visit->shard, AccessShareLock);
-	visit->found = table_slot_create(visit->shard.table, NULL);
-	dedup_shard_lock(&visit->shard, ShareLock);
-	(void) dedup_summary_read(&visit->summary, true);
+	*access = (ShardAccess){store, dedup_shard_open(number, RowExclusiveLock), .outdated = true};
+	access->summary = dedup_summary_open(&access->shard, AccessShareLock);
+	access->found = table_slot_create(access->shard.table, NULL);
+	dedup_shard_lock(&access->shard, ShareLock);
+	(void) dedup_summary_read(&access->summary, true);
 }
 
 static void
-end_visit(Visit *visit)
+end_access(ShardAccess *access)
 {
-	dedup_shard_unlock(&visit->shard, ShareLock);
-	ExecDropSingleTupleTableSlot(visit->found);
-	dedup_summary_close(&visit->summary);
-	dedup_shard_close(&visit->shard);
+	dedup_shard_unlock(&access->shard, ShareLock);
+	ExecDropSingleTupleTableSlot(access->found);
+	dedup_summary_close(&access->summary);
+	dedup_shard_close(&access->shard);
 }
 
+/* Asks the summary which segments to search for each candidate, and which segment is open. */
 static void
-locate(Visit *visit, Candidate *candidates, int count)
+locate(ShardAccess *access, Candidate *candidates, int count)
 {
-	visit->summary.uses_hints = count > 1;
+	access->summary.uses_hints = count > 1;
 	for (Candidate *each = candidates; each < candidates + count; each++)
-		each->segments = dedup_summary_locate(&visit->summary, each->hash, &each->open_segment);
+		each->segments = dedup_summary_locate(&access->summary, each->hash, &each->open_segment);
 }
 
-/* A wait may be long.  With the lock it would hold up a seal, and all who queue behind that. */
+/*
+ * Releases the shard's lock before a wait for another transaction.  Otherwise the closing of a
+ * segment would queue behind us, and every claim behind that.
+ */
 static void
-begin_wait(Visit *visit)
+begin_wait(ShardAccess *access)
 {
-	dedup_summary_let_go(&visit->summary);
-	dedup_shard_unlock(&visit->shard, ShareLock);
+	dedup_summary_release(&access->summary);
+	dedup_shard_unlock(&access->shard, ShareLock);
 }
 
-/* A rival may have stored the id on a shelf that was opened meanwhile. */
+/*
+ * Takes the lock again, and reads the summary again: the other transaction may have stored the id
+ * in a segment that was opened meanwhile.
+ */
 static void
-end_wait(Visit *visit, Candidate *candidate)
+end_wait(ShardAccess *access, Candidate *candidate)
 {
-	dedup_shard_lock(&visit->shard, ShareLock);
-	visit->outdated |= dedup_summary_read(&visit->summary, true);
-	locate(visit, candidate, 1);
+	dedup_shard_lock(&access->shard, ShareLock);
+	access->outdated |= dedup_summary_read(&access->summary, true);
+	locate(access, candidate, 1);
 }
 
 static bool
@@ -141,22 +176,27 @@ same_id(const bytea *a, const bytea *b)
 		   memcmp(VARDATA_ANY(a), VARDATA_ANY(b), VARSIZE_ANY_EXHDR(a)) == 0;
 }
 
+/*
+ * A search for one candidate's entry.  A rival is another transaction that is still running, and
+ * may be inserting or deleting the same id.
+ */
 typedef struct Search
 {
 	Candidate *candidate;
-	ItemPointer own; /* the entry that we have inserted for it, or NULL */
-	DedupSegments
-		leads; /* that entry's shelf, if no live entry with the hash was there before it */
+	ItemPointer own;		/* the entry that we have inserted for it, or NULL */
+	DedupSegments first_in; /* our entry's segment, if it had no live entry with the hash */
+
+	/* The results. */
 	bool found;
 	ItemPointerData entry;
 	TimestampTz expires_at;
-	TransactionId rival; /* in progress, and may be claiming or removing the id */
-	bool must_yield;	 /* it has met a rival, and may not wait while it has its own entry */
+	TransactionId rival; /* invalid if there is none */
+	bool must_yield;	 /* we must delete our own entry before waiting for the rival */
 } Search;
 
-/* Whether the transaction that is inserting it has deleted it again. */
+/* Whether the transaction that inserted the entry has deleted it again. */
 static bool
-is_taken_back(TupleTableSlot *entry)
+is_deleted_by_inserter(TupleTableSlot *entry)
 {
 	HeapTupleHeader header = ExecFetchSlotHeapTuple(entry, false, NULL)->t_data;
 
@@ -165,8 +205,12 @@ is_taken_back(TupleTableSlot *entry)
 		   !(header->t_infomask & HEAP_XMAX_IS_MULTI);
 }
 
+/*
+ * Searches one segment with a dirty snapshot, which shows the entries of running transactions too.
+ * Sets `found` for a settled entry with the id, or `rival` for a transaction to wait for.
+ */
 static void
-search_index(Visit *visit, Relation index, int segment, Search *search)
+search_index(ShardAccess *access, Relation index, int segment, Search *search)
 {
 	SnapshotData dirty;
 	IndexScanDesc scan;
@@ -175,15 +219,15 @@ search_index(Visit *visit, Relation index, int segment, Search *search)
 	InitDirtySnapshot(dirty);
 	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT8EQ,
 				Int64GetDatum(DEDUP_IN_SEGMENT(search->candidate->hash, segment)));
-	scan = compat_index_beginscan(visit->shard.table, index, &dirty, 1);
+	scan = compat_index_beginscan(access->shard.table, index, &dirty, 1);
 	index_rescan(scan, &key, 1, NULL, 0);
-	while (!search->found && index_getnext_slot(scan, ForwardScanDirection, visit->found))
+	while (!search->found && index_getnext_slot(scan, ForwardScanDirection, access->found))
 	{
-		const Datum *values = visit->found->tts_values;
+		const Datum *values = access->found->tts_values;
 
-		slot_getallattrs(visit->found);
-		if ((search->own && ItemPointerEquals(search->own, &visit->found->tts_tid)) ||
-			DatumGetInt32(values[COLUMN_STORE]) != visit->store)
+		slot_getallattrs(access->found);
+		if ((search->own && ItemPointerEquals(search->own, &access->found->tts_tid)) ||
+			DatumGetInt32(values[COLUMN_STORE]) != access->store)
 			continue;
 
 		/* A rival's long id may not be readable yet, so it is compared after the wait. */
@@ -191,24 +235,29 @@ search_index(Visit *visit, Relation index, int segment, Search *search)
 			search->rival = dirty.xmax;
 		else if (TransactionIdIsValid(dirty.xmin))
 		{
-			/* One who came after us waits for us, or is deleting an expired entry that we see. */
-			if (!TransactionIdIsValid(search->rival) && search->leads != DEDUP_SEGMENT(segment) &&
-				!is_taken_back(visit->found))
+			/*
+			 * If we were first in this segment, the inserter is no rival.  It will wait for us, or
+			 * else it is deleting an expired entry, which we will see.
+			 */
+			if (!TransactionIdIsValid(search->rival) &&
+				search->first_in != DEDUP_SEGMENT(segment) &&
+				!is_deleted_by_inserter(access->found))
 				search->rival = dirty.xmin;
 		}
 		else if (same_id(DatumGetByteaPP(values[COLUMN_ID]), search->candidate->claim->id))
 		{
 			search->found = true;
-			search->entry = visit->found->tts_tid;
+			search->entry = access->found->tts_tid;
 			search->expires_at = DatumGetTimestampTz(values[COLUMN_EXPIRES_AT]);
 		}
 	}
-	ExecClearTuple(visit->found);
+	ExecClearTuple(access->found);
 	index_endscan(scan);
 }
 
+/* Searches each segment that may have the id, until the id is found. */
 static void
-search_segments(Visit *visit, Search *search)
+search_segments(ShardAccess *access, Search *search)
 {
 	search->found = false;
 	search->rival = InvalidTransactionId;
@@ -216,25 +265,31 @@ search_segments(Visit *visit, Search *search)
 	{
 		ListCell *cell;
 
-		foreach (cell, visit->shard.indexes)
+		foreach (cell, access->shard.indexes)
 		{
 			if (dedup_shard_index_starts_with(lfirst(cell), COLUMN_HASH))
-				search_index(visit, lfirst(cell), pg_rightmost_one_pos64(left), search);
+				search_index(access, lfirst(cell), pg_rightmost_one_pos64(left), search);
 		}
 	}
 }
 
 /*
- * Finds the id's entry, other than our own, once it is certain.  An entry that is committed and not
- * being deleted settles the matter: any other is then a rival's that it is going to take back.
+ * Finds the id's entry, other than our own, and waits for rivals until the answer is certain.  If
+ * we have an entry of our own we cannot wait, so we set must_yield and return false.
+ *
+ * An entry that is committed and not being deleted settles the matter.  Any other entry for the id
+ * is then a rival's, which the rival is going to delete.
  */
 static bool
-find_entry(Visit *visit, Search *search)
+find_entry(ShardAccess *access, Search *search)
 {
-	/* A scan that races with a replacement can miss both entries.  A second cannot. */
+	/*
+	 * A scan that races with the replacement of an expired entry can miss both the old entry and
+	 * the new.  A second scan cannot.
+	 */
 	for (int misses = search->own ? 0 : 1; misses < 2;)
 	{
-		search_segments(visit, search);
+		search_segments(access, search);
 		if (search->found)
 			return true;
 		if (!TransactionIdIsValid(search->rival))
@@ -245,64 +300,67 @@ find_entry(Visit *visit, Search *search)
 		search->must_yield = search->own != NULL;
 		if (search->must_yield)
 			break;
-		begin_wait(visit);
+		begin_wait(access);
 		XactLockTableWait(search->rival, NULL, NULL, XLTW_None);
-		end_wait(visit, search->candidate);
+		end_wait(access, search->candidate);
 		misses = 0;
 	}
 	return false;
 }
 
-/* Returns false if somebody else has deleted it. */
+/* Deletes the entry that was found, waiting if need be.  Returns false if a rival deleted it. */
 static bool
-delete_found(Visit *visit, Search *search)
+delete_found(ShardAccess *access, Search *search)
 {
-	bool deleted = dedup_shard_delete(&visit->shard, &search->entry, false);
+	bool deleted = dedup_shard_delete(&access->shard, &search->entry, false);
 
 	if (!deleted)
 	{
-		begin_wait(visit);
-		deleted = dedup_shard_delete(&visit->shard, &search->entry, true);
-		end_wait(visit, search->candidate);
+		begin_wait(access);
+		deleted = dedup_shard_delete(&access->shard, &search->entry, true);
+		end_wait(access, search->candidate);
 	}
 	return deleted;
 }
 
 /*
- * Of several who find an expired entry, the one who deletes it replaces it.  Only a search with an
- * entry of its own does, and so wins at once: it never waits for a rival while it holds that row.
+ * Whether the store has the id, unexpired.
+ *
+ * If several transactions find an expired entry, the one that deletes it gets the id.  We delete it
+ * only if we have already inserted our own entry.  The delete then settles the claim, and we never
+ * wait for a rival while we hold the deleted row's lock.
  */
 static bool
-is_taken(Visit *visit, Search *search, TimestampTz now)
+is_taken(ShardAccess *access, Search *search, TimestampTz now)
 {
-	while (find_entry(visit, search))
+	while (find_entry(access, search))
 	{
 		if (search->expires_at > now)
 			return true;
-		if (!search->own || delete_found(visit, search))
+		if (!search->own || delete_found(access, search))
 			break;
 	}
 	return false;
 }
 
-/* Returns false if a live entry has the same hash. */
+/* Adds a new entry to the indexes.  Returns false if a live entry has the same hash. */
 static bool
-index_entry(const DedupShard *shard, List *descriptions, TupleTableSlot *slot)
+index_entry(const DedupShard *shard, List *index_infos, TupleTableSlot *slot)
 {
 	bool alone = true;
 	ListCell *cell;
-	ListCell *description;
+	ListCell *index_info;
 
-	forboth (cell, shard->indexes, description, descriptions)
+	forboth (cell, shard->indexes, index_info, index_infos)
 	{
 		bool checks = dedup_shard_index_starts_with(lfirst(cell), COLUMN_HASH);
 		Datum values[INDEX_MAX_KEYS];
 		bool nulls[INDEX_MAX_KEYS];
 
-		FormIndexDatum(lfirst(description), slot, NULL, values, nulls);
+		FormIndexDatum(lfirst(index_info), slot, NULL, values, nulls);
 		if (!index_insert(lfirst(cell), values, nulls, &slot->tts_tid, shard->table,
 						  checks ? UNIQUE_CHECK_PARTIAL : UNIQUE_CHECK_NO, false,
-						  lfirst(description)) &&
+						  lfirst(index_info)) &&
 			checks)
 			alone = false;
 	}
@@ -325,94 +383,101 @@ fill_slot(TupleTableSlot *slot, int32 store, const Candidate *candidate)
 	ExecStoreVirtualTuple(slot);
 }
 
-/* Returns how many are left. */
+/* Removes the candidates that the store already has.  Returns how many are left. */
 static int
-leave_out_taken(Visit *visit, Candidate *candidates, int count, TimestampTz now)
+filter_out_taken(ShardAccess *access, Candidate *candidates, int count, TimestampTz now)
 {
 	int kept = 0;
 
-	locate(visit, candidates, count);
-	visit->outdated = false;
+	locate(access, candidates, count);
+	access->outdated = false;
 	for (int i = 0; i < count; i++)
 	{
-		if (!is_taken(visit, &(Search){&candidates[i]}, now))
+		if (!is_taken(access, &(Search){&candidates[i]}, now))
 			candidates[kept++] = candidates[i];
 	}
 	return kept;
 }
 
 static void
-take_back(Visit *visit, TupleTableSlot **slots, int count)
+delete_own_entries(ShardAccess *access, TupleTableSlot **slots, int count)
 {
 	/* A command cannot delete a row that it has inserted itself. */
 	CommandCounterIncrement();
 	for (int i = 0; i < count; i++)
-		simple_heap_delete(visit->shard.table, &slots[i]->tts_tid);
+		simple_heap_delete(access->shard.table, &slots[i]->tts_tid);
 }
 
-/* Returns how many it has settled, which is all unless it had to wait. */
+/*
+ * Inserts the candidates, and decides for each whether it is new.  Returns how many it has decided.
+ * That is all of them unless it had to wait, in which case it deletes the entries of the rest, and
+ * the caller must call again for those.
+ */
 static int
-insert_entries(Visit *visit, Candidate *candidates, int count, TupleTableSlot **slots,
+insert_entries(ShardAccess *access, Candidate *candidates, int count, TupleTableSlot **slots,
 			   TimestampTz now)
 {
-	List *descriptions = NIL;
+	List *index_infos = NIL;
 	ListCell *cell;
 	int done = 0;
 
-	if (visit->outdated)
-		locate(visit, candidates, count);
-	visit->outdated = false;
+	if (access->outdated)
+		locate(access, candidates, count);
+	access->outdated = false;
 	for (int i = 0; i < count; i++)
 	{
 		if (!slots[i])
 			slots[i] = MakeSingleTupleTableSlot(
-				CreateTupleDescCopy(RelationGetDescr(visit->shard.table)), &TTSOpsVirtual);
-		fill_slot(slots[i], visit->store, &candidates[i]);
+				CreateTupleDescCopy(RelationGetDescr(access->shard.table)), &TTSOpsVirtual);
+		fill_slot(slots[i], access->store, &candidates[i]);
 	}
-	table_multi_insert(visit->shard.table, slots, count, GetCurrentCommandId(true), 0, NULL);
+	table_multi_insert(access->shard.table, slots, count, GetCurrentCommandId(true), 0, NULL);
 
-	foreach (cell, visit->shard.indexes)
-		descriptions = lappend(descriptions, BuildIndexInfo(lfirst(cell)));
-	for (; done < count && !visit->outdated; done++)
+	foreach (cell, access->shard.indexes)
+		index_infos = lappend(index_infos, BuildIndexInfo(lfirst(cell)));
+	for (; done < count && !access->outdated; done++)
 	{
 		Candidate *candidate = &candidates[done];
 		Search search = {candidate, &slots[done]->tts_tid};
 
-		if (index_entry(&visit->shard, descriptions, slots[done]))
-			search.leads = DEDUP_SEGMENT(candidate->open_segment);
+		if (index_entry(&access->shard, index_infos, slots[done]))
+			search.first_in = DEDUP_SEGMENT(candidate->open_segment);
 		CHECK_FOR_INTERRUPTS();
-		candidate->claim->is_new = candidate->segments == search.leads ||
-								   (!is_taken(visit, &search, now) && !search.must_yield);
+
+		/* The usual case needs no search: we were first in the only segment that may have it. */
+		candidate->claim->is_new = candidate->segments == search.first_in ||
+								   (!is_taken(access, &search, now) && !search.must_yield);
 		if (!candidate->claim->is_new)
-			take_back(visit, &slots[done], 1);
-		if (search.must_yield && !is_taken(visit, &(Search){candidate}, now))
+			delete_own_entries(access, &slots[done], 1);
+		if (search.must_yield && !is_taken(access, &(Search){candidate}, now))
 		{
-			take_back(visit, &slots[done + 1], count - done - 1);
+			delete_own_entries(access, &slots[done + 1], count - done - 1);
 			return done;
 		}
 	}
 	if (done < count)
-		take_back(visit, &slots[done], count - done);
+		delete_own_entries(access, &slots[done], count - done);
 	return done;
 }
 
+/* Claims candidates that are all of one shard, in hash order. */
 static void
 claim_in_shard(int32 store, Candidate *candidates, int count, TupleTableSlot **slots,
 			   TimestampTz now, bool look_first)
 {
-	Visit visit;
+	ShardAccess access;
 
-	begin_visit(&visit, store, DEDUP_SHARD_OF(candidates->hash));
+	begin_access(&access, store, DEDUP_SHARD_OF(candidates->hash));
 	if (look_first)
-		count = leave_out_taken(&visit, candidates, count, now);
+		count = filter_out_taken(&access, candidates, count, now);
 	for (int done = 0; done < count;)
-		done += insert_entries(&visit, candidates + done, count - done, slots, now);
-	if (dedup_segment_check_full(&visit.summary, count))
+		done += insert_entries(&access, candidates + done, count - done, slots, now);
+	if (dedup_segment_check_full(&access.summary, count))
 		purger_wake_at_commit(0);
-	end_visit(&visit);
+	end_access(&access);
 }
 
-/* Sorts them, and leaves out any id that an earlier one of them has.  Returns how many are left. */
+/* Fills `candidates` in hash order, with only the first claim of each id.  Returns how many. */
 static int
 list_candidates(int32 store, DedupClaim *claims, int count, Candidate *candidates)
 {
@@ -447,6 +512,7 @@ dedup_claim(int32 store, DedupClaim *claims, int count, int64 ttl)
 	TimestampTz soonest_expiry = DT_NOEND;
 	int taken = distinct;
 
+	Assert(IsTransactionState());
 	for (int i = 0; i < count; i++)
 	{
 		claims[i].first_seen = claims[i].first_seen ? claims[i].first_seen : now;
@@ -478,13 +544,14 @@ dedup_forget(int32 store, const bytea *id)
 	Candidate candidate = {hash_of(store, id), &claim};
 	Search search = {&candidate};
 	bool deleted = false;
-	Visit visit;
+	ShardAccess access;
 
-	begin_visit(&visit, store, DEDUP_SHARD_OF(candidate.hash));
-	locate(&visit, &candidate, 1);
-	while (!deleted && find_entry(&visit, &search))
-		deleted = delete_found(&visit, &search);
-	end_visit(&visit);
+	Assert(IsTransactionState());
+	begin_access(&access, store, DEDUP_SHARD_OF(candidate.hash));
+	locate(&access, &candidate, 1);
+	while (!deleted && find_entry(&access, &search))
+		deleted = delete_found(&access, &search);
+	end_access(&access);
 	CommandCounterIncrement();
 	return deleted && search.expires_at > GetCurrentTimestamp();
 }

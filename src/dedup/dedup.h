@@ -1,6 +1,6 @@
 /*
  * dedup.h
- *		The ids that each dedup store has seen.
+ *		Remembers the ids that each dedup store has seen, and tells new ids from duplicates.
  */
 #ifndef KAFKASTREAM_DEDUP_DEDUP_H
 #define KAFKASTREAM_DEDUP_DEDUP_H
@@ -10,7 +10,7 @@
 typedef struct DedupClaim
 {
 	const bytea *id; /* plain, with a four-byte header */
-	int32 ordinal;	 /* where the record came from, or -1 */
+	int32 ordinal;	 /* the ordinal of the record's partition, or -1 */
 	int64 offset;
 	TimestampTz first_seen; /* 0 for now, which is then filled in */
 	TimestampTz expires_at; /* 0 for `ttl` from now, likewise */
@@ -18,18 +18,21 @@ typedef struct DedupClaim
 } DedupClaim;
 
 /*
- * Remembers each id that the store does not hold unexpired.  Of equal ids in one call, the first is
- * new.  Waits for any transaction in progress that has claimed or is removing the same id.
+ * Stores each id that the store does not hold unexpired, and sets is_new for it.  If an id comes
+ * twice in one call, only the first can be new.  Waits for any running transaction that has claimed
+ * or is removing the same id.  `ttl` is in microseconds.
  */
 extern void dedup_claim(int32 store, DedupClaim *claims, int count, int64 ttl);
 
-/* Returns whether the store held it, unexpired. */
+/* Deletes the id's entry.  Returns whether the store held the id, unexpired. */
 extern bool dedup_forget(int32 store, const bytea *id);
 
-/* An id's hash is between these two in every store, but for its shelf. */
+/* The lowest or highest hash that the id can have in any store, with the segment's bits zero. */
 extern int64 dedup_hash_bound(const bytea *id, bool highest);
 
-/* A bigint[] with the hashes, on any shelf of this part, that are between an id's two bounds. */
+/*
+ * A bigint[] of the hashes in shard `number` that are between an id's two bounds, in any segment.
+ */
 extern Datum dedup_stored_hashes(int number, int64 low, int64 high);
 
 #endif

@@ -2,10 +2,14 @@
  * lookup.c
  *		Lets a query that asks dedup_state for one id use the index on its hash.
  *
- * An index on `id` and another on `id_text` would each be several times the size of that one, and
- * could not hold a long id.  So where the planner has "id = x" or "id_text = x" for a dedup table,
- * we add what follows from it, that the hash is one of those stored for x, and have it consider its
- * indexes again.
+ * An index on `id` and another on `id_text` would each be several times the size of the index on
+ * the hash, and could not hold a long id.  So when the planner has "id = x" or "id_text = x" for a
+ * shard, we add a condition that follows from it, and have the planner consider the indexes again:
+ *
+ *		hash = ANY (stored_hashes(shard, hash_bound(x, false), hash_bound(x, true)))
+ *
+ * The id alone does not give the hash, which also has bits for the segment and the store.  So
+ * stored_hashes() looks up which of the possible hashes exist.
  */
 #include "postgres.h"
 
@@ -42,7 +46,7 @@ ks_dedup_stored_hashes(PG_FUNCTION_ARGS)
 	return dedup_stored_hashes(PG_GETARG_INT32(0), PG_GETARG_INT64(1), PG_GETARG_INT64(2));
 }
 
-/* Returns -1 for any other table. */
+/* The number of the shard that is being planned, or -1 for any other table. */
 static int
 shard_number(const RelOptInfo *rel, const RangeTblEntry *entry)
 {
@@ -68,6 +72,7 @@ find_function(const char *name, const Oid *types, int count)
 						   ObjectIdGetDatum(internal_schema()));
 }
 
+/* Whether the expression is a shard's `id`, or as_text(id), which the view calls `id_text`. */
 static bool
 is_id(Node *node)
 {
@@ -79,7 +84,9 @@ is_id(Node *node)
 	return IsA(node, Var) && castNode(Var, node)->varattno == ID_COLUMN;
 }
 
-/* What the clause says that the id is equal to, or NULL. */
+/*
+ * Returns x if the clause is "id = x" or "id_text = x" and x is the same for all rows; else NULL.
+ */
 static Expr *
 wanted_id(Expr *clause)
 {
@@ -102,7 +109,7 @@ wanted_id(Expr *clause)
 }
 
 static Node *
-call(const char *name, Oid result, const Oid *types, List *arguments)
+make_call(const char *name, Oid result, const Oid *types, List *arguments)
 {
 	return (Node *) makeFuncExpr(find_function(name, types, list_length(arguments)), result,
 								 arguments, InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
@@ -113,10 +120,11 @@ hash_bound(Expr *id, bool highest)
 {
 	Oid types[] = {getBaseType(exprType((Node *) id)) == BYTEAOID ? BYTEAOID : TEXTOID, BOOLOID};
 
-	return call("hash_bound", INT8OID, types,
-				list_make2(copyObject(id), makeBoolConst(highest, false)));
+	return make_call("hash_bound", INT8OID, types,
+					 list_make2(copyObject(id), makeBoolConst(highest, false)));
 }
 
+/* Builds the condition that is shown at the top of this file. */
 static RestrictInfo *
 restrict_hash(PlannerInfo *root, const RelOptInfo *rel, int shard, Expr *id)
 {
@@ -124,8 +132,8 @@ restrict_hash(PlannerInfo *root, const RelOptInfo *rel, int shard, Expr *id)
 	List *name = list_make2(makeString("pg_catalog"), makeString("="));
 	Const *number =
 		makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(shard), false, true);
-	Node *hashes = call("stored_hashes", INT8ARRAYOID, types,
-						list_make3(number, hash_bound(id, false), hash_bound(id, true)));
+	Node *hashes = make_call("stored_hashes", INT8ARRAYOID, types,
+							 list_make3(number, hash_bound(id, false), hash_bound(id, true)));
 	ScalarArrayOpExpr *clause = makeNode(ScalarArrayOpExpr);
 
 	clause->opno = LookupOperName(NULL, name, INT8OID, INT8OID, false, -1);
@@ -137,6 +145,7 @@ restrict_hash(PlannerInfo *root, const RelOptInfo *rel, int shard, Expr *id)
 	return make_simple_restrictinfo(root, (Expr *) clause);
 }
 
+/* The set_rel_pathlist_hook.  Replaces the paths of a shard that is searched for one id. */
 static void
 add_hash_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *entry)
 {
@@ -159,10 +168,10 @@ add_hash_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *e
 	if (!id)
 		return;
 
-	/* Only the index hears of it.  A sequential scan would work it out again for each row. */
+	/* Only the index gets the condition.  A sequential scan would evaluate it for every row. */
 	clauses = lappend(list_copy(rel->baserestrictinfo), restrict_hash(root, rel, shard, id));
 
-	/* Statistics that are behind could make the index on the store look as good. */
+	/* Hide the index on the store, which stale statistics could make look as good. */
 	foreach (cell, rel->indexlist)
 	{
 		IndexOptInfo *candidate = lfirst(cell);

@@ -1,11 +1,16 @@
 /*
  * purge.c
  *		Deletes dedup entries in bulk, when they expire or a seek goes back over their records.
+ *
+ * Claims ignore an expired entry, so deleting it only frees space and can happen at any time.
+ * After a seek backward, the entries must go at once, or the records would be dropped as
+ * duplicates.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/tableam.h"
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
@@ -18,7 +23,11 @@
 void
 dedup_purge_rewound(int32 store, const int64 *ordinals, const int64 *offsets, int count)
 {
-	/* With no join, no plan can read the store more than once. */
+	/*
+	 * The offsets are looked up in arrays, not joined, so no plan can read the store twice.
+	 * Entries from before a topic was replaced stay, since their offsets are those of the old
+	 * topic.
+	 */
 	static Statement query = {
 		"DELETE FROM kafkastream_internal.dedup d WHERE store_id = $1 "
 		"AND \"offset\" >= $3[array_position($2, ordinal::bigint)] AND first_seen >= ("
@@ -31,6 +40,7 @@ dedup_purge_rewound(int32 store, const int64 *ordinals, const int64 *offsets, in
 						internal_bigints(offsets, count));
 }
 
+/* dedup_purge_expired() for one shard.  Skips entries that another transaction is deleting. */
 static TimestampTz
 purge_shard(const DedupShard *shard, int32 store, Snapshot snapshot, TimestampTz from,
 			TimestampTz before, int limit)
@@ -70,6 +80,7 @@ dedup_purge_expired(int32 store, TimestampTz from, TimestampTz before, int limit
 	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
 	TimestampTz first_left = DT_NOEND;
 
+	Assert(IsTransactionState());
 	for (int number = 0; number < DEDUP_SHARDS; number++)
 	{
 		DedupShard shard = dedup_shard_open(number, RowExclusiveLock);

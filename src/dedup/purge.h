@@ -7,14 +7,17 @@
 
 #include "datatype/timestamp.h"
 
-/* Forgets what came from each of these partitions from its offset on.  Reads the whole store. */
+/*
+ * Forgets the ids that came from partition ordinals[i] at offsets[i] or later, for each i.  Reads
+ * the whole store.
+ */
 extern void dedup_purge_rewound(int32 store, const int64 *ordinals, const int64 *offsets,
 								int count);
 
 /*
- * Deletes about `limit` of the entries that expire from `from` until `before`, waiting for nobody.
- * Returns the expiry of the first entry that is left, or DT_NOEND if there is none.  Going on from
- * there steps over the dead index entries.
+ * Deletes about `limit` of the entries that expire from `from` until `before`, and waits for no
+ * other transaction.  Returns the expiry of the first entry that is left, or DT_NOEND if there is
+ * none.  Pass that as `from` next time, to skip the dead index entries.
  */
 extern TimestampTz dedup_purge_expired(int32 store, TimestampTz from, TimestampTz before,
 									   int limit);

@@ -1,11 +1,11 @@
 /*
  * purger.c
- *		Deletes a database's expired dedup entries, and those of stores that were dropped, and
- *		closes the shelves that are full.
+ *		The purger: a process that deletes a database's expired dedup entries and dropped stores,
+ *		and closes full segments.
  *
- * It works in small transactions, rests as long as it works, and leaves until the next entry
- * expires.  The workers of a busy stream do both as they go, so that the work keeps pace however
- * many they are.
+ * The purger works in small transactions, and after each rests for as long as it worked.  When it
+ * is done it exits, and asks to be started again when the next entry expires.  The workers of a
+ * busy stream do the same work between batches; see upkeep.c.
  */
 #include "postgres.h"
 
@@ -26,10 +26,10 @@
 
 #define STEP_ENTRIES 8000
 
-/* Under steady load something has always just expired. */
-#define SHORTEST_ABSENCE SECONDS(3)
+/* The least time between two runs.  Under steady load, some entry has always just expired. */
+#define RESTART_DELAY SECONDS(3)
 
-/* A pass ends after this long, so that one large store does not hold up the others. */
+/* Work on one store ends after this long, so that a large store does not hold up the others. */
 #define STORE_TIME SECONDS(10)
 
 extern KS_EXPORT void kafkastream_purger_main(Datum unused);
@@ -62,6 +62,7 @@ purger_ask_to_close_segments(void)
 	task_unlock();
 }
 
+/* Sleeps for as long as has passed since `started_at`. */
 static void
 rest(Instant started_at)
 {
@@ -70,9 +71,13 @@ rest(Instant started_at)
 	background_check_interrupts();
 }
 
-/* Returns the expiry of the first entry that is left. */
+/*
+ * Deletes the entries that expire before `before`, and returns when to purge again: the expiry of
+ * the first entry that is left.  For a dropped store, `before` is DT_NOEND.  Then we delete the
+ * store itself once it is empty, or return 0, for at once, if time runs out first.
+ */
 static TimestampTz
-purge(int32 store, TimestampTz before)
+purge_store(int32 store, TimestampTz before)
 {
 	Instant until = clock_now() + STORE_TIME;
 	TimestampTz first_left = DT_NOBEGIN;
@@ -94,9 +99,9 @@ purge(int32 store, TimestampTz before)
 	}
 }
 
-/* Returns whether there is more to do. */
+/* Closes the full segment of each shard that has one.  Returns true if time ran out first. */
 static bool
-close_segment(void)
+close_segments(void)
 {
 	Instant until = clock_now() + STORE_TIME;
 
@@ -139,14 +144,15 @@ kafkastream_purger_main(Datum unused)
 		stores[dropped] = dedup_store_list(dropped);
 	CommitTransactionCommand();
 
-	/* The shelves may be full of a store that is not committed yet. */
-	if (installed && close_segment())
+	/* Do this even if we see no store: a transaction that is still open may have filled one. */
+	if (installed && close_segments())
 		first_left = 0;
 	for (int dropped = 0; dropped < 2; dropped++)
 	{
 		foreach (cell, stores[dropped])
 		{
-			TimestampTz left = purge(lfirst_int(cell), dropped ? DT_NOEND : GetCurrentTimestamp());
+			TimestampTz left =
+				purge_store(lfirst_int(cell), dropped ? DT_NOEND : GetCurrentTimestamp());
 
 			first_left = Min(first_left, left);
 		}
@@ -158,5 +164,5 @@ kafkastream_purger_main(Datum unused)
 		task_ask_by(task, clock_now() + first_left - GetCurrentTimestamp());
 		task_unlock();
 	}
-	background_finish(LAUNCH_ON_DEMAND, SHORTEST_ABSENCE);
+	background_finish(LAUNCH_ON_DEMAND, RESTART_DELAY);
 }

@@ -13,7 +13,7 @@ extern List *purger_list_tasks(void);
 /* Has the purger run within `delay` microseconds after this transaction commits. */
 extern void purger_wake_at_commit(int64 delay);
 
-/* Has it close any shelf that this process has found full, without waiting for our commit. */
+/* If this process has found a full segment, wakes the purger without waiting for our commit. */
 extern void purger_ask_to_close_segments(void);
 
 #endif

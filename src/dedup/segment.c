@@ -1,20 +1,26 @@
 /*
  * segment.c
- *		Closes a part's open shelf once it is full.
+ *		Closes a shard's open segment once it is full.
  *
- * No entry moves.  We write a new edition of the summary, which has marks for the shelf and names
- * another as open.  Each step does so for a range of places, in a transaction of its own.
+ * No entry moves.  We write a new edition of the summary, which has marks for the entries of the
+ * full segment, and names another segment as open.  The work is done in steps, each for a range of
+ * places and in a transaction of its own.
  *
- * A claim holds the part's lock shared from reading the summary until its entries are in the index,
- * and a step holds it exclusively until it commits.  The step marks whatever the index has,
- * committed or not.  So every entry is on the open shelf or marked, and a step waits for no
- * transaction to end.
+ * Say that edition 4 has segment 2 open, and edition 5 opens segment 3.  When half of the steps are
+ * done, an id in the lower half of the places is looked up in edition 5 and stored in segment 3.
+ * An id in the upper half still uses edition 4 and segment 2.
  *
- * A shelf need not be empty to be opened again.  Marks outlive their entries until the shelf is
- * next read, so each edition also reads a sixteenth of the other shelves.
+ * A claim holds the shard's lock in shared mode from reading the summary until its entries are in
+ * the index.  A step holds the lock exclusively until it commits, and marks whatever the index has,
+ * committed or not.  So every entry is either in the open segment or marked, and a step need not
+ * wait for a claim's transaction to end.
+ *
+ * A segment need not be empty to be opened again.  The marks of deleted entries stay until their
+ * segment is next read, so each edition also reads a sixteenth of the other segments.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "common/pg_prng.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
@@ -24,36 +30,42 @@
 
 #include "dedup/segment.h"
 
-/* The open shelves of all parts then take at most about a fifth of shared_buffers. */
-#define ENTRIES_A_BUFFER 4
+/*
+ * A segment's capacity for each shared buffer.  The open segments of all shards then take at most
+ * about a fifth of shared_buffers.
+ */
+#define ENTRIES_PER_BUFFER 4
 
 /*
- * A large store has larger shelves, which bounds what the editions write for each entry, and leaves
- * some shelves free.
+ * A segment's capacity for each row of the summary, if that gives more.  Every edition rewrites the
+ * summary, so this bounds the writing for each entry.  It also leaves some segments free.
  */
-#define ENTRIES_A_BUCKET 12
+#define ENTRIES_PER_BUCKET 12
 
-#define FEWEST_MARKS_A_ROW 140
-#define USUAL_MARKS_A_ROW 320
-#define MOST_MARKS_A_ROW 480
+#define MIN_MARKS_PER_ROW 140
+#define TARGET_MARKS_PER_ROW 320
+#define MAX_MARKS_PER_ROW 480
 
 #define STEP_BUCKETS 128
 #define REFRESH_EDITIONS 16
 #define CHECKS_PER_SEGMENT 32
 #define SAMPLE_ENTRIES 256
-#define MOST_ENTRIES_A_PAGE (BLCKSZ / 20)
+#define MAX_ENTRIES_PER_PAGE (BLCKSZ / 20)
 
-/* The marks of a step's buckets, each with its bucket's position in the step above it. */
-typedef struct Harvest
+/*
+ * The marks that a step has read from the index.  The bits above each mark hold the position of its
+ * bucket within the step, so that sorting groups the marks by bucket.
+ */
+typedef struct FreshMarks
 {
-	int64 from;
-	int shift;
+	int64 from; /* the step's first place */
+	int shift;	/* how many low bits of a place a mark leaves out */
 	uint32 *marks;
 	size_t count;
-	size_t room;
-} Harvest;
+	size_t capacity;
+} FreshMarks;
 
-StaticAssertDecl(STEP_BUCKETS < 1 << (32 - DEDUP_MARK_BITS), "a harvest's marks must fit");
+StaticAssertDecl(STEP_BUCKETS < 1 << (32 - DEDUP_MARK_BITS), "a fresh mark must fit in 32 bits");
 
 typedef struct Sample
 {
@@ -68,6 +80,7 @@ typedef struct Sample
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
+/* A bit for each shard in which this process has found a segment to close. */
 static uint32 due_shards = 0;
 
 static bool
@@ -79,7 +92,10 @@ add_to_sample(int64 hash, void *argument)
 	return ++sample->count < SAMPLE_ENTRIES;
 }
 
-/* Places are evenly spread, so how close a few are tells how many there are. */
+/*
+ * Estimates the number of entries in a segment.  Places are evenly spread, so we read a few from a
+ * random point, and see how close together they are.
+ */
 static double
 estimate_entries(const DedupShard *shard, int segment)
 {
@@ -92,17 +108,22 @@ estimate_entries(const DedupShard *shard, int segment)
 	return (double) sample.count * DEDUP_PLACES / (double) (until - from);
 }
 
+/* The number of entries at which the open segment is full. */
 static double
 segment_capacity(const DedupSummary *summary)
 {
-	double cached = (double) NBuffers * ENTRIES_A_BUFFER;
+	double cached = (double) NBuffers * ENTRIES_PER_BUFFER;
 
-	/* The parts fill at the same rate, and this makes them take turns from then on. */
+	/* Shards fill at the same rate.  Staggering the first size keeps them from closing together. */
 	if (summary->newest.number == 0)
 		return cached + cached * summary->shard->number / DEDUP_SHARDS;
-	return Max(cached, (double) ((int64) ENTRIES_A_BUCKET << summary->newest.bucket_bits));
+	return Max(cached, (double) ((int64) ENTRIES_PER_BUCKET << summary->newest.bucket_bits));
 }
 
+/*
+ * Whether an edition is half written, or the summary is missing although several segments are in
+ * use, as after a dump has been restored.
+ */
 static bool
 is_unfinished(const DedupSummary *summary)
 {
@@ -119,12 +140,12 @@ is_full(const DedupSummary *summary)
 bool
 dedup_segment_check_full(const DedupSummary *summary, int count)
 {
-	/* By chance and not by counting, since a session may store only one id in its life. */
-	bool looks =
+	/* Check at random, not by counting, since a session may store only one id in its life. */
+	bool should_check =
 		pg_prng_double(&pg_global_prng_state) * segment_capacity(summary) / CHECKS_PER_SEGMENT <
 		count;
 
-	if (count == 0 || !(is_unfinished(summary) || (looks && is_full(summary))))
+	if (count == 0 || !(is_unfinished(summary) || (should_check && is_full(summary))))
 		return false;
 	due_shards |= 1U << summary->shard->number;
 	return true;
@@ -139,6 +160,7 @@ dedup_segment_take_due_shard(void)
 	return number;
 }
 
+/* Chooses the next edition's open segment, and its number of rows. */
 static DedupEdition
 plan_edition(const DedupSummary *summary)
 {
@@ -147,9 +169,12 @@ plan_edition(const DedupSummary *summary)
 	double nearly_empty = segment_capacity(summary) / 8;
 	double fewest = 0;
 	double entries = 0;
-	double marks_a_row;
+	double marks_per_row;
 
-	/* Taking the first that is nearly empty fills the index pages that a purge has thinned out. */
+	/*
+	 * Open the first segment that is nearly empty, or else the emptiest.  Preferring the first
+	 * refills the index pages that a purge has thinned out.
+	 */
 	for (int segment = 0; segment < DEDUP_SEGMENTS; segment++)
 	{
 		double in_segment = estimate_entries(summary->shard, segment);
@@ -162,11 +187,12 @@ plan_edition(const DedupSummary *summary)
 		}
 	}
 
-	entries = Min(entries, pages * MOST_ENTRIES_A_PAGE);
-	marks_a_row = entries / (double) (INT64CONST(1) << edition.bucket_bits);
-	if (marks_a_row < FEWEST_MARKS_A_ROW || marks_a_row > MOST_MARKS_A_ROW)
-		edition.bucket_bits = Min((int) pg_ceil_log2_64((uint64) (entries / USUAL_MARKS_A_ROW) + 1),
-								  DEDUP_MOST_BUCKET_BITS);
+	entries = Min(entries, pages * MAX_ENTRIES_PER_PAGE);
+	marks_per_row = entries / (double) (INT64CONST(1) << edition.bucket_bits);
+	if (marks_per_row < MIN_MARKS_PER_ROW || marks_per_row > MAX_MARKS_PER_ROW)
+		edition.bucket_bits =
+			Min((int) pg_ceil_log2_64((uint64) (entries / TARGET_MARKS_PER_ROW) + 1),
+				DEDUP_MAX_BUCKET_BITS);
 	return edition;
 }
 
@@ -177,6 +203,9 @@ can_copy_marks(const DedupEdition *old, const DedupEdition *new)
 	return old->number > 0 && old->bucket_bits == new->bucket_bits;
 }
 
+/*
+ * The segments whose marks must come from the index.  The others' are copied from the old edition.
+ */
 static DedupSegments
 segments_to_read(const DedupEdition *old, const DedupEdition *new)
 {
@@ -191,41 +220,45 @@ segments_to_read(const DedupEdition *old, const DedupEdition *new)
 }
 
 static bool
-add_to_harvest(int64 hash, void *argument)
+add_fresh_mark(int64 hash, void *argument)
 {
-	Harvest *harvest = argument;
-	uint32 mark = (uint32) ((DEDUP_PLACE_OF(hash) - harvest->from) >> harvest->shift)
+	FreshMarks *fresh = argument;
+	uint32 mark = (uint32) ((DEDUP_PLACE_OF(hash) - fresh->from) >> fresh->shift)
 					  << DEDUP_MARK_SEGMENT_BITS |
 				  DEDUP_SEGMENT_OF(hash);
 
-	if (harvest->count > 0 && harvest->marks[harvest->count - 1] == mark)
+	if (fresh->count > 0 && fresh->marks[fresh->count - 1] == mark)
 		return true;
-	if (harvest->count == harvest->room)
+	if (fresh->count == fresh->capacity)
 	{
-		harvest->room *= 2;
-		harvest->marks = repalloc_huge(harvest->marks, harvest->room * sizeof(uint32));
+		fresh->capacity *= 2;
+		fresh->marks = repalloc_huge(fresh->marks, fresh->capacity * sizeof(uint32));
 	}
-	harvest->marks[harvest->count++] = mark;
+	fresh->marks[fresh->count++] = mark;
 	return true;
 }
 
-static Harvest
+/* Returns the sorted marks of those segments' entries, for the places from `from` until `until`. */
+static FreshMarks
 read_segments(const DedupShard *shard, DedupSegments segments, const DedupEdition *edition,
 			  int64 from, int64 until)
 {
-	Harvest harvest = {.from = from,
-					   .shift = dedup_summary_bucket_shift(edition) - DEDUP_MARK_PLACE_BITS,
-					   .room = 1024};
+	FreshMarks fresh = {.from = from,
+						.shift = dedup_summary_bucket_shift(edition) - DEDUP_MARK_PLACE_BITS,
+						.capacity = 1024};
 
-	harvest.marks = palloc(harvest.room * sizeof(uint32));
+	fresh.marks = palloc(fresh.capacity * sizeof(uint32));
 	for (; segments != 0; segments &= segments - 1)
 		dedup_shard_scan_segment(shard, pg_rightmost_one_pos64(segments), from, until,
-								 add_to_harvest, &harvest);
-	sort_marks(harvest.marks, harvest.count);
-	return harvest;
+								 add_fresh_mark, &fresh);
+	sort_marks(fresh.marks, fresh.count);
+	return fresh;
 }
 
-/* Leaves out the old marks of the shelves that were `read`.  Returns how many it has put. */
+/*
+ * Merges one bucket's old and fresh marks, in order, and leaves out the old marks of the segments
+ * that were `read`.  Returns the number of marks in `merged`.
+ */
 static int
 merge_marks(const uint32 *old, int old_count, DedupSegments read, const uint32 *fresh,
 			int fresh_count, uint32 *merged)
@@ -246,6 +279,7 @@ merge_marks(const uint32 *old, int old_count, DedupSegments read, const uint32 *
 	return count;
 }
 
+/* One step: writes the new edition's rows from place `from` on, and deletes the old edition's. */
 static void
 write_buckets(DedupSummary *summary, const DedupEdition *old, const DedupEdition *new, int64 from)
 {
@@ -253,7 +287,7 @@ write_buckets(DedupSummary *summary, const DedupEdition *old, const DedupEdition
 	int old_shift = dedup_summary_bucket_shift(old);
 	int64 until = Min(from + ((int64) STEP_BUCKETS << shift), DEDUP_PLACES);
 	DedupSegments read = segments_to_read(old, new);
-	Harvest harvest = read_segments(summary->shard, read, new, from, until);
+	FreshMarks fresh = read_segments(summary->shard, read, new, from, until);
 	size_t end = 0;
 	int count = 0;
 
@@ -265,16 +299,16 @@ write_buckets(DedupSummary *summary, const DedupEdition *old, const DedupEdition
 			can_copy_marks(old, new) ? dedup_summary_take_row(summary, old, bucket, &count) : NULL;
 		uint32 *merged;
 
-		while (end < harvest.count && harvest.marks[end] >> DEDUP_MARK_BITS == position)
+		while (end < fresh.count && fresh.marks[end] >> DEDUP_MARK_BITS == position)
 			end++;
 		merged = palloc((count + end - start) * sizeof(uint32));
 		dedup_summary_add_row(
 			summary, new, bucket, merged,
-			merge_marks(copied, count, read, harvest.marks + start, (int) (end - start), merged));
+			merge_marks(copied, count, read, fresh.marks + start, (int) (end - start), merged));
 		pfree(merged);
 	}
 
-	/* An old row of another size goes once the new edition has all of its places. */
+	/* If the bucket size has changed, delete an old row once new rows cover all of its places. */
 	if (old->number > 0 && !can_copy_marks(old, new))
 	{
 		for (int64 bucket = from >> old_shift; bucket < until >> old_shift; bucket++)
@@ -289,7 +323,8 @@ dedup_segment_close_step(int number)
 	DedupSummary summary;
 	bool due;
 
-	/* It is locked while entries are being loaded by SQL, as in a restore. */
+	Assert(IsTransactionState());
+	/* The summary is locked while entries are being loaded by SQL, as in the restore of a dump. */
 	if (!ConditionalLockRelationOid(dedup_summary_table(), RowExclusiveLock))
 		return false;
 
@@ -303,6 +338,7 @@ dedup_segment_close_step(int number)
 	{
 		bool overtaken;
 
+		/* Another process may take a step while we wait for the lock. */
 		dedup_shard_lock(&shard, ExclusiveLock);
 		overtaken = dedup_summary_read(&summary, true);
 		if (summary.reached < DEDUP_PLACES)

@@ -1,6 +1,9 @@
 /*
  * shard.c
  *		One of the tables that hold dedup entries: its locks, its rows and its index of hashes.
+ *
+ * Claims are too frequent to go through SQL, so the shards are read and written through the table
+ * and index access methods.  dedup.c explains shards and segments.
  */
 #include "postgres.h"
 
@@ -28,9 +31,10 @@ dedup_shard_open(int number, LOCKMODE mode)
 	char name[NAMEDATALEN];
 	ListCell *cell;
 
+	Assert(IsTransactionState());
 	/*
-	 * A transaction takes the parts in any order, and REINDEX of them all locks each in turn.  Both
-	 * start with the first, so that they cannot deadlock.
+	 * A transaction opens the shards in any order, while a REINDEX of them all locks one after
+	 * another.  Both start with shard 0, so that they cannot deadlock.
 	 */
 	if (mode != AccessShareLock)
 		LockRelationOid(get_relname_relid("dedup_0", schema), mode);
@@ -82,7 +86,7 @@ dedup_shard_index(const DedupShard *shard, DedupColumn column)
 	elog(ERROR, "table \"%s\" lacks a valid index", RelationGetRelationName(shard->table));
 }
 
-/* A lock on the table itself would conflict with vacuum. */
+/* We lock the table as an object, because a relation lock would conflict with vacuum. */
 void
 dedup_shard_lock(const DedupShard *shard, LOCKMODE mode)
 {
@@ -105,7 +109,8 @@ dedup_shard_delete(const DedupShard *shard, ItemPointer entry, bool wait)
 }
 
 void
-dedup_shard_scan(const DedupShard *shard, int64 low, int64 high, DedupVisitor visit, void *argument)
+dedup_shard_scan(const DedupShard *shard, int64 low, int64 high, DedupScanCallback callback,
+				 void *argument)
 {
 	IndexScanDesc scan =
 		compat_index_beginscan(shard->table, dedup_shard_index(shard, COLUMN_HASH), SnapshotAny, 2);
@@ -116,13 +121,14 @@ dedup_shard_scan(const DedupShard *shard, int64 low, int64 high, DedupVisitor vi
 	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_INT8LE, Int64GetDatum(high));
 	scan->xs_want_itup = true;
 	index_rescan(scan, keys, 2, NULL, 0);
-	while (
-		index_getnext_tid(scan, ForwardScanDirection) &&
-		visit(DatumGetInt64(index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull)), argument))
+	while (index_getnext_tid(scan, ForwardScanDirection) &&
+		   callback(DatumGetInt64(index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull)),
+					argument))
 		CHECK_FOR_INTERRUPTS();
 	index_endscan(scan);
 }
 
+/* The lowest hash in that segment of the shard. */
 static int64
 segment_start(const DedupShard *shard, int segment)
 {
@@ -131,16 +137,16 @@ segment_start(const DedupShard *shard, int segment)
 
 void
 dedup_shard_scan_segment(const DedupShard *shard, int segment, int64 from, int64 until,
-						 DedupVisitor visit, void *argument)
+						 DedupScanCallback callback, void *argument)
 {
 	int64 start = segment_start(shard, segment);
 
 	dedup_shard_scan(shard, start + (from << DEDUP_PLACE_SHIFT),
-					 start + ((until << DEDUP_PLACE_SHIFT) - 1), visit, argument);
+					 start + ((until << DEDUP_PLACE_SHIFT) - 1), callback, argument);
 }
 
 static bool
-add_segment(int64 hash, void *segment)
+remember_segment(int64 hash, void *segment)
 {
 	*(int *) segment = DEDUP_SEGMENT_OF(hash);
 	return false;
@@ -157,8 +163,8 @@ dedup_shard_used_segments(const DedupShard *shard)
 
 		used |= DEDUP_SEGMENT(segment);
 		if (segment + 1 < DEDUP_SEGMENTS)
-			dedup_shard_scan(shard, segment_start(shard, segment + 1), PG_INT64_MAX, add_segment,
-							 &next);
+			dedup_shard_scan(shard, segment_start(shard, segment + 1), PG_INT64_MAX,
+							 remember_segment, &next);
 		segment = next;
 	}
 	return used;

@@ -11,8 +11,14 @@
 #include "utils/relcache.h"
 
 /*
- * From the top, a stored hash is the part, the shelf, the place and the low bits of the store.  The
- * id decides the part and the place.  The shelf is the one that was open when it was stored.
+ * A stored hash is a bigint that is never negative.  From the top, its bits are:
+ *
+ *		4	shard		from the id
+ *		6	segment		the segment that was open when the entry was stored
+ *		45	place		from the id; where the entry sorts within its segment
+ *		8	store		the low bits of the store's number
+ *
+ * A segment is therefore one range of the index, and an id has the same place in every segment.
  */
 #define DEDUP_SHARDS 16
 #define DEDUP_SEGMENTS 64
@@ -28,7 +34,7 @@
 #define DEDUP_PLACE_OF(hash) (((hash) >> DEDUP_PLACE_SHIFT) & (DEDUP_PLACES - 1))
 #define DEDUP_IN_SEGMENT(hash, segment) ((hash) | (int64) (segment) << DEDUP_SEGMENT_SHIFT)
 
-/* A bit for each. */
+/* A set of segments, with a bit for each. */
 typedef uint64 DedupSegments;
 
 #define DEDUP_SEGMENT(segment) (UINT64CONST(1) << (segment))
@@ -45,7 +51,9 @@ typedef enum DedupColumn
 	COLUMNS
 } DedupColumn;
 
-/* While REINDEX CONCURRENTLY runs there are more indexes than the two, and each must be kept up. */
+/*
+ * An open shard.  It has two indexes, but more during REINDEX CONCURRENTLY, and all need entries.
+ */
 typedef struct DedupShard
 {
 	int number;
@@ -61,26 +69,29 @@ extern void dedup_shard_close(DedupShard *shard);
 extern Relation dedup_shard_index(const DedupShard *shard, DedupColumn column);
 extern bool dedup_shard_index_starts_with(Relation index, DedupColumn column);
 
-/* Keeps the open shelves as they are, if shared.  It is held until unlocked or the commit. */
+/*
+ * Claims take this lock in ShareLock mode, which keeps the summary from changing.  Closing a
+ * segment takes it in ExclusiveLock mode.  It is held until it is unlocked or the transaction ends.
+ */
 extern void dedup_shard_lock(const DedupShard *shard, LOCKMODE mode);
 extern void dedup_shard_unlock(const DedupShard *shard, LOCKMODE mode);
 
-/* Returns false if somebody else has deleted it or, unless we `wait`, is doing so. */
+/* Returns false if another transaction has deleted the entry or, unless we `wait`, is doing so. */
 extern bool dedup_shard_delete(const DedupShard *shard, ItemPointer entry, bool wait);
 
 /*
- * Calls `visit` for the hashes from `low` to `high`, in order, until it returns false.  Only the
- * index is read, so they include those of entries that are uncommitted or deleted.
+ * Calls `callback` for the hashes from `low` to `high`, in order, until it returns false.  Only the
+ * index is read, so the hashes of uncommitted and deleted entries are included.
  */
-typedef bool (*DedupVisitor)(int64 hash, void *argument);
-extern void dedup_shard_scan(const DedupShard *shard, int64 low, int64 high, DedupVisitor visit,
-							 void *argument);
+typedef bool (*DedupScanCallback)(int64 hash, void *argument);
+extern void dedup_shard_scan(const DedupShard *shard, int64 low, int64 high,
+							 DedupScanCallback callback, void *argument);
 
-/* The same for a shelf's places, from `from` until `until`. */
+/* The same for the places of one segment, from `from` up to but not including `until`. */
 extern void dedup_shard_scan_segment(const DedupShard *shard, int segment, int64 from, int64 until,
-									 DedupVisitor visit, void *argument);
+									 DedupScanCallback callback, void *argument);
 
-/* The shelves that have anything on them, and the first. */
+/* The segments that have any index entry.  Segment 0 is always included. */
 extern DedupSegments dedup_shard_used_segments(const DedupShard *shard);
 
 #endif

@@ -2,8 +2,13 @@
  * store.c
  *		The names and owners of dedup stores.
  *
+ * A store is a row of dedup_store, and its entries carry that row's id.  Dropping a store only
+ * clears its name, which is quick however large the store is.  The purger deletes the entries
+ * later, and then the row.
+ *
  * In a group, each partition has a store of its own under the same name, so that it can be dropped
- * at once when the partition leaves.  The row for the whole then only holds the name.
+ * when the partition leaves.  The row with partition -1 then has no entries, and only reserves the
+ * name.
  */
 #include "postgres.h"
 
@@ -18,7 +23,7 @@
 #include "dedup/store.h"
 #include "stream/changes.h"
 
-#define WHOLE (-1)
+#define NO_PARTITION (-1)
 
 typedef struct Store
 {
@@ -29,7 +34,7 @@ typedef struct Store
 } Store;
 
 static Store
-find(const char *name, int32 partition)
+find_store(const char *name, int32 partition)
 {
 	ScanKeyData keys[2];
 	Rows rows;
@@ -44,7 +49,7 @@ find(const char *name, int32 partition)
 		DatumGetInt32(internal_value(&rows, 0, 3)), DatumGetBool(internal_value(&rows, 0, 5))};
 }
 
-/* `grouped` is the stream in a group that a new one is for, or NULL. */
+/* Finds the store, or creates it.  `grouped` is the stream in a group that it is for, or NULL. */
 static Store
 find_or_create(const char *name, int32 partition, Oid creator, const Stream *grouped)
 {
@@ -59,7 +64,7 @@ find_or_create(const char *name, int32 partition, Oid creator, const Stream *gro
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid dedup store name \"%s\"", name),
 				errhint("A name has 1 to %d bytes.", NAMEDATALEN - 1));
-	while ((store = find(name, partition)).id == 0)
+	while ((store = find_store(name, partition)).id == 0)
 		(void) internal_run(&query, ARG_TEXT(name), ARG_INT(partition),
 							ARG(ObjectIdGetDatum(creator)),
 							grouped ? ARG_INT(grouped->id) : ARG_NULL);
@@ -67,13 +72,14 @@ find_or_create(const char *name, int32 partition, Oid creator, const Stream *gro
 }
 
 static void
-refuse(const char *name)
+refuse_other_role(const char *name)
 {
 	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 			errmsg("dedup store \"%s\" belongs to another role", name),
 			errhint("Choose another name."));
 }
 
+/* Refuses to share a store between a stream in a group, `grouped`, and any other user. */
 static void
 check_use(const char *name, const Store *store, const Stream *grouped)
 {
@@ -93,11 +99,11 @@ check_use(const char *name, const Store *store, const Stream *grouped)
 int32
 dedup_store_open_partition(const Stream *stream, const char *name, int32 partition)
 {
-	Store whole = find_or_create(name, WHOLE, stream->owner, stream);
+	Store whole = find_or_create(name, NO_PARTITION, stream->owner, stream);
 
 	check_use(name, &whole, stream);
 	if (!has_privs_of_role(GetUserId(), whole.owner))
-		refuse(name);
+		refuse_other_role(name);
 	return find_or_create(name, partition, stream->owner, stream).id;
 }
 
@@ -109,9 +115,10 @@ dedup_store_open(const char *name, bool create)
 	if (changes_sink)
 		return dedup_store_open_partition(changes_sink->stream, name, changes_sink->partition);
 
-	store = create ? find_or_create(name, WHOLE, GetUserId(), NULL) : find(name, WHOLE);
+	store = create ? find_or_create(name, NO_PARTITION, GetUserId(), NULL)
+				   : find_store(name, NO_PARTITION);
 	if (store.id != 0 && !has_privs_of_role(GetUserId(), store.owner))
-		refuse(name);
+		refuse_other_role(name);
 	check_use(name, &store, NULL);
 	return store.id;
 }
@@ -128,9 +135,9 @@ dedup_store_attach(const Stream *stream, bool per_partition)
 	{
 		const Stream *grouped = per_partition ? stream : NULL;
 
-		store = find_or_create(stream->name, WHOLE, stream->owner, grouped);
+		store = find_or_create(stream->name, NO_PARTITION, stream->owner, grouped);
 		if (store.owner != stream->owner)
-			refuse(stream->name);
+			refuse_other_role(stream->name);
 		check_use(stream->name, &store, grouped);
 	}
 	(void) internal_run(&query, ARG_INT(store.id), ARG_INT(stream->id),

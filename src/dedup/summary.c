@@ -1,18 +1,21 @@
 /*
  * summary.c
- *		Says which shelves of a part may have an id, and which is open to new ones.
+ *		Says which segments of a shard may have an id, and which segment is open to new entries.
  *
- * The summary has a mark of three bytes for each entry that is not on the open shelf: some bits of
- * its place, and its shelf.  A row holds the few hundred marks of one range of places, a bucket.
- * So one row rules out every closed shelf for nearly every new id, and a mark that misleads costs
- * only a search.
+ * Searching all 64 segments for every id would bring the whole index back into the cache.  Instead
+ * the summary has a mark of three bytes for each entry outside the open segment: 18 bits of the
+ * entry's place, and its segment.  A row holds the few hundred marks of one range of places, a
+ * bucket.
  *
- * Rows are never updated.  dedup_seal.c writes a new edition bucket by bucket and deletes the one
- * before as it goes, so a part's last row says how far it has come.  The edition is in the key, and
- * a reader therefore never meets the dead rows that an old snapshot keeps.
+ * To locate an id, we read its bucket's row and look for marks with the same 18 bits.  With 320
+ * marks in a row, about one new id in 800 has a false match, which costs one search of the index.
  *
- * It is all derived from the entries, and is not dumped.  Where there is none, every shelf that is
- * in use may have the id.
+ * Rows are never updated.  segment.c writes a new edition of the summary bucket by bucket, and
+ * deletes the previous edition as it goes, so a shard's last row says how far that has come.  The
+ * edition is part of the key, so a reader never meets the dead rows that an old snapshot keeps.
+ *
+ * The summary is derived from the entries, and is not dumped.  While there is none, every segment
+ * that is in use may have the id.
  */
 #include "postgres.h"
 
@@ -33,12 +36,15 @@
 
 #define MARK_BYTES (DEDUP_MARK_BITS / BITS_PER_BYTE)
 
-/* From the top, a key is the part, the edition and the bucket. */
-#define EDITION_SHIFT DEDUP_MOST_BUCKET_BITS
+/* From the top, a row's key is the shard, the edition and the bucket. */
+#define EDITION_SHIFT DEDUP_MAX_BUCKET_BITS
 #define LAST_EDITION ((INT64CONST(1) << (DEDUP_SHARD_SHIFT - EDITION_SHIFT)) - 1)
 #define LAST_BUCKET ((INT64CONST(1) << EDITION_SHIFT) - 1)
 
-/* Hints save the index search, which is half of a lookup.  More would seldom be used twice. */
+/*
+ * Hints save the index search, which is half of the cost of a lookup.  A summary with more than
+ * 2^HINT_BUCKET_BITS rows gets none, since a hint would seldom be used twice.
+ */
 #define HINT_BUCKET_BITS 13
 #define HINTS_AT_ONCE 64
 
@@ -58,7 +64,7 @@ typedef struct Marks
 	bytea *copy; /* of a toasted row, for the caller to free; or NULL */
 } Marks;
 
-/* Where this process last saw a row.  It is checked before it is believed. */
+/* Where this process last saw a bucket's row.  The row may have moved, so we check its key. */
 typedef struct Hint
 {
 	ItemPointerData row;
@@ -85,7 +91,7 @@ dedup_summary_open(const DedupShard *shard, LOCKMODE mode)
 }
 
 void
-dedup_summary_let_go(DedupSummary *summary)
+dedup_summary_release(DedupSummary *summary)
 {
 	ExecClearTuple(summary->row);
 	if (summary->scan)
@@ -100,7 +106,7 @@ dedup_summary_let_go(DedupSummary *summary)
 void
 dedup_summary_close(DedupSummary *summary)
 {
-	dedup_summary_let_go(summary);
+	dedup_summary_release(summary);
 	ExecDropSingleTupleTableSlot(summary->row);
 	index_close(summary->index, summary->mode);
 	table_close(summary->table, summary->mode == AccessShareLock ? AccessShareLock : NoLock);
@@ -126,12 +132,12 @@ scan_keys(const DedupSummary *summary, int64 low, int64 high, bool wants_keys)
 	return scan;
 }
 
-/* Finds the newest edition up to `most`.  Returns the place at which its rows end. */
+/* Finds the newest edition up to `max_number`.  Returns the place at which its rows end. */
 static int64
-find_edition(DedupSummary *summary, int64 most, DedupEdition *edition)
+find_edition(DedupSummary *summary, int64 max_number, DedupEdition *edition)
 {
 	IndexScanDesc scan =
-		scan_keys(summary, key_of(summary, 0, 0), key_of(summary, most, LAST_BUCKET), false);
+		scan_keys(summary, key_of(summary, 0, 0), key_of(summary, max_number, LAST_BUCKET), false);
 	int64 reached = DEDUP_PLACES;
 
 	*edition = (DedupEdition){0};
@@ -159,7 +165,7 @@ dedup_summary_read(DedupSummary *summary, bool locked)
 	int64 reached = summary->reached;
 
 	/* A catalog snapshot is the one fresh kind that can be had in parallel mode. */
-	dedup_summary_let_go(summary);
+	dedup_summary_release(summary);
 	summary->snapshot =
 		locked ? SnapshotSelf
 			   : RegisterSnapshot(GetCatalogSnapshot(RelationGetRelid(summary->table)));
@@ -181,6 +187,7 @@ hint_for(const DedupSummary *summary, int64 bucket)
 	return &hints[bucket * DEDUP_SHARDS + summary->shard->number];
 }
 
+/* Fills in the hints for a bucket and its neighbours, with one scan of the index. */
 static void
 gather_hints(const DedupSummary *summary, const DedupEdition *edition, int64 bucket)
 {
@@ -197,6 +204,7 @@ gather_hints(const DedupSummary *summary, const DedupEdition *edition, int64 buc
 	index_endscan(scan);
 }
 
+/* Fetches a bucket's row into summary->row.  Returns false if the hint was wrong. */
 static bool
 fetch_by_hint(DedupSummary *summary, const DedupEdition *edition, int64 bucket)
 {
@@ -217,6 +225,7 @@ fetch_by_hint(DedupSummary *summary, const DedupEdition *edition, int64 bucket)
 	return false;
 }
 
+/* Fetches a bucket's row into summary->row through the index. */
 static void
 fetch_by_key(DedupSummary *summary, const DedupEdition *edition, int64 bucket)
 {
@@ -265,6 +274,7 @@ dedup_summary_locate(DedupSummary *summary, int64 hash, int *open_segment)
 	Marks marks;
 	int position;
 
+	Assert(summary->snapshot != NULL);
 	*open_segment = edition->open_segment;
 	if (edition->number == 0)
 		return summary->used;

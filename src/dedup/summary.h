@@ -1,6 +1,6 @@
 /*
  * summary.h
- *		Says which shelves of a part may have an id, and which is open to new ones.
+ *		Says which segments of a shard may have an id, and which segment is open to new entries.
  */
 #ifndef KAFKASTREAM_DEDUP_SUMMARY_H
 #define KAFKASTREAM_DEDUP_SUMMARY_H
@@ -10,17 +10,17 @@
 
 #include "dedup/shard.h"
 
-/* A mark is the bits of a place that follow those of its bucket, and then a shelf. */
+/* A mark is the bits of a place that follow those of its bucket, and then a segment's number. */
 #define DEDUP_MARK_PLACE_BITS 18
 #define DEDUP_MARK_SEGMENT_BITS 6
 #define DEDUP_MARK_BITS (DEDUP_MARK_PLACE_BITS + DEDUP_MARK_SEGMENT_BITS)
-#define DEDUP_MOST_BUCKET_BITS (DEDUP_PLACE_BITS - DEDUP_MARK_PLACE_BITS)
+#define DEDUP_MAX_BUCKET_BITS (DEDUP_PLACE_BITS - DEDUP_MARK_PLACE_BITS)
 
-/* One writing of a part's summary.  Before the first there is edition 0, which has no rows. */
+/* One version of a shard's summary.  Before the first there is edition 0, which has no rows. */
 typedef struct DedupEdition
 {
 	int64 number;
-	int bucket_bits; /* the top bits of a place, which choose its row */
+	int bucket_bits; /* how many top bits of a place choose its row */
 	int open_segment;
 } DedupEdition;
 
@@ -29,8 +29,8 @@ typedef struct DedupSummary
 	const DedupShard *shard;
 	DedupEdition newest;
 	int64 reached;		   /* the newest edition has the places below this */
-	DedupEdition previous; /* has the others, if there are any */
-	DedupSegments used;	   /* set only while edition 0 has any place */
+	DedupEdition previous; /* has the remaining places, if there are any */
+	DedupSegments used;	   /* segments with entries; set only while edition 0 is in use */
 	bool uses_hints; /* the caller sets this to locate many hashes, at the cost of a megabyte */
 
 	/* Private. */
@@ -48,20 +48,23 @@ extern DedupSummary dedup_summary_open(const DedupShard *shard, LOCKMODE mode);
 extern void dedup_summary_close(DedupSummary *summary);
 
 /*
- * Finds the editions as of now, at any isolation level, and must come before the calls below.
- * `locked` says that the caller has the part's lock.  Returns whether they have changed.
+ * Finds the current editions, at any isolation level, and must come before the calls below.
+ * `locked` says that the caller holds dedup_shard_lock().  Returns whether the summary has changed
+ * since the last call.
  */
 extern bool dedup_summary_read(DedupSummary *summary, bool locked);
 
 /* Releases the buffers and the snapshot of the last read. */
-extern void dedup_summary_let_go(DedupSummary *summary);
+extern void dedup_summary_release(DedupSummary *summary);
 
-/* The shelves that may have this hash.  The open one is always among them. */
+/* The segments that may have this hash.  The open segment is always among them. */
 extern DedupSegments dedup_summary_locate(DedupSummary *summary, int64 hash, int *open_segment);
 
-/* A row's marks are in order.  Taking them deletes it, and returns a palloc'd array. */
+/* Deletes a bucket's row, and returns its marks, in order, as a palloc'd array. */
 extern uint32 *dedup_summary_take_row(DedupSummary *summary, const DedupEdition *edition,
 									  int64 bucket, int *count);
+
+/* Inserts a bucket's row.  The marks must be in order. */
 extern void dedup_summary_add_row(DedupSummary *summary, const DedupEdition *edition, int64 bucket,
 								  const uint32 *marks, int count);
 

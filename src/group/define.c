@@ -25,7 +25,7 @@ refuse_if(bool refused, const char *message, const char *reason, const char *hin
 				reason ? errdetail("%s", reason) : 0, errhint("%s", hint));
 }
 
-/* Refuses changes that would part the stream from the state in its changelog. */
+/* Refuses changes that would separate the stream from the state in its changelog. */
 static void
 check_change(const Stream *before, const Stream *after)
 {

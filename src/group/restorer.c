@@ -1,7 +1,6 @@
 /*
  * restorer.c
- *		The restorer: a process that loads the state of the partitions that the member has claimed,
- *		and then exits.
+ *		The restorer: a short-lived process that loads the state of newly claimed partitions.
  *
  * A partition's previous owner may have a Kafka transaction under way, and we must not miss its
  * records if it commits.  So the order of these steps matters:
