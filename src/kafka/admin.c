@@ -2,9 +2,9 @@
  * admin.c
  *		Creating a topic and reading its settings.  Nothing here calls into PostgreSQL.
  *
- * librdkafka sends these requests to the controller, and under KRaft the brokers name a random one
- * of themselves as that.  It may be one that we cannot reach.  So we give it only a short time, and
- * then ask each broker in turn.
+ * librdkafka sends admin requests to the controller.  Under KRaft the brokers name a random broker
+ * as the controller, and that broker may be out of our reach.  We therefore give the controller
+ * only a short time, and then try the brokers one after another.
  */
 #include "postgres.h"
 
@@ -13,7 +13,8 @@
 #include "kafka/admin.h"
 #include "kafka/deadline.h"
 
-#define TURN_MS 2000
+/* The least time that each broker gets to answer. */
+#define TRY_MS 2000
 #define PAUSE_MS 100
 #define CONTROLLER (-1)
 
@@ -97,6 +98,7 @@ read_setting(rd_kafka_event_t *answer, AdminRequest *request)
 					  rd_kafka_ConfigResource_error_string(resources[0]));
 }
 
+/* Sends the request to one broker, or to the CONTROLLER, and waits.  Returns NULL on success. */
 static rd_kafka_error_t *
 ask_broker(rd_kafka_t *handle, AdminRequest *request, int32 broker, int milliseconds)
 {
@@ -138,15 +140,16 @@ another_broker_may_do_better(const rd_kafka_error_t *error)
 		case RD_KAFKA_RESP_ERR__TRANSPORT:
 		case RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT:
 		case RD_KAFKA_RESP_ERR_NOT_CONTROLLER:
-		case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART: /* it has yet to hear of a new topic */
+		case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART: /* the broker may not know a new topic yet */
 			return true;
 		default:
 			return false;
 	}
 }
 
+/* Cycles through the brokers as `try` grows.  Returns CONTROLLER if they cannot be listed. */
 static int32
-broker_for_turn(rd_kafka_t *handle, int turn, int milliseconds)
+broker_for_try(rd_kafka_t *handle, int try, int milliseconds)
 {
 	const struct rd_kafka_metadata *metadata;
 	int32 broker = CONTROLLER;
@@ -154,7 +157,7 @@ broker_for_turn(rd_kafka_t *handle, int turn, int milliseconds)
 	if (rd_kafka_metadata(handle, false, NULL, &metadata, milliseconds))
 		return broker;
 	if (metadata->broker_cnt > 0)
-		broker = metadata->brokers[turn % metadata->broker_cnt].id;
+		broker = metadata->brokers[try % metadata->broker_cnt].id;
 	rd_kafka_metadata_destroy(metadata);
 	return broker;
 }
@@ -162,20 +165,19 @@ broker_for_turn(rd_kafka_t *handle, int turn, int milliseconds)
 rd_kafka_error_t *
 admin_run(rd_kafka_t *handle, AdminRequest *request, int milliseconds)
 {
-	int turn_ms = Max(TURN_MS, milliseconds / 5);
-	Deadline last_turn = deadline_start(milliseconds - turn_ms);
+	int try_ms = Max(TRY_MS, milliseconds / 5);
+	Deadline last_try = deadline_start(milliseconds - try_ms);
 	rd_kafka_error_t *error;
 
 	if (!request->new_topic && !request->resource)
 		return make_error(RD_KAFKA_RESP_ERR__INVALID_ARG, NULL);
 
-	error = ask_broker(handle, request, CONTROLLER, turn_ms);
-	for (int turn = 0; another_broker_may_do_better(error) && !deadline_has_passed(&last_turn);
-		 turn++)
+	error = ask_broker(handle, request, CONTROLLER, try_ms);
+	for (int try = 0; another_broker_may_do_better(error) && !deadline_has_passed(&last_try); try++)
 	{
 		rd_kafka_error_destroy(error);
 		pg_usleep(PAUSE_MS * 1000L);
-		error = ask_broker(handle, request, broker_for_turn(handle, turn, turn_ms), turn_ms);
+		error = ask_broker(handle, request, broker_for_try(handle, try, try_ms), try_ms);
 	}
 	return error;
 }

@@ -9,6 +9,7 @@
 
 #define ADMIN_TEXT_SIZE 64
 
+/* A topic to be created. */
 typedef struct TopicPlan
 {
 	const char *name;
@@ -17,7 +18,10 @@ typedef struct TopicPlan
 	int replicas; /* 0 for the brokers' default */
 } TopicPlan;
 
-/* It points at no memory of its maker's, so a thread that has been abandoned can keep it. */
+/*
+ * A request to create a topic or to read one setting.  It holds no pointer to palloc'd memory, so a
+ * thread can go on using it after the caller has stopped waiting.
+ */
 typedef struct AdminRequest
 {
 	struct rd_kafka_NewTopic_s *new_topic;
@@ -26,11 +30,14 @@ typedef struct AdminRequest
 	char value[ADMIN_TEXT_SIZE]; /* the answer; empty if the topic has no such setting */
 } AdminRequest;
 
-/* It is no error if the topic exists. */
+/* Builds a request to create a topic.  The request also succeeds if the topic exists. */
 extern AdminRequest admin_topic_request(const TopicPlan *plan);
 extern AdminRequest admin_setting_request(const char *topic, const char *name);
 
-/* Blocks for about that long at most, so it is for a thread.  An error has the broker's reason. */
+/*
+ * Carries out the request.  Returns NULL, or an error with the broker's reason, which the caller
+ * frees.  It blocks for up to about `milliseconds`, so call it through client_run_in_thread().
+ */
 extern struct rd_kafka_error_s *admin_run(struct rd_kafka_s *handle, AdminRequest *request,
 										  int milliseconds);
 

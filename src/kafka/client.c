@@ -3,9 +3,19 @@
  *		A librdkafka handle that is safe to have inside a PostgreSQL process.
  *
  * librdkafka runs threads, and several of its calls can block for as long as a broker stays silent.
- * So the process's own thread makes none of those calls: they run on short-lived threads that it
- * can walk away from, and that touch nothing of PostgreSQL's.  Whichever thread lets go of a client
- * last has it destroyed, again off the process's own thread.
+ * A PostgreSQL process must keep answering interrupts, so its main thread makes none of those
+ * calls.  A blocking call goes like this:
+ *
+ *	1. The main thread passes the call to client_run_in_thread(), and sleeps in client_wait().
+ *	2. A new thread makes the call, with all signals blocked.  It uses no palloc and no ereport.
+ *	3. That thread writes to the process's wakeup pipe, which wakes the main thread.
+ *
+ * The main thread may stop waiting and close the client at any time, so a client has a reference
+ * count.  Destroying a handle can block too, and is left to the thread that drops the last
+ * reference.
+ *
+ * librdkafka reports most connection problems only in its log.  We keep the last such line as the
+ * client's "trouble", and give it as the likely cause when a wait takes long.
  */
 #include "postgres.h"
 
@@ -30,7 +40,7 @@
 #include "kafka/client.h"
 #include "kafka/options.h"
 
-/* fd.c cannot count librdkafka's sockets and pipes, so it is told of this many for each client. */
+/* fd.c cannot see librdkafka's sockets and pipes, so we reserve this many for each client. */
 #define DESCRIPTORS_PER_CLIENT 32
 
 /* librdkafka's default for message.max.bytes. */
@@ -42,21 +52,21 @@
 struct Client
 {
 	rd_kafka_t *handle;
-	char *secrets[MAX_SECRETS];
+	char *secrets[MAX_SECRETS]; /* option values to blank out of messages */
 	bool uses_scram;
 	pg_atomic_uint32 saw_new_topic_id;
 	pg_atomic_uint32 connections;
 	FetchTraffic traffic;
 
-	pthread_mutex_t mutex; /* guards the rest */
-	int users;
+	pthread_mutex_t mutex; /* protects the fields below */
+	int users;			   /* reference count: the owner, and each running thread */
 	char trouble[CLIENT_MESSAGE_SIZE];
 };
 
 typedef struct ThreadJob
 {
 	Client *client;
-	void (*work)(void *argument);
+	void (*work)(void *argument); /* NULL only drops the reference */
 	void *argument;
 } ThreadJob;
 
@@ -134,9 +144,10 @@ exit_at_once(void)
 }
 
 /*
- * exit() would tear down OpenSSL and other libraries under threads that still use them, and a crash
- * there restarts the whole server.  The handler that is registered last runs first, which is after
- * all of PostgreSQL's own clean-up.
+ * exit() would tear down OpenSSL and other libraries while our threads still use them, and a crash
+ * there restarts the whole server.  So we register an atexit handler that calls _exit().  We do so
+ * from on_proc_exit: the handler then runs after all of PostgreSQL's own clean-up, but, being the
+ * last one registered, before the libraries' handlers.
  */
 static void
 skip_library_teardown(int code, Datum unused)
@@ -198,7 +209,11 @@ client_count_interruption(Client *client, pg_atomic_uint64 *entries, uint32 numb
 	pthread_mutex_unlock(&client->mutex);
 }
 
-/* Runs on librdkafka's threads. */
+/*
+ * librdkafka's log callback, which runs on its threads.  Keeps the last error for client_trouble(),
+ * and watches for two events that librdkafka reports nowhere else: a changed topic id and a refused
+ * fetch.
+ */
 static void
 remember_trouble(const rd_kafka_t *handle, int level, const char *facility, const char *message)
 {
@@ -216,7 +231,7 @@ remember_trouble(const rd_kafka_t *handle, int level, const char *facility, cons
 	if (level > LOG_ERR && (level == LOG_DEBUG || strcmp(facility, "FAIL") != 0))
 		return;
 
-	/* "All brokers are down" follows the line that says why. */
+	/* A summary, such as "all brokers are down", must not replace the line that says why. */
 	pthread_mutex_lock(&client->mutex);
 	if (!is_summary || client->trouble[0] == '\0')
 		strlcpy(client->trouble, message, sizeof(client->trouble));
@@ -229,7 +244,7 @@ client_saw_new_topic_id(Client *client)
 	return pg_atomic_read_u32(&client->saw_new_topic_id);
 }
 
-/* Runs on librdkafka's threads. */
+/* librdkafka's connect callback, which runs on its threads.  See client_connections(). */
 static int
 count_and_connect(int descriptor, const struct sockaddr *address, int size, const char *broker,
 				  void *client)
@@ -268,6 +283,7 @@ free_client(Client *client)
 	free(client);
 }
 
+/* Skips settings whose value is NULL.  Returns false and fills in `reason` if one is refused. */
 static bool
 apply_settings(rd_kafka_conf_t *conf, const ClientSetting *setting, char *reason)
 {
@@ -280,6 +296,7 @@ apply_settings(rd_kafka_conf_t *conf, const ClientSetting *setting, char *reason
 	return true;
 }
 
+/* Applies the settings that avoid librdkafka's bugs and awkward defaults. */
 static bool
 apply_workarounds(rd_kafka_conf_t *conf, int kind, List *options, char *reason)
 {
@@ -290,16 +307,16 @@ apply_workarounds(rd_kafka_conf_t *conf, int kind, List *options, char *reason)
 	bool has_unsafe_metrics =
 		client_library_is_at_least(2, 5, 0) && !client_library_is_at_least(2, 10, 1);
 	const ClientSetting settings[] = {
-		/* It limits only what is produced, but fetch.max.bytes may not be set below it. */
+		/* This limits only producers, but librdkafka refuses a fetch.max.bytes below it. */
 		{"message.max.bytes", fetches_little ? fetch_bytes : NULL},
 
-		/* Its default, 50 MB, would rule out a smaller receive.message.max.bytes. */
+		/* The default, 50 MB, would rule out a smaller receive.message.max.bytes. */
 		{"fetch.max.bytes", kind == OPTION_CONSUMER ? CppAsString2(MESSAGE_MAX_BYTES) : NULL},
 
-		/* The default is due to change, and groups are fenced by this protocol's generations. */
+		/* The default is due to change, and our fencing relies on classic generations. */
 		{"group.protocol", has_two_protocols ? "classic" : NULL},
 
-		/* A broker's subscription to metrics can make these abort, or read out of bounds. */
+		/* A broker's metrics subscription can make these versions abort or overrun a buffer. */
 		{"enable.metrics.push", has_unsafe_metrics ? "false" : NULL},
 		{NULL, NULL},
 	};
@@ -307,6 +324,7 @@ apply_workarounds(rd_kafka_conf_t *conf, int kind, List *options, char *reason)
 	return apply_settings(conf, settings, reason);
 }
 
+/* Raises an error if the options ask for SASL without naming a mechanism. */
 static void
 check_mechanism(List *options)
 {
@@ -416,6 +434,7 @@ client_setting(const Client *client, const char *name)
 	return (int) strtol(value, NULL, 10);
 }
 
+/* Changes the reference count, and returns the new count. */
 static int
 add_users(Client *client, int change)
 {
@@ -427,6 +446,7 @@ add_users(Client *client, int change)
 	return users;
 }
 
+/* Runs the job, wakes the main thread, and drops the reference that the job came with. */
 static void *
 thread_main(void *argument)
 {
@@ -443,8 +463,9 @@ thread_main(void *argument)
 	if (add_users(job.client, -1) == 0)
 	{
 		/*
-		 * Told to skip closing a consumer, librdkafka spins for up to the session timeout if a
-		 * request still waits for the group's coordinator.  Closing waits for the same, asleep.
+		 * We do not ask librdkafka to skip closing a consumer.  If a request still waits for the
+		 * group's coordinator, librdkafka would then spin for up to the session timeout.  A normal
+		 * close waits just as long, but sleeps.
 		 */
 		rd_kafka_destroy(job.client->handle);
 		free_client(job.client);
@@ -452,7 +473,7 @@ thread_main(void *argument)
 	return NULL;
 }
 
-/* Hands one use of the client to a new thread.  Returns 0 or an errno. */
+/* Starts a thread, which takes over one reference to the client.  Returns 0 or an errno. */
 static int
 start_thread(ThreadJob job)
 {
@@ -495,12 +516,13 @@ client_run_in_thread(Client *client, void (*work)(void *argument), void *argumen
 void
 client_close(Client *client)
 {
-	/* Without a thread the client stays until the process ends, which is better than waiting. */
+	/* If no thread can be started, we leak the client rather than block here. */
 	(void) start_thread((ThreadJob){client, NULL, NULL});
 	for (int i = 0; i < DESCRIPTORS_PER_CLIENT; i++)
 		ReleaseExternalFD();
 }
 
+/* Guesses from librdkafka's message which options the user should check. */
 static char *
 hint_for(const Client *client, const char *trouble)
 {

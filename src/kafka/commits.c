@@ -3,8 +3,11 @@
  *		Reads the offsets that a consumer group has committed, without joining it.
  *
  * Under read_committed, Kafka gives no answer for a partition while a transaction that carries its
- * offset is open.  The call blocks, so it runs on a thread; whichever side lets go of the question
- * last frees it.
+ * offset is open.  An answer is therefore settled: no transaction that was under way can still
+ * change it.
+ *
+ * The call blocks, so it runs on a thread.  The reader may stop waiting at its deadline, so the
+ * reader and the thread each hold a reference to the request, and the last to release it frees it.
  */
 #include "postgres.h"
 
@@ -22,14 +25,14 @@
 
 #define WAIT_MS 50
 
-typedef struct Question
+typedef struct OffsetRequest
 {
-	pg_atomic_uint32 users;
+	pg_atomic_uint32 users; /* 2 while the thread runs and the reader waits */
 	rd_kafka_t *handle;
 	int timeout_ms;
 	rd_kafka_topic_partition_list_t *list;
 	rd_kafka_resp_err_t error;
-} Question;
+} OffsetRequest;
 
 struct CommitReader
 {
@@ -37,37 +40,38 @@ struct CommitReader
 	char *server;
 	List *options;
 	char *group;
-	Client *client; /* NULL until the next question */
-	Question *question;
+	Client *client; /* NULL until the next request */
+	OffsetRequest *request;
 	Deadline deadline;
 };
 
 static void
-let_go(Question *question)
+release_request(OffsetRequest *request)
 {
-	if (!question || pg_atomic_sub_fetch_u32(&question->users, 1) > 0)
+	if (!request || pg_atomic_sub_fetch_u32(&request->users, 1) > 0)
 		return;
-	rd_kafka_topic_partition_list_destroy(question->list);
-	free(question);
+	rd_kafka_topic_partition_list_destroy(request->list);
+	free(request);
 }
 
 /* Runs on a thread. */
 static void
-ask(void *argument)
+run_request(void *argument)
 {
-	Question *question = argument;
+	OffsetRequest *request = argument;
 
-	question->error = rd_kafka_committed(question->handle, question->list, question->timeout_ms);
-	let_go(question);
+	request->error = rd_kafka_committed(request->handle, request->list, request->timeout_ms);
+	release_request(request);
 }
 
+/* Abandons the request and closes the client.  The next request opens a new client. */
 static void
 disconnect(void *argument)
 {
 	CommitReader *reader = argument;
 
-	let_go(reader->question);
-	reader->question = NULL;
+	release_request(reader->request);
+	reader->request = NULL;
 	if (reader->client)
 		client_close(reader->client);
 	reader->client = NULL;
@@ -94,26 +98,26 @@ commits_ask(CommitReader *reader, const char *topic, List *partitions)
 									  {"enable.auto.commit", "false"},
 									  {"isolation.level", "read_committed"},
 									  {NULL, NULL}};
-	Question *question;
+	OffsetRequest *request;
 	ListCell *cell;
 
 	if (!reader->client)
 		reader->client = client_create(OPTION_CONSUMER, reader->options, settings, NULL);
 	reader->deadline = deadline_start(deadline_length(reader->options));
 
-	question = calloc(1, sizeof(Question));
-	if (!question)
+	request = calloc(1, sizeof(OffsetRequest));
+	if (!request)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
-	pg_atomic_init_u32(&question->users, 2);
-	question->handle = client_handle(reader->client);
-	question->timeout_ms = reader->deadline.milliseconds + GRACE_MS;
-	question->list = rd_kafka_topic_partition_list_new(list_length(partitions));
+	pg_atomic_init_u32(&request->users, 2);
+	request->handle = client_handle(reader->client);
+	request->timeout_ms = reader->deadline.milliseconds + GRACE_MS;
+	request->list = rd_kafka_topic_partition_list_new(list_length(partitions));
 	foreach (cell, partitions)
-		(void) rd_kafka_topic_partition_list_add(question->list, topic, lfirst_int(cell));
+		(void) rd_kafka_topic_partition_list_add(request->list, topic, lfirst_int(cell));
 
-	let_go(reader->question);
-	reader->question = question;
-	client_run_in_thread(reader->client, ask, question);
+	release_request(reader->request);
+	reader->request = request;
+	client_run_in_thread(reader->client, run_request, request);
 }
 
 static void
@@ -127,8 +131,9 @@ explain_wait(CommitReader *reader, Failure *failure)
 					 "none hangs, and that the group's coordinator is up.");
 }
 
+/* Fills in `failure`, and decides whether asking again can help. */
 static CommitsState
-explain(CommitReader *reader, rd_kafka_resp_err_t error, Failure *failure)
+handle_error(CommitReader *reader, rd_kafka_resp_err_t error, Failure *failure)
 {
 	switch (error)
 	{
@@ -158,19 +163,19 @@ explain(CommitReader *reader, rd_kafka_resp_err_t error, Failure *failure)
 CommitsState
 commits_poll(CommitReader *reader, Commit **answers, Failure *failure)
 {
-	Question *question = reader->question;
-	const rd_kafka_topic_partition_list_t *list = question->list;
+	OffsetRequest *request = reader->request;
+	const rd_kafka_topic_partition_list_t *list = request->list;
 
-	if (pg_atomic_read_u32(&question->users) > 1)
+	if (pg_atomic_read_u32(&request->users) > 1)
 	{
 		if (deadline_has_passed(&reader->deadline))
-			return explain(reader, RD_KAFKA_RESP_ERR__TIMED_OUT, failure);
+			return handle_error(reader, RD_KAFKA_RESP_ERR__TIMED_OUT, failure);
 		explain_wait(reader, failure);
 		return COMMITS_PENDING;
 	}
 	pg_read_barrier();
-	if (question->error)
-		return explain(reader, question->error, failure);
+	if (request->error)
+		return handle_error(reader, request->error, failure);
 
 	*answers = palloc0((list->cnt + 1) * sizeof(Commit));
 	for (int i = 0; i < list->cnt; i++)
@@ -179,7 +184,7 @@ commits_poll(CommitReader *reader, Commit **answers, Failure *failure)
 		Commit *commit = &(*answers)[i];
 
 		if (answer->err)
-			return explain(reader, answer->err, failure);
+			return handle_error(reader, answer->err, failure);
 		commit->partition = answer->partition;
 		commit->offset = Max(answer->offset, -1);
 		if (answer->metadata)
@@ -193,7 +198,7 @@ commits_poll(CommitReader *reader, Commit **answers, Failure *failure)
 Commit *
 commits_await(CommitReader *reader, const char *topic, List *partitions, WaitReporter report_wait)
 {
-	Deadline patience = deadline_start(0);
+	Deadline report_timer = deadline_start(0);
 	CommitsState state = COMMITS_UNSETTLED;
 	Commit *answers = NULL;
 	Failure failure;
@@ -208,7 +213,7 @@ commits_await(CommitReader *reader, const char *topic, List *partitions, WaitRep
 			return answers;
 		if (state == COMMITS_FAILED)
 			failure_raise(&failure, NULL);
-		if (deadline_should_report(&patience))
+		if (deadline_should_report(&report_timer))
 			report_wait(&failure);
 		if (state == COMMITS_UNSETTLED)
 			client_wait(WAIT_MS);

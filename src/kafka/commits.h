@@ -16,32 +16,36 @@ typedef struct Commit
 {
 	int32 partition;
 	int64 offset;				 /* -1 if there is none */
-	char note[COMMIT_NOTE_SIZE]; /* the start of its metadata */
+	char note[COMMIT_NOTE_SIZE]; /* the offset's metadata string, truncated */
 } Commit;
 
 typedef enum CommitsState
 {
 	COMMITS_PENDING,
-	COMMITS_UNSETTLED, /* a transaction is open for one of them, or no answer came; ask again */
+	COMMITS_UNSETTLED, /* a transaction is open, or no answer came; ask again */
 	COMMITS_FAILED,
 	COMMITS_DONE
 } CommitsState;
 
 typedef struct CommitReader CommitReader;
 
-/* It is closed when the current memory context is reset. */
+/* The reader is closed when the current memory context is reset. */
 extern CommitReader *commits_open(const char *server, List *options, const char *group);
 
-/* One question at a time, for a list of partitions.  client_wakeup_socket() signals the end. */
+/*
+ * Starts a request for an integer list of partitions, and abandons any earlier request.
+ * client_wakeup_socket() becomes readable when the request ends.
+ */
 extern void commits_ask(CommitReader *reader, const char *topic, List *partitions);
 
 /*
- * There is an answer for each partition, in no particular order.  For any state but COMMITS_DONE,
- * `failure` says what is wrong or what it waits for.  No question stays pending past its deadline.
+ * Checks on the request without waiting.  COMMITS_DONE sets `answers`, with an entry for each
+ * partition in no particular order.  For any other state, `failure` says what is wrong or what we
+ * are waiting for.  A request that passes its deadline becomes COMMITS_UNSETTLED.
  */
 extern CommitsState commits_poll(CommitReader *reader, Commit **answers, Failure *failure);
 
-/* Asks until the offsets are settled, and complains meanwhile.  Raises an error on a refusal. */
+/* Asks until the offsets are settled, and reports a long wait.  Raises an error on a refusal. */
 extern Commit *commits_await(CommitReader *reader, const char *topic, List *partitions,
 							 WaitReporter report_wait);
 

@@ -1,6 +1,6 @@
 /*
  * deadline.c
- *		How long we wait for Kafka before we say so, and before we start again with a new client.
+ *		How long we wait for Kafka before we report it, and before we open a new client.
  */
 #include "postgres.h"
 

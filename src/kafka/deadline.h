@@ -1,10 +1,11 @@
 /*
  * deadline.h
- *		How long we wait for Kafka before we say so, and before we start again with a new client.
+ *		How long we wait for Kafka before we report it, and before we open a new client.
  *
- * A broker that freezes keeps its connections open, so librdkafka waits on each of them in turn,
- * and some of its calls ignore their timeouts altogether.  A new client knows only the brokers that
- * are alive.  So our answer to any silence is the same: drop the client and open another.
+ * A broker that freezes keeps its connections open, so librdkafka waits on one connection after
+ * another, and some of its calls ignore their timeouts altogether.  A new client knows only the
+ * brokers that are alive.  So we answer every silence in the same way: drop the client and open
+ * another.  By default a wait is reported after 3 s, and given up after 10 s.
  */
 #ifndef KAFKASTREAM_DEADLINE_H
 #define KAFKASTREAM_DEADLINE_H
@@ -14,17 +15,17 @@
 #include "common/failure.h"
 #include "kafka/client.h"
 
-/* Called every second while a wait is taking long, with what it is for. */
+/* Called every second during a long wait.  `failure` says what we are waiting for. */
 typedef void (*WaitReporter)(const Failure *failure);
 
 typedef struct Deadline
 {
-	int milliseconds; /* that Kafka may stay silent */
-	int64 heard_at;
+	int milliseconds; /* how long Kafka may stay silent */
+	int64 heard_at;	  /* both in milliseconds of the monotonic clock */
 	int64 report_at;
 } Deadline;
 
-/* For a client with these options, which can ask for another length. */
+/* The deadline in milliseconds.  The options socket.timeout.ms and request.timeout.ms change it. */
 extern int deadline_length(List *options);
 
 /* Any thread may call these two. */
@@ -35,8 +36,9 @@ extern bool deadline_has_passed(const Deadline *deadline);
 extern bool deadline_should_report(Deadline *deadline);
 
 /*
- * Says that we wait for Kafka "to `what`".  The client's last trouble, if it has any, is given as
- * the likely cause; `hint` is for when it has none.  `client` may be NULL.
+ * Sets `failure` to "still waiting for the Kafka brokers ... to `what`".  If the client has logged
+ * an error, that error is given as the likely cause, with its own hint in place of `hint`.
+ * `client` may be NULL.
  */
 extern void deadline_explain(Failure *failure, Client *client, const char *server, const char *what,
 							 const char *hint);

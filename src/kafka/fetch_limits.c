@@ -23,7 +23,7 @@
 #include "common/option_list.h"
 #include "kafka/fetch_limits.h"
 
-/* For one answer from each broker together. */
+/* The memory that one answer from every broker may take in total, once unpacked. */
 #define UNPACKED_BYTES (64.0 * 1024 * 1024)
 
 #define LEAST_BYTES 1
@@ -31,7 +31,10 @@
 #define GROWTH 4
 #define SHRINK_AFTER_MS 1000
 
-/* librdkafka's limit in bytes counts only values, so large keys and headers need one in records. */
+/*
+ * librdkafka's limit on the queue's bytes counts only values.  To bound large keys and headers too,
+ * we set its limit on records to as many as fit in PREFETCH_BYTES.
+ */
 #define PREFETCH_BYTES (16.0 * 1024 * 1024)
 #define FIRST_RECORDS 32
 #define LEAST_RECORDS 4
@@ -52,13 +55,16 @@
 /* Without topic ids, a topic could be replaced unnoticed while no fetch is waiting for it. */
 #define UNWATCHED_SECONDS 1.0
 
-/* librdkafka has a thread for each broker, and calls the two interceptors on it. */
+/*
+ * The state of one broker.  librdkafka calls on_request() and on_answer() on a thread that it keeps
+ * for each broker, so a thread-local variable needs no lock.
+ */
 static _Thread_local struct
 {
 	bool has_answered;
 	double fetched_at;
-	size_t empty_size;	/* of the answer to the last fetch, if it had no records */
-	size_t answer_size; /* not counted yet */
+	size_t empty_size;	/* size of the last fetch's answer, had it no records */
+	size_t answer_size; /* bytes of records not yet added to FetchTraffic */
 } broker;
 
 static double
@@ -70,6 +76,7 @@ seconds_now(void)
 	return (double) now.tv_sec + (double) now.tv_nsec / 1e9;
 }
 
+/* Interceptor for responses: remembers about how many bytes of records a fetch brought. */
 static rd_kafka_resp_err_t
 on_answer(rd_kafka_t *handle, int descriptor, const char *name, int32_t id, int16_t api,
 		  int16_t version, int32_t correlation, size_t size, int64_t time,
@@ -86,7 +93,11 @@ on_answer(rd_kafka_t *handle, int descriptor, const char *name, int32_t id, int1
 	return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
-/* Call it for each fetch.  The last one was waiting at the broker for fetch.wait.max.ms at most. */
+/*
+ * Whether more than UNWATCHED_SECONDS may have passed with no fetch waiting at this broker.  The
+ * previous fetch waited there for fetch.wait.max.ms at most.  Must be called for every fetch, since
+ * it also records the time.
+ */
 static bool
 was_unwatched(const Client *client)
 {
@@ -100,7 +111,10 @@ was_unwatched(const Client *client)
 	return gap > 0 && gap * 1000 > client_setting(client, "fetch.wait.max.ms");
 }
 
-/* An answer is counted with the next request, by when its records are all in the queue. */
+/*
+ * Interceptor for requests: counts interruptions, and adds the previous answer to FetchTraffic.  We
+ * count an answer only at the next fetch, because by then all of its records are in the queue.
+ */
 static rd_kafka_resp_err_t
 on_request(rd_kafka_t *handle, int descriptor, const char *name, int32_t id, int16_t api,
 		   int16_t version, int32_t correlation, size_t size, void *unused)
@@ -140,8 +154,9 @@ fetch_limits_configure(rd_kafka_conf_t *conf)
 	(void) rd_kafka_conf_interceptor_add_on_new(conf, "kafkastream", on_new_client, NULL);
 }
 
+/* Changes a setting of the running client.  `current` is our copy of that setting. */
 static void
-change(const FetchLimits *limits, const char *name, int *current, int value)
+set_limit(const FetchLimits *limits, const char *name, int *current, int value)
 {
 	const rd_kafka_conf_t *conf = rd_kafka_conf(client_handle(limits->client));
 	char text[16];
@@ -165,13 +180,14 @@ fetch_limits_init(FetchLimits *limits, Client *client, rd_kafka_queue_t *queue, 
 							.username = option_list_value(options, "sasl.username"),
 							.password = option_list_value(options, "sasl.password")};
 	limits->wait_ms = limits->least_wait_ms;
-	change(limits, "fetch.max.bytes", &limits->bytes, Min(FIRST_BYTES, limits->most_bytes));
-	change(limits, "queued.min.messages", &limits->records, FIRST_RECORDS);
+	set_limit(limits, "fetch.max.bytes", &limits->bytes, Min(FIRST_BYTES, limits->most_bytes));
+	set_limit(limits, "queued.min.messages", &limits->records, FIRST_RECORDS);
 }
 
 /*
- * Before 2.2, a broker thread that finds the prefetch queue full sleeps for a second, and nothing
- * wakes it when the queue drains.  Setting the credentials, to what they were, does.
+ * Before librdkafka 2.2, a broker thread that finds the prefetch queue full sleeps for a second,
+ * and nothing wakes it when the queue drains.  Setting the SASL credentials wakes all broker
+ * threads, so we set them to the values that they already have.
  */
 static void
 wake_brokers(const FetchLimits *limits)
@@ -187,14 +203,20 @@ wake_brokers(const FetchLimits *limits)
 		rd_kafka_error_destroy(error);
 }
 
-/* `queued` is what waits in the queue.  Counting it again later only errs on the safe side. */
+/*
+ * Unpacked bytes for each fetched byte.  `queued` is the bytes that still wait in the queue.  They
+ * are counted again when they are taken, which only makes fetches smaller.
+ */
 static double
 ratio_of(const Expansion *expansion, double queued)
 {
 	return Max((expansion->unpacked + queued) / expansion->fetched, 1);
 }
 
-/* The recent expansion shows a change at once, and the lasting one outlives a few odd answers. */
+/*
+ * Recomputes allowed_bytes from the worse of two ratios.  The recent ratio shows a change at once.
+ * The lasting ratio keeps a few answers that hardly expand from raising the limit.
+ */
 static void
 measure_expansion(FetchLimits *limits)
 {
@@ -212,6 +234,10 @@ measure_expansion(FetchLimits *limits)
 		limits->lasting = (Expansion){limits->lasting.fetched / 2, limits->lasting.unpacked / 2};
 }
 
+/*
+ * Sets fetch.max.bytes to GROWTH times the largest recent answer, within the limits.  Does so
+ * whenever half of a full fetch has arrived, and otherwise after SHRINK_AFTER_MS.
+ */
 static void
 resize_fetches(FetchLimits *limits)
 {
@@ -228,7 +254,7 @@ resize_fetches(FetchLimits *limits)
 	limits->resized_at = now;
 	wanted = GROWTH * (int64) pg_atomic_exchange_u32(&traffic->largest_answer, 0);
 	wanted = Min(Max(wanted, FIRST_BYTES), limits->allowed_bytes);
-	change(limits, "fetch.max.bytes", &limits->bytes, (int) Min(wanted, limits->most_bytes));
+	set_limit(limits, "fetch.max.bytes", &limits->bytes, (int) Min(wanted, limits->most_bytes));
 }
 
 void
@@ -245,7 +271,8 @@ fetch_limits_adjust(FetchLimits *limits)
 		limits->taken_records = limits->taken_bytes = 0;
 
 		fitting = Min(PREFETCH_BYTES / limits->record_bytes, MOST_RECORDS);
-		change(limits, "queued.min.messages", &limits->records, (int) Max(fitting, LEAST_RECORDS));
+		set_limit(limits, "queued.min.messages", &limits->records,
+				  (int) Max(fitting, LEAST_RECORDS));
 		limits->has_room |= may_have_been_full;
 	}
 	if (limits->has_room)
@@ -275,11 +302,11 @@ fetch_limits_wait_longer(FetchLimits *limits)
 {
 	int longer = Min(GROWTH * Max(limits->wait_ms, 100), MOST_WAIT_MS);
 
-	change(limits, "fetch.wait.max.ms", &limits->wait_ms, Max(longer, limits->least_wait_ms));
+	set_limit(limits, "fetch.wait.max.ms", &limits->wait_ms, Max(longer, limits->least_wait_ms));
 }
 
 void
 fetch_limits_wait_least(FetchLimits *limits)
 {
-	change(limits, "fetch.wait.max.ms", &limits->wait_ms, limits->least_wait_ms);
+	set_limit(limits, "fetch.wait.max.ms", &limits->wait_ms, limits->least_wait_ms);
 }

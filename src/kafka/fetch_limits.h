@@ -25,19 +25,21 @@ typedef struct FetchLimits
 	Client *client;
 	struct rd_kafka_queue_s *queue;
 
-	/* As librdkafka has them now, and as they were configured. */
+	/* The current fetch.max.bytes, queued.min.messages and fetch.wait.max.ms. */
 	int bytes;
 	int records;
 	int wait_ms;
+
+	/* The configured fetch.max.bytes and fetch.wait.max.ms. */
 	int most_bytes;
 	int least_wait_ms;
 
 	int64 taken_records; /* since the last adjustment */
 	int64 taken_bytes;
-	double record_bytes; /* their mean */
+	double record_bytes; /* mean size of a record */
 	Expansion recent;
 	Expansion lasting;
-	int allowed_bytes; /* by those two */
+	int allowed_bytes; /* the largest fetch that both ratios allow */
 	TimestampTz resized_at;
 
 	/* For wake_brokers() */
@@ -47,21 +49,23 @@ typedef struct FetchLimits
 	const char *password;
 } FetchLimits;
 
-/* For client_create(). */
+/* Installs the interceptors that measure fetches.  Pass it to client_create(). */
 extern void fetch_limits_configure(struct rd_kafka_conf_s *conf);
 
-/* Before the first partition is assigned. */
+/* Sets the small first limits.  Call it before the first partition is assigned. */
 extern void fetch_limits_init(FetchLimits *limits, Client *client, struct rd_kafka_queue_s *queue,
 							  List *options);
 
-/* For each record that is taken from the queue, with the size of its key, value and headers. */
+/* Call for each record taken from the queue, with the size of its key, value and headers. */
 extern void fetch_limits_count_record(FetchLimits *limits, size_t size);
 
-/* Whenever the queue is found empty, and after records have been thrown out of it. */
+/* Recomputes the limits.  Call it whenever the queue is found empty. */
 extern void fetch_limits_adjust(FetchLimits *limits);
+
+/* Call after a seek, a pause or an unassignment has thrown records out of the queue. */
 extern void fetch_limits_count_purge(FetchLimits *limits);
 
-/* Lets brokers take longer to answer, and goes back to the configured wait. */
+/* The first raises fetch.wait.max.ms by a step.  The second restores the configured value. */
 extern void fetch_limits_wait_longer(FetchLimits *limits);
 extern void fetch_limits_wait_least(FetchLimits *limits);
 

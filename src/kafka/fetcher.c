@@ -1,6 +1,20 @@
 /*
  * fetcher.c
  *		Fetches committed records from given offsets.
+ *
+ * A fetcher is a librdkafka consumer that is told its partitions and offsets, and joins no group.
+ * librdkafka's threads prefetch into one queue, and fetcher_next() takes from that queue without
+ * waiting.
+ *
+ * Left to itself, librdkafka reconnects and reads on at the same offset, even if the log there has
+ * been truncated or replaced.  So every message goes through these steps:
+ *
+ *	1. If its broker or partition was interrupted since the last check of the log, we drop the
+ *	   message and seek back to the last record that we read.
+ *	2. Otherwise the partition's LogCursor decides whether to deliver it, drop it or seek.
+ *	3. The newest record becomes the partition's fingerprint, against which the next check is made.
+ *
+ * fetch_limits.c bounds the memory that prefetching takes.
  */
 #include "postgres.h"
 
@@ -33,6 +47,7 @@ typedef struct PartitionName
 	int32 partition;
 } PartitionName;
 
+/* A partition that is being fetched. */
 typedef struct Assigned
 {
 	PartitionName name;
@@ -40,14 +55,17 @@ typedef struct Assigned
 	LogCursor cursor;
 	Fingerprint own_fingerprint; /* if the caller keeps none */
 
-	/* After a later interruption, or from another broker, the log must be checked again. */
+	/*
+	 * The client's count of interruptions when the last check of the log began, and the broker that
+	 * has answered since.  A later interruption, or another broker, calls for a new check.
+	 */
 	uint64 interruptions;
 	int32 broker;
 
-	bool has_started; /* something has come from it, so librdkafka would carry out a seek */
+	bool has_started; /* a message has come, so librdkafka would obey a seek */
 	bool is_paused;
 	bool is_at_end;
-	bool was_heard; /* since mind_silence() last looked */
+	bool was_heard; /* since adjust_fetch_wait() last looked */
 } Assigned;
 
 struct Fetcher
@@ -56,12 +74,12 @@ struct Fetcher
 	Client *client;
 	rd_kafka_t *handle;
 	rd_kafka_queue_t *queue;
-	rd_kafka_message_t *message;
+	rd_kafka_message_t *message; /* the current one, into which a Fetched points */
 	StringInfoData headers;
-	bool values_lie_in_place;
+	bool values_lie_in_place; /* see has_no_headers() */
 
 	HTAB *assigned;
-	const rd_kafka_topic_t *last_topic;
+	const rd_kafka_topic_t *last_topic; /* with last_assigned, caches the last lookup */
 	Assigned *last_assigned;
 	Assigned *unfingerprinted; /* NULL, or the partition whose newest record `message` is */
 
@@ -100,7 +118,7 @@ fetcher_open(List *options, const char *group, bool committed)
 		{"fetch.queue.backoff.ms", has_backoff ? "5" : NULL},
 		{"fetch.wait.max.ms", "200"},
 		{"queued.max.messages.kbytes", CppAsString2(FETCH_PREFETCH_KILOBYTES)},
-		{"socket.timeout.ms", "15000"}, /* then a frozen leader is left */
+		{"socket.timeout.ms", "15000"}, /* gives up on a frozen leader */
 		{NULL, NULL},
 	};
 	HASHCTL table = {.keysize = sizeof(PartitionName),
@@ -147,6 +165,7 @@ make_list(const FetcherPartition *partitions, int count)
 	return list;
 }
 
+/* A librdkafka list of this one partition, at the offset that its cursor wants next. */
 static rd_kafka_topic_partition_list_t *
 list_of(const Assigned *assigned)
 {
@@ -156,6 +175,7 @@ list_of(const Assigned *assigned)
 	return make_list(&one, 1);
 }
 
+/* Begins a new check of the partition's log.  The caller must then fetch from cursor.fetch_from. */
 static void
 restart_cursor(const Fetcher *fetcher, Assigned *assigned)
 {
@@ -241,7 +261,9 @@ set_leader_epoch(rd_kafka_topic_partition_t *partition, int32 epoch)
 }
 #endif
 
-/* Nothing that was fetched before this call comes out of the queue after it. */
+/*
+ * Seeks to the cursor's fetch_from.  No message that was fetched earlier is delivered afterwards.
+ */
 static void
 seek(Fetcher *fetcher, const Assigned *assigned)
 {
@@ -257,6 +279,7 @@ seek(Fetcher *fetcher, const Assigned *assigned)
 	fetch_limits_count_purge(&fetcher->limits);
 }
 
+/* The message's partition, or NULL if it names none that is assigned. */
 static Assigned *
 assigned_of(Fetcher *fetcher, const rd_kafka_message_t *message)
 {
@@ -273,10 +296,12 @@ assigned_of(Fetcher *fetcher, const rd_kafka_message_t *message)
 }
 
 /*
- * Asking librdkafka for the headers costs more than all else that we do with a record, even if
- * there are none.  On the wire their count follows the value, and the versions that we have read
- * hand us the value where it lies.  The formats before Kafka 0.11 have no headers, whatever
- * follows.
+ * A fast test that the record has no headers.  False means that we must ask librdkafka, which costs
+ * more than everything else that we do with a record, even if there are no headers.
+ *
+ * On the wire, the count of headers follows the value.  The librdkafka versions whose source we
+ * have checked leave the value in the fetched buffer, so we can read the byte after it.  In the
+ * formats before Kafka 0.11 that byte means something else, but those have no headers anyway.
  */
 static bool
 has_no_headers(const Fetcher *fetcher, const rd_kafka_message_t *message)
@@ -285,7 +310,7 @@ has_no_headers(const Fetcher *fetcher, const rd_kafka_message_t *message)
 		   ((const char *) message->payload)[message->len] == 0;
 }
 
-/* All but the headers. */
+/* Fills in everything but the headers.  The key and the value point into the message. */
 static void
 read_record(const rd_kafka_message_t *message, RecordBytes *bytes)
 {
@@ -300,7 +325,7 @@ read_record(const rd_kafka_message_t *message, RecordBytes *bytes)
 	bytes->value_size = message->len;
 }
 
-/* Returns false if they cannot be read. */
+/* Copies the headers into the fetcher's buffer.  Returns false if librdkafka cannot parse them. */
 static bool
 read_headers(Fetcher *fetcher, const rd_kafka_message_t *message, RecordBytes *bytes)
 {
@@ -342,6 +367,7 @@ fetcher_update_fingerprints(Fetcher *fetcher)
 	fetcher->unfingerprinted = NULL;
 }
 
+/* Whether the partition's log may have changed between its last check and this message. */
 static bool
 is_interrupted(const Fetcher *fetcher, const Assigned *assigned, const rd_kafka_message_t *message)
 {
@@ -357,8 +383,10 @@ is_interrupted(const Fetcher *fetcher, const Assigned *assigned, const rd_kafka_
 }
 
 /*
- * Replaces the current message with the next, and returns its partition, or NULL if it has none.
- * Of a run of records from one partition, only the last needs a checksum.
+ * Replaces the current message with the next, and returns the new message's partition, or NULL.
+ *
+ * In a run of records from one partition, only the last needs a checksum.  So we take the old
+ * message's fingerprint only if the new message does not continue its run.
  */
 static Assigned *
 pop_message(Fetcher *fetcher, bool *interrupted)
@@ -384,9 +412,12 @@ is_unreadable_batch(rd_kafka_resp_err_t error)
 		   error == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED;
 }
 
-/* Shows the message to the partition's cursor.  For CURSOR_DELIVER, *kind says as what. */
+/*
+ * Shows the current message to the partition's cursor, and returns the cursor's decision.  For
+ * CURSOR_DELIVER, *kind and *fetched say what to deliver.
+ */
 static CursorStep
-follow(Fetcher *fetcher, Assigned *assigned, Fetched *fetched, FetchedKind *kind)
+advance_cursor(Fetcher *fetcher, Assigned *assigned, Fetched *fetched, FetchedKind *kind)
 {
 	const rd_kafka_message_t *message = fetcher->message;
 	LogCursor *cursor = &assigned->cursor;
@@ -435,7 +466,7 @@ follow(Fetcher *fetcher, Assigned *assigned, Fetched *fetched, FetchedKind *kind
  * nothing comes from it, and stays until every partition has been read to its end.
  */
 static void
-mind_silence(Fetcher *fetcher)
+adjust_fetch_wait(Fetcher *fetcher)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	bool any_behind = false;
@@ -480,13 +511,13 @@ fetcher_next(Fetcher *fetcher, Fetched *fetched)
 		if (!message)
 		{
 			fetch_limits_adjust(&fetcher->limits);
-			mind_silence(fetcher);
+			adjust_fetch_wait(fetcher);
 			return FETCHED_NOTHING;
 		}
 		if (client_saw_new_topic_id(fetcher->client))
 			return FETCHED_REPLACED;
 
-		/* Trouble with a connection belongs to no partition, and librdkafka gets over it. */
+		/* A connection error belongs to no partition, and librdkafka recovers by itself. */
 		if (!assigned)
 			continue;
 
@@ -504,7 +535,7 @@ fetcher_next(Fetcher *fetcher, Fetched *fetched)
 		{
 			if (assigned->broker == NO_BROKER)
 				assigned->broker = rd_kafka_message_broker_id(message);
-			step = follow(fetcher, assigned, fetched, &kind);
+			step = advance_cursor(fetcher, assigned, fetched, &kind);
 		}
 
 		if (step == CURSOR_SEEK)
@@ -597,7 +628,7 @@ fetcher_pause(Fetcher *fetcher, const char *topic, int32 partition, bool pause)
 	assigned->is_paused = pause;
 	fetch_limits_count_purge(&fetcher->limits);
 
-	/* Nobody has watched the log meanwhile, and librdkafka may have lost our place in it. */
+	/* The log may have changed during the pause, and librdkafka may have lost our position. */
 	if (!pause && assigned->has_started)
 	{
 		fetcher_update_fingerprints(fetcher);

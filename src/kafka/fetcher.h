@@ -20,11 +20,12 @@ typedef struct FetcherPartition
 	const char *topic;
 	int32 partition;
 	int64 offset;
-	void *tag; /* comes back with whatever is fetched from it */
+	void *tag; /* returned in Fetched.tag */
 
 	/*
-	 * Optional, to carry the check from one fetcher to the next.  The fetcher checks the log
-	 * against it first, and then keeps it up to date.  The other two fields count only with it.
+	 * Optional, to carry the check of the log from one fetcher to the next.  The fetcher checks the
+	 * log against this fingerprint, and then keeps the fingerprint up to date.  The two fields
+	 * below are ignored without it.
 	 */
 	Fingerprint *fingerprint;
 	int64 first; /* the log's start */
@@ -40,19 +41,19 @@ typedef enum FetchedKind
 	/* The partition cannot be read.  What follows may have a gap, so it must not be used. */
 	FETCHED_BREAK,
 
-	/* A topic has been replaced by another of its name.  Nothing more may be used, from any. */
+	/* A topic was recreated.  Nothing more from this fetcher may be used, for any topic. */
 	FETCHED_REPLACED
 } FetchedKind;
 
 typedef enum BreakCause
 {
-	BREAK_ERROR,	   /* of Kafka's, which may pass */
+	BREAK_ERROR,	   /* an error from Kafka, which may be temporary */
 	BREAK_UNREADABLE,  /* librdkafka cannot read the record or the batch that starts at `offset` */
 	BREAK_LOG_CHANGED, /* other records stand where we had read */
 	BREAK_RECORD_GONE  /* the fingerprint's record is missing, and `may_be_compacted` was not set */
 } BreakCause;
 
-/* Good until the next fetcher_next(). */
+/* Valid until the next fetcher_next(). */
 typedef struct Fetched
 {
 	void *tag;
@@ -61,19 +62,25 @@ typedef struct Fetched
 	BreakCause cause; /* for FETCHED_BREAK */
 } Fetched;
 
-/* It is closed when the current memory context is reset.  It never joins `group`. */
+/*
+ * The fetcher is closed when the current memory context is reset.  It never joins `group`, which
+ * only receives the offsets of fetcher_mirror().  `committed` selects read_committed.
+ */
 extern Fetcher *fetcher_open(List *options, const char *group, bool committed);
 
-/* Adds to what is fetched. */
+/* Starts fetching these partitions, in addition to those already assigned. */
 extern void fetcher_assign(Fetcher *fetcher, const FetcherPartition *partitions, int count);
 
-/* Nothing more comes from it.  It must not be assigned again to this fetcher. */
+/* Stops fetching the partition.  It must not be assigned to this fetcher again. */
 extern void fetcher_unassign(Fetcher *fetcher, const char *topic, int32 partition);
 
-/* client_wakeup_socket() signals more once this has returned FETCHED_NOTHING. */
+/*
+ * Returns the next record or event without waiting.  After FETCHED_NOTHING, client_wakeup_socket()
+ * becomes readable when there is more.
+ */
 extern FetchedKind fetcher_next(Fetcher *fetcher, Fetched *fetched);
 
-/* A fingerprint can lag behind the records that were returned, until this is called. */
+/* Fingerprints can lag behind the records returned.  Call this before reading or storing them. */
 extern void fetcher_update_fingerprints(Fetcher *fetcher);
 
 /* Describes the last FETCHED_BREAK. */
@@ -89,8 +96,9 @@ extern void fetcher_pause(Fetcher *fetcher, const char *topic, int32 partition, 
 extern int64 fetcher_end_offset(Fetcher *fetcher, const char *topic, int32 partition);
 
 /*
- * Commits the offsets to the group, without caring whether that works.  `linger` is for a process
- * that is about to end: it waits, briefly, for the commit to get there.
+ * Commits the offsets to the group, so that Kafka's tools can show the lag.  Failures are ignored.
+ * `linger` is for a process that is about to exit: it waits up to two seconds for the commit, and
+ * discards whatever is fetched meanwhile.
  */
 extern void fetcher_mirror(Fetcher *fetcher, const FetcherPartition *partitions, int count,
 						   bool linger);

@@ -13,8 +13,8 @@
  * For a compacted log, the broker can still say whether the record's leader epoch reached its
  * offset.  That needs librdkafka 2.1.
  *
- * A position that a seek has set has no fingerprint.  There we fetch from a few offsets before it,
- * and drop those records, so that the last of them leaves one.
+ * A position that was set by a seek has no fingerprint.  We then start a few offsets early and drop
+ * those records, and the last of them becomes the fingerprint.
  */
 #include "postgres.h"
 
@@ -40,8 +40,9 @@ log_cursor_restart(LogCursor *cursor)
 }
 
 /*
- * Goes on to `next` once the check has passed.  Unfinished records lie before the fingerprint, and
- * what another server of a group has read lies after it.
+ * The check has passed, so go on to `next`.  We must seek back if records up to the fingerprint are
+ * still unfinished, and forward if another server of a group has read far beyond it.  Otherwise
+ * returns CURSOR_DROP, and fetching continues where it is.
  */
 static CursorStep
 begin_reading(LogCursor *cursor)
@@ -59,7 +60,11 @@ begin_reading(LogCursor *cursor)
 	return CURSOR_SEEK;
 }
 
-/* For the first record or end that lies beyond the fingerprint.  CURSOR_DROP means: read it. */
+/*
+ * Decides what to do when a record or the log's end arrives beyond the fingerprint, whose own
+ * record never came.  CURSOR_DROP means that the check has passed, and that the caller should
+ * handle the message as usual.
+ */
 static CursorStep
 pass_missing_record(LogCursor *cursor)
 {
@@ -107,7 +112,7 @@ log_cursor_on_end(LogCursor *cursor, int64 offset)
 
 	if (cursor->phase != CURSOR_READING)
 	{
-		/* A new leader can take a moment to show all that its predecessor did. */
+		/* A new leader's end can briefly lag behind the old leader's, so keep waiting. */
 		CursorStep step = offset <= fingerprint->offset ? CURSOR_DROP : pass_missing_record(cursor);
 
 		if (cursor->phase != CURSOR_READING || step != CURSOR_DROP)

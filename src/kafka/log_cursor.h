@@ -20,13 +20,13 @@ typedef struct LogCursor
 {
 	/* Set by the caller. */
 	int64 next;	 /* the first offset that has not been handed over */
-	int64 first; /* it may look back this far for a record to take a fingerprint of */
+	int64 first; /* the log's start, which limits looking back for a fingerprint */
 	bool may_be_compacted;
 	Fingerprint *fingerprint;
 
 	CursorPhase phase;
 	int64 fetch_from;
-	bool follows_fingerprint; /* it has seen all that lies after the fingerprint's record */
+	bool follows_fingerprint; /* no offset after the fingerprint's was skipped */
 } LogCursor;
 
 typedef enum CursorStep
@@ -38,15 +38,20 @@ typedef enum CursorStep
 	CURSOR_MISSING	/* the fingerprint's record is gone, which only compaction would explain */
 } CursorStep;
 
-/* Sets fetch_from.  Call it at first, and whenever the log may have changed since the last fetch.
- */
+/* Begins a check, and sets fetch_from.  Call it first, and whenever the log may have changed. */
 extern void log_cursor_restart(LogCursor *cursor);
 
-/* The caller keeps the fingerprint up to date with the records that are delivered or dropped. */
+/*
+ * Decide about a fetched record, and about reaching the log's end.  The caller keeps the
+ * fingerprint up to date with the records that are delivered or dropped.
+ */
 extern CursorStep log_cursor_on_record(LogCursor *cursor, int64 offset, const RecordBytes *record);
 extern CursorStep log_cursor_on_end(LogCursor *cursor, int64 offset);
 
-/* Returns CURSOR_SEEK if the batch lies behind us anyway, and otherwise CURSOR_DELIVER. */
+/*
+ * Decides about a batch that librdkafka cannot read.  Returns CURSOR_SEEK if we met the batch only
+ * by fetching from before `next`, and otherwise CURSOR_DELIVER, to report it.
+ */
 extern CursorStep log_cursor_on_unreadable(LogCursor *cursor, int64 offset);
 
 #endif

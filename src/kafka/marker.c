@@ -1,6 +1,15 @@
 /*
  * marker.c
  *		The record by which a publisher's Kafka transaction says which batch it carried.
+ *
+ * A publisher can crash after Kafka has committed a batch, but before PostgreSQL has recorded that.
+ * Each transaction therefore includes a marker, which commits or aborts with the batch:
+ *
+ *		key		the publisher's transactional id
+ *		value	{"version":1,"batch":42,"token":7310}
+ *
+ * The next publisher reads the last marker of its id to learn whether batch 42 went out.
+ * output/publisher.c has the whole protocol.
  */
 #include "postgres.h"
 
@@ -16,7 +25,9 @@
 #define BEFORE_BATCH "{\"version\":1,\"batch\":"
 #define BEFORE_TOKEN ",\"token\":"
 
-/* Every start reads it whole, and only closed segments are compacted. */
+/*
+ * A starting publisher reads the whole topic.  Kafka compacts only closed segments, so roll often.
+ */
 static const ClientSetting topic_settings[] = {
 	{"cleanup.policy", "compact"}, {"segment.ms", "600000"}, {NULL, NULL}};
 
@@ -44,7 +55,7 @@ read_number(char **cursor, const char *before, int64 *number)
 	return true;
 }
 
-/* What cannot be read matches no batch of ours, and so stops the publisher. */
+/* An unreadable marker is returned as batch -1, which matches no batch and stops the publisher. */
 static Marker
 parse(const RecordBytes *record)
 {
@@ -71,7 +82,10 @@ report_long_wait(const char *server, WaitReporter report_wait)
 	report_wait(&failure);
 }
 
-/* Returns false if nothing comes for that many milliseconds. */
+/*
+ * Reads `unfinished` partitions, each up to the end offset that its tag points to, and leaves the
+ * id's last marker in *marker.  Returns false if no record comes for `milliseconds`.
+ */
 static bool
 read_to_end(Fetcher *fetcher, const char *server, const char *transactional_id, int unfinished,
 			int milliseconds, WaitReporter report_wait, Marker *marker)

@@ -24,13 +24,14 @@ extern Outgoing marker_record(const char *transactional_id, Marker marker);
 typedef enum MarkerResult
 {
 	MARKER_READ,
-	MARKER_NO_TOPIC, /* says one broker, which may be behind */
+	MARKER_NO_TOPIC, /* according to one broker, which may be out of date */
 	MARKER_LATE		 /* Kafka was silent past the deadline; ask again */
 } MarkerResult;
 
 /*
- * The last marker of that id.  With `committed`, it waits for the transactions that are open now
- * and counts only those that commit; without, it counts every one at once.
+ * Reads the last marker of that transactional id.  With `committed`, waits for the transactions
+ * that are open, and counts only committed markers.  Without it, does not wait for them, and also
+ * counts markers of open and aborted transactions.
  */
 extern MarkerResult marker_read(const char *server, List *options, const char *transactional_id,
 								bool committed, WaitReporter report_wait, Marker *marker);

@@ -1,16 +1,23 @@
 /*
  * membership.c
- *		A place in a consumer group: which partitions are ours.  It fetches nothing.
+ *		Joins a consumer group to learn which partitions are ours.  It fetches nothing.
  *
- * librdkafka keeps what the group has assigned apart from what it is told to fetch, so we answer
- * each rebalance with an empty list.  It does not join again before we have answered, so the
- * generation in our credentials never belongs to an assignment that lacks a partition which we
- * still count as ours.  When it forgets its member id, its credentials turn into ones that Kafka
- * does not check at all, so any change of that id is a loss.
+ * Records are read by a separate fetcher.  librdkafka keeps what the group has assigned apart from
+ * what it is told to fetch, so we answer each rebalance with an empty list.  A partition moves to
+ * another server like this:
+ *
+ *	1. membership_poll() returns MEMBERSHIP_REVOKED, and we leave the rebalance unanswered.
+ *	2. The caller finishes with the partition, and commits its offset with our credentials.
+ *	3. membership_give_up() answers, and librdkafka joins the group's next generation.
+ *
+ * librdkafka does not rejoin before step 3.  So our credentials never carry the generation of an
+ * assignment that lacks a partition which we still count as ours.  When librdkafka forgets its
+ * member id, Kafka stops checking the credentials at all, so we treat any change of that id as the
+ * loss of all partitions.
  *
  * When the coordinator freezes, we must find its successor before the session runs out.  Kafka
- * takes 9 s of the session's 20 to name one, so requests time out quickly, and we keep asking who
- * it is. No call here waits for a broker, except the one to leave, which is given a time.
+ * takes 9 s of the session's 20 to name a successor, so our requests time out quickly, and we keep
+ * asking who the coordinator is.  Only membership_leave() waits for a broker, for a limited time.
  */
 #include "postgres.h"
 
@@ -30,9 +37,9 @@ struct Membership
 	rd_kafka_t *handle;
 	rd_kafka_queue_t *queue;
 	char *group;
-	char member_id[MEMBER_ID_SIZE]; /* to which the partitions were given */
-	int held;						/* how many */
-	int revoked;					/* of those, or -1 if no rebalance waits for us */
+	char member_id[MEMBER_ID_SIZE]; /* our id when the partitions were assigned */
+	int held;						/* how many partitions are ours */
+	int revoked;					/* how many are being revoked, or -1 if no revocation waits */
 	rd_kafka_consumer_group_metadata_t *credentials;
 	bool has_left;
 };
@@ -40,7 +47,7 @@ struct Membership
 bool
 membership_is_eager(void)
 {
-	/* Before this, the cooperative assignor could give a partition to two members. */
+	/* Before 2.10.1, the cooperative assignor could give a partition to two members. */
 	return !client_library_is_at_least(2, 10, 1);
 }
 
@@ -107,9 +114,9 @@ membership_is_lost(Membership *membership)
 		   rd_kafka_assignment_lost(membership->handle);
 }
 
-/* Lets the rebalance go on. */
+/* Acknowledges an assignment or a revocation, so that the rebalance can go on. */
 static void
-answer(Membership *membership, bool assigned)
+answer_rebalance(Membership *membership, bool assigned)
 {
 	rd_kafka_topic_partition_list_t *none = rd_kafka_topic_partition_list_new(0);
 	rd_kafka_error_t *error = NULL;
@@ -130,9 +137,10 @@ membership_give_up(Membership *membership)
 {
 	membership->held -= membership->revoked;
 	membership->revoked = -1;
-	answer(membership, false);
+	answer_rebalance(membership, false);
 }
 
+/* Answers an assignment at once, but leaves a revocation for membership_give_up(). */
 static MembershipNews
 take_rebalance(Membership *membership, rd_kafka_event_t *event, List **partitions)
 {
@@ -153,7 +161,7 @@ take_rebalance(Membership *membership, rd_kafka_event_t *event, List **partition
 	membership->held += list_length(*partitions);
 	if (membership_is_lost(membership))
 		return MEMBERSHIP_LOST;
-	answer(membership, true);
+	answer_rebalance(membership, true);
 	client_forget_trouble(membership->client);
 	return MEMBERSHIP_ASSIGNED;
 }
@@ -167,7 +175,7 @@ take_error(const Membership *membership, rd_kafka_event_t *event, Failure *failu
 	if (error == RD_KAFKA_RESP_ERR__FATAL)
 		return MEMBERSHIP_LOST;
 
-	/* Surveys tell of trouble with connections and topics, and of its end. */
+	/* The consumer's metadata requests already report problems with connections and topics. */
 	if (error < 0 || error == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART)
 		return MEMBERSHIP_QUIET;
 
@@ -220,7 +228,7 @@ membership_credentials(Membership *membership)
 		rd_kafka_consumer_group_metadata_destroy(membership->credentials);
 	membership->credentials = rd_kafka_consumer_group_metadata(membership->handle);
 
-	/* A member id that has gone never comes back, so it was there a moment ago too. */
+	/* An old member id never comes back.  If ours is unchanged now, the credentials carry it. */
 	return membership->held == 0 || membership_is_lost(membership) ? NULL : membership->credentials;
 }
 
@@ -241,7 +249,7 @@ membership_leave(Membership *membership, int milliseconds)
 		return;
 	}
 	if (membership->revoked >= 0)
-		answer(membership, false);
+		answer_rebalance(membership, false);
 
 	for (; milliseconds > 0 && !rd_kafka_consumer_closed(membership->handle);
 		 milliseconds -= LEAVE_STEP_MS)
@@ -249,7 +257,8 @@ membership_leave(Membership *membership, int milliseconds)
 		rd_kafka_event_t *event = rd_kafka_queue_poll(queue, LEAVE_STEP_MS);
 
 		if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_REBALANCE)
-			answer(membership, rd_kafka_event_error(event) == RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS);
+			answer_rebalance(membership,
+							 rd_kafka_event_error(event) == RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS);
 		rd_kafka_event_destroy(event);
 	}
 }

@@ -1,6 +1,6 @@
 /*
  * membership.h
- *		A place in a consumer group: which partitions are ours.  It fetches nothing.
+ *		Joins a consumer group to learn which partitions are ours.  It fetches nothing.
  */
 #ifndef KAFKASTREAM_MEMBERSHIP_H
 #define KAFKASTREAM_MEMBERSHIP_H
@@ -15,17 +15,22 @@ typedef enum MembershipNews
 {
 	MEMBERSHIP_QUIET,
 	MEMBERSHIP_ASSIGNED, /* ends every rebalance, even one that brings no partition */
-	MEMBERSHIP_REVOKED,	 /* they stay ours until membership_give_up() */
-	MEMBERSHIP_LOST,	 /* any that we had may be somebody else's */
+	MEMBERSHIP_REVOKED,	 /* the partitions stay ours until membership_give_up() */
+	MEMBERSHIP_LOST,	 /* all our partitions may already belong to others */
 	MEMBERSHIP_TROUBLE
 } MembershipNews;
 
-/* It lasts as long as the process. */
+/* Starts joining the group, without waiting.  The membership lasts as long as the process. */
 extern Membership *membership_join(List *options, const char *group, const char *topic);
 
-/* Sets a list of partition numbers, or the failure.  client_wakeup_socket() signals more news. */
+/*
+ * Returns the next event without waiting.  A rebalance sets `partitions` to an integer list, and
+ * MEMBERSHIP_TROUBLE sets `failure`.  After MEMBERSHIP_QUIET, client_wakeup_socket() becomes
+ * readable when there is more.
+ */
 extern MembershipNews membership_poll(Membership *membership, List **partitions, Failure *failure);
 
+/* Releases the partitions of the last MEMBERSHIP_REVOKED, so that the rebalance can go on. */
 extern void membership_give_up(Membership *membership);
 
 /* Describes a rebalance that has not ended. */
@@ -35,17 +40,17 @@ extern void membership_explain_wait(const Membership *membership, const char *se
 /* Whether every rebalance revokes all partitions, even those that it gives back. */
 extern bool membership_is_eager(void);
 
-/* For when there is no time to poll. */
+/* Whether our partitions may belong to others already.  It takes no event, unlike a poll. */
 extern bool membership_is_lost(Membership *membership);
 
 /*
- * What Kafka checks a commit of offsets against, or NULL if the partitions are lost.  It is good
- * until the next call.
+ * Our member id and generation, against which Kafka checks a commit of offsets, or NULL if we hold
+ * no partitions or have lost them.  The result is valid until the next call.
  */
 extern const struct rd_kafka_consumer_group_metadata_s *
 membership_credentials(Membership *membership);
 
-/* Tells the group, and waits up to that long for it to hear.  Raises no error. */
+/* Leaves the group, and waits up to `milliseconds` for that to finish.  Raises no error. */
 extern void membership_leave(Membership *membership, int milliseconds);
 
 #endif

@@ -2,8 +2,9 @@
  * metadata.c
  *		Asks a cluster what it holds: its id, its topics, their ids, partitions and offsets.
  *
- * The calls for this block, so a survey runs on a thread, as a job of metadata_job.c.  This file
- * starts it, waits for it, and puts what went wrong into words.
+ * librdkafka's calls for this block, so each metadata request runs on a thread, in metadata_job.c.
+ * This file is the main thread's side: it starts the job, polls it, and turns what went wrong into
+ * messages.
  */
 #include "postgres.h"
 
@@ -14,7 +15,7 @@
 #include "kafka/metadata_job.h"
 #include "kafka/options.h"
 
-/* How long we stay quiet about a survey that has no answer, unless we know why there is none. */
+/* An unanswered request is reported after this long, or sooner if the cause is known. */
 #define PATIENCE_MS 8000
 
 /* A topic that was just created has no leaders for a moment. */
@@ -27,16 +28,17 @@ struct MetadataClient
 	char *server;
 	List *options;
 	Client *client;
-	Job *job;
+	MetadataJob *job;
 	TimestampTz started_at;
 };
 
+/* Frees the job if it has finished.  Otherwise its thread will free it. */
 static void
-let_go_of_job(MetadataClient *source)
+release_job(MetadataClient *metadata_client)
 {
-	Job *job = source->job;
+	MetadataJob *job = metadata_client->job;
 
-	source->job = NULL;
+	metadata_client->job = NULL;
 	if (job && pg_atomic_exchange_u32(&job->stage, JOB_ABANDONED) == JOB_FINISHED)
 		metadata_job_free(job);
 }
@@ -44,30 +46,30 @@ let_go_of_job(MetadataClient *source)
 static void
 disconnect(void *argument)
 {
-	MetadataClient *source = argument;
+	MetadataClient *metadata_client = argument;
 
-	let_go_of_job(source);
-	if (source->client)
-		client_close(source->client);
-	source->client = NULL;
+	release_job(metadata_client);
+	if (metadata_client->client)
+		client_close(metadata_client->client);
+	metadata_client->client = NULL;
 }
 
 MetadataClient *
 metadata_open(const char *server, List *options)
 {
-	MetadataClient *source = palloc0(sizeof(MetadataClient));
+	MetadataClient *metadata_client = palloc0(sizeof(MetadataClient));
 
-	source->server = pstrdup(server);
-	source->options = options;
-	source->on_reset.func = disconnect;
-	source->on_reset.arg = source;
-	MemoryContextRegisterResetCallback(CurrentMemoryContext, &source->on_reset);
-	return source;
+	metadata_client->server = pstrdup(server);
+	metadata_client->options = options;
+	metadata_client->on_reset.func = disconnect;
+	metadata_client->on_reset.arg = metadata_client;
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &metadata_client->on_reset);
+	return metadata_client;
 }
 
 /*
- * These versions use freed memory once a topic in their cache comes back with another id, so they
- * must have forgotten it by the next survey, whatever the server's options say.
+ * librdkafka 2.4 to 2.9 use freed memory when a topic in their cache comes back with another id.
+ * We make their cache expire before the next request, whatever the server's options say.
  */
 static List *
 with_safe_cache(List *options)
@@ -79,7 +81,7 @@ with_safe_cache(List *options)
 }
 
 void
-metadata_start(MetadataClient *source, const MetadataRequest *request)
+metadata_start(MetadataClient *metadata_client, const MetadataRequest *request)
 {
 	const ClientSetting settings[] = {
 		/* Under read_committed, the end would stop short of any open transaction. */
@@ -91,14 +93,14 @@ metadata_start(MetadataClient *source, const MetadataRequest *request)
 	};
 	int count = list_length(request->topics);
 	TopicMetadata *topics;
-	Job *job;
+	MetadataJob *job;
 
-	let_go_of_job(source);
-	if (!source->client)
-		source->client =
-			client_create(OPTION_CONSUMER, with_safe_cache(source->options), settings, NULL);
+	release_job(metadata_client);
+	if (!metadata_client->client)
+		metadata_client->client = client_create(
+			OPTION_CONSUMER, with_safe_cache(metadata_client->options), settings, NULL);
 
-	job = calloc(1, sizeof(Job));
+	job = calloc(1, sizeof(MetadataJob));
 	topics = calloc(count + 1, sizeof(TopicMetadata));
 	if (!job || !topics)
 	{
@@ -115,7 +117,7 @@ metadata_start(MetadataClient *source, const MetadataRequest *request)
 	qsort(topics, count, sizeof(TopicMetadata), metadata_job_compare_topics);
 
 	pg_atomic_init_u32(&job->stage, JOB_CONNECTING);
-	job->handle = client_handle(source->client);
+	job->handle = client_handle(metadata_client->client);
 	job->all_topics = count == 0;
 	job->names_only = request->names_only;
 	job->with_compaction = request->with_compaction;
@@ -123,44 +125,46 @@ metadata_start(MetadataClient *source, const MetadataRequest *request)
 	job->metadata.topics = topics;
 	job->metadata.topic_count = count;
 
-	client_run_in_thread(source->client, metadata_job_run, job);
-	source->job = job;
-	source->started_at = GetCurrentTimestamp();
+	client_run_in_thread(metadata_client->client, metadata_job_run, job);
+	metadata_client->job = job;
+	metadata_client->started_at = GetCurrentTimestamp();
 }
 
 MetadataState
-metadata_poll(MetadataClient *source, const Metadata **metadata, Failure *failure)
+metadata_poll(MetadataClient *metadata_client, const Metadata **metadata, Failure *failure)
 {
-	JobStage stage = pg_atomic_read_u32(&source->job->stage);
+	MetadataJobStage stage = pg_atomic_read_u32(&metadata_client->job->stage);
 	bool is_late =
-		TimestampDifferenceExceeds(source->started_at, GetCurrentTimestamp(), PATIENCE_MS);
+		TimestampDifferenceExceeds(metadata_client->started_at, GetCurrentTimestamp(), PATIENCE_MS);
 	bool has_cause;
 	char *cause;
 	char *hint;
 
 	pg_read_barrier();
-	if (stage == JOB_FINISHED && !source->job->error)
+	if (stage == JOB_FINISHED && !metadata_client->job->error)
 	{
-		client_forget_trouble(source->client);
-		*metadata = &source->job->metadata;
+		client_forget_trouble(metadata_client->client);
+		*metadata = &metadata_client->job->metadata;
 		return METADATA_DONE;
 	}
 	if (stage == JOB_REACHED || (stage == JOB_CONNECTING && !is_late))
 		return METADATA_PENDING;
 
-	has_cause = client_trouble(source->client, &cause, &hint);
+	has_cause = client_trouble(metadata_client->client, &cause, &hint);
 	if (stage == JOB_UNCONNECTED && !has_cause && !is_late)
 		return METADATA_PENDING;
 
 	if (!has_cause)
-		cause = stage == JOB_FINISHED ? pstrdup(rd_kafka_err2str(source->job->error)) : "no answer";
+		cause = stage == JOB_FINISHED ? pstrdup(rd_kafka_err2str(metadata_client->job->error))
+									  : "no answer";
 	failure_set(failure, ERRCODE_CONNECTION_FAILURE, hint,
-				"could not reach the Kafka brokers of server \"%s\": %s", source->server, cause);
+				"could not reach the Kafka brokers of server \"%s\": %s", metadata_client->server,
+				cause);
 	if (stage != JOB_FINISHED)
 		return METADATA_OVERDUE;
 
-	/* What it cached may be of a cluster that is gone. */
-	disconnect(source);
+	/* The client's cache may describe a cluster that is gone, so start afresh next time. */
+	disconnect(metadata_client);
 	return METADATA_FAILED;
 }
 
@@ -179,7 +183,7 @@ has_all_offsets(const Metadata *metadata)
 }
 
 const Metadata *
-metadata_run(MetadataClient *source, const MetadataRequest *request)
+metadata_run(MetadataClient *metadata_client, const MetadataRequest *request)
 {
 	TimestampTz started_at = GetCurrentTimestamp();
 
@@ -189,8 +193,8 @@ metadata_run(MetadataClient *source, const MetadataRequest *request)
 		Failure failure;
 		MetadataState state;
 
-		metadata_start(source, request);
-		while ((state = metadata_poll(source, &metadata, &failure)) == METADATA_PENDING)
+		metadata_start(metadata_client, request);
+		while ((state = metadata_poll(metadata_client, &metadata, &failure)) == METADATA_PENDING)
 			client_wait(POLL_MS);
 		if (state != METADATA_DONE)
 			failure_raise(&failure, NULL);
@@ -202,16 +206,17 @@ metadata_run(MetadataClient *source, const MetadataRequest *request)
 }
 
 const TopicMetadata *
-metadata_run_for_topic(MetadataClient *source, const char *name, int64 time, bool missing_ok)
+metadata_run_for_topic(MetadataClient *metadata_client, const char *name, int64 time,
+					   bool missing_ok)
 {
 	MetadataRequest request = {.topics = list_make1(unconstify(char *, name)), .time = time};
-	const Metadata *metadata = metadata_run(source, &request);
+	const Metadata *metadata = metadata_run(metadata_client, &request);
 	const TopicMetadata *topic = metadata->topics;
 	Failure failure;
 
 	if (topic->missing ? missing_ok : !topic->problem && has_all_offsets(metadata))
 		return topic;
-	metadata_explain(source, topic, &failure);
+	metadata_explain(metadata_client, topic, &failure);
 	failure_raise(&failure, NULL);
 }
 
@@ -223,9 +228,9 @@ metadata_find(const Metadata *metadata, const char *topic)
 
 /* As in "broker 2 at kafka-2:9092". */
 static char *
-describe_broker(const MetadataClient *source, int32 id)
+describe_broker(const MetadataClient *metadata_client, int32 id)
 {
-	const rd_kafka_metadata_t *answer = source->job ? source->job->answer : NULL;
+	const rd_kafka_metadata_t *answer = metadata_client->job ? metadata_client->job->answer : NULL;
 
 	for (int i = 0; answer && i < answer->broker_cnt; i++)
 	{
@@ -237,7 +242,8 @@ describe_broker(const MetadataClient *source, int32 id)
 }
 
 void
-metadata_explain(const MetadataClient *source, const TopicMetadata *topic, Failure *failure)
+metadata_explain(const MetadataClient *metadata_client, const TopicMetadata *topic,
+				 Failure *failure)
 {
 	const char *hint =
 		"Check that the topic is online, and that the Kafka user may describe and read it.";
@@ -247,7 +253,8 @@ metadata_explain(const MetadataClient *source, const TopicMetadata *topic, Failu
 	{
 		failure_set(failure, ERRCODE_UNDEFINED_OBJECT,
 					"Create the topic, or check its name against kafkastream.topics().",
-					"topic \"%s\" does not exist on server \"%s\"", topic->name, source->server);
+					"topic \"%s\" does not exist on server \"%s\"", topic->name,
+					metadata_client->server);
 		return;
 	}
 
@@ -260,12 +267,13 @@ metadata_explain(const MetadataClient *source, const TopicMetadata *topic, Failu
 		else if (!partition->known)
 		{
 			problem = psprintf("the leader of partition %d, %s, gives no offsets (%s)", number,
-							   describe_broker(source, partition->leader),
+							   describe_broker(metadata_client, partition->leader),
 							   partition->problem ? partition->problem : "no answer");
 			hint = "Check that this broker is up, and that this host can reach the address that it "
 				   "advertises.";
 		}
 	}
 	failure_set(failure, ERRCODE_FDW_ERROR, hint, "cannot read topic \"%s\" on server \"%s\": %s",
-				topic->name, source->server, problem ? problem : "it has too few partitions");
+				topic->name, metadata_client->server,
+				problem ? problem : "it has too few partitions");
 }

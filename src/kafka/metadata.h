@@ -14,12 +14,12 @@
 
 typedef struct PartitionMetadata
 {
-	bool known;			 /* false while it has no leader that answers */
+	bool known;			 /* false if no leader gave the offsets */
 	int32 leader;		 /* the broker's id, or -1 */
 	const char *problem; /* NULL, or what came from the leader instead of offsets */
 	int64 first;
 	int64 end;	   /* the high watermark */
-	int64 at_time; /* of the first record at or after the time asked for, or `end` */
+	int64 at_time; /* first offset at or after the requested time, or `end` */
 } PartitionMetadata;
 
 typedef enum Compaction
@@ -66,15 +66,29 @@ typedef enum MetadataState
 
 typedef struct MetadataClient MetadataClient;
 
-/* It is closed when the current memory context is reset.  `server` is for messages. */
+/*
+ * The client is closed when the current memory context is reset.  `server` is only for messages.
+ * `options` is not copied, and must last as long as the client.
+ */
 extern MetadataClient *metadata_open(const char *server, List *options);
 
-/* One survey at a time: this frees the one before.  client_wakeup_socket() signals the end. */
+/*
+ * Starts a request, and frees the previous request with its result.  client_wakeup_socket() becomes
+ * readable when the request ends.
+ */
 extern void metadata_start(MetadataClient *metadata_client, const MetadataRequest *request);
+
+/*
+ * Checks on the request without waiting.  METADATA_DONE sets `metadata`, and METADATA_OVERDUE and
+ * METADATA_FAILED set `failure`.  Even a finished request can lack some topics or partitions.
+ */
 extern MetadataState metadata_poll(MetadataClient *metadata_client, const Metadata **metadata,
 								   Failure *failure);
 
-/* Both steps, for callers that can wait.  Raises an error if the cluster cannot be reached. */
+/*
+ * Starts a request and waits for it, repeating it for a few seconds while any partition lacks
+ * offsets.  Raises an error if the cluster cannot be reached.
+ */
 extern const Metadata *metadata_run(MetadataClient *metadata_client,
 									const MetadataRequest *request);
 
@@ -82,6 +96,7 @@ extern const Metadata *metadata_run(MetadataClient *metadata_client,
 extern const TopicMetadata *metadata_run_for_topic(MetadataClient *metadata_client,
 												   const char *name, int64 time, bool missing_ok);
 
+/* Returns NULL if the topic is not in the result. */
 extern const TopicMetadata *metadata_find(const Metadata *metadata, const char *topic);
 
 /* Describes the topic's `problem`, or its first partition that is not known. */

@@ -1,12 +1,14 @@
 /*
  * metadata_job.c
- *		The requests that make up one survey.  They run on a thread, and call nothing of
- * PostgreSQL's.
+ *		The calls to Kafka that answer one MetadataRequest.
  *
- * In a cluster, any one broker can be dead, frozen or unreachable while the others work.  Such a
- * broker must cost us only the partitions that it leads, and only a few seconds.  So metadata comes
- * from whichever broker answers, offsets from each partition's leader, and topic ids and settings
- * from a leader that has just answered.
+ * A job reads the topics and their leaders, the cluster's id, each partition's offsets, and then
+ * the topics' ids and settings.  It runs on a thread, so nothing here may palloc or ereport.
+ *
+ * Any one broker can be dead, frozen or unreachable while the others work.  Such a broker must cost
+ * us only the partitions that it leads, and only a few seconds.  So the list of topics comes from
+ * whichever broker answers, offsets from each partition's leader, and topic ids and settings from a
+ * leader that has just answered.
  */
 #include "postgres.h"
 
@@ -24,7 +26,7 @@
 #define ANY_BROKER (-1)
 
 void
-metadata_job_free(Job *job)
+metadata_job_free(MetadataJob *job)
 {
 	for (int i = 0; i < job->metadata.topic_count; i++)
 		free(job->metadata.topics[i].partitions);
@@ -59,8 +61,9 @@ set_problem(TopicMetadata *topic, rd_kafka_resp_err_t error)
 	topic->missing = error == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
 }
 
+/* Copies a topic's partitions and leaders from a broker's answer, if the job asked for it. */
 static void
-take_topic(Job *job, const rd_kafka_metadata_topic_t *from)
+take_topic(MetadataJob *job, const rd_kafka_metadata_topic_t *from)
 {
 	TopicMetadata *topic = metadata_job_find_topic(&job->metadata, from->topic);
 
@@ -90,8 +93,9 @@ take_topic(Job *job, const rd_kafka_metadata_topic_t *from)
 	}
 }
 
+/* For a request for all topics: makes the job's list of topics from the broker's answer. */
 static void
-adopt_all_names(Job *job, const rd_kafka_metadata_t *answer)
+adopt_all_names(MetadataJob *job, const rd_kafka_metadata_t *answer)
 {
 	Metadata *metadata = &job->metadata;
 	TopicMetadata *topics = calloc(answer->topic_cnt + 1, sizeof(TopicMetadata));
@@ -112,7 +116,7 @@ adopt_all_names(Job *job, const rd_kafka_metadata_t *answer)
 
 /* Returns false if the job has been abandoned. */
 static bool
-set_stage(Job *job, JobStage stage)
+set_stage(MetadataJob *job, MetadataJobStage stage)
 {
 	uint32 before = pg_atomic_read_u32(&job->stage);
 
@@ -120,11 +124,12 @@ set_stage(Job *job, JobStage stage)
 }
 
 /*
- * librdkafka asks a random broker among those that it is connected to, and one of them may be
- * frozen.  So we give up early at first, and draw again.  `name` is NULL for every topic.
+ * Reads the partitions and leaders of a topic, or of all topics if `name` is NULL.  librdkafka asks
+ * a random broker among those that it is connected to, and that broker may be frozen.  So the first
+ * tries have short timeouts, in the hope that the next goes to another broker.
  */
 static void
-read_metadata(Job *job, const char *name)
+read_metadata(MetadataJob *job, const char *name)
 {
 	static const int timeouts_ms[] = {
 		400, 400, 400, 400, 800, 800, 800, 1600, METADATA_REQUEST_TIMEOUT_MS};
@@ -155,7 +160,7 @@ read_metadata(Job *job, const char *name)
 }
 
 static void
-read_cluster_id(Job *job)
+read_cluster_id(MetadataJob *job)
 {
 	char *id = rd_kafka_clusterid(job->handle, METADATA_REQUEST_TIMEOUT_MS);
 
@@ -166,7 +171,7 @@ read_cluster_id(Job *job)
 
 /* The lowest id above `after` that leads a known partition, or ANY_BROKER if there is none. */
 static int32
-next_leader(const Job *job, int32 after)
+next_leader(const MetadataJob *job, int32 after)
 {
 	int32 next = ANY_BROKER;
 
@@ -188,7 +193,7 @@ next_leader(const Job *job, int32 after)
 
 /* The partitions that are still known, of one leader or of ANY_BROKER. */
 static rd_kafka_topic_partition_list_t *
-list_partitions(const Job *job, int32 leader, int64 time)
+list_partitions(const MetadataJob *job, int32 leader, int64 time)
 {
 	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(16);
 
@@ -207,9 +212,12 @@ list_partitions(const Job *job, int32 leader, int64 time)
 	return list;
 }
 
-/* `error` is that of the whole request. */
+/*
+ * Stores the offsets that were returned for `time`, and marks partitions that failed as unknown.
+ * `error` is the whole request's error, which fails every partition in the list.
+ */
 static void
-take_offsets(Job *job, const rd_kafka_topic_partition_list_t *list, int64 time,
+take_offsets(MetadataJob *job, const rd_kafka_topic_partition_list_t *list, int64 time,
 			 rd_kafka_resp_err_t error)
 {
 	for (int i = 0; i < list->cnt; i++)
@@ -235,9 +243,12 @@ take_offsets(Job *job, const rd_kafka_topic_partition_list_t *list, int64 time,
 	}
 }
 
-/* Returns whether that worked.  If it did not for one leader, its partitions become unknown. */
+/*
+ * Asks one leader, or all with ANY_BROKER, and returns whether that worked.  If a single leader
+ * fails, its partitions become unknown.  If the request to all fails, nothing changes.
+ */
 static bool
-ask_for_offsets(Job *job, int32 leader, int64 time, int timeout_ms)
+ask_for_offsets(MetadataJob *job, int32 leader, int64 time, int timeout_ms)
 {
 	rd_kafka_topic_partition_list_t *list = list_partitions(job, leader, time);
 	rd_kafka_resp_err_t error = list->cnt > 0
@@ -256,7 +267,7 @@ ask_for_offsets(Job *job, int32 leader, int64 time, int timeout_ms)
  * RD_KAFKA_OFFSET_END.
  */
 static void
-read_offsets(Job *job, int64 time)
+read_offsets(MetadataJob *job, int64 time)
 {
 	int timeout_ms = time >= 0 ? METADATA_REQUEST_TIMEOUT_MS : ONE_LEADER_TIMEOUT_MS;
 	int32 leader = ANY_BROKER;
@@ -269,7 +280,7 @@ read_offsets(Job *job, int64 time)
 
 /* Left to itself, librdkafka would send an admin request to a random broker, which may be dead. */
 static rd_kafka_AdminOptions_t *
-options_for(const Job *job, rd_kafka_admin_op_t kind, int32 broker)
+options_for(const MetadataJob *job, rd_kafka_admin_op_t kind, int32 broker)
 {
 	rd_kafka_AdminOptions_t *options = rd_kafka_AdminOptions_new(job->handle, kind);
 
@@ -278,7 +289,7 @@ options_for(const Job *job, rd_kafka_admin_op_t kind, int32 broker)
 	return options;
 }
 
-/* Frees the options and the queue.  Sets *event only if the request succeeded. */
+/* Waits for an admin request, and frees its options and queue. *event is NULL on an error. */
 static rd_kafka_resp_err_t
 await_answer(rd_kafka_AdminOptions_t *options, rd_kafka_queue_t *queue, rd_kafka_event_t **event)
 {
@@ -296,7 +307,7 @@ await_answer(rd_kafka_AdminOptions_t *options, rd_kafka_queue_t *queue, rd_kafka
 
 #if RD_KAFKA_VERSION >= 0x020300ff
 static void
-take_topic_ids(Job *job, rd_kafka_event_t *event)
+take_topic_ids(MetadataJob *job, rd_kafka_event_t *event)
 {
 	size_t count;
 	const rd_kafka_TopicDescription_t **descriptions =
@@ -326,7 +337,7 @@ take_topic_ids(Job *job, rd_kafka_event_t *event)
 
 /* Returns whether the broker answered. */
 static bool
-read_topic_ids(Job *job, int32 broker)
+read_topic_ids(MetadataJob *job, int32 broker)
 {
 	const char **names = calloc(job->metadata.topic_count + 1, sizeof(char *));
 	rd_kafka_TopicCollection_t *collection;
@@ -357,9 +368,9 @@ read_topic_ids(Job *job, int32 broker)
 	return true;
 }
 #else
-/* librdkafka tells topic ids from 2.3. */
+/* librdkafka before 2.3 cannot report topic ids. */
 static bool
-read_topic_ids(Job *job, int32 broker)
+read_topic_ids(MetadataJob *job, int32 broker)
 {
 	return true;
 }
@@ -383,7 +394,7 @@ compaction_of(const rd_kafka_ConfigResource_t *resource)
 }
 
 static void
-read_compaction(const Job *job, TopicMetadata *topic, int32 broker)
+read_compaction(const MetadataJob *job, TopicMetadata *topic, int32 broker)
 {
 	rd_kafka_ConfigResource_t *resource =
 		rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic->name);
@@ -406,9 +417,12 @@ read_compaction(const Job *job, TopicMetadata *topic, int32 broker)
 	rd_kafka_event_destroy(event);
 }
 
-/* Asks the leaders that have just answered, one after another, until one answers this too. */
+/*
+ * Reads the topics' ids and, if requested, their cleanup policy.  Tries the leaders that have just
+ * given offsets, until one of them answers.
+ */
 static void
-describe_topics(Job *job)
+describe_topics(MetadataJob *job)
 {
 	int32 broker = next_leader(job, ANY_BROKER);
 
@@ -437,7 +451,7 @@ describe_topics(Job *job)
 void
 metadata_job_run(void *argument)
 {
-	Job *job = argument;
+	MetadataJob *job = argument;
 
 	if (job->all_topics || job->metadata.topic_count > MAX_SINGLE_REQUESTS)
 		read_metadata(job, NULL);
@@ -451,7 +465,10 @@ metadata_job_run(void *argument)
 	{
 		read_cluster_id(job);
 
-		/* The end comes before the time, so that no record can fall between the two. */
+		/*
+		 * Read the end first.  If no record is as late as `time`, at_time stays at that end, and a
+		 * record that arrives between the two requests is not skipped.
+		 */
 		read_offsets(job, RD_KAFKA_OFFSET_BEGINNING);
 		read_offsets(job, RD_KAFKA_OFFSET_END);
 		if (job->time != METADATA_NO_TIME)

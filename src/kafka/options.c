@@ -2,9 +2,9 @@
  * options.c
  *		The options that a foreign server and a user mapping may carry.
  *
- * This is an allow-list because librdkafka has options that load code as soon as they are set, and
- * aliases and prefixes that would get past a list of those.  Options that our guarantees depend on,
- * such as isolation.level and acks, are left out too.
+ * librdkafka has options that load code as soon as they are set, and aliases and prefixes that
+ * would get past a list of forbidden names.  We therefore list the options that are allowed.
+ * Options that our guarantees depend on, such as isolation.level and acks, are left out too.
  */
 #include "postgres.h"
 
@@ -146,6 +146,7 @@ options_mechanism(List *options)
 	return value;
 }
 
+/* The allowed option within three edits of a misspelt name, or NULL. */
 static const char *
 closest_name(const char *name)
 {
@@ -191,7 +192,7 @@ validate_url_list(const char *name, const char *list)
 		validate_url(name, url);
 }
 
-/* Only exact names, since librdkafka would read others as GSSAPI too. */
+/* Accepts only exact names, since librdkafka would take some other spellings as GSSAPI. */
 static void
 validate_mechanism(const char *name, const char *value)
 {

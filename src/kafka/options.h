@@ -12,11 +12,11 @@
 #define OPTION_PRODUCER 0x02
 #define OPTION_REGISTRY 0x04
 
-/* Where it may stand. */
+/* Where an option may be set. */
 #define OPTION_ON_SERVER 0x10
 #define OPTION_ON_MAPPING 0x20
 
-#define OPTION_SECRET 0x40
+#define OPTION_SECRET 0x40	  /* its value is kept out of messages */
 #define OPTION_SUPERUSER 0x80 /* it reads the server's files or runs a command */
 
 /* The OPTION_ flags of that name; 0 if it is not allowed. */
@@ -25,7 +25,10 @@ extern int options_flags(const char *name);
 /* The SASL mechanism, under either of its names, or NULL. */
 extern const char *options_mechanism(List *options);
 
-/* Raises an error unless the current user may set these at `place`, one of the OPTION_ON_ flags. */
+/*
+ * Raises an error unless the current user may set these options at `place`, which is
+ * OPTION_ON_SERVER or OPTION_ON_MAPPING.
+ */
 extern void options_validate(List *options, int place);
 
 #endif

@@ -2,9 +2,15 @@
  * producer.c
  *		Sends records in Kafka transactions.  Its waits serve interrupts, and have deadlines.
  *
- * The transactional calls block, so each runs on a thread while we wait on the latch.  When Kafka
- * stays silent past the deadline, we abandon the thread.  It may run on for minutes, so all that it
- * uses is in its Call, which the last side to let go frees, and librdkafka copies the records.
+ * A producer first takes over its transactional id, which fences earlier producers.  Each send is
+ * then one transaction: begin, queue the records, wait for Kafka to take them, add a group's
+ * offsets if there are any, and commit.  The producer never repeats a transaction.  It says whether
+ * the transaction committed, aborted or may have done either, and the caller decides what follows.
+ *
+ * librdkafka's transactional calls block, so each runs on a thread while we wait on the latch.
+ * When Kafka stays silent past the deadline, we abandon the thread.  An abandoned thread may run on
+ * for minutes, and must not use our memory.  So its arguments are in a malloc'd Call, which is
+ * freed by whichever side finishes with it last, and librdkafka copies the records.
  */
 #include "postgres.h"
 
@@ -27,7 +33,10 @@
 /* A request is answered only once all of it has arrived, so a large record is given longer. */
 #define BYTES_PER_MS 1000
 
-/* Up to here it is for the broker to refuse a record; a larger one would cost the connection. */
+/*
+ * We leave it to the broker to refuse records up to this size.  A larger one would make the broker
+ * close the connection.
+ */
 #define MAX_RECORD_BYTES 67108864
 
 typedef enum CallKind
@@ -40,7 +49,7 @@ typedef enum CallKind
 	CALL_ABORT
 } CallKind;
 
-/* What each kind waits for Kafka to do, once it has taken the records. */
+/* Completes "still waiting for the Kafka brokers to ...", once no record is unsent. */
 static const char *const call_purposes[] = {
 	[CALL_ADMIN] = "answer a request about a topic",
 	[CALL_INIT] = "start transactions",
@@ -50,9 +59,10 @@ static const char *const call_purposes[] = {
 	[CALL_ABORT] = "abort a transaction",
 };
 
+/* One blocking call to librdkafka, with its arguments and results. */
 typedef struct Call
 {
-	/* These are the thread's until it has finished. */
+	/* Only the thread may use these fields until is_finished is set. */
 	CallKind kind;
 	Client *client;
 	int timeout_ms;
@@ -63,7 +73,7 @@ typedef struct Call
 	bool delivery_failed;
 	bool has_reconnected;
 
-	/* Guarded by call_mutex.  Whichever side sets the second of them frees the call. */
+	/* Protected by call_mutex.  The side that finds the other flag already set frees the call. */
 	bool is_finished;
 	bool is_abandoned;
 } Call;
@@ -85,7 +95,7 @@ struct Producer
 };
 
 static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
-static int abandoned_calls; /* that still run */
+static int abandoned_calls; /* how many still run; protected by call_mutex */
 
 static _Thread_local Call *this_threads_call;
 
@@ -113,13 +123,13 @@ refusal_for(rd_kafka_resp_err_t error)
 }
 
 static void
-note_error(Outgoing *record, rd_kafka_resp_err_t error)
+set_refusal(Outgoing *record, rd_kafka_resp_err_t error)
 {
 	record->refusal = refusal_for(error);
 	record->reason = rd_kafka_err2str(error);
 }
 
-/* Runs on the call's thread, and only for records that failed. */
+/* librdkafka's delivery callback.  It runs on the call's thread, and only for failed records. */
 static void
 on_delivery(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
 {
@@ -132,7 +142,7 @@ on_delivery(rd_kafka_t *handle, const rd_kafka_message_t *message, void *opaque)
 	/* The caller of an abandoned call may have freed its records. */
 	pthread_mutex_lock(&call_mutex);
 	if (!call->is_abandoned)
-		note_error(message->_private, message->err);
+		set_refusal(message->_private, message->err);
 	pthread_mutex_unlock(&call_mutex);
 }
 
@@ -150,11 +160,11 @@ read_flag(const bool *flag)
 /*
  * Waits until Kafka has taken or refused every record.  Returns false if the call is abandoned.
  *
- * A request that was in flight behind a refused one is queued again, but never sent, and
- * librdkafka's own flush would wait for it to time out.
+ * When Kafka refuses a request, librdkafka queues the requests behind it again but never sends
+ * them.  A plain flush would wait for those requests to time out, so we purge them.
  */
 static bool
-settle(Call *call)
+flush_records(Call *call)
 {
 	rd_kafka_t *handle = client_handle(call->client);
 
@@ -168,10 +178,13 @@ settle(Call *call)
 }
 
 /*
- * A request to commit names the producer and its epoch, but no transaction, so one that arrives
- * late commits however much of the next has been sent.  Brokers prevent that only under a protocol
- * that librdkafka does not speak (KIP-890).  A request can be late only if librdkafka gave up on
- * its connection and repeated it on another.
+ * Commits the transaction, and finds out whether the producer is safe to use again.
+ *
+ * A commit request names the producer and its epoch, but no transaction.  If a copy of the request
+ * arrives late, it commits however much of the next transaction has been sent.  Brokers prevent
+ * that only under a protocol that librdkafka does not speak (KIP-890).  Such a copy can exist only
+ * if librdkafka gave up on a connection and repeated the request on another, so we watch for new
+ * connections.  See producer_is_spent().
  */
 static rd_kafka_error_t *
 commit(Call *call)
@@ -184,6 +197,7 @@ commit(Call *call)
 	return error;
 }
 
+/* Makes the blocking call, on the call's thread.  Returns NULL on success. */
 static rd_kafka_error_t *
 perform(Call *call)
 {
@@ -193,7 +207,7 @@ perform(Call *call)
 		return admin_run(handle, &call->admin, call->timeout_ms - 2 * GRACE_MS);
 	if (call->kind == CALL_INIT)
 		return rd_kafka_init_transactions(handle, call->timeout_ms);
-	if (!settle(call) || call->kind == CALL_FLUSH)
+	if (!flush_records(call) || call->kind == CALL_FLUSH)
 		return NULL;
 	if (call->kind == CALL_SEND_OFFSETS)
 		return rd_kafka_send_offsets_to_transaction(handle, call->offsets, call->credentials,
@@ -234,9 +248,11 @@ run_call(void *argument)
 		free_call(call);
 }
 
-/* Returns how many abandoned calls still run. */
+/*
+ * Frees the current call, or abandons it if it still runs.  Returns how many abandoned calls run.
+ */
 static int
-let_go_of_call(Producer *producer)
+release_call(Producer *producer)
 {
 	Call *call = producer->call;
 	bool is_finished;
@@ -260,7 +276,7 @@ let_go_of_call(Producer *producer)
 static Call *
 prepare_call(Producer *producer, CallKind kind)
 {
-	(void) let_go_of_call(producer);
+	(void) release_call(producer);
 	producer->call = calloc(1, sizeof(Call));
 	if (!producer->call)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
@@ -270,6 +286,7 @@ prepare_call(Producer *producer, CallKind kind)
 	return producer->call;
 }
 
+/* Describes the current wait in producer->lateness. */
 static void
 explain_wait(Producer *producer, int unsent)
 {
@@ -285,7 +302,11 @@ explain_wait(Producer *producer, int unsent)
 					 "server's option \"socket.timeout.ms\".");
 }
 
-/* The deadline starts again whenever Kafka takes a record.  The caller frees the error. */
+/*
+ * Runs the prepared call on a thread, and waits for it.  Returns NULL, or an error that the caller
+ * frees.  If the deadline passes, abandons the call and sets is_late.  The deadline starts again
+ * whenever Kafka takes a record.
+ */
 static rd_kafka_error_t *
 await_call(Producer *producer)
 {
@@ -311,7 +332,7 @@ await_call(Producer *producer)
 		{
 			explain_wait(producer, unsent);
 			producer->is_late = true;
-			if (let_go_of_call(producer) > MAX_ABANDONED_CALLS)
+			if (release_call(producer) > MAX_ABANDONED_CALLS)
 				failure_raise(&producer->lateness, NULL);
 			return rd_kafka_error_new(RD_KAFKA_RESP_ERR__TIMED_OUT, NULL);
 		}
@@ -342,6 +363,7 @@ call_admin(Producer *producer, AdminRequest request)
 	return await_call(producer);
 }
 
+/* Adds the group's offsets, each with the note, to the open transaction. */
 static rd_kafka_error_t *
 send_offsets(Producer *producer, const GroupOffsets *offsets)
 {
@@ -362,7 +384,7 @@ send_offsets(Producer *producer, const GroupOffsets *offsets)
 		memcpy(entry->metadata, offsets->note, entry->metadata_size);
 	}
 
-	/* librdkafka has no other way to copy them. */
+	/* The call needs its own copy of the credentials, and only serializing them makes one. */
 	error = rd_kafka_consumer_group_metadata_write(offsets->credentials, &bytes, &size);
 	if (!error)
 		error = rd_kafka_consumer_group_metadata_read(&call->credentials, bytes, size);
@@ -377,7 +399,7 @@ close_producer(void *argument)
 {
 	Producer *producer = argument;
 
-	(void) let_go_of_call(producer);
+	(void) release_call(producer);
 	client_close(producer->client);
 }
 
@@ -418,9 +440,9 @@ producer_open(const char *server, List *options, const char *transactional_id, i
 	return producer;
 }
 
-/* Frees the error. */
+/* Returns the error's text with secrets blanked out, and frees the error. */
 static char *
-describe(const Producer *producer, rd_kafka_error_t *error)
+take_error_message(const Producer *producer, rd_kafka_error_t *error)
 {
 	char *message = client_scrub(producer->client, rd_kafka_error_string(error));
 
@@ -443,7 +465,7 @@ producer_create_topic(Producer *producer, const TopicPlan *plan)
 	ereport(
 		ERROR, errcode(ERRCODE_FDW_ERROR),
 		errmsg("could not create topic \"%s\" on server \"%s\": %s", plan->name, producer->server,
-			   describe(producer, error)),
+			   take_error_message(producer, error)),
 		errhint("Create it with %d partition(s)%s, and allow the Kafka user to read and write it.",
 				plan->partitions, settings.data));
 }
@@ -458,7 +480,7 @@ producer_topic_setting(Producer *producer, const char *topic, const char *name, 
 	failure_set(failure, ERRCODE_FDW_ERROR,
 				"Check that the brokers are up, and that the Kafka user has DescribeConfigs on it.",
 				"could not read the settings of topic \"%s\" on server \"%s\": %s", topic,
-				producer->server, describe(producer, error));
+				producer->server, take_error_message(producer, error));
 	return NULL;
 }
 
@@ -479,7 +501,7 @@ producer_take_over(Producer *producer)
 		ereport(
 			ERROR, errcode(ERRCODE_FDW_ERROR),
 			errmsg("could not start Kafka transactions on server \"%s\": %s", producer->server,
-				   describe(producer, error)),
+				   take_error_message(producer, error)),
 			errhint("The Kafka user needs Write and Describe on transactional ids that start with "
 					"\"kafkastream-\", and the cluster needs enough brokers for "
 					"transaction.state.log.replication.factor."));
@@ -501,7 +523,10 @@ make_headers(const RecordBytes *bytes)
 	return headers;
 }
 
-/* Returns the first error, and stops at one that is not about a record. */
+/*
+ * Hands the records to librdkafka, and returns the first error.  Goes on after a refusal, so that
+ * every refused record is marked, but stops at any other error.
+ */
 static rd_kafka_resp_err_t
 enqueue(Producer *producer, Outgoing *records, int count)
 {
@@ -543,7 +568,7 @@ enqueue(Producer *producer, Outgoing *records, int count)
 
 		if (headers)
 			rd_kafka_headers_destroy(headers);
-		note_error(record, error);
+		set_refusal(record, error);
 		first_error = first_error ? first_error : error;
 		if (record->refusal == REFUSAL_NONE)
 			break;
@@ -560,6 +585,10 @@ is_fenced(const Producer *producer, rd_kafka_resp_err_t code)
 		   rd_kafka_fatal_error(producer->handle, NULL, 0) == RD_KAFKA_RESP_ERR__FENCED;
 }
 
+/*
+ * Ends a failed transaction: aborts it if `may_abort`, sets `failure`, and works out how much we
+ * know about the outcome.  Frees the error.
+ */
 static SendResult
 give_up(Producer *producer, rd_kafka_error_t *error, bool may_abort, Failure *failure)
 {
@@ -567,7 +596,7 @@ give_up(Producer *producer, rd_kafka_error_t *error, bool may_abort, Failure *fa
 	bool fenced = false;
 
 	failure_set(failure, ERRCODE_FDW_ERROR, NULL, "could not publish to server \"%s\": %s",
-				producer->server, describe(producer, error));
+				producer->server, take_error_message(producer, error));
 	if (is_fenced(producer, code))
 		return SEND_FENCED;
 	if (producer->is_late)
@@ -591,6 +620,7 @@ give_up(Producer *producer, rd_kafka_error_t *error, bool may_abort, Failure *fa
 	return may_abort ? SEND_ABORTED : producer->is_late ? SEND_LATE : SEND_UNKNOWN;
 }
 
+/* Runs one transaction.  See producer_send().  `offsets` may be NULL. */
 static SendResult
 transact(Producer *producer, Outgoing *records, int count, bool trial, const GroupOffsets *offsets,
 		 Failure *failure)
@@ -602,7 +632,7 @@ transact(Producer *producer, Outgoing *records, int count, bool trial, const Gro
 	if (error)
 		return give_up(producer, error, false, failure);
 
-	/* Committing now would leave a record out in silence. */
+	/* If a record could not be queued, a commit would silently leave it out. */
 	code = enqueue(producer, records, count);
 	if (code && code != RD_KAFKA_RESP_ERR__STATE)
 		return give_up(producer, rd_kafka_error_new(code, NULL), true, failure);
@@ -617,12 +647,12 @@ transact(Producer *producer, Outgoing *records, int count, bool trial, const Gro
 		if (!records->reason)
 			return SEND_COMMITTED;
 
-		/* With a record that failed, a commit cannot succeed, and its error says why. */
+		/* The record failed.  We go on to the commit, which must fail, to learn the reason. */
 	}
 
 	/*
-	 * The offsets go once the records are in the log.  Whoever has a partition next waits for its
-	 * offset to settle, and can then be sure that the end of the log is past those records.
+	 * The offsets are sent only when the records are in the log.  A partition's next owner waits
+	 * for the offset to settle, and can then be sure that the log's end is past those records.
 	 */
 	if (offsets)
 	{

@@ -22,23 +22,24 @@ typedef enum Refusal
 {
 	REFUSAL_NONE,
 
-	/* No record of its topic would be taken. */
+	/* Kafka would take no record for this topic. */
 	REFUSAL_TOPIC,
 	REFUSAL_NO_TOPIC,
 
-	/* These are about it, or about another that was in the same request. */
+	/* The fault is in this record, or in another record of the same request. */
 	REFUSAL_SIZE,
 	REFUSAL_TIME,
 	REFUSAL_RECORD
 } Refusal;
 
+/* A record to be sent. */
 typedef struct Outgoing
 {
 	const char *topic;
 	RecordBytes bytes;
 	Refusal refusal; /* set for an aborted transaction */
 	const char *reason;
-	bool is_placed; /* otherwise its key picks the partition */
+	bool is_placed; /* send to `partition`, rather than by the key */
 	int32 partition;
 } Outgoing;
 
@@ -47,13 +48,13 @@ typedef struct GroupOffsets
 {
 	const struct rd_kafka_consumer_group_metadata_s *credentials;
 	const char *topic;
-	const char *note; /* stored with each */
+	const char *note; /* the metadata string stored with each offset */
 	int count;		  /* at least one, or nothing would be checked */
 	int32 *partitions;
 	int64 *offsets;
 } GroupOffsets;
 
-/* After any but the first, the producer is of no more use. */
+/* After any result but SEND_COMMITTED, the producer must be replaced. */
 typedef enum SendResult
 {
 	SEND_COMMITTED,
@@ -61,31 +62,37 @@ typedef enum SendResult
 	SEND_FORBIDDEN, /* not committed, for a topic that Kafka does not name */
 	SEND_FENCED,	/* by another producer of this id, or by the transaction's timeout */
 
-	/* It may have committed.  Once another producer has taken over, that can no longer change. */
+	/* The transaction may have committed.  Its outcome is final once a new producer takes over. */
 	SEND_LATE, /* Kafka was silent past the deadline */
 	SEND_UNKNOWN
 } SendResult;
 
-/* It is closed when the current memory context is reset. */
+/*
+ * The producer is closed when the current memory context is reset.  `request_bytes` becomes
+ * librdkafka's batch.size.  Call producer_take_over() before sending.
+ */
 extern Producer *producer_open(const char *server, List *options, const char *transactional_id,
 							   int request_bytes, WaitReporter report_wait);
 
-/* Unless it exists.  If it cannot, the error says what to create. */
+/* Creates the topic unless it exists.  On failure, raises an error that says what to create. */
 extern void producer_create_topic(Producer *producer, const TopicPlan *plan);
 
-/* Returns NULL, and sets `failure`, if Kafka does not tell. */
+/* Reads one setting of a topic.  Returns NULL and sets `failure` if Kafka does not give it. */
 extern char *producer_topic_setting(Producer *producer, const char *topic, const char *name,
 									Failure *failure);
 
 /*
- * Fences every earlier producer of this id and settles its transaction.  Raises an error if Kafka
- * refuses.  If Kafka does not answer in time, it complains and returns false: try a new producer.
+ * Fences every earlier producer of this transactional id, and ends any transaction left open.
+ * Raises an error if Kafka refuses.  If Kafka does not answer in time, reports the wait and returns
+ * false, and the caller should try a new producer.
  */
 extern bool producer_take_over(Producer *producer);
 
 /*
- * Sends them in one transaction, and commits it or, for a trial of one, aborts it once Kafka has
- * it, which also counts as SEND_COMMITTED.  `failure` is set for any other result.
+ * Sends the records in one transaction.  Sets `failure` for any result but SEND_COMMITTED.
+ *
+ * A `trial` tests whether Kafka accepts a single record, without publishing it.  The transaction is
+ * aborted once Kafka has taken the record, and the result is then SEND_COMMITTED all the same.
  */
 extern SendResult producer_send(Producer *producer, Outgoing *records, int count, bool trial,
 								Failure *failure);
@@ -95,8 +102,9 @@ extern SendResult producer_send_for_group(Producer *producer, Outgoing *records,
 										  const GroupOffsets *offsets, Failure *failure);
 
 /*
- * To be asked after SEND_COMMITTED: whether a stray request could still end its next transaction.
- * If so, it must send no more, and another must take over.
+ * Whether a delayed copy of the last commit request could still end the producer's next
+ * transaction.  Ask after SEND_COMMITTED.  If true, a new producer must take over before anything
+ * more is sent.
  */
 extern bool producer_is_spent(const Producer *producer);
 

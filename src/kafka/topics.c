@@ -69,6 +69,7 @@ topics_parse(const char *setting)
 
 	if (topics_is_pattern(setting))
 	{
+		/* Raises an error if the regular expression is invalid. */
 		(void) topics_match(setting, "");
 		return NIL;
 	}

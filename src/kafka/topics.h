@@ -7,11 +7,11 @@
 
 #include "nodes/pg_list.h"
 
-/* Whether Kafka would take it as a topic's name.  The second raises an error if not. */
+/* Whether Kafka would accept the name.  topics_check_name() raises an error if not. */
 extern bool topics_is_name(const char *name);
 extern void topics_check_name(const char *name);
 
-/* The same, and refuses the names that are ours. */
+/* Like topics_check_name(), but also refuses the names of the extension's own topics. */
 extern void topics_check_output(const char *name);
 
 extern bool topics_is_pattern(const char *setting);
@@ -19,7 +19,7 @@ extern bool topics_is_pattern(const char *setting);
 /* The distinct names, or NIL for a pattern.  Raises an error if the setting is malformed. */
 extern List *topics_parse(const char *setting);
 
-/* A pattern matches none of Kafka's internal topics or ours, whose names start with "__". */
+/* Whether the setting covers the topic.  A pattern never matches internal topics, named "__...". */
 extern bool topics_match(const char *setting, const char *name);
 
 #endif

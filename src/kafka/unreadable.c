@@ -3,7 +3,8 @@
  *		Finds where a batch that librdkafka cannot read ends, so that a stream can pass over it.
  *
  * librdkafka names only the batch's first offset.  A fetch from any offset within the batch fails
- * in the same way, so we double the distance until one does not, and then halve it.
+ * in the same way, so we search for the first offset at which a fetch does not.  We double the
+ * distance from the start until we are past the batch, and then bisect.
  */
 #include "postgres.h"
 
@@ -18,6 +19,7 @@
 #define PATIENCE_MS 30000
 #define WAIT_MS 100
 
+/* Whether a fetch from `offset` fails on the batch at `start`.  Uses a new fetcher each time. */
 static bool
 is_within(List *options, const RecordAddress *start, int64 offset)
 {

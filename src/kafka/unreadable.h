@@ -9,7 +9,10 @@
 
 #include "common/failure.h"
 
-/* The first offset after it, or its own if it can be read by now.  This waits for Kafka. */
+/*
+ * Returns the first offset after the unreadable batch at `start`, or start's own offset if the
+ * batch has become readable.  Waits for Kafka.
+ */
 extern int64 unreadable_end(const char *server, List *options, const RecordAddress *start);
 
 #endif
