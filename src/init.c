@@ -2,8 +2,8 @@
  * init.c
  *		What happens when the library is loaded.
  *
- * Without the preload there is no shared memory and no launcher, but a dump can still be restored,
- * and feed() still works.
+ * The library is normally in shared_preload_libraries.  Without that there is no shared memory and
+ * no launcher, so no stream runs, but a dump can still be restored, and feed() still works.
  */
 #include "postgres.h"
 
@@ -82,7 +82,10 @@ _PG_init(void)
 	launcher_register();
 }
 
-/* Records outlive transactions and end in any order, which suits no memory context. */
+/*
+ * The allocator of src/schedule/, which is plain C.  It uses malloc, because records outlive
+ * transactions and are freed in any order, which suits no memory context.
+ */
 void *
 memory_resize(void *memory, size_t size)
 {

@@ -7,7 +7,10 @@
 
 #define CHOICES(...) ((const char *const[]) {__VA_ARGS__, NULL})
 
-/* Its index among `choices`, which end in NULL.  For another value, an error lists them. */
+/*
+ * Returns the index of `value` among `choices`, which end in NULL.  If it is not there, raises an
+ * error that names the setting and lists the choices.
+ */
 extern int choice_find(const char *setting, const char *value, const char *const *choices);
 
 #endif

@@ -22,7 +22,7 @@ clock_now(void)
 	return SECONDS(now.tv_sec) + now.tv_nsec / 1000;
 }
 
-/* Several times cheaper to read, and behind by up to CLOCK_TICK. */
+/* clock_coarse() is several times cheaper than clock_now(), and behind it by up to this much. */
 #define CLOCK_TICK MILLISECONDS(10)
 
 static inline Instant
@@ -38,14 +38,17 @@ clock_coarse(void)
 #endif
 }
 
-/* For WaitLatch(): rounded up, and a minute at most. */
+/* The milliseconds left until `until`, for WaitLatch(): rounded up, and a minute at most. */
 static inline long
 clock_timeout(Instant until, Instant now)
 {
 	return until <= now ? 0 : (long) ((Min(until - now, SECONDS(60)) + 999) / 1000);
 }
 
-/* `first`, doubled for each failure after the first, up to `most` unless it starts above that. */
+/*
+ * The delay after that many failures in a row: `first`, then twice as long each time, up to `most`.
+ * A `first` that is above `most` is returned as it is.
+ */
 static inline int64
 clock_backoff(int64 first, int failures, int64 most)
 {

@@ -2,7 +2,8 @@
  * compat.h
  *		Every difference between the PostgreSQL versions that we build against.
  *
- * Nearly every file includes this one, so these are macros, and their users include what they name.
+ * Nearly every file includes this header.  To keep it light, the wrappers are macros, and a file
+ * that uses one must itself include the PostgreSQL header that the macro needs.
  */
 #ifndef KAFKASTREAM_COMMON_COMPAT_H
 #define KAFKASTREAM_COMMON_COMPAT_H
@@ -16,6 +17,7 @@
 /* The library hides its symbols, and before 16 PGDLLEXPORT does not undo that. */
 #define KS_EXPORT __attribute__((visibility("default")))
 
+/* Use this in place of PG_FUNCTION_INFO_V1, to export a function that SQL calls. */
 #define KS_FUNCTION(name) \
 	extern KS_EXPORT Datum name(PG_FUNCTION_ARGS); \
 	extern KS_EXPORT const Pg_finfo_record *CppConcat(pg_finfo_, name)(void); \
@@ -82,6 +84,7 @@
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL)
 #endif
 
+/* From 17, a background worker can connect as a role that lacks LOGIN. */
 #if PG_VERSION_NUM >= 170000
 #define compat_create_wait_set(events) CreateWaitEventSet(NULL, events)
 #define COMPAT_OWNER_NEEDS_LOGIN false

@@ -1,6 +1,16 @@
 /*
  * failure.c
  *		An error, flattened so that it can cross processes and be stored, and sorted by kind.
+ *
+ * An error in a worker has to reach the consumer, the status view and perhaps a dead letter.
+ * ErrorData is full of pointers, so we copy it into a Failure, which has a fixed size.  The error's
+ * fields become one string:
+ *
+ *		message\nDETAIL: detail\nHINT: hint\nCONTEXT: context
+ *
+ * The SQLSTATE decides the failure's kind, and so what the stream does next.  A division by zero is
+ * the record's fault, and counts an attempt against it.  A missing table or a full disk would fail
+ * any record, so the stream retries for ever and sets nothing aside.
  */
 #include "postgres.h"
 
@@ -10,9 +20,10 @@
 #include "common/failure.h"
 #include "common/record.h"
 
-/* Any one part is cut to this, so that a long value quoted in it leaves room for the hint. */
-#define PART_SIZE 600
+/* Each field is truncated to this, so that a long value quoted in it leaves room for the hint. */
+#define FIELD_SIZE 600
 
+/* Decides who is to blame for an error: first by its exact code, and then by its class. */
 static FailureKind
 classify(const ErrorData *error)
 {
@@ -42,7 +53,9 @@ classify(const ErrorData *error)
 			return FAILURE_RECORD;
 
 		case ERRCODE_SYNTAX_ERROR:
-			/* Also raised by the input functions of tsvector, jsonpath and others. */
+			/*
+			 * Unlike the rest of its class, this can come from bad input to tsvector or jsonpath.
+			 */
 			return FAILURE_RECORD;
 
 		default:
@@ -67,7 +80,10 @@ classify(const ErrorData *error)
 	}
 }
 
-/* Messages quote records and brokers, so they can hold any bytes, and cutting splits characters. */
+/*
+ * Replaces each byte that is invalid in the database's encoding with '?'.  Messages quote records
+ * and brokers, so they can hold any bytes, and truncation can split a character.
+ */
 static void
 make_valid(char *message)
 {
@@ -86,17 +102,17 @@ make_valid(char *message)
 }
 
 static void
-append_part(Failure *failure, const char *label, const char *part, int most)
+append_field(Failure *failure, const char *label, const char *field, int most)
 {
 	size_t used = strlen(failure->message);
 
-	if (part)
+	if (field)
 		snprintf(failure->message + used, sizeof(failure->message) - used, "%s%.*s%s", label, most,
-				 part, strlen(part) > (size_t) most ? "..." : "");
+				 field, strlen(field) > (size_t) most ? "..." : "");
 }
 
 static void
-begin(Failure *failure, FailureKind kind, int sqlstate)
+init_failure(Failure *failure, FailureKind kind, int sqlstate)
 {
 	memset(failure, 0, sizeof(Failure));
 	failure->kind = kind;
@@ -107,11 +123,11 @@ begin(Failure *failure, FailureKind kind, int sqlstate)
 void
 failure_from_error(Failure *failure, const ErrorData *error)
 {
-	begin(failure, classify(error), error->sqlerrcode);
-	append_part(failure, "", error->message, PART_SIZE);
-	append_part(failure, "\nDETAIL: ", error->detail, PART_SIZE);
-	append_part(failure, "\nHINT: ", error->hint, PART_SIZE);
-	append_part(failure, "\nCONTEXT: ", error->context, PART_SIZE);
+	init_failure(failure, classify(error), error->sqlerrcode);
+	append_field(failure, "", error->message, FIELD_SIZE);
+	append_field(failure, "\nDETAIL: ", error->detail, FIELD_SIZE);
+	append_field(failure, "\nHINT: ", error->hint, FIELD_SIZE);
+	append_field(failure, "\nCONTEXT: ", error->context, FIELD_SIZE);
 	make_valid(failure->message);
 }
 
@@ -120,11 +136,11 @@ failure_set(Failure *failure, int sqlstate, const char *hint, const char *format
 {
 	va_list arguments;
 
-	begin(failure, FAILURE_ENVIRONMENT, sqlstate);
+	init_failure(failure, FAILURE_ENVIRONMENT, sqlstate);
 	va_start(arguments, format);
 	vsnprintf(failure->message, FAILURE_MESSAGE_SIZE / 2, format, arguments);
 	va_end(arguments);
-	append_part(failure, "\nHINT: ", hint, FAILURE_MESSAGE_SIZE);
+	append_field(failure, "\nHINT: ", hint, FAILURE_MESSAGE_SIZE);
 	make_valid(failure->message);
 }
 
@@ -137,16 +153,16 @@ failure_name_record(Failure *failure, const char *topic, int32 partition, int64 
 	failure->record.offset = offset;
 }
 
-/* Cuts the part with that label off the end of the message. */
+/* Ends the message at that label, and returns what followed it, or NULL if it is not there. */
 static char *
-split_part(char *message, const char *label)
+split_field(char *message, const char *label)
 {
-	char *part = strstr(message, label);
+	char *field = strstr(message, label);
 
-	if (!part)
+	if (!field)
 		return NULL;
-	*part = '\0';
-	return part + strlen(label);
+	*field = '\0';
+	return field + strlen(label);
 }
 
 void
@@ -154,9 +170,9 @@ failure_raise(const Failure *failure, const char *prefix)
 {
 	const RecordAddress *record = &failure->record;
 	char *message = pstrdup(failure->message);
-	char *context = split_part(message, "\nCONTEXT: ");
-	char *hint = split_part(message, "\nHINT: ");
-	char *detail = split_part(message, "\nDETAIL: ");
+	char *context = split_field(message, "\nCONTEXT: ");
+	char *hint = split_field(message, "\nHINT: ");
+	char *detail = split_field(message, "\nDETAIL: ");
 
 	ereport(ERROR, errcode(failure->sqlstate),
 			errmsg_internal("%s%s", prefix ? prefix : "", message),

@@ -38,18 +38,20 @@ typedef struct Failure
 	char message[FAILURE_MESSAGE_SIZE]; /* with detail and hint, valid in the database's encoding */
 } Failure;
 
+/* Copies the error into `failure`, and chooses the kind from its SQLSTATE. */
 extern void failure_from_error(Failure *failure, const ErrorData *error);
 
 /* For trouble that we find ourselves; its kind is FAILURE_ENVIRONMENT.  `hint` may be NULL. */
 extern void failure_set(Failure *failure, int sqlstate, const char *hint, const char *format, ...)
 	pg_attribute_printf(4, 5);
 
+/* Says which record the failure is about. */
 extern void failure_name_record(Failure *failure, const char *topic, int32 partition, int64 offset);
 
-/* Raises it as an error again, with `prefix` before its message unless that is NULL. */
+/* Raises the failure as an error, with `prefix` before its message unless that is NULL. */
 extern _Noreturn void failure_raise(const Failure *failure, const char *prefix);
 
-/* `outcome` completes "stream x ...", as in "will retry". */
+/* Writes the failure to the server log.  `outcome` completes "stream x ...", as in "will retry". */
 extern void failure_log(const Failure *failure, const char *stream, const char *outcome);
 
 #endif

@@ -12,6 +12,7 @@
 uint32
 fingerprint_checksum(const RecordBytes *record)
 {
+	/* The sizes tell a null from an empty value, and show where the key ends. */
 	uint64 head[] = {pg_hton64(record->has_timestamp ? record->timestamp : PG_INT64_MIN),
 					 pg_hton64(record->key ? record->key_size : PG_UINT64_MAX),
 					 pg_hton64(record->value ? record->value_size : PG_UINT64_MAX)};

@@ -1,6 +1,6 @@
 /*
  * fingerprint.h
- *		What we remember of the last record read from a partition, to know its log again.
+ *		What we remember of the last record read from a partition, to recognize its log.
  *
  * An offset alone does not name a record.  After an unclean leader election, or when a topic is
  * created again, other records stand at the same offsets.  If the last record that we read is still

@@ -1,6 +1,16 @@
 /*
  * internal.c
  *		Queries on the extension's own tables, which no user has rights on.
+ *
+ * Our code runs as whoever called it, or as a stream's owner, and neither may touch the schema
+ * kafkastream_internal.  So each query switches to the extension's owner for its duration, as a
+ * SECURITY DEFINER function would.  It also pins search_path, so that a caller cannot slip in an
+ * operator of their own.  A typical use is:
+ *
+ *		static Statement query = {"SELECT name FROM " INTERNAL_SCHEMA ".stream WHERE id = $1",
+ *		                          {INT4OID}};
+ *		Rows rows = internal_run(&query, ARG_INT(id));
+ *		char *name = rows.count > 0 ? internal_string(&rows, 0, 0) : NULL;
  */
 #include "postgres.h"
 
@@ -8,6 +18,7 @@
 #include "access/heaptoast.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_namespace.h"
 #include "commands/extension.h"
@@ -23,6 +34,7 @@
 #include "common/internal.h"
 #include "common/version.h"
 
+/* The owner of the internal schema, which the syscache has, unlike the owner in pg_extension. */
 static Oid
 extension_owner(void)
 {
@@ -37,6 +49,7 @@ extension_owner(void)
 	return owner;
 }
 
+/* Changes a setting until the current GUC nest level ends. */
 static void
 pin_setting(const char *name, const char *value)
 {
@@ -44,13 +57,17 @@ pin_setting(const char *name, const char *value)
 							 false);
 }
 
-/* The caller may have no snapshot, and a value that is stored out of line needs one to be read. */
+/*
+ * Copies a row together with any values that are stored out of line.  Reading those later would
+ * need a snapshot, which the caller may not have.
+ */
 static HeapTuple
-copy_whole(HeapTuple tuple, TupleDesc desc)
+copy_detoasted(HeapTuple tuple, TupleDesc desc)
 {
 	return HeapTupleHasExternal(tuple) ? toast_flatten_tuple(tuple, desc) : heap_copytuple(tuple);
 }
 
+/* Runs the query within an SPI connection, and copies its rows to `result_context`. */
 static Rows
 execute(Statement *query, const NullableDatum *arguments, MemoryContext result_context)
 {
@@ -61,6 +78,7 @@ execute(Statement *query, const NullableDatum *arguments, MemoryContext result_c
 	int count = 0;
 	int result;
 
+	Assert(ActiveSnapshotSet());
 	for (; count < STATEMENT_MAX_ARGUMENTS && OidIsValid(query->types[count]); count++)
 	{
 		values[count] = arguments[count].value;
@@ -89,7 +107,7 @@ execute(Statement *query, const NullableDatum *arguments, MemoryContext result_c
 		rows.desc = CreateTupleDescCopy(SPI_tuptable->tupdesc);
 		rows.tuples = palloc_extended((rows.count + 1) * sizeof(HeapTuple), MCXT_ALLOC_HUGE);
 		for (uint64 i = 0; i < rows.count; i++)
-			rows.tuples[i] = copy_whole(SPI_tuptable->vals[i], rows.desc);
+			rows.tuples[i] = copy_detoasted(SPI_tuptable->vals[i], rows.desc);
 		MemoryContextSwitchTo(before);
 	}
 	return rows;
@@ -104,6 +122,7 @@ internal_run_array(Statement *query, const NullableDatum *arguments)
 	int level;
 	Rows rows;
 
+	Assert(IsTransactionState());
 	version_require();
 
 	/* On an error, the abort of the transaction or subtransaction undoes all of this. */

@@ -7,7 +7,10 @@
 
 #include "nodes/pg_list.h"
 
-/* NULL if it has none.  Of two the later counts, so that a user mapping overrides its server. */
+/*
+ * Returns the option's value, or NULL.  If the list has the option twice, the later counts, so that
+ * a user mapping overrides its server.
+ */
 extern const char *option_list_value(List *options, const char *name);
 
 #endif

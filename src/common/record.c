@@ -2,8 +2,9 @@
  * record.c
  *		A Kafka record as the decoders and the pipeline see it, and its SQL form.
  *
- * Headers are packed one after another, unaligned: the size of the name, the size of the value or
- * -1, the name, the value.  The outbox stores them so, and the sizes are in network byte order.
+ * A record's headers are packed one after another, unaligned.  Each has the size of its name, the
+ * size of its value or -1 for a null, the name, and the value.  The outbox stores headers in this
+ * form too, so the sizes are 32-bit integers in network byte order.
  */
 #include "postgres.h"
 
@@ -61,7 +62,7 @@ record_types(void)
 }
 
 static _Noreturn void
-refuse_headers(void)
+report_malformed_headers(void)
 {
 	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 			errmsg("the stored headers of a record are malformed"));
@@ -76,13 +77,13 @@ record_next_header(const Record *record, uint32 *cursor, RecordHeader *header)
 	if (*cursor >= record->headers_size)
 		return false;
 	if (room < 0)
-		refuse_headers();
+		report_malformed_headers();
 
 	memcpy(sizes, record->headers + *cursor, sizeof(sizes));
 	sizes[0] = (int32) pg_ntoh32(sizes[0]);
 	sizes[1] = (int32) pg_ntoh32(sizes[1]);
 	if (sizes[0] < 0 || (int64) sizes[0] + Max(sizes[1], 0) > room)
-		refuse_headers();
+		report_malformed_headers();
 	header->name = record->headers + *cursor + sizeof(sizes);
 	header->name_size = sizes[0];
 	header->value = sizes[1] < 0 ? NULL : header->name + sizes[0];
@@ -120,8 +121,8 @@ record_field_type(const RecordTypes *types, RecordField field)
 }
 
 /*
- * A name that text cannot hold gets a '?' for each byte outside ASCII.  Refusing it would leave no
- * way even to set the record aside.
+ * A header's name as text.  If text cannot hold the name, each NUL or byte outside ASCII becomes
+ * '?'.  An error here would leave no way even to set the record aside.
  */
 static text *
 header_name(const RecordHeader *header)
@@ -196,6 +197,7 @@ record_field(const RecordTypes *types, const Record *record, RecordField field, 
 	elog(ERROR, "unrecognized record field: %d", field);
 }
 
+/* Copies a varlena to `at`, and returns the next int-aligned place. */
 static char *
 put_varlena(char *at, const void *datum)
 {
@@ -204,8 +206,9 @@ put_varlena(char *at, const void *datum)
 }
 
 /*
- * What heap_form_tuple() would give for a record with no nulls, without its loops.  The header is
- * copied from one that it made, since what goes in there differs even between minor releases.
+ * A fast path that builds what heap_form_tuple() would for a record with no nulls, so it must match
+ * the attributes of kafka_record.  The tuple header is copied from a tuple that heap_form_tuple()
+ * made, since its contents differ even between minor releases.
  */
 static Datum
 form_whole_record(const RecordTypes *types, const Record *record)
@@ -251,22 +254,22 @@ record_pack_headers(StringInfo packed, Datum headers)
 	while (array_iterate(iterator, &element, &isnull))
 	{
 		RecordHeader header = {0};
-		Datum part = 0;
+		Datum attribute = 0;
 		bytea *bytes;
 
 		if (!isnull)
-			part = GetAttributeByNum(DatumGetHeapTupleHeader(element), 1, &isnull);
+			attribute = GetAttributeByNum(DatumGetHeapTupleHeader(element), 1, &isnull);
 		if (isnull)
 			ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 					errmsg("a header must have a name"));
-		bytes = record_text_to_bytes(DatumGetTextPP(part));
+		bytes = record_text_to_bytes(DatumGetTextPP(attribute));
 		header.name = VARDATA(bytes);
 		header.name_size = (int32) VARSIZE_ANY_EXHDR(bytes);
 
-		part = GetAttributeByNum(DatumGetHeapTupleHeader(element), 2, &isnull);
+		attribute = GetAttributeByNum(DatumGetHeapTupleHeader(element), 2, &isnull);
 		if (!isnull)
 		{
-			bytes = DatumGetByteaPP(part);
+			bytes = DatumGetByteaPP(attribute);
 			header.value = VARDATA_ANY(bytes);
 			header.value_size = (int32) VARSIZE_ANY_EXHDR(bytes);
 		}

@@ -12,20 +12,21 @@
 
 #include "common/compat.h"
 
-/* Raised by a processor or a decoder: "something else is down" and "this record is bad". */
+/*
+ * A processor or a decoder raises these to say "something else is down" and "this record is bad".
+ */
 #define ERRCODE_KS_RETRY_FOREVER MAKE_SQLSTATE('K', 'S', '0', '0', '1')
 #define ERRCODE_KS_BAD_RECORD MAKE_SQLSTATE('K', 'S', '0', '0', '2')
 
 /* Kafka no longer has what a stream's position stands for. */
 #define ERRCODE_KS_POSITION_LOST MAKE_SQLSTATE('K', 'S', '0', '0', '3')
 
-/* librdkafka cannot read a record or a batch, so that it reaches no processor and no dead letter.
- */
+/* librdkafka cannot read a record or a batch, so it reaches no processor or dead letter. */
 #define ERRCODE_KS_UNREADABLE MAKE_SQLSTATE('K', 'S', '0', '0', '4')
 
 /*
- * The varlenas are plain, with four-byte headers, and read-only: in a worker they point into the
- * batch's shared memory.  Nothing follows their last byte that a reader may rely on.
+ * The varlenas are not toasted, have four-byte headers, and are read-only: in a worker they point
+ * into the batch's shared memory.  They are not terminated, so do not read past their last byte.
  */
 typedef struct Record
 {
@@ -42,7 +43,7 @@ typedef struct Record
 	uint32 headers_size;
 } Record;
 
-/* The same on its way from or to Kafka, where the bytes are in no varlena.  NULL is a null. */
+/* A record on its way from or to Kafka, as plain bytes.  A NULL key or value is a null. */
 typedef struct RecordBytes
 {
 	bool has_timestamp;
@@ -86,7 +87,7 @@ typedef struct RecordTypes
 	TupleDesc record_desc;
 	TupleDesc header_desc;
 	Datum no_headers;
-	HeapTupleHeader whole_record; /* any, with no nulls */
+	HeapTupleHeader whole_record; /* a sample with no nulls, for its tuple header */
 } RecordTypes;
 
 /* Kafka counts milliseconds from 1970. */
@@ -94,6 +95,7 @@ typedef struct RecordTypes
 #define record_time_from_kafka(milliseconds) ((milliseconds) * 1000 - RECORD_EPOCH_SHIFT)
 #define record_time_to_kafka(timestamp) ((timestamp) / 1000 + RECORD_EPOCH_SHIFT / 1000)
 
+/* Looks up the types in the catalog.  The result is in the current memory context. */
 extern RecordTypes *record_types(void);
 
 /* Start with *cursor at 0.  Returns false after the last header. */
@@ -109,6 +111,7 @@ extern Oid record_field_type(const RecordTypes *types, RecordField field);
 extern Datum record_field(const RecordTypes *types, const Record *record, RecordField field,
 						  bool *isnull);
 
+/* The record as a kafka_record. */
 extern Datum record_to_datum(const RecordTypes *types, const Record *record);
 
 /* Fills a record from RECORD_FIELDS values, copying what it keeps. */

@@ -1,6 +1,10 @@
 /*
  * server.c
  *		A cluster's options, from its foreign server and a role's user mapping.
+ *
+ * A Kafka cluster is a foreign server, and credentials for it are in user mappings.  A role gets
+ * the server's options, followed by those of its own mapping or else of the PUBLIC one.  Roles that
+ * use the same mapping can share a publisher, which is why server_mapping() is a call of its own.
  */
 #include "postgres.h"
 
@@ -30,8 +34,9 @@ uses_sasl(const ForeignServer *server)
 	return protocol && strcasestr(protocol, "sasl");
 }
 
+/* Raises an error unless the server exists and belongs to our foreign-data wrapper. */
 static ForeignServer *
-find(const char *name)
+find_server(const char *name)
 {
 	ForeignServer *server = GetForeignServerByName(name, true);
 
@@ -51,7 +56,7 @@ find(const char *name)
 Oid
 server_mapping(const char *name, Oid role)
 {
-	const ForeignServer *server = find(name);
+	const ForeignServer *server = find_server(name);
 
 	if (compat_server_aclcheck(server->serverid, role, ACL_USAGE) != ACLCHECK_OK)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
@@ -61,14 +66,14 @@ server_mapping(const char *name, Oid role)
 	if (has_mapping(role, server->serverid))
 		return role;
 
-	/* SASL cannot work until there is a mapping, and it may well be the role's own that is made. */
+	/* SASL cannot work without a mapping.  Until there is one, expect it to be the role's own. */
 	return !has_mapping(InvalidOid, server->serverid) && uses_sasl(server) ? role : InvalidOid;
 }
 
 List *
 server_mapping_options(const char *name, Oid mapping)
 {
-	ForeignServer *server = find(name);
+	ForeignServer *server = find_server(name);
 
 	if (!has_mapping(mapping, server->serverid) && !has_mapping(InvalidOid, server->serverid))
 		return server->options;

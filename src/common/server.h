@@ -7,14 +7,19 @@
 
 #include "nodes/pg_list.h"
 
-/* A list of DefElem, the mapping's last.  Raises an error unless the role may use the server. */
+/*
+ * Returns the server's options and then the user mapping's, as a list of DefElem.  Raises an error
+ * unless the role may use the server.
+ */
 extern List *server_options(const char *name, Oid role);
 
-/* The role if it has or needs a user mapping of its own, or else InvalidOid.  Raises the same
- * errors. */
+/*
+ * Which user mapping the role uses: the role itself if it has or needs its own, and InvalidOid for
+ * the PUBLIC mapping or none.  Raises the same errors as server_options().
+ */
 extern Oid server_mapping(const char *name, Oid role);
 
-/* The options with such a mapping's, checking no privilege. */
+/* Like server_options(), for a result of server_mapping().  Checks no privilege. */
 extern List *server_mapping_options(const char *name, Oid mapping);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * settings.c
- *		The server settings.
+ *		The configuration parameters whose names begin with "kafkastream.".
  */
 #include "postgres.h"
 

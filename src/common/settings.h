@@ -1,6 +1,6 @@
 /*
  * settings.h
- *		The server settings.
+ *		The configuration parameters whose names begin with "kafkastream.".
  */
 #ifndef KAFKASTREAM_COMMON_SETTINGS_H
 #define KAFKASTREAM_COMMON_SETTINGS_H

@@ -2,11 +2,14 @@
  * version.c
  *		Keeps the library away from tables that another version of it laid out.
  *
- * A restart changes the library, and ALTER EXTENSION UPDATE changes one database's tables, so for
- * a while the two differ.  We form and take apart some rows ourselves, and must then not.
+ * A restart changes the library, and ALTER EXTENSION UPDATE changes one database's tables, so for a
+ * while their versions differ.  We form and deform some of those tables' rows directly, which is
+ * unsafe with another version's columns.  So all access to the tables first calls
+ * version_require().
  *
- * A change to pg_extension sends no invalidation, so every transaction looks once.  It first locks
- * the table of streams, which an update locks exclusively; a lock on the extension itself would not
+ * A change to pg_extension sends no invalidation, so each transaction reads the version once.  To
+ * keep the version from changing afterwards, it first locks the table of streams, which an update
+ * locks exclusively.  A lock on the extension itself would be slower, as only locks on relations
  * take the fast path.
  */
 #include "postgres.h"
@@ -26,7 +29,7 @@
 #include "common/internal.h"
 #include "common/version.h"
 
-static bool is_checked = false;
+static bool is_checked = false; /* in this transaction */
 
 /* NULL if the extension is not installed. */
 static char *
@@ -96,6 +99,7 @@ version_require(void)
 	static bool watching = false;
 	Failure failure;
 
+	Assert(IsTransactionState());
 	if (is_checked)
 		return;
 	if (!watching)

@@ -10,10 +10,13 @@
 /* Whether this database has the extension at another version.  If so, `failure` says what to do. */
 extern bool version_differs(Failure *failure);
 
-/* Raises that failure.  Otherwise the version stays as it is until the transaction ends. */
+/* Raises an error if the versions differ.  Otherwise they cannot change in this transaction. */
 extern void version_require(void);
 
-/* Before ALTER EXTENSION UPDATE: waits out those who have required the version, and bars others. */
+/*
+ * Call it before ALTER EXTENSION UPDATE.  Waits for the transactions that have called
+ * version_require(), and blocks new callers until this transaction ends.
+ */
 extern void version_prepare_update(void);
 
 #endif

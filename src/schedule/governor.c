@@ -2,33 +2,39 @@
  * governor.c
  *		Decides how large a batch is and how many run at once.
  *
- * A batch is sized by time and by a fair share of what waits, never by lingering for more.  It
- * starts at one record and grows as the processor proves fast, and it shrinks after a failure.
+ * Batch size.  A batch gets about 100 ms of work, and no more than a fair share of the records that
+ * wait.  We never wait for more records to arrive.  Batches start at one record, grow fourfold as
+ * the processor proves fast, and shrink after a failure.
  *
- * Part of a batch's time can be a fixed cost, such as one call to a remote service, which a smaller
- * batch would not save.  So we size by the time that each record adds to a batch of one.  If one
- * record takes 200 ms and eleven take 210 ms, a record adds 1 ms and the rest is fixed.  The
- * records may then add as much as the fixed cost, which gives batches of about 200.  Batches of one
- * cannot tell the two costs apart, so among those we send a pair now and then.
+ * Some of a batch's time can be a fixed cost, such as one call to a remote service, which a smaller
+ * batch would not save.  So we size by the time that each further record adds.  If one record takes
+ * 200 ms and eleven take 210 ms, a record adds 1 ms and the rest is fixed.  The records may then
+ * add as much as the fixed cost, which gives batches of about 200.  Batches of one record cannot
+ * tell the two costs apart, so after 32 of them in a row we send a pair.
  *
- * Batches that touch shared rows wait for each other or deadlock, and more workers then make a
- * stream slower.  The answer depends on the processor.  For a fast one the lock is most of the
- * work, so we run fewer batches.  A slow one does most of its work outside the lock, but a batch
- * holds the lock from its first record to its commit, so we cut the batch to one record.  Then we
- * probe upward, and each probe that fails doubles the time until the next.
+ * Contention.  Batches that touch shared rows wait for each other or deadlock, and more workers
+ * then make a stream slower.  How we back off depends on the processor:
  *
- * A fast processor also loses by workers that only queue for a core, since each takes memory and
- * time to start, and all get smaller batches.  So it runs as many batches as keep two for each core
- * running or ready to.  Batches that wait for something else add little to that, and are not held
- * back.  A slow processor most likely waits, and gets all its workers at once.  But queueing makes
- * any processor look slow, so one that is then seen to compute is treated as a fast one.
+ *		- A fast processor, under 1 ms a record, spends most of its time holding the lock.  We halve
+ *		  the number of batches that run at once.
+ *		- A slow processor does most of its work before it needs the lock, but a batch holds the
+ * lock from its first record until it commits.  We reduce batches to one record.
+ *
+ * Later we probe: we raise the limit again and watch for contention.  A probe that fails is undone,
+ * and doubles the time until the next, from one second up to a minute.
+ *
+ * Cores.  Workers that only queue for a core cost memory and time to start, and make all batches
+ * smaller.  We therefore limit a fast processor to about two runnable workers per core.  Workers
+ * that wait for I/O or a remote service are not runnable, so they do not count.  A slow processor
+ * most likely waits for something, and gets all its workers at once.  But queueing for a core makes
+ * any processor look slow, so a slow processor gets the same limit once it proves to be CPU-bound.
  */
 #include "schedule/governor.h"
 
 /* Splitting less work than this among workers costs more in commits than it gains. */
 #define SMALLEST_SHARE_TIME 1000
 
-/* From this cost a record, a commit for each record is cheap. */
+/* A processor that takes this long for a record is slow, and can afford a commit for each. */
 #define SLOW_RECORD_TIME 1000
 
 /* However large the fixed cost is, the records add no more than this to a batch. */
@@ -36,19 +42,28 @@
 
 #define SINGLES_BEFORE_PAIR 32
 
+/* Lock waits are judged over a window.  A probe must last PROBE_TIME to succeed. */
 #define WINDOW_TIME 100000
 #define PROBE_TIME 300000
 #define FIRST_PROBE_INTERVAL 1000000
 #define LAST_PROBE_INTERVAL 60000000
 
-#define RUNNABLE_A_CORE 2
-#define COMPUTING_SHARE 0.75
+#define RUNNABLE_PER_CORE 2
 
-/* The cores are watched briefly until they first are full, and then long enough to span a flush. */
+/* A processor is CPU-bound if this share of its busy workers is runnable. */
+#define CPU_BOUND_SHARE 0.75
+
+/*
+ * We measure use of the cores briefly at first.  Once they have been full, we measure for long
+ * enough to span a WAL flush.
+ */
 #define FIRST_WATCH_TIME 20000
 #define LATER_WATCH_TIME 500000
 
-/* Under a rate limit: the time's worth of records that is worth a batch, and that can be saved. */
+/*
+ * The rate limit is a token bucket.  A batch waits for up to 10 ms worth of tokens, and an idle
+ * stream can save 100 ms worth.
+ */
 #define RATE_STEP_SECONDS 0.01
 #define RATE_BURST_SECONDS 0.1
 
@@ -64,6 +79,7 @@ smaller(double a, double b)
 	return a < b ? a : b;
 }
 
+/* Starts counting lock waits and collisions afresh. */
 static void
 open_window(Governor *governor, int64_t now)
 {
@@ -88,8 +104,8 @@ governor_init(Governor *governor, int workers, int batch_size, double rate_limit
 		.tokens = 1,
 		.tokens_at = now,
 		.probe_interval = FIRST_PROBE_INTERVAL,
-		.least_room = workers,
-		.room = workers,
+		.least_core_limit = workers,
+		.core_limit = workers,
 		.watch_time = FIRST_WATCH_TIME,
 	};
 	open_window(governor, now);
@@ -104,22 +120,22 @@ is_slow(const Governor *governor)
 int
 governor_width(const Governor *governor)
 {
-	if (is_slow(governor) && !governor->computes)
+	if (is_slow(governor) && !governor->is_cpu_bound)
 		return governor->active;
-	return (int) smaller(governor->active, governor->room);
+	return (int) smaller(governor->active, governor->core_limit);
 }
 
 void
 governor_set_cores(Governor *governor, int cores)
 {
-	if (cores > 0 && RUNNABLE_A_CORE * cores < governor->max_workers)
-		governor->room = governor->least_room = RUNNABLE_A_CORE * cores;
+	if (cores > 0 && RUNNABLE_PER_CORE * cores < governor->max_workers)
+		governor->core_limit = governor->least_core_limit = RUNNABLE_PER_CORE * cores;
 }
 
 int64_t
 governor_watch_time(const Governor *governor, int busy)
 {
-	if (governor->least_room >= governor->active || busy < governor->least_room)
+	if (governor->least_core_limit >= governor->active || busy < governor->least_core_limit)
 		return 0;
 	return is_slow(governor) ? LATER_WATCH_TIME : governor->watch_time;
 }
@@ -127,19 +143,20 @@ governor_watch_time(const Governor *governor, int busy)
 void
 governor_watched(Governor *governor, int busy, double runnable, int64_t time)
 {
-	double most = smaller(larger(governor->room, 2 * busy), governor->max_workers);
-	double fitting = (double) busy * governor->least_room / larger(runnable, 0.01);
+	/* `fitting` workers would keep two per core runnable.  Grow to at most twice the busy ones. */
+	double most = smaller(larger(governor->core_limit, 2 * busy), governor->max_workers);
+	double fitting = (double) busy * governor->least_core_limit / larger(runnable, 0.01);
 
 	governor->cores_are_full = fitting < most;
-	governor->room = (int) larger(governor->least_room, smaller(fitting, most));
+	governor->core_limit = (int) larger(governor->least_core_limit, smaller(fitting, most));
 	if (governor->cores_are_full)
 		governor->watch_time = LATER_WATCH_TIME;
 
-	/* For a moment, any worker computes: its first batch fills its caches. */
-	if (time >= LATER_WATCH_TIME && runnable >= COMPUTING_SHARE * busy)
-		governor->computes = true;
-	if (governor->room == governor->max_workers)
-		governor->computes = false;
+	/* Trust only a long measurement: any worker is CPU-bound while it first fills its caches. */
+	if (time >= LATER_WATCH_TIME && runnable >= CPU_BOUND_SHARE * busy)
+		governor->is_cpu_bound = true;
+	if (governor->core_limit == governor->max_workers)
+		governor->is_cpu_bound = false;
 }
 
 bool
@@ -148,13 +165,14 @@ governor_lacks_cores(const Governor *governor)
 	return governor->cores_are_full && governor_width(governor) < governor->active;
 }
 
+/* The fewest records that are worth a batch under the rate limit. */
 static double
 rate_step(const Governor *governor)
 {
 	return larger(1, governor->rate_limit * RATE_STEP_SECONDS);
 }
 
-/* The size that time allows, whatever contention does. */
+/* The batch size that the processor's speed allows, before contention and fair shares. */
 static double
 timed_size(const Governor *governor)
 {
@@ -227,8 +245,12 @@ governor_batch_started(Governor *governor, int records)
 		governor->extra_time = 0;
 }
 
+/*
+ * Answers contention: undoes the probe that caused it, or else lowers the batch size or the number
+ * of batches.  `collided` means a deadlock or the like, as opposed to mere lock waits.
+ */
 static void
-cut(Governor *governor, bool collided, int busy, int64_t now)
+back_off(Governor *governor, bool collided, int busy, int64_t now)
 {
 	if (governor->probing)
 	{
@@ -246,10 +268,11 @@ cut(Governor *governor, bool collided, int busy, int64_t now)
 
 	governor->probing = false;
 	governor->probe_at = now + governor->probe_interval;
-	governor->cut_backlog = busy;
+	governor->stale_batches = busy;
 	open_window(governor, now);
 }
 
+/* Raises one of the limits that contention lowered: first the workers, then the batch size. */
 static void
 probe(Governor *governor, int64_t now)
 {
@@ -269,6 +292,7 @@ probe(Governor *governor, int64_t now)
 	open_window(governor, now);
 }
 
+/* Updates the estimates of a batch's fixed cost and of what each further record adds. */
 static void
 separate_costs(Governor *governor, const BatchReport *report)
 {
@@ -290,6 +314,7 @@ separate_costs(Governor *governor, const BatchReport *report)
 		governor->extra_time += (extra - governor->extra_time) / 2;
 }
 
+/* Updates the estimates of the time for one record, with and without lock waits. */
 static void
 measure(Governor *governor, const BatchReport *report)
 {
@@ -322,9 +347,9 @@ governor_batch_ended(Governor *governor, const BatchReport *report, int busy, in
 		governor->ramp =
 			(int) smaller(larger(governor->ramp, 4.0 * report->records), governor->max_batch);
 
-	if (governor->cut_backlog > 0)
+	if (governor->stale_batches > 0)
 	{
-		governor->cut_backlog--;
+		governor->stale_batches--;
 		return;
 	}
 
@@ -332,27 +357,28 @@ governor_batch_ended(Governor *governor, const BatchReport *report, int busy, in
 	governor->batches++;
 	governor->collisions += report->collided;
 	if (report->collided && 16 * governor->collisions >= governor->batches)
-		cut(governor, true, busy, now);
+		back_off(governor, true, busy, now);
 }
 
 void
 governor_sample(Governor *governor, int busy, int waiting, int64_t now)
 {
 	/* A batch that is stuck for good must not keep the governor from ever judging again. */
-	if (governor->cut_backlog > 0 && now < governor->probe_at)
+	if (governor->stale_batches > 0 && now < governor->probe_at)
 	{
 		open_window(governor, now);
 		return;
 	}
-	governor->cut_backlog = 0;
+	governor->stale_batches = 0;
 
 	governor->busy_samples += busy;
 	governor->waiting_samples += waiting;
 	if (now - governor->window_start < WINDOW_TIME)
 		return;
 
+	/* Back off if a third of the busy workers were waiting for each other. */
 	if (governor->waiting_samples > 1 && 3 * governor->waiting_samples >= governor->busy_samples)
-		cut(governor, false, busy, now);
+		back_off(governor, false, busy, now);
 	else if ((governor->probing || governor_is_throttling(governor)) && now >= governor->probe_at)
 		probe(governor, now);
 	else

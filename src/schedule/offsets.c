@@ -1,6 +1,10 @@
 /*
  * offsets.c
  *		Sets of offsets, and the bytes that the ledger stores them as.
+ *
+ * Records finish out of order, so what is done in a partition is a set of offsets, kept as ranges.
+ * If offsets 10 to 14 and 16 are done, the set is [10, 15) and [16, 17), and the next missing
+ * offset from 10 is 15.  offsets.h describes the stored form.
  */
 #include "schedule/offsets.h"
 
@@ -35,6 +39,7 @@ offsets_normalize(OffsetSet *set, int64_t floor)
 {
 	size_t kept = 0;
 
+	/* Sort only if the ranges are out of order. */
 	for (size_t i = 1; i < set->count; i++)
 	{
 		if (set->ranges[i].start < set->ranges[i - 1].start)
@@ -88,6 +93,7 @@ offsets_clear(OffsetSet *set)
 	*set = (OffsetSet){0};
 }
 
+/* Unsigned LEB128: seven bits in each byte, lowest first, and the top bit set if more follow. */
 static void
 write_number(OffsetCodec *codec, uint64_t number)
 {
@@ -96,6 +102,7 @@ write_number(OffsetCodec *codec, uint64_t number)
 	*codec->cursor++ = (uint8_t) number;
 }
 
+/* Returns false if the number is truncated or too long. */
 static bool
 read_number(OffsetCodec *codec, uint64_t *number)
 {

@@ -32,6 +32,7 @@ extern void offsets_normalize(OffsetSet *set, int64_t floor);
 /* The lowest offset at or above `offset` that is not in the set. */
 extern int64_t offsets_next_missing(const OffsetSet *set, int64_t offset);
 
+/* Frees the set's memory, and leaves it empty. */
 extern void offsets_clear(OffsetSet *set);
 
 /*
@@ -40,11 +41,15 @@ extern void offsets_clear(OffsetSet *set);
  * (from 0, for the first) to its start; twice its length, plus one if its partition differs from
  * the one before (from 0, for the first); and in that case the partition.
  *
- * Parking scatters a batch's offsets, so that it can have as many ranges as records.  This takes
- * two or three bytes for each, where an int8multirange takes 24 and has to be sorted.
+ * For example, [10, 15) and [16, 17) in partition 0 are the four bytes 20, 10, 2, 2.
+ *
+ * Records that wait for their keys scatter a batch's offsets, so a batch can have as many ranges as
+ * records.  This form takes two or three bytes for each range, where an int8multirange takes 24 and
+ * has to be sorted.
  */
 #define OFFSETS_MAX_RANGE_BYTES 25
 
+/* A place in the stored form.  Set `cursor`, and `limit` for reading, and leave the rest zero. */
 typedef struct OffsetCodec
 {
 	uint8_t *cursor;
@@ -53,6 +58,7 @@ typedef struct OffsetCodec
 	int32_t last_partition;
 } OffsetCodec;
 
+/* Appends a range.  There must be room for OFFSETS_MAX_RANGE_BYTES at the cursor. */
 extern void offsets_write(OffsetCodec *codec, int32_t partition, OffsetRange range);
 
 /* Returns false at the end, or with codec->cursor short of codec->limit if the bytes are bad. */
