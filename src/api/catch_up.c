@@ -2,8 +2,16 @@
  * catch_up.c
  *		catch_up(): waits until a stream has committed all that its topics held at the call.
  *
- * The caller takes a ticket.  The consumer surveys the topics after it has seen that ticket, and
- * calls the ticket when its positions have reached the ends that it found.
+ * The caller does not talk to Kafka for a stream that runs on one server.  It asks the consumer,
+ * through two counters in the stream's task:
+ *
+ *		1. The caller increments catch_up_asked, and keeps the result as its ticket, say 7.
+ *		2. The consumer sees 7, and only then makes a metadata request for the end offsets.
+ *		3. When its positions have reached those offsets, it sets catch_up_done to 7.
+ *		4. The caller, which polls, sees that.  It then waits until the rows that the stream has put
+ *		   in the outbox so far are published.
+ *
+ * For a stream in a group, the caller first waits for the whole group; see group/catch_up.c.
  */
 #include "postgres.h"
 
@@ -35,23 +43,27 @@ KS_FUNCTION(ks_catch_up);
 typedef struct Wait
 {
 	const Stream *stream;
-	MemoryContext context; /* lasts as long as the wait */
-	bool may_commit;
+	MemoryContext context;	 /* lasts as long as the wait */
+	bool may_commit;		 /* this is a CALL that may end its transaction */
 	Instant task_created_at; /* a ticket is good only for the task that gave it */
 	uint64 ticket;
-	int64 left;
-	TaskStatus status;
-	int64 last_output; /* the outbox's last id when the ticket was called, or 0 */
-	List *publishers;  /* those that may still have some of that output */
-	int64 awaited_row; /* the first of them has none of it with a higher id */
+	int64 left;		   /* offsets still to commit, or -1 if that is not known */
+	TaskStatus status; /* of the process that we wait for, to explain a timeout */
+	int64 last_output; /* the outbox's last id when the input was committed, or 0 */
+	List *publishers;  /* that may still have output up to last_output */
+	int64 awaited_row; /* the first publisher has none of that output above this id */
 	GroupWait *group;  /* until the whole group has caught up */
 } Wait;
 
+/*
+ * Whether the consumer has reached our ticket.  Takes the ticket the first time that it finds the
+ * stream's task, and again if the task has been replaced.
+ */
 static bool
-is_called(Wait *wait)
+input_is_committed(Wait *wait)
 {
 	Task *task;
-	bool called = false;
+	bool done = false;
 
 	task_lock(LW_EXCLUSIVE);
 	task = task_find(task_key(TASK_STREAM, wait->stream->id));
@@ -66,12 +78,12 @@ is_called(Wait *wait)
 	}
 	if (task)
 	{
-		called = task->catch_up_done >= wait->ticket;
+		done = task->catch_up_done >= wait->ticket;
 		wait->left = task->catch_up_left;
 		wait->status = task->status;
 	}
 	task_unlock();
-	return called;
+	return done;
 }
 
 static void
@@ -86,9 +98,12 @@ read_group_status(Wait *wait)
 	task_unlock();
 }
 
-/* Once the input is committed, `status` is that of a publisher with output still to send. */
+/*
+ * Whether the output that the stream had at the first call has left the outbox.  If not, sets
+ * wait->status to that of a publisher which still has some.
+ */
 static bool
-is_published(Wait *wait)
+output_is_published(Wait *wait)
 {
 	if (wait->last_output == 0)
 	{
@@ -130,6 +145,7 @@ is_published(Wait *wait)
 	return true;
 }
 
+/* Polls once: the group, then the input, then the output. */
 static bool
 is_caught_up(Wait *wait)
 {
@@ -141,7 +157,8 @@ is_caught_up(Wait *wait)
 		wait->group = NULL;
 	if (wait->group)
 		read_group_status(wait);
-	done = !wait->group && (wait->last_output != 0 || is_called(wait)) && is_published(wait);
+	done = !wait->group && (wait->last_output != 0 || input_is_committed(wait)) &&
+		   output_is_published(wait);
 	MemoryContextDelete(MemoryContextSwitchTo(before));
 	return done;
 }
@@ -160,6 +177,7 @@ warn_of_refusals(const Stream *stream)
 	}
 }
 
+/* Raises an error if the stream is failed, dropped or paused, as the wait would never end. */
 static void
 check_intent(const Wait *wait)
 {
@@ -188,6 +206,7 @@ check_intent(const Wait *wait)
 		SPI_commit();
 }
 
+/* Raises the error for a timeout, with the best explanation that we have. */
 static void
 time_out(const Wait *wait)
 {
@@ -216,6 +235,7 @@ time_out(const Wait *wait)
 						  "open Kafka transaction also holds a stream back."));
 }
 
+/* Polls until the stream has caught up, with a notice of progress every two seconds. */
 static void
 wait_for(const Stream *stream, Instant deadline, bool may_commit)
 {

@@ -1,6 +1,6 @@
 /*
  * cluster.c
- *		The calls that are about a cluster and no stream: its options and its topics.
+ *		The SQL calls that concern a Kafka cluster and no stream: its options and its topics.
  *
  * topics() talks to Kafka from the caller's session.  Its client belongs to a memory context, so an
  * error or a cancel closes it too.
@@ -26,6 +26,7 @@ KS_FUNCTION(ks_validate_options);
 KS_FUNCTION(ks_librdkafka_version);
 KS_FUNCTION(ks_topics);
 
+/* The validator of the foreign-data wrapper kafkastream. */
 Datum
 ks_validate_options(PG_FUNCTION_ARGS)
 {
@@ -49,6 +50,7 @@ ks_librdkafka_version(PG_FUNCTION_ARGS)
 	return CStringGetTextDatum(client_library_version());
 }
 
+/* kafkastream.topics(): a row for each partition, with null offsets where Kafka gave none. */
 Datum
 ks_topics(PG_FUNCTION_ARGS)
 {

@@ -1,9 +1,10 @@
 /*
  * dependencies.c
- *		Notes in a stream's definition which processor and tables it has accepted.
+ *		Lists in a stream's definition which functions and tables it has accepted.
  *
- * stream/accepted.c says what the notes are for.  Only naming an object accepts it, so that a call
- * which changes some other setting cannot let in a replacement unnoticed.
+ * stream/accepted.c says why a stream lists the objects that it may use, and their owners.  Only
+ * naming an object accepts it.  Otherwise a call that changes some other setting could let in a
+ * replacement unnoticed.
  */
 #include "postgres.h"
 
@@ -17,11 +18,11 @@
 #include "stream/expression.h"
 #include "worker/processor_name.h"
 
-typedef struct Notes
+typedef struct AcceptedList
 {
-	List *objects;
-	List *owners;
-} Notes;
+	List *objects; /* OIDs */
+	List *owners;  /* role names, as String nodes */
+} AcceptedList;
 
 void
 dependencies_accept(StreamRow *row, Oid object)
@@ -32,6 +33,7 @@ dependencies_accept(StreamRow *row, Oid object)
 							stream->accepted_owners);
 }
 
+/* The UsedObjects of order_by or dedup_by, or NIL if the stream lacks that expression. */
 static List *
 objects_of(const Stream *stream, Dependency which)
 {
@@ -50,15 +52,16 @@ dependencies_accept_expression(StreamRow *row, Dependency which)
 }
 
 static void
-note(Notes *notes, Oid object, Oid owner)
+add_object(AcceptedList *accepted, Oid object, Oid owner)
 {
-	notes->objects = list_append_unique_oid(notes->objects, object);
-	notes->owners = list_append_unique(notes->owners, makeString(GetUserNameFromId(owner, false)));
+	accepted->objects = list_append_unique_oid(accepted->objects, object);
+	accepted->owners =
+		list_append_unique(accepted->owners, makeString(GetUserNameFromId(owner, false)));
 }
 
-/* A table that is missing is reported where it is opened. */
+/* Checks and lists a table.  A missing table is skipped: the code that opens it reports that. */
 static void
-note_table(Notes *notes, const Stream *stream, Dependency kind, const char *name)
+add_table(AcceptedList *accepted, const Stream *stream, Dependency kind, const char *name)
 {
 	Oid oid = stream_find_table(name, AccessShareLock, true);
 	Relation table;
@@ -67,12 +70,12 @@ note_table(Notes *notes, const Stream *stream, Dependency kind, const char *name
 		return;
 	table = relation_open(oid, NoLock);
 	accepted_check(stream, kind, name, oid, table->rd_rel->relowner);
-	note(notes, oid, table->rd_rel->relowner);
+	add_object(accepted, oid, table->rd_rel->relowner);
 	relation_close(table, AccessShareLock);
 }
 
 static void
-note_expression(Notes *notes, const Stream *stream, Dependency which)
+add_expression(AcceptedList *accepted, const Stream *stream, Dependency which)
 {
 	ListCell *cell;
 
@@ -81,7 +84,7 @@ note_expression(Notes *notes, const Stream *stream, Dependency which)
 		const UsedObject *object = lfirst(cell);
 
 		accepted_check(stream, which, object->name, object->oid, object->owner);
-		note(notes, object->oid, object->owner);
+		add_object(accepted, object->oid, object->owner);
 	}
 }
 
@@ -90,7 +93,7 @@ dependencies_store(StreamRow *row)
 {
 	const Stream *stream = stream_from_row(row);
 	char *signature = NULL;
-	Notes notes = {0};
+	AcceptedList accepted = {0};
 	ListCell *cell;
 
 	if (stream->processor)
@@ -99,15 +102,15 @@ dependencies_store(StreamRow *row)
 		Oid function = processor_name_find(stream, &owner);
 
 		signature = format_procedure_qualified(function);
-		note(&notes, function, owner);
+		add_object(&accepted, function, owner);
 	}
 	if (stream->target)
-		note_table(&notes, stream, DEPENDENCY_TARGET, stream->target);
+		add_table(&accepted, stream, DEPENDENCY_TARGET, stream->target);
 	foreach (cell, stream->state_tables)
-		note_table(&notes, stream, DEPENDENCY_STATE_TABLE, strVal(lfirst(cell)));
-	note_expression(&notes, stream, DEPENDENCY_ORDER_BY);
-	note_expression(&notes, stream, DEPENDENCY_DEDUP_BY);
+		add_table(&accepted, stream, DEPENDENCY_STATE_TABLE, strVal(lfirst(cell)));
+	add_expression(&accepted, stream, DEPENDENCY_ORDER_BY);
+	add_expression(&accepted, stream, DEPENDENCY_DEDUP_BY);
 
 	stream_row_set_text(row, "processor_signature", signature);
-	stream_row_set_accepted(row, notes.objects, notes.owners);
+	stream_row_set_accepted(row, accepted.objects, accepted.owners);
 }

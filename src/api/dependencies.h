@@ -1,6 +1,6 @@
 /*
  * dependencies.h
- *		Notes in a stream's definition which processor and tables it has accepted.
+ *		Lists in a stream's definition which functions and tables it has accepted.
  */
 #ifndef KAFKASTREAM_DEPENDENCIES_H
 #define KAFKASTREAM_DEPENDENCIES_H
@@ -8,15 +8,15 @@
 #include "stream/accepted.h"
 #include "stream/access.h"
 
-/* For a function or table that the caller has just named. */
+/* Accepts a function or table that the caller has just named. */
 extern void dependencies_accept(StreamRow *row, Oid object);
 
-/* For an expression that the caller has just given.  Call it within access_become_owner(). */
+/* Accepts what a newly given expression uses.  Call it within access_become_owner(). */
 extern void dependencies_accept_expression(StreamRow *row, Dependency which);
 
 /*
- * Raises an error unless all that the stream uses is accepted.  Then notes those objects and their
- * owners, and forgets any others.
+ * Raises an error unless all that the stream uses is accepted.  Then lists those objects and their
+ * owners in the row, in place of any others, and stores the processor's signature.
  */
 extern void dependencies_store(StreamRow *row);
 

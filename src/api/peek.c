@@ -2,13 +2,15 @@
  * peek.c
  *		peek(): reads some of a topic's records from the caller's session, with no stream.
  *
- * It reads up to max_records from each partition, merges the partitions by time, and returns the
- * first max_records of the merge, or for 'latest' the last.  The merge is a sort, which can spill
- * to disk.  Producers set the timestamps, which can therefore go backward, so a record is sorted by
- * the latest time that its partition has shown so far: that keeps a partition in offset order.
- * Partitions take turns among records of the same time.
+ * We read up to max_records from each partition, merge the partitions by time, and return the first
+ * max_records of the merge, or for 'latest' the last.  The merge is a sort, which can spill to
+ * disk.
  *
- * It reads no further than each partition's end at the call.  Its clients belong to a memory
+ * Producers set the timestamps, which can therefore go backward.  So a record is sorted by the
+ * latest time that its partition has shown so far, which keeps each partition in offset order:
+ * times 5, 3, 8 sort as 5, 5, 8.  Among records of the same time, the partitions alternate.
+ *
+ * We read no further than each partition's end at the call.  The Kafka clients belong to a memory
  * context, so an error or a cancel closes them too.
  */
 #include "postgres.h"
@@ -33,7 +35,9 @@
 
 KS_FUNCTION(ks_peek);
 
-#define FETCH_PATIENCE SECONDS(15)
+#define FETCH_TIMEOUT SECONDS(15)
+
+/* Each time that reach_further_back() moves a start, the range grows by this factor. */
 #define REACH_FACTOR 8
 
 /* Kafka's offset for "latest", which to a reader of committed records is the last stable one. */
@@ -55,11 +59,11 @@ enum
 typedef struct PeekedPartition
 {
 	int32 number;
-	int64 first;
-	int64 start;
+	int64 first; /* the lowest offset that Kafka still has */
+	int64 start; /* we read from here up to, but excluding, `end` */
 	int64 end;
 
-	/* Of the present reading. */
+	/* What the current pass has read. */
 	int64 count;
 	TimestampTz latest_time;
 } PeekedPartition;
@@ -71,7 +75,7 @@ typedef struct Peek
 	char *topic;
 	text *topic_text;
 	int max_records;
-	bool from_end;
+	bool from_end; /* return the last records, for 'latest' */
 	PeekedPartition *partitions;
 	int partition_count;
 
@@ -81,6 +85,7 @@ typedef struct Peek
 	int64 count; /* of the records in the sort */
 } Peek;
 
+/* Makes the descriptor and the slot for the sort's rows. */
 static void
 describe_rows(Peek *peek, TupleDesc result)
 {
@@ -95,6 +100,7 @@ describe_rows(Peek *peek, TupleDesc result)
 	peek->slot = MakeSingleTupleTableSlot(peek->desc, &TTSOpsVirtual);
 }
 
+/* Starts a pass over the partitions, with an empty sort. */
 static void
 begin_sort(Peek *peek)
 {
@@ -121,6 +127,7 @@ begin_sort(Peek *peek)
 	}
 }
 
+/* Adds a record to the sort. */
 static void
 put_record(Peek *peek, PeekedPartition *partition, const Fetched *fetched)
 {
@@ -158,10 +165,11 @@ put_record(Peek *peek, PeekedPartition *partition, const Fetched *fetched)
 	MemoryContextDelete(MemoryContextSwitchTo(before));
 }
 
+/* Returns the next record or end of a partition.  Raises an error for anything else. */
 static FetchedKind
 wait_for_next(const Peek *peek, Fetcher *fetcher, Fetched *fetched)
 {
-	Instant give_up_at = clock_now() + FETCH_PATIENCE;
+	Instant give_up_at = clock_now() + FETCH_TIMEOUT;
 
 	for (;;)
 	{
@@ -220,6 +228,7 @@ fetch_partitions(Peek *peek, bool from_stable_end, Receiver receive)
 	MemoryContextDelete(MemoryContextSwitchTo(before));
 }
 
+/* A Receiver that sorts the records, until the partition has ended or given enough. */
 static bool
 receive_record(Peek *peek, FetchedKind kind, const Fetched *fetched)
 {
@@ -233,8 +242,9 @@ receive_record(Peek *peek, FetchedKind kind, const Fetched *fetched)
 }
 
 /*
- * An open transaction hides everything from its first record on, and a fetch that starts beyond
- * that record gets no answer until the transaction ends.  So the partition ends there for us.
+ * A Receiver that lowers the partition's end to its last stable offset.  An open transaction hides
+ * everything from its first record on, and a fetch that starts beyond that record gets no answer
+ * until the transaction ends.
  */
 static bool
 receive_stable_end(Peek *peek, FetchedKind kind, const Fetched *fetched)
@@ -290,6 +300,7 @@ return_records(Peek *peek, ReturnSetInfo *result)
 	}
 }
 
+/* Where to start in a partition.  Argument 5 is from_offset. */
 static int64
 peek_start(FunctionCallInfo fcinfo, StartKind kind, const PartitionMetadata *reported)
 {
@@ -300,6 +311,7 @@ peek_start(FunctionCallInfo fcinfo, StartKind kind, const PartitionMetadata *rep
 	return kind == START_AT_TIME ? reported->at_time : reported->first;
 }
 
+/* Does the work of peek().  Arguments 3 to 5 are max_records, partition and from_offset. */
 static void
 peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom start)
 {

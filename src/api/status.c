@@ -1,6 +1,10 @@
 /*
  * status.c
  *		What the views read from shared memory.  The views decide who sees which rows.
+ *
+ * A stream's state, rate and last error change too often to store, so its processes keep them in
+ * the task registry and in their slots.  These functions copy them out as rows.  They check no
+ * privileges, and must add their columns in the order of the SQL declarations.
  */
 #include "postgres.h"
 
@@ -44,6 +48,7 @@ static const char *const bottlenecks[BOTTLENECKS] = {
 	[BOTTLENECK_OUTBOX] = "outbox",
 };
 
+/* A result row, filled in from left to right. */
 typedef struct Row
 {
 	int count;
@@ -51,6 +56,7 @@ typedef struct Row
 	bool nulls[MAX_COLUMNS];
 } Row;
 
+/* Adds a column, which is null unless `present`. */
 static void
 add(Row *row, bool present, Datum value)
 {
@@ -85,7 +91,7 @@ finish_row(FunctionCallInfo fcinfo, Row *row)
 
 /* Why nothing runs on this server, or NULL. */
 static const char *
-reason_for_rest(void)
+reason_not_running(void)
 {
 	if (!task_registry)
 		return "not preloaded";
@@ -94,6 +100,10 @@ reason_for_rest(void)
 	return settings_enabled ? NULL : "kafkastream.enabled";
 }
 
+/*
+ * Copies the status of the stream's task, and returns false if there is no task.  With `refresh`,
+ * also has the launcher check a stopped stream's lag soon, instead of at its next regular time.
+ */
 static bool
 read_status(int32 stream, bool refresh, TaskStatus *status, double *restored)
 {
@@ -115,7 +125,10 @@ read_status(int32 stream, bool refresh, TaskStatus *status, double *restored)
 	return task != NULL;
 }
 
-/* A stream that lacks the slots to run at all is still starting. */
+/*
+ * Whether the last error still applies.  A stream that lacks the worker slots to run at all has
+ * such an error, although its state is "starting".
+ */
 static bool
 error_is_current(const TaskStatus *status)
 {
@@ -127,10 +140,11 @@ error_is_current(const TaskStatus *status)
 Datum
 ks_live_status(PG_FUNCTION_ARGS)
 {
-	const char *rest = reason_for_rest();
+	const char *not_running = reason_not_running();
 	TaskStatus status = {0};
 	double restored = 0;
-	bool known = !rest && read_status(PG_GETARG_INT32(0), PG_GETARG_BOOL(1), &status, &restored);
+	bool known =
+		!not_running && read_status(PG_GETARG_INT32(0), PG_GETARG_BOOL(1), &status, &restored);
 	const TaskActivity *activity = &status.activity;
 	const Failure *failure = &status.failure;
 	bool failed;
@@ -139,22 +153,22 @@ ks_live_status(PG_FUNCTION_ARGS)
 	if (!task_registry)
 		failure_set(&status.failure, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, TASK_PRELOAD_HINT,
 					TASK_PRELOAD_MESSAGE);
-	else if (!rest && version_differs(&status.failure))
+	else if (!not_running && version_differs(&status.failure))
 	{
-		/* Its task may be unknown, since the scout cannot read the streams either. */
+		/* The stream may have no task, since discovery cannot read the streams either. */
 		known = true;
 		status.state = TASK_RETRYING;
 	}
 	failed = failure->kind != FAILURE_NONE;
 
-	add_text(&row, rest ? "paused" : known ? states[status.state] : NULL);
+	add_text(&row, not_running ? "paused" : known ? states[status.state] : NULL);
 	add(&row, known, TimestampTzGetDatum(status.state_since));
 	add(&row, known, Int32GetDatum(activity->workers));
 	add(&row, known, Int32GetDatum(activity->busy_workers));
 	add(&row, known, Int64GetDatum(activity->queued));
 	add(&row, known, Float8GetDatum(activity->records_per_second));
 	add(&row, activity->record_milliseconds > 0, Float8GetDatum(activity->record_milliseconds));
-	add_text(&row, rest ? rest : bottlenecks[activity->bottleneck]);
+	add_text(&row, not_running ? not_running : bottlenecks[activity->bottleneck]);
 	add_text(&row, failed ? failure->message : NULL);
 	add(&row, failed, TimestampTzGetDatum(failure->at));
 	add_text(&row, failed ? unpack_sql_state(failure->sqlstate) : NULL);
@@ -166,15 +180,16 @@ ks_live_status(PG_FUNCTION_ARGS)
 	return finish_row(fcinfo, &row);
 }
 
+/* The status of a publisher or, if the second argument is true, of a stream's member. */
 Datum
 ks_live_publisher(PG_FUNCTION_ARGS)
 {
-	const char *state = reason_for_rest() ? "paused" : "idle";
+	const char *state = reason_not_running() ? "paused" : "idle";
 	int64 published = 0;
 	TaskStatus status = {0};
 	Row row = {0};
 
-	if (!reason_for_rest())
+	if (!reason_not_running())
 	{
 		const Task *task;
 
@@ -215,6 +230,7 @@ describe_worker(Slot *slot, Row *row)
 	add_address(row, busy && slot->on_record, &record);
 }
 
+/* A row for each worker in this database. */
 Datum
 ks_live_workers(PG_FUNCTION_ARGS)
 {

@@ -2,7 +2,9 @@
  * array_writer.c
  *		Builds an array of composites or other varlenas, and copies each element only once.
  *
- * PostgreSQL's own builders keep every element, and copy them all at the end.
+ * PostgreSQL's own builders keep every element, and copy them all at the end.  We append each
+ * element straight to the array's data, and write the header last.  Only an array with a null has a
+ * bitmap in its header, so only then must the data be moved to make room.
  */
 #include "postgres.h"
 
@@ -13,7 +15,7 @@
 
 #include "worker/array_writer.h"
 
-/* The first element says how much room to make, unless that would be more than this. */
+/* We guess the array's size from its first element, but allocate at most this much on a guess. */
 #define LARGEST_GUESS ((size_t) 8 * 1024 * 1024)
 
 #define PLAIN_HEADER ((int) ARR_OVERHEAD_NONULLS(1))
@@ -21,7 +23,7 @@
 struct ArrayWriter
 {
 	StringInfoData buffer; /* room for a header without a null bitmap, and then the elements */
-	bits8 *bitmap;
+	bits8 *bitmap;		   /* a set bit for each element that is not null */
 	Oid element;
 	char alignment;
 	int count;

@@ -7,9 +7,13 @@
 
 typedef struct ArrayWriter ArrayWriter;
 
-/* For exactly `count` elements.  The array is in the memory context that is current now. */
+/* Begins an array of exactly `count` elements, in the memory context that is current now. */
 extern ArrayWriter *array_writer_begin(Oid element, int count);
+
+/* Copies the next element, so the caller may free it afterwards. */
 extern void array_writer_add(ArrayWriter *writer, Datum value, bool isnull);
+
+/* Returns the array, once all of its elements have been added. */
 extern Datum array_writer_end(ArrayWriter *writer);
 
 #endif

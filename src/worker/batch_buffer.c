@@ -2,9 +2,13 @@
  * batch_buffer.c
  *		How records are laid out on their way from the consumer to a worker.
  *
- * The buffer starts with a byte for each record's outcome.  Then each record has a label, its
- * topic's name if that differs from the record before, the reason if it is to be set aside, and the
- * packed record.  All of these are MAXALIGNed.
+ * The buffer starts with a byte for each record's outcome.  Then each record has these pieces, all
+ * MAXALIGNed:
+ *
+ *		Label           what the consumer knows of the record, and which optional pieces follow
+ *		topic           a text, only if the topic differs from that of the record before
+ *		PackedReason    and its message, only if the record is to be set aside
+ *		Packed          and the record's key, value and headers
  */
 #include "postgres.h"
 
@@ -12,13 +16,17 @@
 
 #include "worker/batch_buffer.h"
 
-/* The key, the value and the headers follow.  The places count from its start, and 0 is a null. */
+/*
+ * A record as it is stored behind its WorkItem, and copied unchanged into the buffer.  The key and
+ * the value follow as varlenas, and then the headers.  key_at and value_at count bytes from the
+ * start of this struct, and 0 stands for a null.
+ */
 typedef struct Packed
 {
 	int64 offset;
 	TimestampTz timestamp;
 	int32 partition;
-	uint32 size;
+	uint32 size; /* of this struct and all that follows it */
 	uint32 key_at;
 	uint32 value_at;
 	uint32 headers_size; /* they end where the record does */
@@ -34,7 +42,7 @@ typedef struct Label
 	bool starts_hold;
 } Label;
 
-/* Its message follows. */
+/* Why a record is set aside.  The message follows, as a C string. */
 typedef struct PackedReason
 {
 	int sqlstate;
@@ -47,12 +55,14 @@ packed_of(const WorkItem *queued)
 	return (const Packed *) (queued + 1);
 }
 
+/* The room that put_bytes() needs. */
 static size_t
 bytes_size(const char *data, size_t size)
 {
 	return data ? INTALIGN(VARHDRSZ + size) : 0;
 }
 
+/* Appends a varlena to the packed record, and returns its place, or 0 for a null. */
 static uint32
 put_bytes(Packed *packed, const char *data, size_t size)
 {
@@ -123,6 +133,7 @@ batch_buffer_peek(const WorkItem *queued, const text *topic, Record *record)
 	read_packed(packed_of(queued), topic, record);
 }
 
+/* Writes at `at` if the data fits in `room`.  Returns the next place even if it does not. */
 static size_t
 put(char *base, size_t room, size_t at, const void *data, size_t size)
 {

@@ -16,11 +16,11 @@
 typedef struct BatchRecord
 {
 	Record record;
-	uint64 held_hash;				/* not 0 if a key with the hash of its key is on hold */
+	uint64 held_hash;				/* its key's hash, if a key with that hash is on hold; or 0 */
 	const DeadLetterReason *reason; /* not NULL if it is not to run, but to be set aside */
 	bool starts_hold;				/* setting it aside puts its key on hold */
 
-	/* The worker finds these for a record with a held_hash. */
+	/* For a record with a held_hash, the worker fills these in; see holds.c. */
 	bool knows_hold;
 	const Hold *hold; /* NULL if its own key is free */
 } BatchRecord;
@@ -41,22 +41,22 @@ typedef struct SetAside
 /* Asked about each record that has an attachment.  Returns NULL for one that is to run. */
 typedef const SetAside *(*SetAsideLookup)(const WorkItem *record);
 
-/* A new block for the scheduler, with everything but the key set. */
+/* Copies a fetched record into a new WorkItem.  The caller still has to set the item's key. */
 extern WorkItem *batch_buffer_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal,
 								   int32 partition);
 
-/* Points `record` into the block. */
+/* Fills in `record` with pointers into an item that batch_buffer_wrap() made. */
 extern void batch_buffer_peek(const WorkItem *queued, const text *topic, Record *record);
 
 /*
- * Lays the batch out at `base`, and returns its size.  If that is more than `room`, what
- * was written is of no use.
- * `topics` is indexed by ordinal, and has one pointer for each name.
+ * Lays the batch out at `base`, and returns its size.  If that is more than `room`, the caller must
+ * try again with a larger buffer.  `topics` is indexed by the partitions' ordinals, and partitions
+ * of one topic must share one pointer.
  */
 extern size_t batch_buffer_pack(const Batch *batch, const text *const *topics,
 								SetAsideLookup lookup, char *base, size_t room);
 
-/* The records point into the buffer. */
+/* Returns an array of the buffer's `count` records, which point into the buffer. */
 extern BatchRecord *batch_buffer_unpack(const char *base, int count);
 
 /* An ItemOutcome for each record, which the worker fills in and the consumer reads. */

@@ -2,27 +2,33 @@
  * holds.c
  *		Tells a worker whether a record's ordering key is on hold.
  *
- * The scheduler knows a key only by its hash, and different keys can share one: PostgreSQL gives
- * the bigints 1 and 4294967296 the same.  So the scheduler marks every record that has the hash of
- * a held key, and the worker compares the key itself with those of the dead letters.  Records with
- * one hash never run at once, so no other worker can change the answer meanwhile.
+ * When a record becomes a dead letter, its key can be put on hold: the key's later records are then
+ * set aside too, so that none overtakes it.
  *
- * Equal bytes are the same key.  Under order_by, different bytes can be too, as 1.0 and 1.00 are.
- * We then evaluate order_by on the dead letter's record as well, and ask the type's equality
- * operator.  That works for any type, and stored bytes never have to be turned back into a value.
- * A new dead letter takes over the bytes of the one that it matched, so that all dead letters of
- * one key have the same bytes.
+ * The scheduler knows a key only by its hash, and different keys can share a hash: PostgreSQL gives
+ * the bigints 1 and 4294967296 the same.  So the scheduler marks every record that has the hash of
+ * a held key, and the worker compares the record's key with the keys of the dead letters.  Records
+ * with one hash never run at once, so no other worker can change the answer meanwhile.
+ *
+ * Equal bytes are the same key.  Under order_by, different bytes can be the same key too, as 1.0
+ * and 1.00 are.  We then evaluate order_by on the dead letter's record as well, and ask the type's
+ * equality operator.  That works for any type, and stored bytes never have to be turned back into a
+ * value.  A new dead letter takes over the key bytes of the dead letter that it matched, so that
+ * all dead letters of one key have the same bytes.
  *
  * Finding that a key is free means reading every dead letter with its hash, so answers are cached.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "worker/holds.h"
 
+/* A cache that has grown beyond this is emptied before the next batch. */
 #define CACHE_BYTES ((Size) 1024 * 1024)
 
 typedef struct Answer
@@ -53,6 +59,7 @@ holds_begin_batch(uint64 version)
 	cache_version = version;
 }
 
+/* Finds or adds the entry for a hash. */
 static CacheEntry *
 cache_entry(uint64 hash)
 {
@@ -75,6 +82,7 @@ cache_entry(uint64 hash)
 	return entry;
 }
 
+/* Copies the bytes to the cache's memory, where they last at least until the next batch. */
 static const bytea *
 keep_bytes(const bytea *bytes)
 {
@@ -99,7 +107,9 @@ same_bytes(const bytea *a, const bytea *b)
 	return VARSIZE(a) == VARSIZE(b) && memcmp(a, b, VARSIZE(a)) == 0;
 }
 
-/* NULL when the key is the partition, for which the hash is exact. */
+/*
+ * The bytes of the record's ordering key.  NULL when the key is the partition, whose hash is exact.
+ */
 static const bytea *
 key_of(HoldFinder *finder, const Record *record)
 {
@@ -113,16 +123,17 @@ key_of(HoldFinder *finder, const Record *record)
 }
 
 static void
-name_dead_letter(void *id)
+dead_letter_error_context(void *id)
 {
 	errcontext("comparing the record's key with that of dead letter %lld",
 			   (long long) *(int64 *) id);
 }
 
+/* Whether order_by gives equal values for the record and for that dead letter's record. */
 static bool
-has_key_of_letter(HoldFinder *finder, const Record *record, int64 id)
+has_key_of_dead_letter(HoldFinder *finder, const Record *record, int64 id)
 {
-	ErrorContextCallback callback = {error_context_stack, name_dead_letter, &id};
+	ErrorContextCallback callback = {error_context_stack, dead_letter_error_context, &id};
 	bool same;
 
 	if (!finder->order_by)
@@ -133,6 +144,7 @@ has_key_of_letter(HoldFinder *finder, const Record *record, int64 id)
 	return same;
 }
 
+/* Tries each held key with that hash, and returns the hold that matches the record, or NULL. */
 static const Hold *
 search_dead_letters(HoldFinder *finder, const Record *record, uint64 hash, const bytea *key)
 {
@@ -143,15 +155,16 @@ search_dead_letters(HoldFinder *finder, const Record *record, uint64 hash, const
 	while (dead_letter_find_holder(finder->stream->id, hash, others, &id, &held))
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (!held || !key || same_bytes(held, key) || has_key_of_letter(finder, record, id))
+		if (!held || !key || same_bytes(held, key) || has_key_of_dead_letter(finder, record, id))
 			return keep_hold(hash, held);
 		others = lappend(others, held);
 	}
 	return NULL;
 }
 
+/* Answers from the cache if it can.  With `starts`, a key that is free gets a new hold. */
 static const Hold *
-find(HoldFinder *finder, const Record *record, uint64 hash, bool starts)
+find_hold(HoldFinder *finder, const Record *record, uint64 hash, bool starts)
 {
 	CacheEntry *entry = cache_entry(hash);
 	const bytea *key = key_of(finder, record);
@@ -160,6 +173,7 @@ find(HoldFinder *finder, const Record *record, uint64 hash, bool starts)
 	Answer *answer;
 	ListCell *cell;
 
+	Assert(IsTransactionState() && ActiveSnapshotSet());
 	foreach (cell, entry->answers)
 	{
 		answer = lfirst(cell);
@@ -183,11 +197,11 @@ find(HoldFinder *finder, const Record *record, uint64 hash, bool starts)
 const Hold *
 holds_find(HoldFinder *finder, const Record *record, uint64 hash)
 {
-	return find(finder, record, hash, false);
+	return find_hold(finder, record, hash, false);
 }
 
 const Hold *
 holds_start(HoldFinder *finder, const Record *record, uint64 hash)
 {
-	return find(finder, record, hash, true);
+	return find_hold(finder, record, hash, true);
 }

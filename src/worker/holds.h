@@ -9,14 +9,17 @@
 #include "stream/expression.h"
 #include "stream/stream.h"
 
-/* For one transaction.  Start from zeros and `stream`. */
+/* Lasts for one transaction.  Set `stream`, and leave the rest zero. */
 typedef struct HoldFinder
 {
 	const Stream *stream;
 	Expression *order_by; /* compiled at its first use */
 } HoldFinder;
 
-/* `version` must change whenever a key is put on hold.  Earlier results are no longer valid. */
+/*
+ * Call it before each batch.  `version` must change whenever a key is put on hold, which empties
+ * the cache.  The holds that were returned for earlier batches may be freed.
+ */
 extern void holds_begin_batch(uint64 version);
 
 /* The hold on the record's key, whose hash is given, or NULL if that key is free. */

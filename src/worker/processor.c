@@ -7,7 +7,7 @@
  * the whole batch.
  *
  * We look the function up and make its decoders once.  The call itself is set up for each batch,
- * since kafkastream.h promises a C processor that its fn_extra lasts for just one.
+ * since kafkastream.h promises a C processor that its fn_extra lasts for just one batch.
  */
 #include "postgres.h"
 
@@ -34,12 +34,13 @@
 #include "worker/processor.h"
 #include "worker/processor_name.h"
 
+/* Where a parameter's argument comes from. */
 typedef enum Source
 {
-	SOURCE_RECORD,
-	SOURCE_FIELD,
-	SOURCE_DECODER,
-	SOURCE_DEFAULT
+	SOURCE_RECORD,	/* the whole kafka_record */
+	SOURCE_FIELD,	/* a field that needs no decoding, such as kafka_offset */
+	SOURCE_DECODER, /* the key or the value, decoded to the parameter's type */
+	SOURCE_DEFAULT	/* the parameter's default */
 } Source;
 
 typedef struct Parameter
@@ -48,9 +49,9 @@ typedef struct Parameter
 	Source source;
 	RecordField field;
 	Decoder *decoder;
-	Expr *fallback;			   /* its default */
-	ExprState *fallback_state; /* for the current batch */
-	Oid element;			   /* valid if it takes a whole batch, as an array of these */
+	Expr *default_expr;
+	ExprState *default_state; /* for the current batch */
+	Oid element;			  /* valid if it takes a whole batch, as an array of these */
 } Parameter;
 
 typedef struct Processor
@@ -59,7 +60,7 @@ typedef struct Processor
 	const char *name;
 	const RecordTypes *types;
 	FuncExpr *expression; /* the function, with placeholders of its parameters' types */
-	List *decoded_types;
+	List *decoded_types;  /* the OIDs of the types that the decoders produce */
 	bool takes_batch;
 
 	/* For the current batch. */
@@ -71,10 +72,15 @@ typedef struct Processor
 	Parameter parameters[FLEXIBLE_ARRAY_MEMBER];
 } Processor;
 
+/* Raises the error that the function cannot be a processor. */
 #define refuse(processor, hint, format, ...) \
 	ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION), \
 			errmsg("processor %s " format, (processor)->name, ##__VA_ARGS__), errhint("%s", hint))
 
+/*
+ * Binds a parameter to the record's field parameter->field.  A value that is declared as an array
+ * of jsonb or of a composite makes the processor take whole batches.
+ */
 static void
 bind_field(Processor *processor, Parameter *parameter, Oid type, const FormatSettings *format)
 {
@@ -102,9 +108,14 @@ bind_field(Processor *processor, Parameter *parameter, Oid type, const FormatSet
 	parameter->decoder = decoder_create(format, parameter->field, type);
 }
 
+/*
+ * Decides what a parameter receives.  The first rule that applies wins: a kafka_record or an array
+ * of them gets the records, a name such as kafka_offset gets that field, a parameter with a default
+ * gets the default, and any other gets the value.
+ */
 static void
 bind_parameter(Processor *processor, Parameter *parameter, const char *name, Oid type,
-			   Expr *fallback, const FormatSettings *format)
+			   Expr *default_expr, const FormatSettings *format)
 {
 	parameter->field = record_field_by_name(name);
 
@@ -116,13 +127,14 @@ bind_parameter(Processor *processor, Parameter *parameter, const char *name, Oid
 	}
 	else if (parameter->field != RECORD_FIELDS)
 		bind_field(processor, parameter, type, format);
-	else if (fallback)
+	else if (default_expr)
 	{
 		parameter->source = SOURCE_DEFAULT;
-		parameter->fallback = expression_planner(fallback);
+		parameter->default_expr = expression_planner(default_expr);
 	}
 	else
 	{
+		/* Refuse a name such as "offset" or "kafka_ofset", which was hardly meant for the value. */
 		char *prefixed = psprintf("kafka_%s", name);
 		RecordField resembles = record_field_by_name(prefixed);
 
@@ -151,7 +163,10 @@ read_defaults(HeapTuple tuple)
 	return isnull ? NIL : stringToNode(TextDatumGetCString(defaults));
 }
 
-/* Returns placeholders of the parameters' types. */
+/*
+ * Binds all input parameters, and checks that they fit together.  Returns a placeholder of each
+ * parameter's type, from which the function can learn its arguments' types.
+ */
 static List *
 bind_parameters(Processor *processor, HeapTuple tuple, const FormatSettings *format)
 {
@@ -269,9 +284,10 @@ prepare(const void *argument)
 static void
 begin_calls(Processor *processor)
 {
+	Assert(IsTransactionState());
 	for (int i = 0; i < processor->parameter_count; i++)
-		processor->parameters[i].fallback_state =
-			ExecInitExpr(processor->parameters[i].fallback, NULL);
+		processor->parameters[i].default_state =
+			ExecInitExpr(processor->parameters[i].default_expr, NULL);
 
 	InvokeFunctionExecuteHook(processor->expression->funcid);
 	fmgr_info(processor->expression->funcid, &processor->function);
@@ -297,6 +313,7 @@ check(void *state)
 	decoder_check_paths(processor->setup.format, types);
 }
 
+/* The parameter's argument for one record or, if it takes a batch, one element of its array. */
 static Datum
 argument_for(const Processor *processor, const Parameter *parameter, const Record *record,
 			 bool *isnull)
@@ -311,14 +328,15 @@ argument_for(const Processor *processor, const Parameter *parameter, const Recor
 		case SOURCE_DECODER:
 			return decoder_run(parameter->decoder, record, isnull);
 		case SOURCE_DEFAULT:
-			return ExecEvalExpr(parameter->fallback_state, processor->context, isnull);
+			return ExecEvalExpr(parameter->default_state, processor->context, isnull);
 	}
 	pg_unreachable();
 }
 
 /*
- * Each element is decoded in memory that is used again for the next, and goes straight into the
- * array.  Kept until the end, all that decoding leaves behind would outgrow the CPU's cache.
+ * The argument for a parameter that takes a batch.  Each element is decoded in a scratch context,
+ * which is reset once the element is in the array.  Otherwise the garbage from decoding a whole
+ * batch would outgrow the CPU's cache.
  */
 static Datum
 array_for(const Processor *processor, const Parameter *parameter, const Record *const *records,
@@ -347,6 +365,7 @@ array_for(const Processor *processor, const Parameter *parameter, const Record *
 	return array_writer_end(writer);
 }
 
+/* Calls the function once, for `count` records. */
 static void
 call(Processor *processor, const Record *const *records, int count, Progress *progress)
 {
@@ -378,7 +397,7 @@ call(Processor *processor, const Record *const *records, int count, Progress *pr
 	MemoryContextSwitchTo(before);
 	ResetExprContext(processor->context);
 
-	/* A function that reads with the active snapshot must see the records before its own. */
+	/* The next call must see what this one wrote, even if it reads with the active snapshot. */
 	CommandCounterIncrement();
 	UpdateActiveSnapshotCommandId();
 }
@@ -392,10 +411,12 @@ run(void *state, StageBatch *batch)
 	int step = processor->takes_batch ? batch->count : 1;
 	int done = 0;
 
+	Assert(ActiveSnapshotSet());
 	progress->preparing = true;
 	begin_calls(processor);
 	progress->preparing = false;
 
+	/* call() advances the snapshot, so it needs a copy of its own. */
 	PushCopiedSnapshot(GetActiveSnapshot());
 	for (; done < batch->count; done += step)
 	{

@@ -2,8 +2,10 @@
  * processor_name.c
  *		Which function a stream's `processor` means.
  *
- * A name without parameter types must fit one function when it is set.  The stream keeps that
- * function's signature, so an overload that is created later changes nothing.
+ * A stream names its processor, as 'f' or as 'f(jsonb)', so that a migration can replace the
+ * function.  A name without parameter types must fit exactly one function when it is set.  The
+ * stream also stores that function's signature, so an overload that is created later changes
+ * nothing.
  */
 #include "postgres.h"
 
@@ -19,6 +21,7 @@
 #include "stream/accepted.h"
 #include "worker/processor_name.h"
 
+/* Whether the name is followed by parameter types. */
 static bool
 has_signature(const char *name)
 {
@@ -39,6 +42,7 @@ list_overloads(const char *name)
 	return FuncnameGetCandidates(compat_parse_name(name), -1, NIL, false, false, false, false);
 }
 
+/* Raises an error unless exactly one function fits the name. */
 static Oid
 find_function(const char *name)
 {
@@ -75,7 +79,10 @@ processor_name_qualify(const char *name, Oid *function)
 	return quote_qualified_identifier(get_namespace_name(schema), get_func_name(*function));
 }
 
-/* Which names get quotes depends on a setting, and on the version's keywords. */
+/*
+ * Compares two signatures, ignoring double quotes.  Which identifiers get quotes depends on
+ * quote_all_identifiers and on the PostgreSQL version's keywords.
+ */
 static bool
 equal_but_for_quotes(const char *a, const char *b)
 {
@@ -88,7 +95,10 @@ equal_but_for_quotes(const char *a, const char *b)
 	}
 }
 
-/* We compare the signature as text, since parsing it would need rights on its types' schemas. */
+/*
+ * Picks the overload with the signature that the stream has stored.  We compare signatures as text,
+ * since parsing one would need rights on the schemas of its types.
+ */
 static Oid
 choose_overload(const Stream *stream, FuncCandidateList overloads)
 {

@@ -8,12 +8,15 @@
 #include "stream/stream.h"
 
 /*
- * For a name that a user gives.  Returns it with its schema, and with its parameter types if they
- * were given.
+ * Resolves a name that a user gives, and sets `*function`.  Returns the name to store: with its
+ * schema, and with its parameter types if they were given.
  */
 extern char *processor_name_qualify(const char *name, Oid *function);
 
-/* Raises an error, with a hint, unless the function exists and the stream has accepted it. */
+/*
+ * Returns the stream's processor, and sets `*owner` to the function's owner.  Raises an error, with
+ * a hint, unless the function exists and the stream has accepted it.
+ */
 extern Oid processor_name_find(const Stream *stream, Oid *owner);
 
 #endif
