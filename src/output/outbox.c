@@ -1,14 +1,19 @@
 /*
  * outbox.c
- *		Records on their way to Kafka.
+ *		The table in which records wait for their publisher to send them to Kafka.
  *
- * A row holds several records, as packed.c describes: those of one call or, while a worker runs a
- * batch, of many.  Then the last row stays in memory until it is full or the batch is done.
- * Only calls outside any subtransaction add to it or write it, so no rollback can undo a part of
- * it.
+ * A transaction does not talk to Kafka.  It inserts its records here, so that they commit or roll
+ * back with its other changes, and publisher.c sends them afterwards.
  *
- * Rows are sent in the order of their ids.  A row takes its id after its last record, so that a
- * record that waited for another transaction's lock goes after what that transaction produced.
+ * A row holds several records for one topic, in the format of packed.c.  Normally each call writes
+ * its own rows.  While a worker runs a batch, many calls share rows, and the last row stays in
+ * memory until it is full or the batch is done.  Only calls outside any subtransaction add to that
+ * row or write it, since a rollback could not undo just some of its records.  A call inside a
+ * subtransaction writes its own rows.
+ *
+ * Rows are sent in the order of their ids, and a row takes its id only after its last record is
+ * added.  So if transaction A waits for B's lock and then produces a record, that record is sent
+ * after B's records, even if A began its row first.
  */
 #include "postgres.h"
 
@@ -73,12 +78,12 @@ typedef struct NewRow
 	StringInfoData records;
 } NewRow;
 
-/* These last until the end of the transaction. */
+/* The following three are reset at the end of each transaction. */
 static bool packing = false;
-static NewRow unwritten; /* unless its count is 0 */
+static NewRow unwritten; /* the shared row; unused while its count is 0 */
 static struct
 {
-	SubTransactionId subtransaction; /* whose rollback could have undone the publisher */
+	SubTransactionId subtransaction; /* its rollback could undo creating the publisher */
 	Oid role;
 	NameData server;
 	int32 publisher;
@@ -121,6 +126,7 @@ outbox_wake_publisher(int32 publisher, int64 bytes)
 	wakeup_at_commit(task_key(TASK_PUBLISHER, publisher), allowed_delay, bytes);
 }
 
+/* The current user's publisher for the server.  The answer is cached within a subtransaction. */
 static int32
 find_publisher(const char *server)
 {
@@ -135,7 +141,7 @@ find_publisher(const char *server)
 	return last_used.publisher;
 }
 
-/* Its records are in the current memory context. */
+/* Starts an empty row, whose buffer is allocated in the current memory context. */
 static void
 begin_row(NewRow *row, int32 publisher, const char *topic)
 {
@@ -146,13 +152,14 @@ begin_row(NewRow *row, int32 publisher, const char *topic)
 	pq_begintypsend(&row->records);
 }
 
+/* Gives the row its id, which fixes its place in the order.  It then takes no more records. */
 static void
 close_row(NewRow *row)
 {
 	if (row->count == 0 || row->id != 0)
 		return;
 
-	/* The publisher relies on a transaction having its id before it has a row's. */
+	/* outbox_raise_floor() relies on a transaction having its xid before it takes a row id. */
 	(void) GetCurrentTransactionId();
 	row->id = nextval_internal(get_relname_relid("outbox_id_seq", internal_schema()), false);
 }
@@ -173,6 +180,7 @@ form_row(NewRow *row, TupleDesc desc)
 	return heap_form_tuple(desc, values, nulls);
 }
 
+/* Inserts the row unless it is empty, and leaves it empty. */
 static void
 write_row(NewRow *row)
 {
@@ -193,6 +201,7 @@ write_row(NewRow *row)
 	CommandCounterIncrement();
 }
 
+/* Adds the records to the shared row if that is allowed, and otherwise to rows of their own. */
 static void
 insert_rows(const char *server, const char *topic, const Record *const *records, int count)
 {
@@ -200,6 +209,7 @@ insert_rows(const char *server, const char *topic, const Record *const *records,
 	NewRow own = {0};
 	NewRow *row = packing && !IsSubTransaction() ? &unwritten : &own;
 
+	/* Earlier records, which are still in the shared row, must get the lower id. */
 	if (row == &own)
 		close_row(&unwritten);
 	if (row->count > 0 && (row->id != 0 || row->publisher != publisher ||
@@ -228,6 +238,7 @@ insert_rows(const char *server, const char *topic, const Record *const *records,
 void
 outbox_begin_packing(void)
 {
+	Assert(IsTransactionState() && !IsSubTransaction());
 	packing = true;
 }
 
@@ -250,16 +261,26 @@ outbox_unwritten_row(TupleDesc desc)
 void
 outbox_append(const char *server, const char *topic, const Record *const *records, int count)
 {
+	Assert(IsTransactionState());
+
+	/* In a group, output goes to the journal, to be sent with the offsets. */
 	if (changes_sink && changes_sink->output)
 		changes_sink->output(server, topic, records, count);
 	else
 		insert_rows(server, topic, records, count);
 }
 
+/*
+ * Ids commit out of order, so having read row 100 does not mean that row 99 will never appear.  We
+ * therefore raise the floor in two steps.  First we remember the last id read and the next xid.
+ * Any transaction that holds a lower id has a lower xid.  Once a later snapshot shows that all
+ * those transactions have ended, the floor can rise to the remembered id, or to the first row that
+ * remains.
+ */
 void
 outbox_raise_floor(OutboxFloor *floor, Snapshot snapshot, int64 first, int64 last)
 {
-	/* Every transaction that could still add a row below next_id has ended. */
+	/* Wait until every transaction that could still add a row below next_id has ended. */
 	if (TransactionIdIsValid(floor->next_xid) &&
 		TransactionIdPrecedes(snapshot->xmin, floor->next_xid))
 		return;
@@ -268,12 +289,14 @@ outbox_raise_floor(OutboxFloor *floor, Snapshot snapshot, int64 first, int64 las
 	floor->next_xid = ReadNextTransactionId();
 }
 
+/* Starts an index scan of the publisher's rows with ids from `first` to `last`, inclusive. */
 static void
 begin_scan(RowScan *scan, int32 publisher, Snapshot snapshot, int64 first, int64 last,
 		   LOCKMODE lock)
 {
 	ScanKeyData keys[3];
 
+	Assert(IsTransactionState());
 	ScanKeyInit(&keys[0], COLUMN_PUBLISHER + 1, BTEqualStrategyNumber, F_INT4EQ,
 				Int32GetDatum(publisher));
 	ScanKeyInit(&keys[1], COLUMN_ID + 1, BTGreaterEqualStrategyNumber, F_INT8GE,
@@ -285,6 +308,7 @@ begin_scan(RowScan *scan, int32 publisher, Snapshot snapshot, int64 first, int64
 	scan->scan = systable_beginscan_ordered(scan->table, scan->index, scan->snapshot, 3, keys);
 }
 
+/* Scans the range that spans `ids`, which must not be empty.  next_row() skips the gaps. */
 static void
 begin_scan_of(RowScan *scan, int32 publisher, Snapshot snapshot, const OffsetSet *ids)
 {
@@ -292,6 +316,7 @@ begin_scan_of(RowScan *scan, int32 publisher, Snapshot snapshot, const OffsetSet
 			   RowExclusiveLock);
 }
 
+/* Reads the next row into scan->values.  If `only` is not NULL, skips rows that are not in it. */
 static bool
 next_row(RowScan *scan, ScanDirection direction, const OffsetSet *only)
 {
@@ -349,6 +374,7 @@ outbox_delete(int32 publisher, const OffsetSet *ids, int64 *records)
 	int64 bytes = 0;
 	RowScan scan;
 
+	Assert(ActiveSnapshotSet());
 	*records = 0;
 	begin_scan_of(&scan, publisher, GetActiveSnapshot(), ids);
 	while (next_row(&scan, ForwardScanDirection, ids))
@@ -428,7 +454,10 @@ outbox_streams_refused(int32 publisher, int64 bytes)
 	return internal_integers(&rows);
 }
 
-/* Not a query, whose plan may date from when the outbox was empty and read all of a backlog. */
+/*
+ * We scan the index directly.  A query's cached plan might date from when the outbox was empty, and
+ * read the whole backlog.
+ */
 int64
 outbox_last_row(int32 publisher, int32 stream, int64 id)
 {
@@ -469,6 +498,7 @@ outbox_discard(int32 publisher)
 static int64
 run_on_undelivered(Statement *query, int32 publisher)
 {
+	/* A retry takes row ids, so it needs its xid first.  See outbox_raise_floor(). */
 	(void) GetCurrentTransactionId();
 	return (int64) internal_run(query, ARG_INT(publisher), ARG(ObjectIdGetDatum(GetUserId())))
 		.count;

@@ -1,6 +1,6 @@
 /*
  * outbox.h
- *		Records on their way to Kafka.
+ *		The table in which records wait for their publisher to send them to Kafka.
  */
 #ifndef KAFKASTREAM_OUTPUT_OUTBOX_H
 #define KAFKASTREAM_OUTPUT_OUTBOX_H
@@ -21,7 +21,10 @@ typedef struct OutboxRow
 	bytea *records;
 } OutboxRow;
 
-/* No row is below `id`, or ever will be.  Starting there steps over dead index entries. */
+/*
+ * No row has an id below `id`, or ever will.  A scan that starts there skips the dead index entries
+ * of rows that were sent.  `next_id` is the next candidate; see outbox_raise_floor().
+ */
 typedef struct OutboxFloor
 {
 	int64 id;
@@ -29,59 +32,75 @@ typedef struct OutboxFloor
 	TransactionId next_xid;
 } OutboxFloor;
 
+/* Registers the transaction callback.  Called once, when the library is loaded. */
 extern void outbox_install(void);
 
-/* Adds the records' keys, values, headers and timestamps, for the current user. */
+/* Queues the records' keys, values, headers and timestamps, to be sent as the current user. */
 extern void outbox_append(const char *server, const char *topic, const Record *const *records,
 						  int count);
 
-/* For a worker: whatever this process adds is that stream's output. */
+/* For a worker: marks all rows that this process adds as that stream's output. */
 extern void outbox_work_for(int32 stream);
 
-/* Lets the output of this process's commits wait that many microseconds for more to join it. */
+/*
+ * Lets the publisher wait `delay` microseconds after this process's commits, to send more at once.
+ */
 extern void outbox_allow_delay(int64 delay);
 
-/* The records of the calls in between share rows.  Neither is for a subtransaction. */
+/* Between these two, calls of outbox_append() share rows.  Call neither in a subtransaction. */
 extern void outbox_begin_packing(void);
 extern void outbox_end_packing(void);
 
-/* The row that is being filled meanwhile, or NULL. */
+/* For the outbox view: closes and returns the shared row that is still in memory, or NULL. */
 extern HeapTuple outbox_unwritten_row(TupleDesc desc);
 
-/* Wakes it at commit.  `bytes` were added to its rows; 0 means that they changed in another way. */
+/*
+ * Wakes the publisher when this transaction commits.  `bytes` is how much was added to its rows, or
+ * 0 if they changed in another way.
+ */
 extern void outbox_wake_publisher(int32 publisher, int64 bytes);
 
 /*
- * A list of OutboxRow in id order, from `floor`, up to a little over `max_bytes`.  Unless `only` is
- * NULL, just those in it.
+ * Returns the publisher's rows as a list of OutboxRow, in id order from `floor`.  Stops after the
+ * row that reaches `max_bytes`.  If `only` is not NULL, reads just those ids, and ignores `floor`.
  */
 extern List *outbox_read(int32 publisher, Snapshot snapshot, int64 floor, int64 max_bytes,
 						 const OffsetSet *only);
 
-/* After a read with that snapshot, which found rows from `first` to `last`. */
+/* Call after a read with `snapshot` has found rows with ids from `first` to `last`. */
 extern void outbox_raise_floor(OutboxFloor *floor, Snapshot snapshot, int64 first, int64 last);
 
-/* Returns how many bytes they held, and sets *records. */
+/* Deletes the rows.  Returns how many bytes they held, and sets *records to how many records. */
 extern int64 outbox_delete(int32 publisher, const OffsetSet *ids, int64 *records);
 
-/* Moves each record of the row whose error is not NULL among the undelivered. */
+/*
+ * Moves records out of the row into the table `undelivered`.  `errors` has an entry for each of the
+ * row's records: the reason for moving it, or NULL to keep it.
+ */
 extern void outbox_set_aside(int32 publisher, const OutboxRow *row, const char *const *errors);
 
+/* The size of all the publisher's waiting records. */
 extern int64 outbox_bytes(int32 publisher);
 
-/* The ids of the streams whose undelivered records add up to more than that. */
+/* The ids of the streams whose undelivered records add up to more than `bytes`. */
 extern List *outbox_streams_refused(int32 publisher, int64 bytes);
 
 /*
- * The highest id up to `id` among its rows from this stream, or from any for stream 0.  Returns 0
- * if there is none.  Asking again with the answer reads one row, for as long as that row is there.
+ * The highest id, up to `id`, among the publisher's rows from `stream`, or from any stream if that
+ * is 0.  Returns 0 if there is no such row.  To poll cheaply, pass the previous result as `id`.
  */
 extern int64 outbox_last_row(int32 publisher, int32 stream, int64 id);
+
+/* The last id that was given to any row, committed or not. */
 extern int64 outbox_last_id(void);
 
+/* Deletes all of the publisher's waiting rows. */
 extern void outbox_discard(int32 publisher);
 
-/* These act on the records of roles whose rights the current user has, and return how many. */
+/*
+ * Move undelivered records back to the outbox, or delete them.  Both act only on the records of
+ * roles whose rights the current user has, and return the number of records.
+ */
 extern int64 outbox_retry_undelivered(int32 publisher);
 extern int64 outbox_discard_undelivered(int32 publisher);
 

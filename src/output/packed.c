@@ -1,11 +1,16 @@
 /*
  * packed.c
- *		Records as the rows of the outbox and of the journal hold them.
+ *		The format in which rows of the outbox and of the journal hold records.
  *
- * A row holds as many records as fit in a page, so that a forwarded batch costs a few rows and not
- * one for each record.  They follow each other unaligned, with numbers in network byte order: the
- * timestamp in milliseconds since 1970, or -1 (8 bytes); the sizes of the key, the value and the
- * headers, -1 for a null (4 bytes each); and then those three, the headers packed as in record.c.
+ * A row holds as many records as fit in a page, so that a forwarded batch costs a few rows instead
+ * of a row for each record.  Records follow each other without alignment, and numbers are in
+ * network byte order.  Each record has:
+ *
+ *		8 bytes		the timestamp in milliseconds since 1970, or -1 for none
+ *		4 bytes		the size of the key, or -1 for a null key
+ *		4 bytes		the size of the value, or -1 for a null value
+ *		4 bytes		the size of the headers
+ *		the key, the value, and the headers in the format of common/record.c
  */
 #include "postgres.h"
 

@@ -2,22 +2,29 @@
  * publisher.c
  *		Sends the outbox to Kafka, each record exactly once.
  *
- * Ids commit out of order, so "the highest id sent" would lose rows.  Instead each batch goes
- * through three steps:
+ * Ids commit out of order, so remembering "the highest id sent" would lose rows.  Instead each
+ * batch goes through three steps:
  *
- *	1. Choose visible rows in id order, and commit a stamp: their ids, the batch's number and a
- *	   random token.  That commit follows theirs, so once it is flushed and replicated, so are they.
- *	2. Send them, with a marker of that number and token, in one Kafka transaction.
- *	3. Delete them, in the same transaction as the next batch's first step.
+ *	1. Choose visible rows in id order, and commit the publisher state: the rows' ids, the batch's
+ *	   number and a random token.  This commit follows the rows' own commits, so once it is flushed
+ *	   and replicated, so are they.
+ *	2. Send the rows, with a marker of that number and token, in one Kafka transaction.
+ *	3. Delete the rows, in the same transaction as the next batch's first step.
  *
- * A publisher that starts cannot know how far its predecessor got with step 2, so it asks Kafka.
- * Its pending marker means sent, and the one before means not.  Any other was written by another
- * copy of this database, and it stops.  It asks twice: before it takes over the transactional id,
- * so that a copy does not fence the original, and after, when its predecessor's transaction has
- * been settled.  A publisher that Kafka leaves without an answer does the same, with a new client.
+ * A publisher that starts cannot know how far its predecessor got with step 2, so it reads the last
+ * marker from Kafka.  Say that batch 41 is stored as sent, and batch 42 as pending:
  *
- * A stamp never changes.  After a confirmed abort, records that Kafka will never take are moved out
- * of its rows, and the rest go again under the same marker.
+ *		the marker of 42		batch 42 was sent, so go on with step 3
+ *		the marker of 41		batch 42 was not sent, so repeat step 2
+ *		any other marker		another copy of this database has published, so stop
+ *
+ * The publisher reads the marker twice: before it takes over the transactional id, so that a copy
+ * does not fence the original, and afterwards, when its predecessor's transaction has ended.  A
+ * publisher that gets no answer to a send does the same, with a new client.
+ *
+ * A pending batch keeps its row ids and its token until it is sent.  After a confirmed abort,
+ * records that Kafka will never take are moved out of the rows, and the rest are sent again under
+ * the same marker.
  */
 #include "postgres.h"
 
@@ -51,14 +58,18 @@
 #define CHECK_INTERVAL SECONDS(1)
 #define STOPPED_DELAY SECONDS(1)
 
-/* Requests that were made smaller to find a record go back to their size after this long. */
+/* Requests that were shrunk to isolate a refused record return to normal after this long. */
 #define SMALL_REQUEST_TIME SECONDS(60)
 
-/* Being fenced can also mean that a transaction timed out, so it takes this many to stop us. */
+/*
+ * A transaction that times out also looks like fencing, so we stop only after this many in a row.
+ */
 #define MAX_FENCINGS 3
 #define FENCED_DELAY SECONDS(3)
 
-/* A broker that is just starting can be wrong about a topic, so bad news must last this long. */
+/*
+ * A starting broker can be wrong about a topic, so a missing or old marker must persist this long.
+ */
 #define DOUBT_TIME SECONDS(3)
 #define DOUBT_PAUSE_MS 100
 
@@ -97,7 +108,10 @@ commit(void)
 	pgstat_report_stat(false);
 }
 
-/* Leaves if the server has changed, or we are in the way of somebody's command. */
+/*
+ * Serves interrupts.  Exits if a command has fenced this task, if the extension was dropped, or if
+ * the options of the server or the user mapping have changed.  Call it outside a transaction.
+ */
 static void
 check_interrupts(void)
 {
@@ -128,6 +142,7 @@ report_wait(const Failure *failure)
 	check_interrupts();
 }
 
+/* Saves the publisher state, commits, and waits until that is flushed and replicated. */
 static void
 commit_durably(void)
 {
@@ -136,13 +151,17 @@ commit_durably(void)
 	durable_commit(commit, check_interrupts, report_wait);
 }
 
+/* Replaces the running count of waiting bytes with an exact count. */
 static void
 count_backlog(void)
 {
 	pg_atomic_write_u64(&task->backlog, outbox_bytes(stored->publisher));
 }
 
-/* Records that Kafka refuses hold up only their own stream, and only before they fill the disk. */
+/*
+ * Holds up each stream whose undelivered records exceed the outbox's size limit, so that they
+ * cannot fill the disk, and releases the other streams.
+ */
 static void
 hold_refused_streams(void)
 {
@@ -165,6 +184,7 @@ hold_refused_streams(void)
 	task_unlock();
 }
 
+/* Stores why we stop, and exits.  Nothing more is sent until resume_publisher() is called. */
 static void
 stop(const char *reason)
 {
@@ -187,7 +207,10 @@ pending_marker(void)
 	return (Marker){stored->sent_batch + 1, stored->pending_token};
 }
 
-/* The last marker, or none if the topic stays missing although we have written to it. */
+/*
+ * Reads our last marker from Kafka.  A missing marker, or one older than our last sent batch, is
+ * believed only after DOUBT_TIME.  Creates the marker topic if we have never sent anything.
+ */
 static Marker
 find_marker(bool committed)
 {
@@ -204,7 +227,7 @@ find_marker(bool committed)
 		if (result == MARKER_READ && marker.batch >= stored->sent_batch)
 			return marker;
 
-		/* To take a missing topic for an empty one could send the first batch twice. */
+		/* Treating a missing topic as empty could send the first batch twice, so create it. */
 		if (result == MARKER_NO_TOPIC && stored->sent_batch == 0)
 		{
 			if (doubt_until == NEVER)
@@ -220,7 +243,10 @@ find_marker(bool committed)
 	}
 }
 
-/* Returns whether it is the pending batch's, and stops unless it is that or the one before. */
+/*
+ * Returns true if Kafka's last marker is the pending batch's, and false if it is the last sent
+ * batch's.  Any other marker stops the publisher.
+ */
 static bool
 read_marker(bool committed)
 {
@@ -239,6 +265,7 @@ read_marker(bool committed)
 	pg_unreachable();
 }
 
+/* Closes the producer, and sets the request size for the next producer. */
 static void
 disconnect(int new_request_bytes)
 {
@@ -249,7 +276,10 @@ disconnect(int new_request_bytes)
 	request_bytes = new_request_bytes;
 }
 
-/* Returns whether the pending batch has been sent already. */
+/*
+ * Opens a producer and takes over the transactional id.  Returns whether Kafka has already
+ * committed the pending batch.
+ */
 static bool
 connect_to_kafka(void)
 {
@@ -266,10 +296,11 @@ connect_to_kafka(void)
 	return read_marker(true);
 }
 
-static Attempted
-unpack(List *rows)
+/* Lists the records of one Kafka transaction: the marker, and then the rows' records. */
+static SendAttempt
+unpack_rows(List *rows)
 {
-	Attempted attempt = {producer, stored->server, options, request_bytes};
+	SendAttempt attempt = {producer, stored->server, options, request_bytes};
 	int count = 1;
 	ListCell *cell;
 
@@ -277,7 +308,7 @@ unpack(List *rows)
 		count += ((const OutboxRow *) lfirst(cell))->count;
 	attempt.records = palloc0(count * sizeof(Outgoing));
 
-	/* It goes first, so that a rival who reads the topic sees it soonest. */
+	/* The marker goes first, so that another copy of this database sees it soonest. */
 	attempt.records[attempt.count++] = marker_record(transactional_id, pending_marker());
 	foreach (cell, rows)
 	{
@@ -296,7 +327,10 @@ unpack(List *rows)
 	return attempt;
 }
 
-/* Commits the stamp again, since what was last done to it or its rows may not be replicated. */
+/*
+ * Reads the pending batch's rows again.  Also commits the publisher state again, since the last
+ * change to the state or to the rows may not be replicated yet.
+ */
 static List *
 reread_pending(void)
 {
@@ -310,10 +344,11 @@ reread_pending(void)
 	return rows;
 }
 
+/* Moves the refused records to the undelivered table, and reports the last refusal. */
 static void
-set_aside(List *rows, const Verdict *verdict)
+set_aside(List *rows, const RefusalVerdict *verdict)
 {
-	const char *const *errors = verdict->errors + 1;
+	const char *const *errors = verdict->errors + 1; /* skip the marker */
 	Failure failure;
 	ListCell *cell;
 
@@ -335,8 +370,9 @@ set_aside(List *rows, const Verdict *verdict)
 	task_report(task, TASK_RUNNING, &failure);
 }
 
+/* Exits after another producer has fenced us: to try again shortly, or for good if it recurs. */
 static void
-give_way(const Failure *failure)
+handle_fencing(const Failure *failure)
 {
 	if (++task->fencings >= MAX_FENCINGS)
 	{
@@ -347,7 +383,10 @@ give_way(const Failure *failure)
 	background_finish(LAUNCH_NOW, FENCED_DELAY);
 }
 
-/* Returns once Kafka has committed the pending batch. */
+/*
+ * Step 2.  Returns once Kafka has committed the pending batch.  After an abort, sets refused
+ * records aside or shrinks the requests, and tries again.  Raises an error if neither helps.
+ */
 static void
 send_pending(List *rows)
 {
@@ -355,9 +394,9 @@ send_pending(List *rows)
 
 	while (producer || !connect_to_kafka())
 	{
-		Attempted attempt = unpack(rows);
+		SendAttempt attempt = unpack_rows(rows);
 		Failure failure;
-		Verdict verdict;
+		RefusalVerdict verdict;
 
 		pgstat_report_activity(STATE_RUNNING, psprintf("sending %d record(s) to server %s",
 													   attempt.count - 1, stored->server));
@@ -365,7 +404,7 @@ send_pending(List *rows)
 		if (attempt.result == SEND_COMMITTED)
 			break;
 		if (attempt.result == SEND_FENCED)
-			give_way(&failure);
+			handle_fencing(&failure);
 		if (attempt.result == SEND_UNKNOWN)
 			failure_raise(&failure, NULL);
 		if (attempt.result == SEND_LATE)
@@ -376,7 +415,9 @@ send_pending(List *rows)
 			continue;
 		}
 
-		/* librdkafka can lose track of its sequence numbers over an abort. */
+		/*
+		 * librdkafka can lose track of its sequence numbers in an abort, so replace the producer.
+		 */
 		if (connect_to_kafka())
 			break;
 		attempt.producer = producer;
@@ -405,6 +446,7 @@ send_pending(List *rows)
 		disconnect(request_bytes);
 }
 
+/* Step 3: deletes the pending rows and counts the batch as sent.  The caller saves the state. */
 static void
 delete_sent(void)
 {
@@ -421,6 +463,7 @@ delete_sent(void)
 	offsets_clear(&stored->pending_rows);
 }
 
+/* Step 1: makes the next rows the pending batch, with a new token.  The caller saves the state. */
 static List *
 choose_rows(void)
 {
@@ -446,7 +489,7 @@ choose_rows(void)
 	return rows;
 }
 
-/* The third step of the batch that was sent, if any, and the first of the next. */
+/* Runs step 3 of the batch just sent, if any, and step 1 of the next.  Returns NIL if idle. */
 static List *
 next_batch(void)
 {
@@ -483,12 +526,14 @@ next_batch(void)
 	return NIL;
 }
 
+/* Whether a prepared transaction may yet commit rows for this publisher. */
 static bool
 prepared_transaction_has_rows(void)
 {
 	return list_member_int(fence_list_prepared(TASK_PUBLISHER), task->key.id);
 }
 
+/* Loads the publisher state and the options.  Exits if the publisher is gone, stopped or idle. */
 static void
 load(void)
 {
@@ -519,7 +564,10 @@ load(void)
 	commit();
 }
 
-/* Returns false if it is time to look at the outbox. */
+/*
+ * Sleeps if the writers have allowed a delay that has not run out, so that more rows join the
+ * batch.  Returns false, without sleeping, if it is time to read the outbox.
+ */
 static bool
 wait_for_more(void)
 {
@@ -564,7 +612,10 @@ kafkastream_publisher_main(Datum unused)
 		if (wait_for_more())
 			continue;
 
-		/* In this order, a prepared transaction either rings, is listed or has committed. */
+		/*
+		 * The order of these three calls ensures that we miss no prepared transaction.  Either it
+		 * wakes us again, or we find it listed, or it has committed and we see its rows.
+		 */
 		wakeup_acknowledge(task);
 		may_leave = clock_now() - busy_at > IDLE_TIME && !prepared_transaction_has_rows();
 		rows = next_batch();
@@ -575,7 +626,7 @@ kafkastream_publisher_main(Datum unused)
 			continue;
 		}
 
-		/* Whatever a predecessor failed at is done. */
+		/* The outbox is empty, so any failure that an earlier process reported is over. */
 		if (task->status.state != TASK_RUNNING)
 			stall_end();
 		if (may_leave)

@@ -1,6 +1,13 @@
 /*
  * publisher_state.c
- *		The publishers, and where each stands with Kafka.
+ *		The stored list of publishers, and how far each has got with Kafka.
+ *
+ * There is one publisher for each foreign server and user mapping, in the table `publisher`.  Its
+ * progress is in the table `stamp`: the batch that it last sent, and the rows that it has chosen
+ * for the next.  publisher.c explains how these are used.
+ *
+ * A row of `stamp` counts only in the database whose OID it holds.  In a restored or copied
+ * database the publisher therefore has no identity, and stays stopped until it is resumed.
  */
 #include "postgres.h"
 
@@ -13,6 +20,7 @@
 #include "common/server.h"
 #include "output/publisher_state.h"
 
+/* The id of the publisher for this server and mapping, or 0. */
 static int32
 look_up(const char *server, Oid mapping)
 {
@@ -33,7 +41,10 @@ publisher_state_find(const char *server, Oid role)
 							  {TEXTOID, OIDOID}};
 	Oid mapping = server_mapping(server, role);
 
-	/* A role keeps a publisher of its own, since a change could reorder its records. */
+	/*
+	 * A role that has its own publisher keeps it, even if the role's mapping is gone, since
+	 * switching publishers could reorder its records.
+	 */
 	int32 publisher = look_up(server, role);
 
 	while (publisher == 0 && (publisher = look_up(server, mapping)) == 0)

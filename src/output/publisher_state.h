@@ -1,7 +1,6 @@
 /*
  * publisher_state.h
- *		The publishers, and where each stands with Kafka: the batch that it last sent, and the rows
- *		that it has chosen for the next.
+ *		The stored list of publishers, and how far each has got with Kafka.
  */
 #ifndef KAFKASTREAM_OUTPUT_PUBLISHER_STATE_H
 #define KAFKASTREAM_OUTPUT_PUBLISHER_STATE_H
@@ -16,12 +15,12 @@ typedef struct PublisherState
 	char *server;
 	Oid mapping; /* the role whose user mapping it uses, or InvalidOid */
 
-	char *identity; /* NULL in a database that was restored or copied */
-	int64 sent_batch;
+	char *identity;	  /* names the transactional id; NULL in a restored or copied database */
+	int64 sent_batch; /* the number of the last batch sent, or 0 */
 	int64 sent_token;
 	int64 pending_token;
 	OffsetSet pending_rows; /* empty if no batch is pending */
-	int64 published;
+	int64 published;		/* records sent in all */
 	char *stopped_because;
 } PublisherState;
 

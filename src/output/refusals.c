@@ -2,9 +2,13 @@
  * refusals.c
  *		Works out, from an aborted Kafka transaction, which records can never be delivered.
  *
- * A broker refuses a whole request, so a record is blamed only if it was alone in its request;
- * otherwise the next attempt uses smaller ones.  The first refusal ends a transaction, so what is
- * learnt from it is applied to the records that are just like it.
+ * A broker refuses a whole request, so we blame a record only if it was alone in its request.
+ * Otherwise the next attempt uses smaller requests, until the record is alone.
+ *
+ * The first refusal ends a transaction, so finding a thousand bad records one by one would take a
+ * thousand transactions.  We therefore apply each refusal to all records that must fail for the
+ * same reason.  For example, if an uncompressed record of 2 MB is too large for its topic, so is
+ * every larger record for that topic.
  */
 #include "postgres.h"
 
@@ -17,7 +21,10 @@
 #include "kafka/metadata.h"
 #include "output/refusals.h"
 
-/* After this many attempts at a batch, a topic's records all go, so that others can be sent. */
+/*
+ * After this many attempts at one batch, a refusal sets aside all of the batch's records for that
+ * topic, so that the other topics' records can be sent.
+ */
 #define MAX_ROUNDS 50
 
 static size_t
@@ -27,11 +34,12 @@ size_of(const Outgoing *record)
 }
 
 /*
- * A compacted topic takes no record without a key.  Kafka gives the same error for a record that a
- * broker's own validation refuses, so only the topic's settings tell, if we may read them.
+ * Whether the record was refused because a compacted topic takes no record without a key.  Kafka
+ * gives the same error when a broker's own validation refuses a record, so we must read the topic's
+ * settings.  If we may not read them, we assume compaction after MAX_ROUNDS.
  */
 static bool
-lacks_needed_key(const Attempted *attempt, const Outgoing *refused)
+lacks_needed_key(const SendAttempt *attempt, const Outgoing *refused)
 {
 	const char *policy;
 	Failure ignored;
@@ -42,8 +50,9 @@ lacks_needed_key(const Attempted *attempt, const Outgoing *refused)
 	return policy ? strstr(policy, "compact") != NULL : attempt->round >= MAX_ROUNDS;
 }
 
+/* Whether `other` is to be set aside for the same reason as `refused`. */
 static bool
-shares_fate(const Attempted *attempt, const Outgoing *refused, bool needs_key,
+shares_fate(const SendAttempt *attempt, const Outgoing *refused, bool needs_key,
 			const Outgoing *other)
 {
 	const char *compression = option_list_value(attempt->options, "compression.type");
@@ -67,7 +76,7 @@ shares_fate(const Attempted *attempt, const Outgoing *refused, bool needs_key,
 		case REFUSAL_RECORD:
 			return false;
 		case REFUSAL_TIME:
-			/* It is too far from the present, and so is any that is further. */
+			/* The timestamp is too far from the present, and so is any that is further out. */
 			return other->bytes.has_timestamp &&
 				   (refused->bytes.timestamp < GetCurrentTimestamp()
 						? other->bytes.timestamp <= refused->bytes.timestamp
@@ -77,8 +86,12 @@ shares_fate(const Attempted *attempt, const Outgoing *refused, bool needs_key,
 	}
 }
 
+/*
+ * Marks the record, and all records like it, to be set aside.  Raises an error if the refused
+ * record is the marker, without which nothing can be sent.
+ */
 static void
-condemn(const Attempted *attempt, const Outgoing *refused, Verdict *verdict)
+mark_refused(const SendAttempt *attempt, const Outgoing *refused, RefusalVerdict *verdict)
 {
 	const char *error = psprintf(
 		attempt->round >= MAX_ROUNDS
@@ -103,9 +116,9 @@ condemn(const Attempted *attempt, const Outgoing *refused, Verdict *verdict)
 	}
 }
 
-/* It may have been created since, as a broker does when it is first asked for one. */
+/* Checks again, since a broker may create a topic when it is first asked for that topic. */
 static bool
-is_still_missing(const Attempted *attempt, const char *topic)
+is_still_missing(const SendAttempt *attempt, const char *topic)
 {
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream refusals", ALLOCSET_SMALL_SIZES));
@@ -117,6 +130,7 @@ is_still_missing(const Attempted *attempt, const char *topic)
 	return missing;
 }
 
+/* Adds the topic to *seen.  Returns false if it was there already. */
 static bool
 is_new_topic(List **seen, const char *topic)
 {
@@ -128,8 +142,12 @@ is_new_topic(List **seen, const char *topic)
 	return true;
 }
 
+/*
+ * Finds a forbidden topic that Kafka did not name, by sending one record of each topic in a
+ * transaction that is then aborted.  Stops at the first failure, which spends the producer.
+ */
 static void
-try_each_topic(const Attempted *attempt, Verdict *verdict)
+try_each_topic(const SendAttempt *attempt, RefusalVerdict *verdict)
 {
 	List *tried = NIL;
 
@@ -148,17 +166,17 @@ try_each_topic(const Attempted *attempt, Verdict *verdict)
 		{
 			record->refusal = REFUSAL_TOPIC;
 			record->reason = "the Kafka user is not authorized to write to it";
-			condemn(attempt, record, verdict);
+			mark_refused(attempt, record, verdict);
 		}
 		if (result != SEND_COMMITTED)
 			return;
 	}
 }
 
-Verdict
-refusals_judge(const Attempted *attempt)
+RefusalVerdict
+refusals_judge(const SendAttempt *attempt)
 {
-	Verdict verdict = {palloc0(attempt->count * sizeof(char *)), 0, attempt->request_bytes};
+	RefusalVerdict verdict = {palloc0(attempt->count * sizeof(char *)), 0, attempt->request_bytes};
 	size_t smaller = 0;
 	List *looked_for = NIL;
 
@@ -174,10 +192,10 @@ refusals_judge(const Attempted *attempt)
 		{
 			if (is_new_topic(&looked_for, record->topic) &&
 				is_still_missing(attempt, record->topic))
-				condemn(attempt, record, &verdict);
+				mark_refused(attempt, record, &verdict);
 		}
 		else if (record->refusal == REFUSAL_TOPIC || was_alone)
-			condemn(attempt, record, &verdict);
+			mark_refused(attempt, record, &verdict);
 		else if (record->refusal == REFUSAL_SIZE)
 			smaller = Max(smaller, Max(size_of(record), ((size_t) attempt->request_bytes + 7) / 8));
 		else

@@ -7,7 +7,8 @@
 
 #include "kafka/producer.h"
 
-typedef struct Attempted
+/* One try at sending a batch, and its result. */
+typedef struct SendAttempt
 {
 	Producer *producer;
 	const char *server;
@@ -17,15 +18,19 @@ typedef struct Attempted
 	int count;
 	SendResult result;
 	int round; /* how many attempts at this batch came before */
-} Attempted;
+} SendAttempt;
 
-typedef struct Verdict
+typedef struct RefusalVerdict
 {
 	const char **errors; /* for each record, NULL or why it is to be set aside */
-	int refused;
-	int request_bytes; /* smaller than before, if that is what it takes to tell */
-} Verdict;
+	int refused;		 /* how many have an error */
+	int request_bytes;	 /* for the next attempt; smaller if needed to isolate a record */
+} RefusalVerdict;
 
-extern Verdict refusals_judge(const Attempted *attempt);
+/*
+ * Decides what to change before the next attempt.  It may send trials with attempt->producer, which
+ * must be a new producer that has taken over.
+ */
+extern RefusalVerdict refusals_judge(const SendAttempt *attempt);
 
 #endif
