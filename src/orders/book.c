@@ -2,12 +2,16 @@
  * book.c
  *		The orders that a batch concerns: read once, changed in memory, and written once.
  *
- * The stream gives a hierarchy to one worker at a time, so rows are read without locks.  Only
- * feed() can get in the way, and then one side has a serialization failure: an insert by the
- * primary key, an update because the row is no longer the version that it read.
+ * The stream gives a hierarchy to one worker at a time, so we read rows without locking them.  Only
+ * feed() can change the same orders concurrently, and then one side gets a serialization failure.
+ * An insert notices the conflict by the primary key, and an update because the row is no longer the
+ * version that we read.
  *
- * A statement takes all of the batch's rows as arrays.  It is planned once, under the settings that
- * the processor is declared with, and LATERAL with LIMIT keeps the batch on the outside of a join.
+ * An order's first FIRST_FILLS fills are stored in its own row of order_state, so most orders need
+ * only that row.  Further fills go to the table later_fill.
+ *
+ * Each statement takes all of the batch's rows as arrays, and is planned once, under the planner
+ * settings in 30_processor.sql.  LATERAL with LIMIT keeps the batch on the outer side of a join.
  */
 #include "postgres.h"
 
@@ -48,7 +52,10 @@ typedef enum FillColumn
 	FILL_PRICE
 } FillColumn;
 
-/* An id has a meaning within its owner: a root has none, a child has its root, a fill its order. */
+/*
+ * An id is unique only within its owner.  A child order's owner is its root, a fill's owner is its
+ * order, and a root has no owner.
+ */
 typedef struct Key
 {
 	const Order *owner;
@@ -58,7 +65,7 @@ typedef struct Key
 typedef struct Entry
 {
 	Key key;
-	void *thing;
+	void *item; /* an Order, or the Facts of a fill */
 	uint32 hash;
 	char status;
 } Entry;
@@ -94,10 +101,11 @@ struct Book
 
 	List *orders;
 	keys_hash *order_keys;
-	keys_hash *later_fills; /* the new ones, and the stored ones that an event repeats */
+	keys_hash *later_fills; /* new fills, and stored fills that an event repeats */
 	int new_later_fills;
 };
 
+/* Finds or adds the book's entry for a child of `root`, or for a root if `root` is NULL. */
 static Order *
 find_order(Book *book, Order *root, text *id)
 {
@@ -106,8 +114,8 @@ find_order(Book *book, Order *root, text *id)
 	Order *order;
 
 	if (found)
-		return entry->thing;
-	entry->thing = order = palloc(sizeof(Order));
+		return entry->item;
+	entry->item = order = palloc(sizeof(Order));
 	*order = (Order){.root = root ? root : order,
 					 .root_id = root ? root->root_id : id,
 					 .child_id = root ? id : book->no_id,
@@ -174,6 +182,7 @@ read_first_fills(Book *book, Order *order, Datum array)
 		order->first_fills[i] = read_fill(book, fills[i]);
 }
 
+/* Fills in the order from the row that is in book->order_row. */
 static void
 read_order(Book *book, Order *order)
 {
@@ -205,6 +214,7 @@ read_order(Book *book, Order *order)
 		read_first_fills(book, order, row->values[ORDER_FIRST_FILLS]);
 }
 
+/* Puts the order into book->order_row, which the next call overwrites. */
 static RowType *
 write_order(Book *book, const Order *order)
 {
@@ -239,7 +249,10 @@ write_order(Book *book, const Order *order)
 	return row;
 }
 
-/* A root comes before its children, which cannot be stored unless it is. */
+/*
+ * Reads the orders that are stored already.  A root precedes its children in the list, and a new
+ * root can have no stored children, so we need not look for those.
+ */
 static void
 load_orders(Book *book)
 {
@@ -259,6 +272,9 @@ load_orders(Book *book)
 	finder_end(finder);
 }
 
+/*
+ * Reads the rows of later_fill that the batch's fills repeat, so that book_add_fill() knows them.
+ */
 static void
 load_repeated_fills(Book *book, Event *events, int count)
 {
@@ -296,7 +312,7 @@ load_repeated_fills(Book *book, Event *events, int count)
 		Facts *fill = read_fill(book, statement_value(i, 1));
 		bool is_known;
 
-		keys_insert(book->later_fills, (Key){order, fill->exec_id}, &is_known)->thing = fill;
+		keys_insert(book->later_fills, (Key){order, fill->exec_id}, &is_known)->item = fill;
 	}
 }
 
@@ -363,8 +379,8 @@ book_add_fill(Book *book, Event *event)
 	{
 		entry = keys_insert(book->later_fills, (Key){order, event->facts.exec_id}, &found);
 		if (found)
-			return entry->thing;
-		entry->thing = &event->facts;
+			return entry->item;
+		entry->item = &event->facts;
 		order->new_later_fills = lappend(order->new_later_fills, &event->facts);
 		book->new_later_fills++;
 	}
@@ -457,7 +473,10 @@ insert_new_orders(Book *book)
 		(void) statement_run(&insert, (Argument[]){column_array(&rows)}, 1);
 }
 
-/* ON CONFLICT would cost every row a second lookup and a second WAL record. */
+/*
+ * Inserts the new orders, and turns a duplicate key into a serialization failure.  ON CONFLICT
+ * would cost every row a second lookup and a second WAL record.
+ */
 static void
 insert_orders(Book *book)
 {
@@ -482,6 +501,7 @@ insert_orders(Book *book)
 	PG_END_TRY();
 }
 
+/* Updates the changed orders by ctid.  Fails if any row is no longer the version that we read. */
 static void
 update_orders(Book *book)
 {

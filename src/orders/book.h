@@ -7,10 +7,10 @@
 
 #include "event.h"
 
-/* So many of an order's fills are kept in its own row. */
+/* This many of an order's fills are kept in its own row. */
 #define FIRST_FILLS 8
 
-/* A cancel or a completion that has not happened. */
+/* The time of a cancel or a completion that has not happened. */
 #define NEVER DT_NOEND
 
 typedef struct Total
@@ -26,8 +26,8 @@ typedef struct Order
 	text *child_id; /* empty for a root */
 
 	/* Whoever changes one of these sets `changed`. */
-	const Facts *terms; /* of the order event that holds; NULL until one comes */
-	Total filled;		/* a root's includes its children's */
+	const Facts *terms; /* from the winning order event; NULL until one comes */
+	Total filled;		/* for a root, includes the fills of its children */
 	TimestampTz cancelled_at;
 	TimestampTz completed_at;
 	bool changed;
@@ -37,24 +37,31 @@ typedef struct Order
 	/* The rest is for book.c. */
 	Facts *first_fills[FIRST_FILLS];
 	int first_fill_count;
-	bool has_later_fills; /* in the table */
+	bool has_later_fills; /* the table later_fill has rows for it */
 	List *new_later_fills;
 	bool is_stored;
-	ItemPointerData address;
+	ItemPointerData address; /* ctid and xmin of the stored row */
 	Datum version;
 } Order;
 
 typedef struct Book Book;
 
-/* Gives each event its order, which is new if there is none.  SPI must be connected. */
+/* Loads or creates each event's order, and sets event->order.  SPI must be connected. */
 extern Book *book_open(Event *events, int count, TimestampTz now);
+
+/* Writes the new and changed orders, and their new fills. */
 extern void book_save(Book *book);
 
-/* Adds an event's fill, or else returns the fill of that id which the order has already. */
+/*
+ * Adds the event's fill to its order, and returns NULL.  If the order already has a fill with that
+ * id, returns that fill instead.  The order's totals are left to the caller.
+ */
 extern const Facts *book_add_fill(Book *book, Event *event);
+
+/* Changes the currency of a fill that book_add_fill() returned. */
 extern void book_set_currency(Book *book, Order *order, const Facts *fill, text *currency);
 
-/* Of the order's own fills that are timed after `after`, and not after `until`. */
+/* Sums the order's own fills, not its children's, with after < time <= until. */
 extern Total book_sum_fills(Book *book, const Order *order, TimestampTz after, TimestampTz until);
 
 static inline Total

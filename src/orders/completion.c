@@ -1,6 +1,9 @@
 /*
  * completion.c
  *		The records that announce completed hierarchies.
+ *
+ * Each completed root yields one JSON VerificationRecord, keyed by its id.  The SQL function
+ * publish_completions() sends the records in the same transaction as the batch.
  */
 #include "postgres.h"
 
@@ -13,27 +16,27 @@
 #include "completion.h"
 #include "database.h"
 
-/* Remembers the last time that it wrote, since a batch has few. */
-typedef struct Clock
+/* Caches the last time that was formatted, since most times in a batch are the same. */
+typedef struct TimeCache
 {
 	TimestampTz time;
 	char text[64];
-} Clock;
+} TimeCache;
 
 static const char *
-iso_8601(Clock *clock, TimestampTz time)
+iso_8601(TimeCache *cache, TimestampTz time)
 {
 	struct pg_tm tm;
 	fsec_t microseconds;
 
-	if (clock->text[0] != '\0' && clock->time == time)
-		return clock->text;
+	if (cache->text[0] != '\0' && cache->time == time)
+		return cache->text;
 	if (TIMESTAMP_NOT_FINITE(time) || timestamp2tm(time, NULL, &tm, &microseconds, NULL, NULL) != 0)
 		elog(ERROR, "a stored order has no valid time of first processing");
-	snprintf(clock->text, sizeof(clock->text), "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ", tm.tm_year,
+	snprintf(cache->text, sizeof(cache->text), "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ", tm.tm_year,
 			 tm.tm_mon, tm.tm_mday, tm.tm_hour, tm.tm_min, tm.tm_sec, microseconds);
-	clock->time = time;
-	return clock->text;
+	cache->time = time;
+	return cache->text;
 }
 
 void
@@ -42,8 +45,8 @@ completion_publish(List *roots)
 	static Statement publish = {"SELECT " SCHEMA ".publish_completions($1, $2)"};
 	Column keys = column_create(TEXTOID, list_length(roots));
 	Column bodies = column_create(TEXTOID, list_length(roots));
-	Clock first = {0};
-	Clock last = {0};
+	TimeCache first = {0};
+	TimeCache last = {0};
 	StringInfoData pod;
 	StringInfoData body;
 	ListCell *cell;

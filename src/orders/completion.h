@@ -7,7 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-/* For a list of roots, as Order.  SPI must be connected. */
+/* Announces a list of root Orders as completed.  SPI must be connected. */
 extern void completion_publish(List *roots);
 
 #endif

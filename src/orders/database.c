@@ -1,6 +1,9 @@
 /*
  * database.c
  *		Rows of the extension's own types, and statements that are planned once.
+ *
+ * The library reads and builds rows by column number, so it first checks that each type has the
+ * columns that it was compiled for.
  */
 #include "postgres.h"
 
@@ -84,6 +87,7 @@ column_array(const Column *column)
 										by_value, alignment))};
 }
 
+/* Plans the statement, unless it has a plan for these argument types. */
 static void
 prepare(Statement *statement, const Argument *arguments, int count)
 {
@@ -92,7 +96,7 @@ prepare(Statement *statement, const Argument *arguments, int count)
 	for (int i = 0; i < count; i++)
 		types[i] = arguments[i].type;
 
-	/* The types are new ones once the extension has been dropped and created again. */
+	/* Our types get new OIDs when the extension is dropped and created again. */
 	if (!statement->plan || memcmp(types, statement->types, sizeof(types)) != 0)
 	{
 		SPIPlanPtr plan = SPI_prepare(statement->sql, count, types);

@@ -23,10 +23,14 @@ typedef struct RowType
 
 /* Raises an error unless the type or table of that name has exactly these columns. */
 extern void row_open(RowType *type, const char *name, const Oid *columns, int count);
+
+/* Raises the error for a type or table whose definition is not the expected one. */
 extern _Noreturn void row_refuse_changes(const char *name);
 
-/* The values point into the row. */
+/* Unpacks a composite value into type->values and type->nulls, which then point into it. */
 extern void row_read(RowType *type, Datum row);
+
+/* Builds a composite value from type->values and type->nulls. */
 extern Datum row_form(RowType *type);
 
 static inline void
@@ -46,6 +50,7 @@ row_set_pointer(RowType *type, int column, const void *value)
 extern text *row_text(const RowType *type, int column);
 extern struct NumericData *row_numeric(const RowType *type, int column);
 
+/* Declare it static, with only `sql` set.  Its plan is kept for the life of the process. */
 typedef struct Statement
 {
 	const char *sql;
@@ -82,7 +87,7 @@ extern uint64 statement_run(Statement *statement, const Argument *arguments, int
 /* Whether the plan of a statement without parameters is PostgreSQL's own write to that table. */
 extern bool statement_modifies_only(Statement *statement, Oid table);
 
-/* From the last statement's result. */
+/* A value from the last statement's result.  Columns count from 0.  A null raises an error. */
 extern Datum statement_value(uint64 row, int column);
 
 #endif

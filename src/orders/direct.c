@@ -1,6 +1,10 @@
 /*
  * direct.c
  *		Finding and inserting orders straight through their table's access methods.
+ *
+ * A Finder looks orders up in the primary key's index, and an Inserter writes new orders in bulk,
+ * as COPY does.  Both bypass the executor, so they must first make sure that a statement would have
+ * done the same.  If not, a Finder raises an error, and an Inserter leaves the work to an INSERT.
  */
 #include "postgres.h"
 
@@ -23,7 +27,7 @@
 #include "direct.h"
 #include "kafkastream.h"
 
-/* Few enough that the waiting rows are still in the processor's cache when they are written. */
+/* Few enough that the waiting rows are still in the CPU's cache when they are written. */
 #define WAITING_ROWS 250
 
 struct Finder
@@ -65,8 +69,9 @@ hides_rows(Relation table)
 }
 
 /*
- * An extension can take a table over in the planner's hook, and keep its rows somewhere else, where
- * a Finder would not see them.  The plan tells us nothing if rules have changed it.
+ * An extension can take a table over in the planner's hook and keep its rows elsewhere, where a
+ * Finder would not see them.  We detect that from the plan of a sample INSERT.  If the table has
+ * rules, they rewrite the statement, and the plan tells us nothing.
  */
 static void
 check_not_taken_over(Relation table)
@@ -95,10 +100,12 @@ finder_begin(void)
 	if (!may_use(table, ACL_SELECT))
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, RelationGetRelationName(table));
 	check_not_taken_over(table);
+
+	/* Let the permission hook, such as an auditor's, see that we read the table. */
 	if (ExecutorCheckPerms_hook)
 		(void) statement_run(&announce, NULL, 0);
 
-	/* This is what looks the primary key up. */
+	/* RelationGetIndexList() sets rd_pkindex as a side effect. */
 	list_free(RelationGetIndexList(table));
 	finder->index =
 		OidIsValid(table->rd_pkindex) ? index_open(table->rd_pkindex, AccessShareLock) : NULL;
@@ -174,6 +181,7 @@ inserter_begin(void)
 	return inserter;
 }
 
+/* Writes the waiting rows and their index entries. */
 static void
 flush(Inserter *inserter)
 {

@@ -9,7 +9,7 @@
 
 typedef struct Finder Finder;
 
-/* It sees what a statement would see, if one began now.  The caller is connected to SPI. */
+/* The Finder sees what a statement starting now would see.  SPI must be connected. */
 extern Finder *finder_begin(void);
 extern void finder_end(Finder *finder);
 
@@ -20,8 +20,9 @@ extern bool finder_find(Finder *finder, const text *root_id, const text *child_i
 typedef struct Inserter Inserter;
 
 /*
- * Returns NULL if the table has triggers, rules or the like, or the executor a permission hook,
- * which only a statement heeds.  A Finder has checked that the table keeps its own rows.
+ * Returns NULL if the caller must use an INSERT statement, for example because the table has
+ * triggers or rules, or the executor has a permission hook.  The caller must have begun a Finder
+ * first, which checks that no other extension has taken over the table.
  */
 extern Inserter *inserter_begin(void);
 extern void inserter_add(Inserter *inserter, const RowType *row);

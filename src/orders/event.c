@@ -1,6 +1,9 @@
 /*
  * event.c
- *		From execution reports to events that are known to be sound.
+ *		Checks execution reports, and turns them into events.
+ *
+ * A report with a missing or invalid field raises ERRCODE_KAFKASTREAM_BAD_RECORD, so the rest of
+ * the library can rely on the events.
  */
 #include "postgres.h"
 
@@ -13,10 +16,13 @@
 #include "database.h"
 #include "event.h"
 
-/* Three of them must fit in an index entry. */
+/* A root's, a child's and a fill's id must fit in one index entry together. */
 #define MOST_ID_BYTES 512
 
-/* A report has these twice: as found at the top of the record, and inside the wrapper. */
+/*
+ * The `report` type has these columns twice: first as found at the top level of the record, and
+ * then as found inside an "ExecutionReport" wrapper.  The second set is used if it has an order id.
+ */
 typedef enum Field
 {
 	FIELD_ORDER_ID,
@@ -36,11 +42,11 @@ typedef enum Field
 	TEXTOID, TEXTOID, TEXTOID, TEXTOID, TIMESTAMPTZOID, NUMERICOID, NUMERICOID, NUMERICOID, \
 		TEXTOID, DATEOID
 
-/* The bounds shut out infinity and NaN, and values that would overflow a later query. */
+/* The bounds exclude infinity, NaN, and values that would overflow in a later query. */
 typedef struct Reader
 {
 	RowType report;
-	int first; /* the column of the first field */
+	int first; /* the column at which the chosen set of fields starts */
 	TimestampTz first_time;
 	TimestampTz end_of_time;
 	Numeric zero;
@@ -65,7 +71,7 @@ start_of_year(int year)
 	return (TimestampTz) (date2j(year, 1, 1) - POSTGRES_EPOCH_JDATE) * USECS_PER_DAY;
 }
 
-/* An empty one counts as missing. */
+/* Returns NULL for a missing or empty string. */
 static text *
 read_text(const Reader *reader, Field field)
 {

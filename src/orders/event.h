@@ -1,6 +1,6 @@
 /*
  * event.h
- *		From execution reports to events that are known to be sound.
+ *		Checks execution reports, and turns them into events.
  */
 #ifndef KAFKASTREAM_ORDERS_EVENT_H
 #define KAFKASTREAM_ORDERS_EVENT_H
@@ -37,7 +37,10 @@ typedef struct Event
 	struct Order *order; /* set by book_open() */
 } Event;
 
-/* In the order of the reports, into which they point.  Raises an error for a bad one. */
+/*
+ * Returns an event for each report, in order, or raises an error for a bad report.  The events
+ * point into the array.
+ */
 extern Event *event_read_all(ArrayType *reports, int *count);
 
 /* Ids and currencies compare as bytes. */

@@ -2,8 +2,14 @@
  * match.c
  *		The batch processor, and the rules of matching.
  *
- * Events are applied one by one, so a root that is FILLED for a moment only completes wherever the
- * batch ends.  Apart from that, each rule gives the same outcome in any order.
+ * A hierarchy is a root order and its children.  An order event gives an order's terms, a fill adds
+ * to the totals of its order and of the root, and a cancel takes back the order's fills that are
+ * timed after it.  When a root's filled quantity first reaches its ordered quantity, the hierarchy
+ * is complete, and a record announces that.
+ *
+ * We check for completion after each event, not at the end of the batch.  So a root that is filled,
+ * and then loses a fill to a cancel, completes wherever the batch happens to end.  Apart from
+ * completion, the rules give the same outcome in any order of arrival.
  */
 #include "postgres.h"
 
@@ -19,7 +25,10 @@ PG_MODULE_MAGIC;
 
 PG_FUNCTION_INFO_V1(orders_process);
 
-/* The later fields matter only so that a tie is not left to arrival.  A null is the greatest. */
+/*
+ * Whether order event `a` replaces `b` as the order's terms.  The later time wins.  The other
+ * fields only break ties, so that the order of arrival never decides.  A null sorts last.
+ */
 static bool
 supersedes(const Facts *a, const Facts *b)
 {
@@ -50,6 +59,7 @@ apply_order(const Event *event)
 	order->changed = true;
 }
 
+/* Adds to or subtracts from the order's filled totals, and its root's. */
 static void
 change_totals(Order *order, PGFunction operation, Total by)
 {
@@ -69,6 +79,10 @@ describe_fill(const Facts *fill)
 		DatumGetCString(DirectFunctionCall1(timestamptz_out, TimestampTzGetDatum(fill->time))));
 }
 
+/*
+ * Counts a new fill, unless it is timed after the order's cancel.  A repeated fill is not counted
+ * again, and is a bad record if its time, quantity or price differs.
+ */
 static void
 apply_fill(Book *book, Event *event)
 {
@@ -91,12 +105,15 @@ apply_fill(Book *book, Event *event)
 				text_to_cstring(fill->exec_id), text_to_cstring(event->order_id)),
 			errdetail("It was %s, and is now %s.", describe_fill(known), describe_fill(fill)));
 
-	/* Repeats may differ in their currency, and arrival must not decide which one stays. */
+	/* Repeats may differ in currency.  Keep the greatest, so that arrival does not decide. */
 	if (fill->currency && (!known->currency || compare_texts(fill->currency, known->currency) > 0))
 		book_set_currency(book, event->order, known, fill->currency);
 }
 
-/* A cancel can only move earlier, so each fill is taken back at most once. */
+/*
+ * Takes back the fills timed after the cancel.  Only an order's earliest cancel counts, so
+ * cancelled_at only moves earlier, and each fill is taken back at most once.
+ */
 static void
 apply_cancel(Book *book, const Event *event)
 {
@@ -116,6 +133,7 @@ is_filled(const Order *order, Numeric zero)
 		   compare_numbers(order->terms->quantity, zero) > 0;
 }
 
+/* The stream's processor: applies an array of execution reports. */
 Datum
 orders_process(PG_FUNCTION_ARGS)
 {
@@ -128,7 +146,9 @@ orders_process(PG_FUNCTION_ARGS)
 
 	SPI_connect();
 
-	/* SPI_finish() deletes it.  The sanitizers see only inside contexts that we create. */
+	/*
+	 * SPI_finish() deletes this context.  The sanitizers see only inside contexts that we create.
+	 */
 	MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream orders", ALLOCSET_DEFAULT_SIZES));
 	events = event_read_all(PG_GETARG_ARRAYTYPE_P(0), &count);
