@@ -12,6 +12,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/catalog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
@@ -27,6 +28,7 @@
 #include "api/dependencies.h"
 #include "api/lock.h"
 #include "common/arguments.h"
+#include "common/internal.h"
 #include "common/start_from.h"
 #include "dedup/store.h"
 #include "group/define.h"
@@ -50,7 +52,8 @@ typedef struct Call
 } Call;
 
 /* These resolve names at run time, so setting any of them also stores the caller's search_path. */
-static const char *const code_settings[] = {"processor", "target", "order_by", "dedup_by"};
+static const char *const code_settings[] = {"processor", "target", "order_by",
+											"dedup_by",	 "filter", "route_by"};
 
 static Call
 describe_call(FunctionCallInfo fcinfo)
@@ -134,6 +137,33 @@ accept_table(StreamRow *row, const char *what, const char *name)
 	return stream_table_name(table);
 }
 
+static bool
+is_system_schema(Oid schema)
+{
+	const char *name = get_namespace_name(schema);
+
+	return IsReservedName(name) || strcmp(name, "information_schema") == 0 ||
+		   strcmp(name, "kafkastream") == 0 || schema == internal_schema();
+}
+
+static void
+set_target(StreamRow *row, const char *name)
+{
+	Oid schema = stream_find_schema(name);
+
+	if (!OidIsValid(schema))
+	{
+		stream_row_set_text(row, "target", accept_table(row, "target", name));
+		return;
+	}
+	if (is_system_schema(schema))
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("records cannot be routed to system schema \"%s\"", get_namespace_name(schema)),
+			errhint("Create a schema for the stream's tables."));
+	stream_row_set_text(row, "target", stream_schema_target(schema));
+}
+
 static void
 qualify_state_tables(StreamRow *row)
 {
@@ -189,8 +219,7 @@ apply_arguments(const Call *call, StreamRow *row)
 	if (argument(call, "processor"))
 		set_processor(row, text_argument(call, "processor"));
 	if (argument(call, "target"))
-		stream_row_set_text(row, "target",
-							accept_table(row, "target", text_argument(call, "target")));
+		set_target(row, text_argument(call, "target"));
 	if (argument(call, "state_tables"))
 		qualify_state_tables(row);
 	if (argument(call, "start_from"))
@@ -288,6 +317,23 @@ refuse_if(bool contradictory, const char *message, const char *hint)
 				errhint("%s", hint));
 }
 
+static void
+check_target(const Stream *stream)
+{
+	refuse_if(stream->mode && !stream->target, "\"mode\" needs a \"target\"",
+			  "Name the table, or leave \"mode\" out.");
+	refuse_if(stream->target_options && !stream->target, "\"target_options\" needs a \"target\"",
+			  "Name the table, or leave \"target_options\" out. In alter_stream(), add reset => "
+			  "'{target_options}'.");
+	refuse_if(stream->route_by && !stream_is_routed(stream),
+			  "\"route_by\" needs a \"target\" that is a schema",
+			  "Give one such as 'mirror.*', or leave \"route_by\" out. In alter_stream(), add "
+			  "reset => '{route_by}'.");
+	refuse_if(stream->group_id && stream_is_routed(stream),
+			  "a stream in a group cannot have a schema as its \"target\"",
+			  "Name one table that is among the \"state_tables\", or leave \"group_id\" out.");
+}
+
 /*
  * Raises an error for a definition that cannot run.  Otherwise stores in the row which objects the
  * definition uses, and returns the definition.
@@ -316,8 +362,7 @@ check_definition(const Call *call, StreamRow *row)
 			"the stream would read its own output",
 			"Forward to a topic that \"topic\" does not cover.");
 	}
-	refuse_if(stream->mode && !stream->target, "\"mode\" needs a \"target\"",
-			  "Name the table, or leave \"mode\" out.");
+	check_target(stream);
 	refuse_if(stream->order_by && stream->ordering != ORDERING_KEY,
 			  "\"order_by\" needs ordering => 'key'",
 			  "Leave \"order_by\" out, or in alter_stream() add reset => '{order_by}'.");
@@ -326,10 +371,11 @@ check_definition(const Call *call, StreamRow *row)
 			  "Use on_error => 'dead_letter', or another \"ordering\".");
 
 	session = access_become_owner(stream);
-	if (argument(call, "order_by"))
-		dependencies_accept_expression(row, DEPENDENCY_ORDER_BY);
-	if (argument(call, "dedup_by"))
-		dependencies_accept_expression(row, DEPENDENCY_DEDUP_BY);
+	for (Dependency kind = DEPENDENCY_FIRST_EXPRESSION; kind < DEPENDENCY_KINDS; kind++)
+	{
+		if (argument(call, accepted_setting(kind)))
+			dependencies_accept_expression(row, kind);
+	}
 	pipeline_check(stream_from_row(row));
 	dependencies_store(row);
 	access_restore_session(&session);

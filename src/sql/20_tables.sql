@@ -38,7 +38,10 @@ CREATE TABLE kafkastream_internal.stream (
     -- What the names above meant when they were set.  See src/stream/accepted.c.
     processor_signature text,
     accepted_objects oid[],
-    accepted_owners text[]
+    accepted_owners text[],
+    filter text,
+    route_by text,
+    target_options jsonb
 );
 
 -- Completes a definition that comes from elsewhere.  One from a dump has another database's OIDs.
@@ -114,6 +117,7 @@ CREATE TABLE kafkastream_internal.ledger (
     offsets bytea NOT NULL,
     -- For the last record of each partition: the ordinal, the offset and the checksum.
     fingerprints bigint[] NOT NULL DEFAULT '{}',
+    filtered integer NOT NULL DEFAULT 0,
     PRIMARY KEY (stream_id, batch, part)
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE kafkastream_internal.ledger ALTER offsets SET STORAGE EXTERNAL;
@@ -146,7 +150,8 @@ CREATE TABLE kafkastream_internal.progress (
     duplicates bigint NOT NULL,
     retries bigint NOT NULL,
     skipped bigint NOT NULL,
-    last_commit_at timestamptz
+    last_commit_at timestamptz,
+    filtered bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 40);
 
 -- Seeks and skips, for the next consumer to carry out.

@@ -31,7 +31,10 @@ CREATE FUNCTION kafkastream.create_stream(
     upstream text DEFAULT NULL,
     owner text DEFAULT NULL,
     paused boolean DEFAULT false,
-    or_replace boolean DEFAULT false
+    or_replace boolean DEFAULT false,
+    filter text DEFAULT NULL,
+    route_by text DEFAULT NULL,
+    target_options jsonb DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_create_stream';
 
 CREATE FUNCTION kafkastream.alter_stream(
@@ -64,7 +67,10 @@ CREATE FUNCTION kafkastream.alter_stream(
     upstream text DEFAULT NULL,
     owner text DEFAULT NULL,
     paused boolean DEFAULT NULL,
-    reset text[] DEFAULT NULL
+    reset text[] DEFAULT NULL,
+    filter text DEFAULT NULL,
+    route_by text DEFAULT NULL,
+    target_options jsonb DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_alter_stream';
 
 CREATE FUNCTION kafkastream.pause_stream(name text) RETURNS void

@@ -42,7 +42,8 @@ SELECT s.id, s.name, s.owner, s.search_path, s.created_at, s.server, s.topic, s.
        s.group_id, s.state_tables, s.upstream,
        coalesce(i.state, 'paused') AS intent,
        i.stream_id IS NOT NULL AS is_native, -- not fresh from a dump or a template
-       i.since, i.error, i.error_sqlstate, i.error_topic, i.error_partition, i.error_offset
+       i.since, i.error, i.error_sqlstate, i.error_topic, i.error_partition, i.error_offset,
+       s.filter, s.route_by, s.target_options
 FROM kafkastream_internal.stream s
 LEFT JOIN kafkastream_internal.intent i
        ON i.stream_id = s.id AND i.database = kafkastream_internal.this_database()
@@ -53,15 +54,17 @@ SELECT name, owner::text, server, topic, processor, target, start_from,
        intent = 'paused' AS paused,
        workers, ordering, order_by, batch_size, on_error, max_attempts, retry_delay, timeout,
        rate_limit, format,
-       coalesce(key_format, CASE envelope WHEN 'debezium' THEN format ELSE 'text' END) AS key_format,
+       coalesce(key_format, CASE WHEN envelope IN ('none', 'connect') THEN 'text' ELSE format END)
+           AS key_format,
        format_options, envelope,
-       coalesce(mode, CASE envelope WHEN 'debezium' THEN 'upsert' ELSE 'insert' END) AS mode,
+       coalesce(mode, CASE WHEN envelope IN ('none', 'connect') THEN 'insert' ELSE 'upsert' END)
+           AS mode,
        forward_to,
        CASE WHEN forward_to IS NOT NULL THEN coalesce(forward_server, server) END AS forward_server,
        dedup_by, dedup_ttl, group_id, state_tables, upstream, search_path,
        coalesce(group_id, 'kafkastream.' || pg_catalog.current_database() || '.' || name)
            AS consumer_group,
-       created_at
+       created_at, filter, route_by, target_options
 FROM kafkastream_internal.visible_stream;
 
 CREATE VIEW kafkastream.partitions WITH (security_barrier) AS
@@ -103,13 +106,14 @@ SELECT s.name AS stream,
             WHEN l.error_is_current THEN m.last_error
             ELSE l.stall END AS current_error,
        CASE WHEN b.lag IS NOT NULL
-            THEN greatest(pg_catalog.clock_timestamp() - b.unfinished_since, '0') END AS lag_time
+            THEN greatest(pg_catalog.clock_timestamp() - b.unfinished_since, '0') END AS lag_time,
+       coalesce(g.filtered, 0) + coalesce(u.filtered, 0) AS filtered
 FROM kafkastream_internal.visible_stream s
 CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native) l
 LEFT JOIN kafkastream_internal.progress g ON g.stream_id = s.id
 CROSS JOIN LATERAL (
     SELECT pg_catalog.sum(r.processed) AS processed, pg_catalog.sum(r.duplicates) AS duplicates,
-           pg_catalog.max(r.committed_at) AS last_commit_at
+           pg_catalog.sum(r.filtered) AS filtered, pg_catalog.max(r.committed_at) AS last_commit_at
     FROM kafkastream_internal.ledger r WHERE r.stream_id = s.id
 ) u
 CROSS JOIN LATERAL (

@@ -21,6 +21,7 @@ BEGIN ATOMIC
                  (s.current_error IS NOT NULL)::integer),
                 ('processed_total', 'Records processed.', '', s.processed),
                 ('duplicates_total', 'Records dropped as duplicates.', '', s.duplicates),
+                ('filtered_total', 'Records that were filtered out.', '', s.filtered),
                 ('retries_total', 'Failures that were followed by another try.', '', s.retries),
                 ('skipped_total', 'Offsets that seeks passed over.', '', s.skipped),
                 ('dead_letters', 'Records that are set aside.', '', s.dead_letters),

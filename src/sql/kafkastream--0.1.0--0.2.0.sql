@@ -8,7 +8,10 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 ALTER TABLE kafkastream_internal.stream
     ADD processor_signature text,
     ADD accepted_objects oid[],
-    ADD accepted_owners text[];
+    ADD accepted_owners text[],
+    ADD filter text,
+    ADD route_by text,
+    ADD target_options jsonb;
 
 CREATE FUNCTION kafkastream_internal.adopt_stream(stream_id integer) RETURNS void
     LANGUAGE sql
@@ -56,7 +59,11 @@ REVOKE EXECUTE ON FUNCTION kafkastream_internal.adopt_stream(integer) FROM PUBLI
 
 SELECT kafkastream_internal.adopt_stream(id) FROM kafkastream_internal.stream;
 
-ALTER TABLE kafkastream_internal.ledger ADD fingerprints bigint[] NOT NULL DEFAULT '{}';
+ALTER TABLE kafkastream_internal.ledger
+    ADD fingerprints bigint[] NOT NULL DEFAULT '{}',
+    ADD filtered integer NOT NULL DEFAULT 0;
+
+ALTER TABLE kafkastream_internal.progress ADD filtered bigint NOT NULL DEFAULT 0;
 
 ALTER TABLE kafkastream_internal.position
     ADD fingerprint bigint[] NOT NULL DEFAULT '{}',
@@ -88,6 +95,39 @@ CREATE FUNCTION kafkastream_internal.live_status(
     OUT error_is_current boolean,
     OUT stall text -- what a stream that has work and makes no progress waits for
 ) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'ks_live_status';
+
+CREATE OR REPLACE VIEW kafkastream_internal.visible_stream WITH (security_barrier) AS
+SELECT s.id, s.name, s.owner, s.search_path, s.created_at, s.server, s.topic, s.start_from,
+       s.processor, s.target, s.mode, s.workers, s.ordering, s.order_by, s.batch_size, s.rate_limit,
+       s.on_error, s.max_attempts, s.retry_delay, s.timeout, s.format, s.key_format,
+       s.format_options, s.envelope, s.forward_to, s.forward_server, s.dedup_by, s.dedup_ttl,
+       s.group_id, s.state_tables, s.upstream,
+       coalesce(i.state, 'paused') AS intent,
+       i.stream_id IS NOT NULL AS is_native, -- not fresh from a dump or a template
+       i.since, i.error, i.error_sqlstate, i.error_topic, i.error_partition, i.error_offset,
+       s.filter, s.route_by, s.target_options
+FROM kafkastream_internal.stream s
+LEFT JOIN kafkastream_internal.intent i
+       ON i.stream_id = s.id AND i.database = kafkastream_internal.this_database()
+WHERE kafkastream_internal.may_see(s.owner);
+
+CREATE OR REPLACE VIEW kafkastream.streams WITH (security_barrier) AS
+SELECT name, owner::text, server, topic, processor, target, start_from,
+       intent = 'paused' AS paused,
+       workers, ordering, order_by, batch_size, on_error, max_attempts, retry_delay, timeout,
+       rate_limit, format,
+       coalesce(key_format, CASE WHEN envelope IN ('none', 'connect') THEN 'text' ELSE format END)
+           AS key_format,
+       format_options, envelope,
+       coalesce(mode, CASE WHEN envelope IN ('none', 'connect') THEN 'insert' ELSE 'upsert' END)
+           AS mode,
+       forward_to,
+       CASE WHEN forward_to IS NOT NULL THEN coalesce(forward_server, server) END AS forward_server,
+       dedup_by, dedup_ttl, group_id, state_tables, upstream, search_path,
+       coalesce(group_id, 'kafkastream.' || pg_catalog.current_database() || '.' || name)
+           AS consumer_group,
+       created_at, filter, route_by, target_options
+FROM kafkastream_internal.visible_stream;
 
 CREATE OR REPLACE VIEW kafkastream.partitions WITH (security_barrier) AS
 SELECT s.name AS stream, p.topic, p.partition, p.next_offset, p.end_offset,
@@ -128,13 +168,14 @@ SELECT s.name AS stream,
             WHEN l.error_is_current THEN m.last_error
             ELSE l.stall END AS current_error,
        CASE WHEN b.lag IS NOT NULL
-            THEN greatest(pg_catalog.clock_timestamp() - b.unfinished_since, '0') END AS lag_time
+            THEN greatest(pg_catalog.clock_timestamp() - b.unfinished_since, '0') END AS lag_time,
+       coalesce(g.filtered, 0) + coalesce(u.filtered, 0) AS filtered
 FROM kafkastream_internal.visible_stream s
 CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native) l
 LEFT JOIN kafkastream_internal.progress g ON g.stream_id = s.id
 CROSS JOIN LATERAL (
     SELECT pg_catalog.sum(r.processed) AS processed, pg_catalog.sum(r.duplicates) AS duplicates,
-           pg_catalog.max(r.committed_at) AS last_commit_at
+           pg_catalog.sum(r.filtered) AS filtered, pg_catalog.max(r.committed_at) AS last_commit_at
     FROM kafkastream_internal.ledger r WHERE r.stream_id = s.id
 ) u
 CROSS JOIN LATERAL (
@@ -219,6 +260,7 @@ BEGIN ATOMIC
                  (s.current_error IS NOT NULL)::integer),
                 ('processed_total', 'Records processed.', '', s.processed),
                 ('duplicates_total', 'Records dropped as duplicates.', '', s.duplicates),
+                ('filtered_total', 'Records that were filtered out.', '', s.filtered),
                 ('retries_total', 'Failures that were followed by another try.', '', s.retries),
                 ('skipped_total', 'Offsets that seeks passed over.', '', s.skipped),
                 ('dead_letters', 'Records that are set aside.', '', s.dead_letters),
@@ -273,3 +315,135 @@ BEGIN ATOMIC
     )
     SELECT coalesce(pg_catalog.string_agg(lines, '' ORDER BY name), '') FROM family;
 END;
+
+-- Calls that gain parameters.  Each old function moves to the internal schema, where the objects that
+-- depend on it follow it.  95_earlier_calls.sql has the same functions for a new installation.
+DO $$
+DECLARE
+    call record;
+BEGIN
+    FOR call IN
+        SELECT oid::pg_catalog.regprocedure AS function, proname FROM pg_catalog.pg_proc
+        WHERE pronamespace = 'kafkastream'::pg_catalog.regnamespace
+          AND proname IN ('create_stream', 'alter_stream')
+          AND prosrc = 'ks_' || proname
+    LOOP
+        EXECUTE pg_catalog.format('ALTER FUNCTION %s SET SCHEMA kafkastream_internal', call.function);
+        EXECUTE pg_catalog.format('ALTER FUNCTION %s RENAME TO %I', call.function,
+                                  call.proname || '_0_1');
+    END LOOP;
+END $$;
+
+CREATE FUNCTION kafkastream.create_stream(
+    name text,
+    server text DEFAULT NULL,
+    topic text DEFAULT NULL,
+    processor text DEFAULT NULL,
+    target text DEFAULT NULL,
+    start_from text DEFAULT NULL,
+    workers integer DEFAULT NULL,
+    ordering text DEFAULT NULL,
+    order_by text DEFAULT NULL,
+    batch_size integer DEFAULT NULL,
+    on_error text DEFAULT NULL,
+    max_attempts integer DEFAULT NULL,
+    retry_delay interval DEFAULT NULL,
+    timeout interval DEFAULT NULL,
+    rate_limit double precision DEFAULT NULL,
+    format text DEFAULT NULL,
+    key_format text DEFAULT NULL,
+    format_options jsonb DEFAULT NULL,
+    envelope text DEFAULT NULL,
+    mode text DEFAULT NULL,
+    forward_to text DEFAULT NULL,
+    forward_server text DEFAULT NULL,
+    dedup_by text DEFAULT NULL,
+    dedup_ttl interval DEFAULT NULL,
+    group_id text DEFAULT NULL,
+    state_tables text[] DEFAULT NULL,
+    upstream text DEFAULT NULL,
+    owner text DEFAULT NULL,
+    paused boolean DEFAULT false,
+    or_replace boolean DEFAULT false,
+    filter text DEFAULT NULL,
+    route_by text DEFAULT NULL,
+    target_options jsonb DEFAULT NULL
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_create_stream';
+
+CREATE FUNCTION kafkastream.alter_stream(
+    name text,
+    server text DEFAULT NULL,
+    topic text DEFAULT NULL,
+    processor text DEFAULT NULL,
+    target text DEFAULT NULL,
+    start_from text DEFAULT NULL,
+    workers integer DEFAULT NULL,
+    ordering text DEFAULT NULL,
+    order_by text DEFAULT NULL,
+    batch_size integer DEFAULT NULL,
+    on_error text DEFAULT NULL,
+    max_attempts integer DEFAULT NULL,
+    retry_delay interval DEFAULT NULL,
+    timeout interval DEFAULT NULL,
+    rate_limit double precision DEFAULT NULL,
+    format text DEFAULT NULL,
+    key_format text DEFAULT NULL,
+    format_options jsonb DEFAULT NULL,
+    envelope text DEFAULT NULL,
+    mode text DEFAULT NULL,
+    forward_to text DEFAULT NULL,
+    forward_server text DEFAULT NULL,
+    dedup_by text DEFAULT NULL,
+    dedup_ttl interval DEFAULT NULL,
+    group_id text DEFAULT NULL,
+    state_tables text[] DEFAULT NULL,
+    upstream text DEFAULT NULL,
+    owner text DEFAULT NULL,
+    paused boolean DEFAULT NULL,
+    reset text[] DEFAULT NULL,
+    filter text DEFAULT NULL,
+    route_by text DEFAULT NULL,
+    target_options jsonb DEFAULT NULL
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_alter_stream';
+
+-- Each new function gets the grants of the one that it replaces.
+DO $$
+DECLARE
+    call record;
+    item record;
+BEGIN
+    FOR call IN
+        SELECT later.oid::pg_catalog.regprocedure AS function,
+               coalesce(later.proacl, pg_catalog.acldefault('f', later.proowner)) AS present,
+               coalesce(earlier.proacl, pg_catalog.acldefault('f', earlier.proowner)) AS wanted
+        FROM pg_catalog.pg_proc earlier
+        JOIN pg_catalog.pg_proc later
+          ON earlier.proname = later.proname || '_0_1'
+         AND pg_catalog.starts_with(later.proargtypes::text, earlier.proargtypes::text || ' ')
+        WHERE earlier.pronamespace = 'kafkastream_internal'::pg_catalog.regnamespace
+          AND later.pronamespace = 'kafkastream'::pg_catalog.regnamespace
+          AND later.prosrc = earlier.prosrc
+          AND (earlier.proacl IS NOT NULL OR later.proacl IS NOT NULL)
+    LOOP
+        FOR item IN
+            SELECT 'REVOKE EXECUTE ON FUNCTION %s FROM %s' AS command, grantee
+            FROM pg_catalog.aclexplode(call.present)
+            UNION ALL
+            SELECT 'GRANT EXECUTE ON FUNCTION %s TO %s'
+                       || CASE WHEN is_grantable THEN ' WITH GRANT OPTION' ELSE '' END, grantee
+            FROM pg_catalog.aclexplode(call.wanted)
+        LOOP
+            EXECUTE pg_catalog.format(item.command, call.function,
+                CASE item.grantee WHEN 0 THEN 'PUBLIC'
+                                  ELSE item.grantee::pg_catalog.regrole::text END);
+        END LOOP;
+
+        -- PostgreSQL takes a script's grants for the extension's own, and leaves those out of dumps.
+        -- These are the user's.
+        DELETE FROM pg_catalog.pg_init_privs
+        WHERE classoid = 'pg_catalog.pg_proc'::pg_catalog.regclass AND objoid = call.function;
+        DELETE FROM pg_catalog.pg_shdepend
+        WHERE dbid = kafkastream_internal.this_database() AND deptype = 'i'
+          AND classid = 'pg_catalog.pg_proc'::pg_catalog.regclass AND objid = call.function;
+    END LOOP;
+END $$;

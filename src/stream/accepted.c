@@ -21,6 +21,44 @@
 #include "common/compat.h"
 #include "stream/accepted.h"
 
+static const struct
+{
+	const char *setting;
+	const char *noun; /* goes before the object's name in a message */
+} kinds[DEPENDENCY_KINDS] = {
+	[DEPENDENCY_PROCESSOR] = {"processor", "processor"},
+	[DEPENDENCY_TARGET] = {"target", "target"},
+	[DEPENDENCY_STATE_TABLE] = {"state_tables", "state table"},
+	[DEPENDENCY_ORDER_BY] = {"order_by", "order_by's"},
+	[DEPENDENCY_DEDUP_BY] = {"dedup_by", "dedup_by's"},
+	[DEPENDENCY_FILTER] = {"filter", "filter's"},
+	[DEPENDENCY_ROUTE_BY] = {"route_by", "route_by's"},
+};
+
+const char *
+accepted_setting(Dependency kind)
+{
+	return kinds[kind].setting;
+}
+
+const char *
+accepted_expression(const Stream *stream, Dependency kind)
+{
+	switch (kind)
+	{
+		case DEPENDENCY_ORDER_BY:
+			return stream->order_by;
+		case DEPENDENCY_DEDUP_BY:
+			return stream->dedup_by;
+		case DEPENDENCY_FILTER:
+			return stream->filter;
+		case DEPENDENCY_ROUTE_BY:
+			return stream->route_by;
+		default:
+			elog(ERROR, "\"%s\" is not an expression", accepted_setting(kind));
+	}
+}
+
 static char *
 list_state_tables(const Stream *stream)
 {
@@ -40,32 +78,30 @@ setting_to_accept(const Stream *stream, Dependency kind, const char *name)
 {
 	if (kind == DEPENDENCY_STATE_TABLE)
 		return list_state_tables(stream);
-	return quote_literal_cstr(kind == DEPENDENCY_ORDER_BY	? stream->order_by
-							  : kind == DEPENDENCY_DEDUP_BY ? stream->dedup_by
-															: name);
+	if (kind >= DEPENDENCY_FIRST_EXPRESSION)
+		return quote_literal_cstr(accepted_expression(stream, kind));
+	return quote_literal_cstr(kind == DEPENDENCY_TARGET ? stream->target : name);
+}
+
+bool
+accepted_allows(const Stream *stream, Oid object, Oid owner)
+{
+	return stream->accepts_any || list_member_oid(stream->accepted_objects, object) ||
+		   compat_can_set_role(owner, stream->owner) ||
+		   list_member(stream->accepted_owners, makeString(GetUserNameFromId(owner, false)));
 }
 
 void
 accepted_check(const Stream *stream, Dependency kind, const char *name, Oid object, Oid owner)
 {
-	static const char *const nouns[] = {"processor", "target", "state table", "order_by's",
-										"dedup_by's"};
-	static const char *const settings[] = {"processor", "target", "state_tables", "order_by",
-										   "dedup_by"};
-	char *role;
-
-	if (stream->accepts_any || list_member_oid(stream->accepted_objects, object) ||
-		compat_can_set_role(owner, stream->owner))
-		return;
-	role = GetUserNameFromId(owner, false);
-	if (list_member(stream->accepted_owners, makeString(role)))
+	if (accepted_allows(stream, object, owner))
 		return;
 
 	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 			errmsg("%s %s now belongs to role \"%s\", which the stream has not accepted",
-				   nouns[kind], name, role),
+				   kinds[kind].noun, name, GetUserNameFromId(owner, false)),
 			errdetail("That role could run code with the rights of the stream's owner."),
 			errhint("If you trust the role, run SELECT kafkastream.alter_stream(%s, %s => %s).",
-					quote_literal_cstr(stream->name), settings[kind],
+					quote_literal_cstr(stream->name), accepted_setting(kind),
 					setting_to_accept(stream, kind, name)));
 }

@@ -1,6 +1,6 @@
 /*
  * expression.c
- *		A user's SQL expression over a record, as `order_by` and `dedup_by` take one.
+ *		A user's SQL expression over a record, such as `filter`, `order_by` or `dedup_by`.
  *
  * The text is parsed as an expression on its own, never pasted into a statement.  The names that it
  * may use become parameters, and only those that it does use are filled in for each record.
@@ -47,6 +47,7 @@ typedef enum Variable
 	VARIABLE_VALUE,
 	VARIABLE_RAW_VALUE,
 	VARIABLE_HEADERS,
+	VARIABLE_TIMESTAMP,
 	VARIABLES
 } Variable;
 
@@ -59,11 +60,12 @@ static const struct
 	{"topic", RECORD_TOPIC, InvalidOid},	 {"partition", RECORD_PARTITION, InvalidOid},
 	{"key", RECORD_KEY, InvalidOid},		 {"key_text", RECORD_KEY, TEXTOID},
 	{"value", RECORD_VALUE, JSONBOID},		 {"raw_value", RECORD_VALUE, InvalidOid},
-	{"headers", RECORD_HEADERS, InvalidOid},
+	{"headers", RECORD_HEADERS, InvalidOid}, {"kafka_timestamp", RECORD_TIMESTAMP, InvalidOid},
 };
 
 struct Expression
 {
+	Dependency kind;
 	const char *setting;
 	const char *source;
 	const RecordTypes *types;
@@ -131,8 +133,8 @@ resolve_variable(ParseState *state, ColumnRef *reference)
 	}
 	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 			errmsg("a record has no \"%s\"", NameListToString(reference->fields)),
-			errhint("Use topic, partition, key, key_text, value, raw_value or headers, as in "
-					"value->>'id'."),
+			errhint("Use topic, partition, key, key_text, value, raw_value, headers or "
+					"kafka_timestamp, as in value->>'id'."),
 			parser_errposition(state, reference->location));
 }
 
@@ -147,9 +149,13 @@ parse(const Expression *expression)
 	bare->targetList = select->targetList;
 	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
 		linitial_node(ResTarget, select->targetList)->name)
-		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
-				errmsg("\"%s\" must be a single expression", expression->setting),
-				errhint("To combine fields, use an array, as in ARRAY[value->>'a', value->>'b']."));
+		ereport(
+			ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+			errmsg("\"%s\" must be a single expression", expression->setting),
+			expression->kind == DEPENDENCY_FILTER
+				? errhint("To combine conditions, use AND or OR.")
+				: errhint(
+					  "To combine fields, use an array, as in ARRAY[value->>'a', value->>'b']."));
 	return linitial_node(ResTarget, select->targetList)->val;
 }
 
@@ -196,6 +202,20 @@ find_objects(Node *node, List **objects)
 }
 
 static Node *
+require_boolean(const Expression *expression, ParseState *state, Node *node)
+{
+	Node *coerced = coerce_to_target_type(state, node, exprType(node), BOOLOID, -1,
+										  COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+
+	if (!coerced)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("\"%s\" must be of type boolean, not %s", expression->setting,
+					   format_type_be(exprType(node))),
+				errhint("Write a condition, such as value->>'type' = 'order'."));
+	return coerced;
+}
+
+static Node *
 resolve_names(Expression *expression)
 {
 	ParseState *state = make_parsestate(NULL);
@@ -205,7 +225,9 @@ resolve_names(Expression *expression)
 	state->p_pre_columnref_hook = resolve_variable;
 	state->p_ref_hook_state = expression;
 	node = transformExpr(state, parse(expression), EXPR_KIND_INDEX_EXPRESSION);
-	if (exprType(node) == UNKNOWNOID)
+	if (expression->kind == DEPENDENCY_FILTER)
+		node = require_boolean(expression, state, node);
+	else if (exprType(node) == UNKNOWNOID)
 		node = coerce_to_specific_type(state, node, TEXTOID, expression->setting);
 	assign_expr_collations(state, node);
 	free_parsestate(state);
@@ -356,8 +378,9 @@ make_expression(const Stream *stream, Dependency which)
 {
 	Expression *expression = palloc0(sizeof(Expression));
 
-	expression->setting = which == DEPENDENCY_ORDER_BY ? "order_by" : "dedup_by";
-	expression->source = which == DEPENDENCY_ORDER_BY ? stream->order_by : stream->dedup_by;
+	expression->kind = which;
+	expression->setting = accepted_setting(which);
+	expression->source = accepted_expression(stream, which);
 	expression->types = record_types();
 	return expression;
 }
@@ -462,6 +485,19 @@ evaluate(Expression *expression, const Record *record, bool *isnull)
 						  expression->context, isnull);
 	error_context_stack = callback.previous;
 	return result;
+}
+
+bool
+expression_is_true(Expression *expression, const Record *record)
+{
+	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
+	bool isnull;
+	Datum result = evaluate(expression, record, &isnull);
+
+	Assert(expression->type == BOOLOID);
+	MemoryContextSwitchTo(before);
+	ResetExprContext(expression->context);
+	return !isnull && DatumGetBool(result);
 }
 
 uint64

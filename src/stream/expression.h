@@ -1,6 +1,6 @@
 /*
  * expression.h
- *		A user's SQL expression over a record, as `order_by` and `dedup_by` take one.
+ *		A user's SQL expression over a record, such as `filter`, `order_by` or `dedup_by`.
  *
  * An Expression lives in the memory context that it was compiled in, until the catalog changes.
  */
@@ -20,7 +20,7 @@ typedef struct UsedObject
 	const char *name;
 } UsedObject;
 
-/* `which` is DEPENDENCY_ORDER_BY or DEPENDENCY_DEDUP_BY.  All that it uses must be accepted. */
+/* Compiles the stream's expression of that kind.  Every object that it uses must be accepted. */
 extern Expression *expression_compile(const Stream *stream, Dependency which,
 									  const FormatSettings *format);
 
@@ -32,6 +32,9 @@ extern void expression_begin(Expression *expression);
 
 /* A UsedObject for each function and domain that the expression uses, accepted or not. */
 extern List *expression_objects(const Stream *stream, Dependency which);
+
+/* For DEPENDENCY_FILTER.  A null is not true. */
+extern bool expression_is_true(Expression *expression, const Record *record);
 
 /* Equal results give equal hashes.  Only NULL gives 0. */
 extern uint64 expression_hash(Expression *expression, const Record *record);

@@ -24,6 +24,7 @@ typedef struct LedgerEntry
 	int32 sequence; /* a batch can commit in several transactions; stored as "part" */
 	int32 processed;
 	int32 duplicates;
+	int32 filtered;
 	const bytea *offsets; /* as offsets.h writes them, with ordinals for partitions */
 	List *last_records;	  /* by ordinal, or NULL; see ledger_add_record() */
 } LedgerEntry;

@@ -2,9 +2,9 @@
  * stage.h
  *		What a feature provides to take part in a batch.
  *
- * A batch goes through a stream's stages in a fixed order: dedup, processor, target, forward.  Each
- * stage gets all of the records that the stages before it let through.  worker/pipeline.c has the
- * list, and makes the calls.
+ * A batch goes through a stream's stages in a fixed order: filter, dedup, processor, target,
+ * forward.  Each stage gets all of the records that the stages before it let through.
+ * worker/pipeline.c has the list, and makes the calls.
  */
 #ifndef KAFKASTREAM_STREAM_STAGE_H
 #define KAFKASTREAM_STREAM_STAGE_H
@@ -42,6 +42,7 @@ typedef enum Verdict
 {
 	VERDICT_PROCESSED,
 	VERDICT_DUPLICATE,
+	VERDICT_FILTERED,
 	VERDICTS
 } Verdict;
 
@@ -95,6 +96,9 @@ typedef struct Stage
 
 	/* Decodes one record as `run` would, with no other effect.  See worker/screen.c. */
 	void (*decode)(void *state, const Record *record);
+
+	/* In place of `decode`, for a stage that can tell with no effect whether a record passes. */
+	bool (*admits)(void *state, const Record *record);
 
 	/* After an error in this or a later `decode`: whether the stage would have dropped the record.
 	 */

@@ -18,6 +18,7 @@
 #include "access/table.h"
 #include "catalog/namespace.h"
 #include "commands/sequence.h"
+#include "common/string.h"
 #include "executor/executor.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -39,6 +40,9 @@
 #define MAX_WORKERS 1024
 #define MAX_BATCH_SIZE 1000000
 #define MAX_ATTEMPTS 1000000
+
+/* Follows a schema's name in a routed target.  A table that is named * is stored in quotes. */
+#define ALL_TABLES ".*"
 
 /* In the order of their enums. */
 static const char *const orderings[] = {"key", "partition", "none", NULL};
@@ -130,6 +134,46 @@ Oid
 stream_find_table(const char *name, LOCKMODE lock, bool missing_ok)
 {
 	return RangeVarGetRelid(makeRangeVarFromNameList(compat_parse_name(name)), lock, missing_ok);
+}
+
+char *
+stream_schema_target(Oid schema)
+{
+	return psprintf("%s" ALL_TABLES, quote_stably(get_namespace_name(schema)));
+}
+
+Oid
+stream_find_schema(const char *target)
+{
+	List *names;
+	Oid schema;
+
+	if (!pg_str_endswith(target, ALL_TABLES))
+		return InvalidOid;
+	names = compat_parse_name(pnstrdup(target, strlen(target) - strlen(ALL_TABLES)));
+	if (list_length(names) != 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_NAME), errmsg("invalid \"target\": %s", target),
+				errhint("Name one table, or all tables of one schema, as in 'mirror.*'."));
+
+	schema = get_namespace_oid(strVal(linitial(names)), true);
+	if (!OidIsValid(schema))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
+				errmsg("schema \"%s\" does not exist", strVal(linitial(names))),
+				errhint("Run CREATE SCHEMA %s.", quote_identifier(strVal(linitial(names)))));
+	return schema;
+}
+
+bool
+stream_is_routed(const Stream *stream)
+{
+	return stream->target && pg_str_endswith(stream->target, ALL_TABLES);
+}
+
+Oid
+stream_target_schema(const Stream *stream)
+{
+	Assert(stream_is_routed(stream));
+	return stream_find_schema(stream->target);
 }
 
 char *
@@ -250,6 +294,14 @@ get_text(const StreamRow *row, const char *name)
 	return value ? TextDatumGetCString(value) : NULL;
 }
 
+static Jsonb *
+get_jsonb(const StreamRow *row, const char *name)
+{
+	Datum value = get_datum(row, name);
+
+	return value ? DatumGetJsonbPCopy(value) : NULL;
+}
+
 /* An array of text gives a list of String, and one of oid a list of Oid. */
 static List *
 get_list(const StreamRow *row, const char *name)
@@ -366,7 +418,11 @@ stream_from_row(const StreamRow *row)
 	stream->format = get_text(row, "format");
 	stream->key_format = get_text(row, "key_format");
 	stream->envelope = get_text(row, "envelope");
-	stream->format_options = DatumGetJsonbPCopy(get_datum(row, "format_options"));
+	stream->format_options = get_jsonb(row, "format_options");
+
+	stream->filter = get_text(row, "filter");
+	stream->route_by = get_text(row, "route_by");
+	stream->target_options = get_jsonb(row, "target_options");
 
 	stream->processor_signature = get_text(row, "processor_signature");
 	stream->accepted_objects = get_list(row, "accepted_objects");

@@ -40,7 +40,7 @@ typedef struct Stream
 	char *start_from;
 
 	char *processor; /* schema-qualified */
-	char *target;	 /* schema-qualified */
+	char *target;	 /* a schema-qualified table, or a quoted schema followed by ".*" */
 	char *mode;
 	char *forward_to;
 	char *forward_server; /* NULL for `server` */
@@ -66,6 +66,10 @@ typedef struct Stream
 	char *key_format;
 	char *envelope;
 	Jsonb *format_options;
+
+	char *filter;
+	char *route_by;
+	Jsonb *target_options;
 
 	/* What the names of the processor and the tables meant when they were set; see accepted.c. */
 	char *processor_signature;
@@ -137,6 +141,19 @@ extern void stream_set_intent(int32 id, StreamIntent intent, const Failure *fail
 /* Convert between a table and its qualified name, as streams and the changelog store it. */
 extern char *stream_table_name(Oid table);
 extern Oid stream_find_table(const char *name, LOCKMODE lock, bool missing_ok);
+
+/* Whether the target is a whole schema, so that each record picks its table. */
+extern bool stream_is_routed(const Stream *stream);
+
+/* The schema of a routed stream's target.  Raises an error if it does not exist. */
+extern Oid stream_target_schema(const Stream *stream);
+
+/*
+ * For a target of the form SCHEMA.*, returns the schema, which must exist.  For any other target,
+ * returns InvalidOid.  stream_schema_target() is the reverse, and gives the form that is stored.
+ */
+extern Oid stream_find_schema(const char *target);
+extern char *stream_schema_target(Oid schema);
 
 /* The settings for the stream's decoders.  Raises an error unless the owner may use the server. */
 extern struct FormatSettings *stream_format(const Stream *stream);

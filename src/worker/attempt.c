@@ -198,6 +198,7 @@ apply_records(Attempt *attempt)
 
 	entry = (LedgerEntry){.processed = run.counts[VERDICT_PROCESSED],
 						  .duplicates = run.counts[VERDICT_DUPLICATE],
+						  .filtered = run.counts[VERDICT_FILTERED],
 						  .offsets = encode_offsets(attempt->records, done)};
 	for (int i = 0; i < done; i++)
 		ledger_add_record(&entry, &attempt->records[i].record);

@@ -22,12 +22,14 @@
 #include "output/stage.h"
 #include "runtime/user_code.h"
 #include "stream/expression.h"
+#include "stream/filter.h"
 #include "table/stage.h"
 #include "worker/pipeline.h"
 #include "worker/processor.h"
 
 /* In the order in which they run. */
-static const Stage *const stages[] = {&dedup_stage, &processor_stage, &table_stage, &output_stage};
+static const Stage *const stages[] = {&filter_stage, &dedup_stage, &processor_stage, &table_stage,
+									  &output_stage};
 
 #define STAGE_COUNT ((int) lengthof(stages))
 
@@ -43,7 +45,10 @@ struct Pipeline
 	const Stream *stream;
 	Prepared stages;
 	bool is_running; /* still set if the last run ended in an error */
+
+	/* For pipeline_decode(). */
 	MemoryContext decoding_context;
+	int decoding_stage; /* the last stage that the latest record reached */
 };
 
 /* One batch on its way through the stages. */
@@ -66,7 +71,8 @@ prepare_stages(const void *stream)
 	return prepared;
 }
 
-/* A stage is prepared only when its turn comes, since the processor may have altered the target. */
+/* A stage is prepared only when a batch reaches it, since the processor may have altered the
+ * target. */
 static void *
 stage_state(PreparedStages *prepared, int index)
 {
@@ -230,7 +236,7 @@ pipeline_create_for_decoding(const Stream *stream)
 
 	for (int i = 0; i < STAGE_COUNT; i++)
 	{
-		if (stages[i]->decode && stages[i]->applies(stream))
+		if ((stages[i]->decode || stages[i]->admits) && stages[i]->applies(stream))
 			(void) stage_state(prepared, i);
 	}
 	pipeline->decoding_context =
@@ -247,8 +253,15 @@ pipeline_decode(Pipeline *pipeline, const Record *record)
 	MemoryContextReset(pipeline->decoding_context);
 	for (int i = 0; i < STAGE_COUNT; i++)
 	{
-		if (prepared->states[i].value)
-			stages[i]->decode(prepared->states[i].value, record);
+		void *state = prepared->states[i].value;
+
+		if (!state)
+			continue;
+		pipeline->decoding_stage = i;
+		if (stages[i]->decode)
+			stages[i]->decode(state, record);
+		else if (!stages[i]->admits(state, record))
+			break;
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -259,7 +272,7 @@ pipeline_would_drop(Pipeline *pipeline)
 	const PreparedStages *prepared = pipeline->stages.value;
 	bool drops = false;
 
-	for (int i = 0; i < STAGE_COUNT; i++)
+	for (int i = 0; i <= pipeline->decoding_stage; i++)
 	{
 		if (prepared->states[i].value && stages[i]->would_drop)
 			drops |= stages[i]->would_drop(prepared->states[i].value);

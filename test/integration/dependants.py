@@ -1,5 +1,8 @@
 """A user's own objects that depend on the extensions', and the verdict on them after an upgrade."""
 
+import pytest
+from psycopg.errors import InsufficientPrivilege
+
 from harness.topic import Record
 
 OURS = "('kafkastream'::regnamespace, 'kafkastream_orders'::regnamespace)"
@@ -32,8 +35,16 @@ CREATE EXTENSION tally SCHEMA c_example;
 GRANT USAGE ON SCHEMA kafkastream TO watcher;
 REVOKE SELECT ON kafkastream.status, kafkastream.publishers FROM PUBLIC;
 GRANT SELECT ON kafkastream.status, kafkastream.publishers TO watcher;
-REVOKE EXECUTE ON FUNCTION kafkastream.metrics, kafkastream.create_stream FROM PUBLIC;
+REVOKE EXECUTE ON FUNCTION kafkastream.metrics FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION kafkastream.metrics TO watcher
+"""
+# For calls that gain parameters, on each signature that the installed version has.
+GRANTS_ON_GROWING_CALLS = """
+SELECT format(command, oid::regprocedure)
+FROM pg_proc JOIN (VALUES
+    ('ks_create_stream', 'REVOKE EXECUTE ON FUNCTION %s FROM PUBLIC'),
+    ('ks_alter_stream', 'GRANT EXECUTE ON FUNCTION %s TO watcher WITH GRANT OPTION')
+) grants (symbol, command) ON prosrc = symbol
 """
 
 OBJECTS = """
@@ -45,7 +56,8 @@ SELECT oid::regprocedure::text FROM pg_proc WHERE pronamespace = 'mine'::regname
 
 def customize(db):
     """What the user changes about the extensions themselves."""
-    db.execute(GRANTS)
+    for statement in [GRANTS, *db.column(GRANTS_ON_GROWING_CALLS)]:
+        db.execute(statement)
 
 
 class Dependants:
@@ -81,6 +93,9 @@ class Dependants:
             assert processed == records
             assert watcher.value("SELECT mine.state_of('resting')") == "paused"
             assert 'stream="in_c"' in watcher.value("SELECT mine.metrics()")
+            for schema in ("mine", "kafkastream"):
+                with pytest.raises(InsufficientPrivilege, match="function create_stream"):
+                    watcher.execute(f"SELECT {schema}.create_stream('refused')")
 
         with db.transaction(rollback=True):
             db.execute("""
@@ -93,3 +108,7 @@ class Dependants:
             assert db.value("SELECT bytes FROM tally WHERE key = 'fed'") == len("value")
             assert db.count("mine.outbox WHERE value_text = 'sent'") == 1
             assert not db.value("SELECT mine.put_if_absent('mine', 'x')")
+
+            db.call("alter_stream", "new", filter="key_text <> 'unwanted'")
+            db.execute("SELECT mine.alter_stream('new', workers => 3)")
+            assert db.value("SELECT mine.feed('new', 'value', 'unwanted')") == "filtered"

@@ -178,6 +178,17 @@ def test_runbook_finds_and_gets_past_a_bad_record(db, make_topic):
     assert db.column("SELECT n FROM orders WHERE n > 1041") == [2000]
 
 
+def test_reference_examples_filter_a_topic(db, make_topic):
+    (filtering,) = examples("docs/reference.md")
+    make_topic("activity").produce(
+        [{"type": "signup", "user_id": 1, "plan": "free"}, {"type": "login", "user_id": 1}]
+    )
+
+    assert psql(db, filtering) == ["filtered"]
+    db.catch_up("signups")
+    assert db.rows("TABLE signups") == [(1, "free")]
+
+
 NAMES = {
     "calls": "SELECT proname FROM pg_proc WHERE pronamespace = 'kafkastream'::regnamespace",
     "parameters": """SELECT unnest(proargnames) FROM pg_proc

@@ -18,9 +18,10 @@ INSERT INTO setting (name, value, initial) VALUES
     ('max_attempts', '1', '3'), ('retry_delay', '00:00:02', '00:00:00.1'),
     ('timeout', '00:00:03', '00:05:00'), ('rate_limit', '0.5', NULL), ('format', 'csv', 'json'),
     ('key_format', 'json', 'text'), ('format_options', '{"nul": "strip"}', '{}'),
-    ('envelope', 'connect', 'none'), ('dedup_by', 'key', NULL);
+    ('envelope', 'connect', 'none'), ('dedup_by', 'key', NULL), ('filter', 'key IS NULL', NULL);
 INSERT INTO setting VALUES
     ('mode', 'upsert', 'insert', $$, target => 'events'$$),
+    ('target_options', '{}', NULL, $$, target => 'events'$$),
     ('forward_server', 'far', 'kafka', $$, forward_to => 'out'$$),
     ('dedup_ttl', '1 day', '30 days', $$, dedup_by => 'key'$$);
 
@@ -67,6 +68,19 @@ SET LOCAL client_min_messages = error;
 SELECT lives_ok($$SELECT alter_stream('mirror', workers => 1024)$$, 'workers go up to 1024');
 SELECT throws_ok($$SELECT alter_stream('mirror', paused => true, reset => '{paused}')$$, '22023',
                  '"paused" cannot be both set and reset', 'a pause cannot be set and reset at once');
+
+CREATE SCHEMA "My Mirror";
+SELECT throws_like(format($$SELECT create_stream('r', 'kafka', 't', 'take', %s)$$, settings),
+                   message, settings || ' is refused')
+FROM (VALUES ($$route_by => 'topic'$$, '"route_by" needs a "target" that is a schema'),
+             ($$route_by => 'topic', target => 'events'$$, '"route_by" needs a "target" that%'),
+             ($$target_options => '{}'$$, '"target_options" needs a "target"'),
+             ($$target => 'absent.*'$$, 'schema "absent" does not exist'),
+             ($$target => 'a.b.*'$$, 'invalid "target": a.b.*'),
+             ($$target => 'pg_catalog.*'$$, '%system schema "pg_catalog"'),
+             ($$target => 'kafkastream_internal.*'$$, '%system schema%'),
+             ($$target => '"My Mirror".*', group_id => 'g'$$, '%in a group cannot have a schema%')
+     ) refusals (settings, message);
 
 SELECT * FROM finish();
 ROLLBACK;
