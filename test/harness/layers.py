@@ -6,24 +6,37 @@ from collections import Counter
 from harness.system import ROOT
 
 SOURCE = ROOT / "src"
-TABLE_ROW = re.compile(r"(?m)^\| `(\w+)/` \|[^|]*\|([^|]*)\|$")
+TABLE_ROW = re.compile(r"(?m)^\| (`\w+/`(?:, `\w+/`)*) \|[^|]*\|$")
 INCLUDE = re.compile(r'#include ["<]([^">]+)[">]')
 GUARD = re.compile(r"(?m)^#ifndef (KAFKASTREAM\w*_H)$")
 
 # What only one file or folder may mention.
-CONFINED = {"PG_VERSION_NUM": "compat.h", "<librdkafka/": "kafka/", "<curl/": "format/http.c"}
+CONFINED = {
+    "PG_VERSION_NUM": "common/compat.h",
+    "<librdkafka/": "kafka/",
+    "<curl/": "format/http.c",
+}
+
+# Outside group/, the only files that may ask whether a stream is in a group.
+GROUP_TEST = re.compile(r"(->|\.)group_id\b")
+KNOW_GROUPS = (
+    "group/",
+    "stream/stream.c",
+    "api/define.c",
+    "consumer/main.c",
+    "consumer/group_mode.c",
+)
 
 
 def read_table():
-    """For each folder, what the paths of its includes may start with."""
-    rows = TABLE_ROW.findall((ROOT / "docs/architecture.md").read_text())
-    table = {}
-    for index, (folder, cell) in enumerate(rows):
-        names = re.findall(r"`([^`]+)`", cell)
-        if "all below" in cell:
-            names += [below for below, _ in rows[index + 1 :]]
-        table[folder] = tuple(name if "/" in name else f"{name}/" for name in [folder, *names])
-    return table
+    """For each folder, the folders that it may include from: itself, and those in lower rows."""
+    cells = TABLE_ROW.findall((ROOT / "docs/architecture.md").read_text())
+    rows = [re.findall(r"`(\w+)/`", cell) for cell in cells]
+    return {
+        folder: {folder}.union(*rows[index + 1 :])
+        for index, row in enumerate(rows)
+        for folder in row
+    }
 
 
 def may_include(table, file, header):
@@ -34,10 +47,10 @@ def may_include(table, file, header):
     if ".." in header or header.startswith("orders/"):
         return False
     if folder == "orders":
-        return not is_ours or header in ("kafkastream.h", "compat.h")
-    if not is_ours or "/" not in header or file == "init.c":
+        return not is_ours or header in ("kafkastream.h", "common/compat.h")
+    if not is_ours or header == "kafkastream.h" or file == "init.c":
         return True
-    return header.startswith(table.get(folder, ()))
+    return header.partition("/")[0] in table.get(folder, ())
 
 
 def problems():
@@ -51,6 +64,8 @@ def problems():
         for word, place in CONFINED.items():
             if word in text and not file.startswith(place):
                 yield f"src/{file} has {word}, which belongs in src/{place}"
+        if GROUP_TEST.search(text) and not file.startswith(KNOW_GROUPS):
+            yield f"src/{file} asks whether a stream is in a group: see docs/architecture.md"
         guards.update(GUARD.findall(text))
     yield from (f"{count} headers use {guard}" for guard, count in guards.items() if count > 1)
 

@@ -24,8 +24,8 @@ def test_pool_grows_to_its_limit_with_the_backlog_and_shrinks_when_idle(db, topi
     audit.unblock()
     audit.check()
     assert db.value("SELECT count(DISTINCT pid) FROM audit") == 6
-    wait_until(lambda: len(db.pids("worker")) == 1, "the idle workers to go")
-    db.wait_for_status("audit", workers=1, busy_workers=0)
+    wait_until(lambda: not db.pids("worker"), "the idle workers to go")
+    db.wait_for_status("audit", state="running", workers=0, busy_workers=0)
 
     audit.produce(topic, 200)
     audit.check()

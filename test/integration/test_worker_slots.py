@@ -1,0 +1,81 @@
+"""Streams that outnumber the worker slots: idle ones use none, and busy ones take turns."""
+
+import pytest
+
+from audit import Audit
+from harness.wait import wait_until
+
+SEEN = """
+CREATE TABLE seen (stream text, n int);
+CREATE FUNCTION see(n int) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO seen VALUES (substr(current_setting('application_name'), 13), n);
+    SELECT pg_sleep({delay}) $$"""
+
+
+def create_streams(db, topic, count, delay=0, **settings):
+    db.execute(SEEN.format(delay=delay))
+    names = [f"s{number}" for number in range(count)]
+    for name in names:
+        db.create_stream(name, topic, processor="see", **settings)
+    return names
+
+
+def records_by_stream(db):
+    return dict(db.rows("SELECT stream, array_agg(n ORDER BY n) FROM seen GROUP BY stream"))
+
+
+def test_28_quiet_streams_run_on_32_slots_and_the_next_waits_for_room(make_postgres, broker, topic):
+    db = make_postgres({"max_worker_processes": 32}).create_database(broker=broker)
+    names = create_streams(db, topic, 28)
+    for n in range(2):
+        topic.send(n)
+        for name in names:
+            db.catch_up(name)
+    assert records_by_stream(db) == {name: [0, 1] for name in names}
+    assert db.count("kafkastream.status WHERE state = 'running' AND current_error IS NULL") == 28
+
+    db.create_stream("extra", topic, processor="see")
+    db.wait_for_status("extra", limited_by="worker slots", processed=0)
+    db.call("pause_stream", "s0")
+    db.wait_for_status("extra", state="running", processed=2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"max_worker_processes": 8}, {"kafkastream.max_workers": 1}],
+    ids=["max_worker_processes", "max_workers"],
+)
+def test_busy_streams_take_turns_at_one_slot(make_postgres, broker, topic, settings):
+    db = make_postgres(settings).create_database(broker=broker)
+    topic.produce(range(100_000))
+    names = create_streams(db, topic, 4, delay=0.01, workers=1)
+
+    # No stream can reach the end of its backlog, so each gets further only by a turn of its own.
+    for _ in range(3):
+        before = dict(db.rows("SELECT stream, count(*) FROM seen GROUP BY stream"))
+        for name in names:
+            query = f"seen WHERE stream = '{name}'"
+            wait_until(lambda q=query, n=before.get(name, 0): db.count(q) > n, f"{name} to go on")
+    for name in names:
+        db.call("pause_stream", name)
+    for records in records_by_stream(db).values():
+        assert records == list(range(len(records)))
+
+
+def test_streams_share_the_last_slot_while_stuck_batches_hold_the_rest(
+    make_postgres, broker, make_topic
+):
+    db = make_postgres({"max_worker_processes": 10}).create_database(broker=broker)
+    quiet, stuck = make_topic(), make_topic()
+    names = create_streams(db, quiet, 2, delay=0.01, workers=1)
+    audit = Audit(db)
+    audit.block(*range(100))
+    audit.produce(stuck, 100, keys=None)
+    audit.create_stream(stuck, workers=16, batch_size=1, timeout="5 min")
+    db.wait_for_status("audit", busy_workers=4)
+
+    quiet.produce(range(100_000))
+    for name in names:
+        db.wait_for_status(name, lambda status: status.processed > 100)
+    audit.unblock()
+    audit.check()
