@@ -3,7 +3,6 @@
 import pytest
 
 from audit import Audit
-from harness.wait import wait_until
 
 SEEN = """
 CREATE TABLE seen (stream text, n int);
@@ -52,10 +51,9 @@ def test_busy_streams_take_turns_at_one_slot(make_postgres, broker, topic, setti
 
     # No stream can reach the end of its backlog, so each gets further only by a turn of its own.
     for _ in range(3):
-        before = dict(db.rows("SELECT stream, count(*) FROM seen GROUP BY stream"))
         for name in names:
-            query = f"seen WHERE stream = '{name}'"
-            wait_until(lambda q=query, n=before.get(name, 0): db.count(q) > n, f"{name} to go on")
+            before = db.status(name).processed
+            db.wait_for_status(name, lambda status, before=before: status.processed > before)
     for name in names:
         db.call("pause_stream", name)
     for records in records_by_stream(db).values():
