@@ -9,8 +9,8 @@
  *
  * All streams share the server's worker slots, and runtime/capacity.c says how many we may use.
  * While another stream waits for its first worker, we retire a worker as soon as it is idle.  And
- * once we have had workers for TURN_TIME, we send no more batches, so that they all become idle.
- * We then ask again, from the back of the queue.
+ * after each TURN_TIME we keep one worker without a batch, so that it becomes idle.  If that was
+ * our last worker, we ask again from the back of the queue.
  */
 #include "postgres.h"
 
@@ -46,7 +46,7 @@ typedef struct Pool
 	List *workers; /* of PoolWorker, the oldest first */
 	int starting;
 	bool is_new;		   /* no worker has been asked for yet */
-	Instant turn_began_at; /* when the first of the present workers became ready */
+	Instant turn_began_at; /* when the first worker became ready, or we last gave one up */
 
 	Instant backlog_since; /* work has waited for a worker since then, or 0 */
 	Instant backlog_seen_at;
@@ -207,7 +207,10 @@ turn_is_over(const Consumer *consumer)
 int
 pool_allowance(const Consumer *consumer)
 {
-	return turn_is_over(consumer) ? 0 : consumer->task->allowed_workers;
+	int allowed = consumer->task->allowed_workers;
+
+	return turn_is_over(consumer) ? Min(allowed, list_length(consumer->pool->workers)) - 1
+								  : allowed;
 }
 
 static void
@@ -266,8 +269,11 @@ retire_workers(Consumer *consumer)
 		mailbox_hand_over(&worker->slot->mailbox, MAILBOX_CLOSED, worker->process);
 		free_worker(consumer, worker);
 		pool->workers = list_delete_nth_cell(pool->workers, i);
-		if (pool->workers == NIL && gives_way)
+		if (gives_way)
+		{
+			pool->turn_began_at = consumer->now;
 			pool->start_at = consumer->now + TURN_PAUSE;
+		}
 		if (pool->workers == NIL)
 		{
 			pool->found_no_slot = false;

@@ -24,6 +24,7 @@
 #include "kafka/topics.h"
 
 #define REFRESH_INTERVAL SECONDS(2)
+#define IDLE_REFRESH_INTERVAL SECONDS(10)
 #define TROUBLE_INTERVAL MILLISECONDS(500)
 #define INCOMPLETE_INTERVAL MILLISECONDS(100)
 #define LISTING_INTERVAL SECONDS(5)
@@ -326,8 +327,11 @@ take_metadata(Consumer *consumer, const Metadata *metadata)
 		refresh->refresh_at = consumer->now + TROUBLE_INTERVAL;
 	else if (!complete || loss_needs_compaction(consumer))
 		refresh->refresh_at = consumer->now + INCOMPLETE_INTERVAL;
+	else if (!placed)
+		refresh->refresh_at = consumer->now;
 	else
-		refresh->refresh_at = placed ? consumer->now + REFRESH_INTERVAL : consumer->now;
+		refresh->refresh_at =
+			consumer->now + (consumer->is_idle ? IDLE_REFRESH_INTERVAL : REFRESH_INTERVAL);
 }
 
 static void

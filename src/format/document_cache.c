@@ -6,7 +6,7 @@
  * reader.  A stage runs for the whole batch before the next one starts, so the first reader's
  * results must be kept for the batch.  They are found by the address of their record.
  *
- * A stream with only one reader, such as a plain table load, keeps nothing.
+ * A stream with only one reader, such as a plain table load, keeps nothing after its first batch.
  */
 #include "postgres.h"
 
@@ -23,7 +23,7 @@ void
 document_cache_begin(DocumentCache *cache, int count)
 {
 	Assert(!cache->entries);
-	if (cache->readers < 2)
+	if (cache->has_run && cache->readers < 2)
 		return;
 	cache->context = AllocSetContextCreate(CurrentMemoryContext, "kafkastream documents",
 										   ALLOCSET_DEFAULT_SIZES);
@@ -34,6 +34,7 @@ document_cache_begin(DocumentCache *cache, int count)
 void
 document_cache_end(DocumentCache *cache)
 {
+	cache->has_run = true;
 	if (!cache->entries)
 		return;
 	MemoryContextDelete(cache->context);

@@ -19,7 +19,8 @@ typedef struct CachedDocument
 
 typedef struct DocumentCache
 {
-	int readers; /* how many share it; reader_create() counts them */
+	int readers;  /* how many share it; reader_create() counts them */
+	bool has_run; /* until a batch has run, not all readers have been made */
 
 	/* Between begin and end, if the cache is in use. */
 	MemoryContext context;

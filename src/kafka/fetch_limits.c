@@ -47,6 +47,7 @@
 #define STRIDE_BYTES ((int64) FETCH_PREFETCH_KILOBYTES * 1024 / 4)
 
 #define MOST_WAIT_MS 5000
+#define IDLE_WAIT_MS 1000
 
 /* Kafka's numbers for these requests. */
 #define API_FETCH 1
@@ -309,4 +310,16 @@ void
 fetch_limits_wait_least(FetchLimits *limits)
 {
 	set_limit(limits, "fetch.wait.max.ms", &limits->wait_ms, limits->least_wait_ms);
+}
+
+/*
+ * A fetch that waits at the broker returns as soon as a record comes, so a longer wait delays only
+ * a partition that is assigned meanwhile.  That is not so if the user asks for fuller answers.
+ */
+void
+fetch_limits_wait_idle(FetchLimits *limits)
+{
+	int wait_ms = client_setting(limits->client, "fetch.min.bytes") == 1 ? IDLE_WAIT_MS : 0;
+
+	set_limit(limits, "fetch.wait.max.ms", &limits->wait_ms, Max(wait_ms, limits->least_wait_ms));
 }

@@ -69,4 +69,7 @@ extern void fetch_limits_count_purge(FetchLimits *limits);
 extern void fetch_limits_wait_longer(FetchLimits *limits);
 extern void fetch_limits_wait_least(FetchLimits *limits);
 
+/* For a fetcher to which nothing has come for a while: has it ask the brokers less often. */
+extern void fetch_limits_wait_idle(FetchLimits *limits);
+
 #endif

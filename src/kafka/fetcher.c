@@ -36,6 +36,7 @@
 #define MAX_HEADERS 100000
 
 #define SILENCE_MS 1000
+#define IDLE_MS 10000
 #define NO_BROKER (-1)
 
 #define MIRROR_WAITS 40
@@ -86,6 +87,7 @@ struct Fetcher
 	BreakCause break_cause;
 	FetchTraffic *traffic;
 	FetchLimits limits;
+	TimestampTz heard_at; /* when adjust_fetch_wait() last saw activity */
 	TimestampTz silence_checked_at;
 };
 
@@ -489,10 +491,14 @@ adjust_fetch_wait(Fetcher *fetcher)
 			any_behind = true;
 			any_silent |= !each->was_heard;
 		}
+		if (each->was_heard || !each->is_at_end || each->is_paused)
+			fetcher->heard_at = now;
 		each->was_heard = false;
 	}
 	if (any_silent)
 		fetch_limits_wait_longer(&fetcher->limits);
+	else if (TimestampDifferenceExceeds(fetcher->heard_at, now, IDLE_MS))
+		fetch_limits_wait_idle(&fetcher->limits);
 	else if (!any_behind)
 		fetch_limits_wait_least(&fetcher->limits);
 }

@@ -48,6 +48,7 @@
 #include "output/publisher_state.h"
 #include "output/refusals.h"
 #include "runtime/background.h"
+#include "runtime/capacity.h"
 #include "runtime/fence.h"
 #include "runtime/stall.h"
 #include "runtime/wakeup.h"
@@ -617,7 +618,8 @@ kafkastream_publisher_main(Datum unused)
 		 * wakes us again, or we find it listed, or it has committed and we see its rows.
 		 */
 		wakeup_acknowledge(task);
-		may_leave = clock_now() - busy_at > IDLE_TIME && !prepared_transaction_has_rows();
+		may_leave = (clock_now() - busy_at > IDLE_TIME || capacity_is_exhausted()) &&
+					!prepared_transaction_has_rows();
 		rows = next_batch();
 		if (rows != NIL)
 		{

@@ -27,6 +27,9 @@
 #include "runtime/capacity.h"
 #include "schedule/shares.h"
 
+/* Between two turns a slot takes a moment to come free, so a short starvation means nothing. */
+#define STARVATION_TIME SECONDS(1)
+
 int
 capacity_measure(void)
 {
@@ -103,11 +106,26 @@ has_worker_for_each(const Task *task, int streams, int capacity)
 	return slots_left(task, streams, capacity) - publishes >= streams;
 }
 
+/* Whether the launcher wants to start some process, and has found no slot for it. */
+static bool
+launcher_lacks_slot(void)
+{
+	for (const Task *each = task_next(NULL); each; each = task_next(each))
+	{
+		if (each->refused_since != 0 && !each->process && each->policy != LAUNCH_ON_DEMAND &&
+			each->policy != LAUNCH_NEVER)
+			return true;
+	}
+	return false;
+}
+
+/* To give each stream a worker we also use the spare slots, until something else needs one. */
 static int
 slots_for_workers(const Task *task, int streams, int capacity)
 {
 	int left = slots_left(task, streams, capacity);
-	int least = has_worker_for_each(task, streams, capacity) ? streams : left > 0;
+	int least =
+		has_worker_for_each(task, streams, capacity) && !launcher_lacks_slot() ? streams : left > 0;
 	int spare = left - 1 - count_publishers(true);
 
 	return Min(Max(spare, least), settings_max_workers);
@@ -118,9 +136,9 @@ capacity_admits(const Task *task)
 {
 	int streams = other_streams(task) + 1;
 
-	/* Streams that take turns need one slot for that, and one for everything else. */
+	/* Streams that take turns need one slot for that.  Short jobs can use a publisher's. */
 	return task->admitted || has_worker_for_each(task, streams, task_registry->capacity) ||
-		   slots_left(task, streams, task_registry->capacity) >= 2;
+		   slots_left(task, streams, task_registry->capacity) > Max(count_publishers(false), 1);
 }
 
 void
@@ -129,7 +147,8 @@ capacity_request(Task *task, int workers, bool is_starved)
 	if (task->wanted_workers == 0)
 		task->queue_number = ++task_registry->last_generation;
 	task->wanted_workers = workers;
-	task->is_starved = is_starved;
+	if (!is_starved || task->starved_since == 0)
+		task->starved_since = is_starved ? clock_now() : 0;
 	if (workers == 0)
 		task->allowed_workers = 0;
 	capacity_share_out();
@@ -168,7 +187,7 @@ capacity_share_out(void)
 				  slots_for_workers(NULL, other_streams(NULL), task_registry->capacity), given);
 
 	for (int i = 0; i < count; i++)
-		is_waiting |= given[i] == 0 || ((const Task *) list_nth(queue, i))->is_starved;
+		is_waiting |= given[i] == 0 || ((const Task *) list_nth(queue, i))->starved_since != 0;
 	task_registry->streams_are_waiting = is_waiting;
 
 	for (int i = 0; i < count; i++)
@@ -183,6 +202,20 @@ capacity_share_out(void)
 	list_free(queue);
 	pfree(wanted);
 	pfree(given);
+}
+
+bool
+capacity_is_exhausted(void)
+{
+	Instant long_ago = clock_now() - STARVATION_TIME;
+	bool is_exhausted = false;
+
+	task_lock(LW_SHARED);
+	for (const Task *each = task_next(NULL); each; each = task_next(each))
+		is_exhausted |=
+			each->wanted_workers > 0 && each->starved_since != 0 && each->starved_since < long_ago;
+	task_unlock();
+	return is_exhausted;
 }
 
 int

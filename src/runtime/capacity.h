@@ -10,6 +10,9 @@
 /* The slots that neither the launcher nor another extension's workers take. */
 extern int capacity_measure(void);
 
+/* Whether a stream has found no slot for a while.  Idle processes should then exit early. */
+extern bool capacity_is_exhausted(void);
+
 /* The rest need task_lock(), and exclusively if they change anything. */
 
 /* Whether there is room for the stream's consumer to stay. */

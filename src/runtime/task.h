@@ -107,7 +107,7 @@ typedef struct Task
 	bool admitted;
 	int wanted_workers;
 	volatile int allowed_workers;
-	bool is_starved;
+	Instant starved_since; /* or 0 */
 	uint64 queue_number;
 
 	PGPROC *process;	   /* that has claimed the task, or NULL */

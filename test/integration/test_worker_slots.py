@@ -3,6 +3,7 @@
 import pytest
 
 from audit import Audit
+from harness.wait import wait_until
 
 SEEN = """
 CREATE TABLE seen (stream text, n int);
@@ -47,7 +48,13 @@ def test_28_quiet_streams_run_on_32_slots_and_the_next_waits_for_room(make_postg
 def test_busy_streams_take_turns_at_one_slot(make_postgres, broker, topic, settings):
     db = make_postgres(settings).create_database(broker=broker)
     topic.produce(range(100_000))
-    names = create_streams(db, topic, 4, delay=0.01, workers=1)
+    names = create_streams(db, topic, 3, delay=0.01, workers=1)
+    for name in names:
+        db.wait_for_status(name, lambda status: status.processed > 0)
+
+    # With eight slots, the first three now use all that are left.
+    names.append("s3")
+    db.create_stream("s3", topic, processor="see", workers=1)
 
     # No stream can reach the end of its backlog, so each gets further only by a turn of its own.
     for _ in range(3):
@@ -77,3 +84,30 @@ def test_streams_share_the_last_slot_while_stuck_batches_hold_the_rest(
         db.wait_for_status(name, lambda status: status.processed > 100)
     audit.unblock()
     audit.check()
+
+
+def test_idle_publishers_make_way_for_a_stream_that_finds_no_slot(
+    make_postgres, broker, make_topic
+):
+    server = make_postgres({"max_worker_processes": 8})
+    db, other = (server.create_database(broker=broker) for _ in range(2))
+    topic, output = make_topic(), make_topic()
+    names = create_streams(db, topic, 4, workers=1)
+    for name in names:
+        db.catch_up(name)
+
+    def keep_both_publishers_awake():
+        for each in (db, other):
+            each.execute("SELECT kafkastream.produce('kafka', %s, 'x'::text)", output.name)
+
+    def both_run():
+        keep_both_publishers_awake()
+        return db.pids("publisher") and other.pids("publisher")
+
+    def has_arrived():
+        keep_both_publishers_awake()
+        return db.count("seen") == len(names)
+
+    wait_until(both_run, "the publishers to take the last two slots")
+    topic.send(1)
+    wait_until(has_arrived, "every stream to get a worker")
