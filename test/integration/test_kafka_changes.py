@@ -214,6 +214,8 @@ def test_fetcher_that_is_replaced_while_its_group_has_no_coordinator_does_not_sp
     assert processor_seconds(consumer) - before < 1
 
     producer.commit_transaction(60)
+    # The broker writes the commit's marker a moment later, and that offset counts in the lag.
+    wait_until(lambda: topic.end_offsets() == [21], "the marker")
     audit.check()
 
 
