@@ -1,14 +1,16 @@
 /*
  * dead_letters.c
- *		retry_dead_letters() and discard_dead_letters().
+ *		retry_dead_letters(), retry_dead_letter() and discard_dead_letters().
  *
- * Both calls take the stream's fence at once, so that no batch runs the same key meanwhile, or adds
- * a record to a key that is on hold.  The next consumer reads the held keys again.
+ * These calls take the stream's fence at once, so that no batch runs the same key meanwhile, or
+ * adds a record to a key that is on hold.  The next consumer reads the held keys again.
  *
- * A retry runs the dead letters in the order of their ids, in subtransactions of the caller's
- * transaction.  It starts with one record in a subtransaction, doubles that after each success, and
- * goes back to one after a failure.  A dead letter that fails alone stays, with its new error, and
- * so do the later dead letters of its held key.
+ * retry_dead_letters() runs the dead letters in the order of their ids, in subtransactions of the
+ * caller's transaction.  It starts with one record in a subtransaction, doubles that after each
+ * success, and goes back to one after a failure.  A dead letter that fails alone stays, with its
+ * new error, and so do the later dead letters of its held key.
+ *
+ * retry_dead_letter() is for a person who is repairing one record, so it raises the record's error.
  *
  * In a group, the calls work on this server's partitions, one partition at a time, and the journal
  * takes the outcome to Kafka.
@@ -19,12 +21,14 @@
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
 
 #include "api/lock.h"
+#include "common/arguments.h"
 #include "group/sink.h"
 #include "runtime/fence.h"
 #include "stream/access.h"
@@ -32,6 +36,7 @@
 #include "worker/pipeline.h"
 
 KS_FUNCTION(ks_retry_dead_letters);
+KS_FUNCTION(ks_retry_dead_letter);
 KS_FUNCTION(ks_discard_dead_letters);
 
 /* The most that run in one subtransaction. */
@@ -52,6 +57,16 @@ typedef struct BlockedKeys
 	bool all;	   /* every key with this hash */
 	List *digests; /* or else the keys with these digests */
 } BlockedKeys;
+
+/* Dead letters that run together, in one subtransaction. */
+typedef struct RetryBatch
+{
+	const int64 *ids;
+	int count;
+	const bytea *value; /* if not NULL, these replace those of the first record */
+	const bytea *key;
+	PipelineResult result;
+} RetryBatch;
 
 typedef struct Retry
 {
@@ -133,8 +148,10 @@ try_deferred_constraints(void)
 
 /* Runs the dead letters through the stream's stages, and deletes them. */
 static void
-run_batch(const Stream *stream, const int64 *ids, int count)
+run_batch(const Stream *stream, RetryBatch *batch)
 {
+	const int64 *ids = batch->ids;
+	int count = batch->count;
 	Record *records = dead_letter_read(stream->id, ids, count);
 	const Record **pointers = palloc(count * sizeof(Record *));
 	Progress progress = {0};
@@ -142,10 +159,14 @@ run_batch(const Stream *stream, const int64 *ids, int count)
 
 	for (int i = 0; i < count; i++)
 		pointers[i] = &records[i];
+	if (batch->value)
+		records->value = batch->value;
+	if (batch->key)
+		records->key = batch->key;
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	sink_begin(stream, records->partition, SINK_BATCH);
-	(void) pipeline_run(pipeline_create(stream), pointers, count, &progress);
+	batch->result = pipeline_run(pipeline_create(stream), pointers, count, &progress);
 	if (!InSecurityRestrictedOperation())
 		try_deferred_constraints();
 	(void) dead_letter_delete(stream->id, ids, count);
@@ -154,9 +175,9 @@ run_batch(const Stream *stream, const int64 *ids, int count)
 	access_restore_session(&session);
 }
 
-/* Calls run_batch() in a subtransaction.  On an error, fills `failure` and returns false. */
-static bool
-try_batch(const Stream *stream, const int64 *ids, int count, Failure *failure)
+/* Calls run_batch() in a subtransaction.  Returns its error, or NULL. */
+static ErrorData *
+try_batch(const Stream *stream, RetryBatch *batch)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -167,7 +188,7 @@ try_batch(const Stream *stream, const int64 *ids, int count, Failure *failure)
 	MemoryContextSwitchTo(context);
 	PG_TRY();
 	{
-		run_batch(stream, ids, count);
+		run_batch(stream, batch);
 		ReleaseCurrentSubTransaction();
 	}
 	PG_CATCH();
@@ -182,12 +203,9 @@ try_batch(const Stream *stream, const int64 *ids, int count, Failure *failure)
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
 
-	if (!error)
-		return true;
-	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 		ReThrowError(error);
-	failure_from_error(failure, error);
-	return false;
+	return error;
 }
 
 static bool
@@ -255,10 +273,13 @@ is_selected(const Retry *retry, const DeadLetter *letter)
 }
 
 static void
-store_failure(const Stream *stream, const DeadLetter *letter, const Failure *failure)
+store_failure(const Stream *stream, const DeadLetter *letter, ErrorData *error)
 {
+	Failure failure;
+
+	failure_from_error(&failure, error);
 	sink_begin(stream, letter->partition, SINK_DEAD_LETTERS);
-	dead_letter_failed_again(stream->id, letter->id, failure);
+	dead_letter_failed_again(stream->id, letter->id, &failure);
 	sink_end(stream, NULL);
 }
 
@@ -272,7 +293,7 @@ retry_some(Retry *retry, const DeadLetter *letters, int count)
 	int64 ids[BATCH_RECORDS];
 	int64 bytes = 0;
 	int taken = 0;
-	Failure failure;
+	ErrorData *error = NULL;
 
 	while (taken < Min(count, retry->batch_size) && bytes < BATCH_BYTES &&
 		   is_selected(retry, &letters[taken]) &&
@@ -283,19 +304,21 @@ retry_some(Retry *retry, const DeadLetter *letters, int count)
 		bytes += letters[taken++].size;
 	}
 
-	if (taken > 0 && try_batch(retry->stream, ids, taken, &failure))
+	if (taken > 0)
+		error = try_batch(retry->stream, &(RetryBatch){ids, taken});
+	if (taken > 0 && !error)
 	{
 		retry->removed += taken;
 		retry->batch_size = Min(2 * retry->batch_size, BATCH_RECORDS);
 		return taken;
 	}
-	if (taken > 0)
+	if (error)
 		retry->batch_size = 1;
 	if (taken > 1)
 		return 0;
 
-	if (taken == 1)
-		store_failure(retry->stream, letters, &failure);
+	if (error)
+		store_failure(retry->stream, letters, error);
 	block_key(retry, letters);
 	return 1;
 }
@@ -339,4 +362,51 @@ ks_retry_dead_letters(PG_FUNCTION_ARGS)
 	MemoryContextSwitchTo(before);
 	MemoryContextDelete(scratch);
 	PG_RETURN_INT64(retry.removed);
+}
+
+/* Raises an error unless the dead letter is on this server, and is the first of its held key. */
+static void
+check_may_run(const Stream *stream, int64 id)
+{
+	List *partitions = sink_hold_partitions(stream);
+	DeadLetter letter;
+	int64 earlier;
+
+	if (id <= 0 || dead_letter_list(stream->id, id - 1, 1, &letter) == 0 || letter.id != id)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("stream \"%s\" has no dead letter %lld", stream->name, (long long) id),
+				errhint("Take the id from kafkastream.dead_letters."));
+	if (!list_member_int(partitions, SINK_ALL_PARTITIONS) &&
+		!list_member_int(partitions, letter.partition))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("partition %d is not on this server", letter.partition),
+				errhint("Call this on the server whose kafkastream.partitions has it."));
+
+	earlier = dead_letter_find_earlier(stream->id, id);
+	if (earlier != 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("dead letter %lld waits behind an earlier record of its key", (long long) id),
+			errhint("Retry or discard dead letter %lld first.", (long long) earlier));
+}
+
+Datum
+ks_retry_dead_letter(PG_FUNCTION_ARGS)
+{
+	Stream *stream = lock_stream(fcinfo);
+	int64 id;
+	RetryBatch batch = {&id, 1, arguments_bytes(fcinfo, 2), arguments_bytes(fcinfo, 3)};
+	ErrorData *error;
+
+	if (PG_ARGISNULL(1))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("\"id\" must not be null"),
+				errhint("To run all dead letters, use retry_dead_letters()."));
+	id = PG_GETARG_INT64(1);
+
+	fence_now(stream->id, stream->owner);
+	check_may_run(stream, id);
+	error = try_batch(stream, &batch);
+	if (error)
+		ReThrowError(error);
+	PG_RETURN_TEXT_P(cstring_to_text(pipeline_verdict_name(&batch.result)));
 }

@@ -37,10 +37,7 @@ feed(const Stream *stream, const Record *record)
 	result = pipeline_run(pipeline_create(stream), &record, 1, &progress);
 	sink_end(stream, NULL);
 	access_restore_session(&session);
-
-	if (result.counts[VERDICT_FILTERED] > 0)
-		return CStringGetTextDatum("filtered");
-	return CStringGetTextDatum(result.counts[VERDICT_DUPLICATE] > 0 ? "duplicate" : "processed");
+	return CStringGetTextDatum(pipeline_verdict_name(&result));
 }
 
 Datum

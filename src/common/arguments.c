@@ -43,6 +43,19 @@ arguments_bytes(FunctionCallInfo fcinfo, int index)
 		cstring_to_text(JsonbToCString(NULL, &jsonb->root, (int) VARSIZE(jsonb))));
 }
 
+void
+arguments_set_headers(FunctionCallInfo fcinfo, int index, Record *record)
+{
+	StringInfoData headers;
+
+	if (PG_ARGISNULL(index))
+		return;
+	initStringInfo(&headers);
+	record_pack_headers(&headers, PG_GETARG_DATUM(index));
+	record->headers = headers.data;
+	record->headers_size = headers.len;
+}
+
 Record
 arguments_record(FunctionCallInfo fcinfo, int index)
 {
@@ -52,15 +65,7 @@ arguments_record(FunctionCallInfo fcinfo, int index)
 					 .value = arguments_bytes(fcinfo, index),
 					 .key = arguments_bytes(fcinfo, index + 1)};
 
-	if (!PG_ARGISNULL(index + 2))
-	{
-		StringInfoData headers;
-
-		initStringInfo(&headers);
-		record_pack_headers(&headers, PG_GETARG_DATUM(index + 2));
-		record.headers = headers.data;
-		record.headers_size = headers.len;
-	}
+	arguments_set_headers(fcinfo, index + 2, &record);
 	return record;
 }
 

@@ -13,6 +13,9 @@ extern char *arguments_text(FunctionCallInfo fcinfo, int index, const char *name
 /* The argument as the bytes that Kafka would carry, in a plain varlena; NULL for a null. */
 extern bytea *arguments_bytes(FunctionCallInfo fcinfo, int index);
 
+/* Gives the record the headers of a kafka_header[] argument, unless that is null. */
+extern void arguments_set_headers(FunctionCallInfo fcinfo, int index, Record *record);
+
 /* A record with the current time, from the arguments value, key and headers at `index`. */
 extern Record arguments_record(FunctionCallInfo fcinfo, int index);
 

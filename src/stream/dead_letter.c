@@ -121,6 +121,20 @@ dead_letter_find_holder(int32 stream, uint64 hash, List *except, int64 *id, byte
 	return true;
 }
 
+int64
+dead_letter_find_earlier(int32 stream, int64 id)
+{
+	static Statement query = {
+		"SELECT min(e.id) FROM kafkastream_internal.dead_letter d "
+		"JOIN kafkastream_internal.dead_letter e USING (stream_id, holds_key) "
+		"WHERE stream_id = $1 AND d.id = $2 AND e.id < $2 AND (e.held_key = d.held_key) IS NOT "
+		"FALSE",
+		{INT4OID, INT8OID}};
+	Rows rows = internal_run(&query, ARG_INT(stream), ARG_BIGINT(id));
+
+	return DatumGetInt64(internal_value(&rows, 0, 0));
+}
+
 int
 dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
 {

@@ -59,6 +59,9 @@ extern void dead_letter_insert(int32 stream, const NewDeadLetter *letters, int c
 extern bool dead_letter_find_holder(int32 stream, uint64 hash, List *except, int64 *id,
 									bytea **key);
 
+/* The first dead letter that holds the same key as dead letter `id`, and comes before it; or 0. */
+extern int64 dead_letter_find_earlier(int32 stream, int64 id);
+
 /* Fills `letters` with up to `limit` rows whose ids are above `after`.  Returns how many. */
 extern int dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters);
 

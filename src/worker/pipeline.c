@@ -228,6 +228,15 @@ pipeline_run(Pipeline *pipeline, const Record *const *records, int count, Progre
 	return result;
 }
 
+const char *
+pipeline_verdict_name(const PipelineResult *result)
+{
+	Assert(result->done == 1);
+	if (result->counts[VERDICT_FILTERED] > 0)
+		return "filtered";
+	return result->counts[VERDICT_DUPLICATE] > 0 ? "duplicate" : "processed";
+}
+
 Pipeline *
 pipeline_create_for_decoding(const Stream *stream)
 {

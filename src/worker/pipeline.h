@@ -24,6 +24,9 @@ extern Pipeline *pipeline_create(const Stream *stream);
 extern PipelineResult pipeline_run(Pipeline *pipeline, const Record *const *records, int count,
 								   Progress *progress);
 
+/* What became of a batch's only record, in the word that the SQL calls return. */
+extern const char *pipeline_verdict_name(const PipelineResult *result);
+
 /* Raises an error, with a hint, for whatever would keep every record from running. */
 extern void pipeline_check(const Stream *stream);
 

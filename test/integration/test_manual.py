@@ -178,15 +178,15 @@ def test_runbook_finds_and_gets_past_a_bad_record(db, make_topic):
     assert db.column("SELECT n FROM orders WHERE n > 1041") == [2000]
 
 
-def test_reference_examples_filter_a_topic(db, make_topic):
-    (filtering,) = examples("docs/reference.md")
-    make_topic("activity").produce(
-        [{"type": "signup", "user_id": 1, "plan": "free"}, {"type": "login", "user_id": 1}]
-    )
+def test_reference_examples_filter_a_topic_and_repair_a_record(db, make_topic):
+    filtering, repairing = examples("docs/reference.md")
+    events = [("signup", 1), ("login", 1), ("signup", "#8")]
+    make_topic("activity").produce({"type": kind, "user_id": user} for kind, user in events)
 
     assert psql(db, filtering) == ["filtered"]
     db.catch_up("signups")
-    assert db.rows("TABLE signups") == [(1, "free")]
+    assert psql(db, repairing) == ['1|{"type": "signup", "user_id": "#8"}', "processed"]
+    assert db.column("SELECT user_id FROM signups ORDER BY 1") == [1, 8]
 
 
 NAMES = {
