@@ -66,7 +66,7 @@ value_member(const Value *object, const char *name)
 
 	if (!object || object->kind != VALUE_OBJECT)
 		return NULL;
-	value_foreach(member, object)
+	value_foreach (member, object)
 	{
 		if (member->name_size == size && memcmp(member->name, name, size) == 0)
 			return member;
@@ -241,6 +241,7 @@ value_connect_logical(const Value *name, const Value *parameters, int16_t *scale
 		{"org.apache.kafka.connect.data.Time", LOGICAL_TIME, 3},
 		{"org.apache.kafka.connect.data.Timestamp", LOGICAL_TIMESTAMP, 3},
 		{"io.debezium.data.Bits", LOGICAL_BITS, -1},
+		{"io.debezium.data.EnumSet", LOGICAL_TEXT, TEXT_SET},
 		{"io.debezium.data.Json", LOGICAL_JSON, 0},
 		{"io.debezium.data.VariableScaleDecimal", LOGICAL_SCALED, 0},
 		{"io.debezium.time.Date", LOGICAL_DATE, 0},
@@ -252,6 +253,10 @@ value_connect_logical(const Value *name, const Value *parameters, int16_t *scale
 		{"io.debezium.time.NanoTimestamp", LOGICAL_LOCAL_TIMESTAMP, 9},
 		{"io.debezium.time.MicroDuration", LOGICAL_DURATION, 6},
 		{"io.debezium.time.NanoDuration", LOGICAL_DURATION, 9},
+		{"io.debezium.time.IsoDate", LOGICAL_TEXT, TEXT_LOCAL_DATE},
+		{"io.debezium.time.IsoTime", LOGICAL_TEXT, TEXT_LOCAL_TIME},
+		{"io.debezium.time.IsoTimestamp", LOGICAL_TEXT, TEXT_LOCAL_TIMESTAMP},
+		{"io.debezium.time.Year", LOGICAL_YEAR, 0},
 	};
 
 	for (size_t i = 0; name && i < sizeof(known) / sizeof(known[0]); i++)

@@ -48,7 +48,7 @@ typedef enum ValueKind
 typedef enum Logical
 {
 	LOGICAL_NONE,
-	LOGICAL_TEXT,			 /* STRING: known not to be encoded bytes */
+	LOGICAL_TEXT,			 /* STRING: known not to be encoded bytes; scale is a TextForm */
 	LOGICAL_JSON,			 /* STRING */
 	LOGICAL_DECIMAL,		 /* BYTES: big-endian two's complement, times 10^-scale */
 	LOGICAL_UUID,			 /* BYTES: 16 */
@@ -59,8 +59,19 @@ typedef enum Logical
 	LOGICAL_TIME,			 /* INTEGER: like the next three, in units of 10^-scale seconds */
 	LOGICAL_TIMESTAMP,		 /* INTEGER: an instant */
 	LOGICAL_LOCAL_TIMESTAMP, /* INTEGER: a wall-clock time */
-	LOGICAL_DURATION		 /* INTEGER */
+	LOGICAL_DURATION,		 /* INTEGER */
+	LOGICAL_YEAR			 /* INTEGER: such as 2026 */
 } Logical;
+
+/* What else a schema says about a LOGICAL_TEXT string.  A text column takes any of them as sent. */
+typedef enum TextForm
+{
+	TEXT_PLAIN,
+	TEXT_LOCAL_DATE, /* like the next two, ISO 8601 with a final "Z" that does not mean UTC */
+	TEXT_LOCAL_TIME,
+	TEXT_LOCAL_TIMESTAMP,
+	TEXT_SET /* labels, separated by commas */
+} TextForm;
 
 typedef struct Value
 {
@@ -95,7 +106,12 @@ typedef struct Document
 	uint32_t capacity;
 	char *scratch;
 	size_t scratch_capacity;
-	bool has_nul; /* some name or string holds U+0000 */
+
+	/*
+	 * The input cannot be handed to PostgreSQL as it is: some name or string holds U+0000, or the
+	 * JSON text has a bare NaN or Infinity.
+	 */
+	bool has_nul;
 
 	/* The digits that the exponents of its numbers stand for; see convert/exponent.c. */
 	int64_t exponent_digits;
@@ -153,6 +169,12 @@ static inline bool
 value_is_text(const Value *value)
 {
 	return value->kind == VALUE_STRING || value->kind == VALUE_CELL;
+}
+
+static inline TextForm
+value_text_form(const Value *value)
+{
+	return value->logical == LOGICAL_TEXT ? (TextForm) value->scale : TEXT_PLAIN;
 }
 
 static inline bool

@@ -58,7 +58,7 @@ def test_a_connect_schema_gives_values_their_meaning(offline_db):
         ("time", (named("time.MicroTime"), 3600000001), "01:00:00.000001"),
         ("interval", (named("time.MicroDuration"), 90000000), "00:01:30"),
         ("bit(10)", (named("data.Bits", "bytes", length="10"), "BQE="), "0100000101"),
-        ("int", (named("data.Bits", "bytes", length="3"), "BQ=="), ['field "v"']),
+        ("int", (named("data.Bits", "bytes", length="3"), "BQ=="), "5"),
         ("bytea", ({"type": "bytes"}, "AP8="), "\\x00ff"),
         ("jsonb", (named("data.Json", "string"), '{"a": 1}'), '{"a": 1}'),
         ("jsonb", ({"type": "string"}, "1"), '"1"'),

@@ -188,6 +188,7 @@ can_carry(const AvroType *type, Logical logical)
 {
 	switch (logical)
 	{
+		case LOGICAL_TEXT:
 		case LOGICAL_JSON:
 			return type->kind == AVRO_STRING;
 		case LOGICAL_DECIMAL:
@@ -216,6 +217,7 @@ set_logical(AvroCompiler *compiler, AvroType *type, const Value *schema)
 	} known[] = {
 		{"decimal", LOGICAL_DECIMAL, 0},
 		{"uuid", LOGICAL_UUID, 0},
+		{"json", LOGICAL_JSON, 0},
 		{"duration", LOGICAL_INTERVAL, 0},
 		{"date", LOGICAL_DATE, 0},
 		{"time-millis", LOGICAL_TIME, 3},
@@ -233,6 +235,9 @@ set_logical(AvroCompiler *compiler, AvroType *type, const Value *schema)
 	Logical logical =
 		value_connect_logical(value_member(schema, "connect.name"), parameters, &scale);
 
+	/* BigQuery marks its JSON columns this way. */
+	if (value_equals(value_member(schema, "sqlType"), "JSON"))
+		logical = LOGICAL_JSON;
 	for (size_t i = 0; name && i < LENGTH_OF(known); i++)
 	{
 		if (value_equals(name, known[i].name))

@@ -27,6 +27,8 @@
 #include "format/convert/convert.h"
 #include "format/convert/datetime.h"
 #include "format/convert/fields.h"
+#include "format/convert/geometry.h"
+#include "format/convert/interval.h"
 #include "format/convert/nested.h"
 #include "format/convert/number.h"
 #include "format/convert/render.h"
@@ -126,30 +128,33 @@ convert_rethrow(Source *source, MemoryContext context)
 }
 
 Span
+convert_strip_nul(Source *source, Span text)
+{
+	char *stripped;
+	int kept = 0;
+
+	if (!memchr(text.bytes, '\0', text.size))
+		return text;
+	if (!source->options->strip_nul)
+		ereport(ERROR, errcode(ERRCODE_UNTRANSLATABLE_CHARACTER),
+				errmsg("text cannot hold the NUL character \\u0000"),
+				errhint("Set \"nul\": \"strip\" in format_options to remove it."));
+	stripped = palloc(text.size);
+	for (int i = 0; i < text.size; i++)
+	{
+		if (text.bytes[i] != '\0')
+			stripped[kept++] = text.bytes[i];
+	}
+	return (Span){stripped, kept};
+}
+
+Span
 convert_careful_text(Source *source, const char *bytes, int size)
 {
-	const char *converted;
+	Span text = convert_strip_nul(source, (Span){bytes, size});
+	const char *converted = pg_any_to_server(text.bytes, text.size, PG_UTF8);
 
-	if (memchr(bytes, '\0', size))
-	{
-		char *stripped;
-		int kept = 0;
-
-		if (!source->options->strip_nul)
-			ereport(ERROR, errcode(ERRCODE_UNTRANSLATABLE_CHARACTER),
-					errmsg("text cannot hold the NUL character \\u0000"),
-					errhint("Set \"nul\": \"strip\" in format_options to remove it."));
-		stripped = palloc(size);
-		for (int i = 0; i < size; i++)
-		{
-			if (bytes[i] != '\0')
-				stripped[kept++] = bytes[i];
-		}
-		bytes = stripped;
-		size = kept;
-	}
-	converted = pg_any_to_server(bytes, size, PG_UTF8);
-	return (Span){converted, converted == bytes ? size : (int) strlen(converted)};
+	return converted == text.bytes ? text : (Span){converted, (int) strlen(converted)};
 }
 
 Span
@@ -248,6 +253,21 @@ into_boolean(Converter *converter, Source *source, const Value *value)
 	return convert_by_input(converter, source, value);
 }
 
+/* Text of only zeros and ones is taken as the bits themselves, although it may be base64 too. */
+static bool
+is_bits_without_schema(const Source *source, const Value *value)
+{
+	if (!convert_is_from_connect(source) || value->kind != VALUE_STRING ||
+		value->logical != LOGICAL_NONE)
+		return false;
+	for (uint32 i = 0; i < value->size; i++)
+	{
+		if (value->bytes[i] != '0' && value->bytes[i] != '1')
+			return true;
+	}
+	return value->size == 0;
+}
+
 /* Debezium sends bit(1) as a boolean, and longer bit strings as bytes without leading zeros. */
 static Datum
 into_bits(Converter *converter, Source *source, const Value *value)
@@ -256,13 +276,18 @@ into_bits(Converter *converter, Source *source, const Value *value)
 
 	if (value->kind == VALUE_BOOLEAN)
 		return convert_string(converter, value->integer ? "1" : "0");
-	if (value->logical != LOGICAL_BITS)
+	if (is_bits_without_schema(source, value) && convert_base64(value, &padded))
+	{
+		padded.logical = LOGICAL_BITS;
+		padded.scale = -1;
+	}
+	if (padded.logical != LOGICAL_BITS)
 		return convert_by_input(converter, source, value);
 
 	/* A varying string's schema gives only its greatest length. */
 	if (converter->type == VARBITOID)
 		padded.scale = -1;
-	else if (value->scale < 0)
+	else if (padded.scale < 0)
 		padded.scale = (int16) Min(converter->typmod, PG_INT16_MAX);
 	return convert_by_input(converter, source, &padded);
 }
@@ -324,7 +349,7 @@ into_bytea(Converter *converter, Source *source, const Value *value)
 	}
 
 	/* Connect's JSON converter writes bytes in base64. */
-	if (source->options->envelope != ENVELOPE_NONE && value->logical == LOGICAL_NONE)
+	if (convert_is_from_connect(source) && value->logical == LOGICAL_NONE)
 		binary = BINARY_BASE64;
 	if (binary != BINARY_BASE64 || !convert_base64(value, &decoded))
 		convert_refuse(converter, source, value,
@@ -353,6 +378,9 @@ choose_by_catalog(Converter *converter, const FormatOptions *options, Form_pg_ty
 		converter->convert = nested_from_literal;
 	else if (type->typtype == TYPTYPE_BASE && strcmp(NameStr(type->typname), "hstore") == 0)
 		converter->convert = nested_to_hstore;
+	else if (type->typtype == TYPTYPE_BASE && (strcmp(NameStr(type->typname), "geometry") == 0 ||
+											   strcmp(NameStr(type->typname), "geography") == 0))
+		converter->convert = geometry_from_value;
 	else
 		converter->convert = convert_by_input;
 }
@@ -379,7 +407,7 @@ convert_create(const FormatOptions *options, Oid type, int32 typmod, ColumnOptio
 		{TIMESTAMPTZOID, datetime_to_timestamp},
 		{TIMEOID, datetime_to_time},
 		{TIMETZOID, datetime_to_time},
-		{INTERVALOID, datetime_to_interval},
+		{INTERVALOID, interval_from_value},
 		{BOOLOID, into_boolean},
 		{BITOID, into_bits},
 		{VARBITOID, into_bits},

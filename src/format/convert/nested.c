@@ -13,6 +13,7 @@
 #include "utils/array.h"
 #include "utils/memutils.h"
 
+#include "format/convert/datetime_text.h"
 #include "format/convert/exponent.h"
 #include "format/convert/fields.h"
 #include "format/convert/jsonb.h"
@@ -29,6 +30,7 @@ nested_from_literal(Converter *converter, Source *source, const Value *value)
 {
 	const FormatOptions *options = source->options;
 	int date_order = DateOrder;
+	int interval_style = IntervalStyle;
 	pg_tz *timezone = session_timezone;
 	volatile Datum result = 0;
 
@@ -37,12 +39,14 @@ nested_from_literal(Converter *converter, Source *source, const Value *value)
 	PG_TRY();
 	{
 		DateOrder = options->date_order == OPTION_UNSET ? DATEORDER_YMD : options->date_order;
+		IntervalStyle = INTSTYLE_POSTGRES;
 		session_timezone = options->timezone ? options->timezone : pg_tzset("GMT");
 		result = convert_by_input(converter, source, value);
 	}
 	PG_FINALLY();
 	{
 		DateOrder = date_order;
+		IntervalStyle = interval_style;
 		session_timezone = timezone;
 	}
 	PG_END_TRY();
@@ -204,22 +208,73 @@ collect_elements(Converter *converter, Source *source, const Value *array, int d
 	}
 }
 
+/*
+ * Debezium sends MySQL's SET as "a,b".  It sends a true array as an array, so without a schema we
+ * still know a set by its column, unless the string starts as JSON or an array literal does.
+ */
+static bool
+is_set(const Converter *converter, const Source *source, const Value *value)
+{
+	char category = converter->element->category;
+	Span text;
+
+	if (value_text_form(value) == TEXT_SET)
+		return true;
+	if (value->kind != VALUE_STRING || value->logical != LOGICAL_NONE ||
+		!convert_is_from_connect(source) ||
+		(category != TYPCATEGORY_STRING && category != TYPCATEGORY_ENUM))
+		return false;
+	text = convert_trim(value->bytes, (int) value->size);
+	return text.size == 0 || (text.bytes[0] != '{' && text.bytes[0] != '[');
+}
+
+/* The labels of a set, as an array of strings.  A label cannot hold a comma. */
+static const Value *
+split_set(const Value *set)
+{
+	Document document = {.allocator = convert_allocator()};
+	const char *end = set->bytes + set->size;
+
+	value_append(&document, NULL, 0)->kind = VALUE_ARRAY;
+	for (const char *at = set->bytes; set->size > 0 && at <= end;)
+	{
+		const char *comma = memchr(at, ',', end - at);
+		Value *label = value_append(&document, NULL, 0);
+
+		if (!label)
+			convert_refuse_limit(&document);
+		label->kind = VALUE_STRING;
+		label->logical = LOGICAL_TEXT;
+		label->bytes = at;
+		label->size = (uint32) ((comma ? comma : end) - at);
+		at += label->size + 1;
+	}
+	document.values->span = document.count;
+	document.values->size = document.count - 1;
+	return document.values;
+}
+
 Datum
 nested_to_array(Converter *converter, Source *source, const Value *value)
 {
 	Converter *element = converter->element;
-	const Value *array = value_is_text(value) ? parse_embedded(source, value, false) : value;
+	const Value *array = value;
 	bool element_takes_arrays =
 		element->type == JSONBOID || element->type == JSONOID || element->element;
 	int lower_bounds[MAXDIM];
 	Elements elements = {0};
 
+	if (value_is_text(value))
+		array = is_set(converter, source, value) ? split_set(value)
+												 : parse_embedded(source, value, false);
 	if (!array || array->kind != VALUE_ARRAY)
 		return nested_from_literal(converter, source, value);
 
 	/* The first element at each depth gives the dimensions. */
 	for (const Value *first = array; first->kind == VALUE_ARRAY; first++)
 	{
+		if (first > array && datetime_text_is_fields(element, first))
+			break;
 		if (elements.dimensions == MAXDIM)
 			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 					errmsg("an array has more than %d dimensions", MAXDIM));

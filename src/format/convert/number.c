@@ -301,6 +301,13 @@ check_spelling(Converter *converter, Source *source, const Value *value, Span te
 	}
 	text = convert_text(source, text.bytes, text.size);
 	string = pnstrdup(text.bytes, text.size);
+
+	/* Debezium, when it sends decimals as text. */
+	if (strcmp(string, "POSITIVE_INFINITY") == 0)
+		return (Span){"Infinity", 8};
+	if (strcmp(string, "NEGATIVE_INFINITY") == 0)
+		return (Span){"-Infinity", 9};
+
 	digits = string + (string[0] == '-' || string[0] == '+');
 	if (digits[0] != '\0' && digits[strspn(digits, "0123456789+-.eE")] == '\0')
 		return text;
@@ -323,11 +330,24 @@ may_be_connect_decimal(Source *source, const Value *value)
 	const FormatOptions *options = source->options;
 	Value decoded;
 
-	return options->envelope != ENVELOPE_NONE && options->format == FORMAT_JSON &&
+	return convert_is_from_connect(source) && options->format == FORMAT_JSON &&
 		   !options->decimal_strings && value->kind == VALUE_STRING &&
 		   value->logical == LOGICAL_NONE && value->size > 0 &&
 		   !memchr(value->bytes, '-', value->size) && !value_equals(value, "Infinity") &&
 		   convert_base64(value, &decoded);
+}
+
+/* A bit string as the unsigned number that it spells, which is how MySQL uses its BIT type. */
+static Span
+bits_to_digits(const Value *bits)
+{
+	char *big_endian = palloc0(bits->size + 1);
+	Value decimal = {.kind = VALUE_BYTES, .bytes = big_endian, .size = bits->size + 1};
+
+	/* The first byte stays zero, for the sign. */
+	for (uint32 i = 0; i < bits->size; i++)
+		big_endian[bits->size - i] = bits->bytes[i];
+	return number_render_decimal(&decimal);
 }
 
 /* Any value as the text of a number, which need not be a valid one. */
@@ -342,13 +362,16 @@ number_text(Converter *converter, Source *source, const Value *value)
 		return plain;
 	if (value->kind == VALUE_OBJECT || value->logical == LOGICAL_DECIMAL)
 		return number_render_decimal(value);
+	if (value->logical == LOGICAL_BITS)
+		return bits_to_digits(value);
 	if (value->kind == VALUE_ARRAY ||
 		(value->kind == VALUE_BYTES && value->logical != LOGICAL_NONE))
 		convert_refuse(converter, source, value, NULL);
 
 	if (converter->column.decimal_scale != OPTION_UNSET && value->logical == LOGICAL_NONE &&
 		(value->kind == VALUE_BYTES ||
-		 (value->kind == VALUE_STRING && converter->type == NUMERICOID)))
+		 (value->kind == VALUE_STRING && converter->type == NUMERICOID) ||
+		 may_be_connect_decimal(source, value)))
 	{
 		if (value->kind == VALUE_STRING && !convert_base64(value, &decimal))
 			convert_refuse(converter, source, value,
@@ -465,5 +488,10 @@ number_to_numeric(Converter *converter, Source *source, const Value *value)
 Datum
 number_to_money(Converter *converter, Source *source, const Value *value)
 {
-	return DirectFunctionCall1(numeric_cash, number_to_numeric(converter, source, value));
+	Datum number = number_to_numeric(converter, source, value);
+
+	/* The cast would call these a missing feature, rather than bad data. */
+	if (numeric_is_nan(DatumGetNumeric(number)) || numeric_is_inf(DatumGetNumeric(number)))
+		convert_refuse(converter, source, value, "Use a numeric column.");
+	return DirectFunctionCall1(numeric_cash, number);
 }

@@ -11,7 +11,7 @@
 #include "utils/builtins.h"
 #include "utils/json.h"
 
-#include "format/convert/datetime.h"
+#include "format/convert/epoch.h"
 #include "format/convert/number.h"
 #include "format/convert/render.h"
 
@@ -54,7 +54,7 @@ render_bytes(const Value *value)
 		case LOGICAL_BITS:
 			return render_bits(value);
 		case LOGICAL_INTERVAL:
-			return span_of(datetime_render(value));
+			return span_of(epoch_render(value));
 		default:
 			text = palloc(2 + (Size) value->size * 2);
 			text[0] = '\\';
@@ -75,8 +75,8 @@ render_scalar(const Value *value)
 		case VALUE_BOOLEAN:
 			return span_of(value->integer ? "true" : "false");
 		case VALUE_INTEGER:
-			if (value->logical != LOGICAL_NONE)
-				return span_of(datetime_render(value));
+			if (!render_is_number(value))
+				return span_of(epoch_render(value));
 			text = palloc(MAXINT8LEN + 1);
 			return (Span){text, pg_lltoa(value->integer, text)};
 		case VALUE_FLOAT:
@@ -98,7 +98,7 @@ render_is_number(const Value *value)
 	if (value->kind == VALUE_FLOAT || value->kind == VALUE_DOUBLE)
 		return isfinite(value->real);
 	return value->kind == VALUE_NUMBER || value->logical == LOGICAL_DECIMAL ||
-		   value->logical == LOGICAL_SCALED ||
+		   value->logical == LOGICAL_SCALED || value->logical == LOGICAL_YEAR ||
 		   (value->kind == VALUE_INTEGER && value->logical == LOGICAL_NONE);
 }
 

@@ -5,6 +5,8 @@
  * Each step takes the position and returns the next one, or NULL after a failure.  Open containers
  * are chained through their own values, so deep nesting takes no stack.
  */
+#include <math.h>
+
 #include "format/json/json.h"
 
 #define EACH_BYTE(c) (UINT64_C(0x0101010101010101) * (c))
@@ -222,6 +224,29 @@ starts_with(const char *at, const char *end, const char *word, size_t size)
 	return (size_t) (end - at) >= size && memcmp(at, word, size) == 0;
 }
 
+/* JSON has no NaN or Infinity, but Python's json module writes them bare by default. */
+static const char *
+read_non_finite(Parser *parser, const char *at, Value *value)
+{
+	static const struct
+	{
+		const char *word;
+		double real;
+	} known[] = {{"NaN", NAN}, {"Infinity", INFINITY}, {"-Infinity", -INFINITY}};
+
+	for (size_t i = 0; i < sizeof(known) / sizeof(known[0]); i++)
+	{
+		if (starts_with(at, parser->end, known[i].word, strlen(known[i].word)))
+		{
+			value->kind = VALUE_DOUBLE;
+			value->real = known[i].real;
+			parser->document->has_nul = true;
+			return at + strlen(known[i].word);
+		}
+	}
+	return fail(parser, at, "a value was expected");
+}
+
 static inline const char *
 read_scalar(Parser *parser, const char *at, Value *value)
 {
@@ -230,7 +255,7 @@ read_scalar(Parser *parser, const char *at, Value *value)
 		value->kind = VALUE_STRING;
 		return read_string(parser, at, &value->bytes, &value->size);
 	}
-	if (*at == '-' || (*at >= '0' && *at <= '9'))
+	if ((*at >= '0' && *at <= '9') || (*at == '-' && !starts_with(at, parser->end, "-I", 2)))
 		return read_number(parser, at, value);
 	if (starts_with(at, parser->end, "null", 4))
 		return at + 4;
@@ -241,7 +266,7 @@ read_scalar(Parser *parser, const char *at, Value *value)
 		return at + 4;
 	if (starts_with(at, parser->end, "false", 5))
 		return at + 5;
-	return fail(parser, at, "a value was expected");
+	return read_non_finite(parser, at, value);
 }
 
 /* Reads a field's name and the colon after it. */
