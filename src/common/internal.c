@@ -34,6 +34,9 @@
 #include "common/internal.h"
 #include "common/version.h"
 
+/* Those that have a plan. */
+static Statement *kept_statements = NULL;
+
 /* The owner of the internal schema, which the syscache has, unlike the owner in pg_extension. */
 static Oid
 extension_owner(void)
@@ -67,6 +70,17 @@ copy_detoasted(HeapTuple tuple, TupleDesc desc)
 	return HeapTupleHasExternal(tuple) ? toast_flatten_tuple(tuple, desc) : heap_copytuple(tuple);
 }
 
+void
+internal_free_plans(void)
+{
+	Assert(!IsTransactionState());
+	for (; kept_statements; kept_statements = kept_statements->next_kept)
+	{
+		SPI_freeplan(kept_statements->plan);
+		kept_statements->plan = NULL;
+	}
+}
+
 /* Runs the query within an SPI connection, and copies its rows to `result_context`. */
 static Rows
 execute(Statement *query, const NullableDatum *arguments, MemoryContext result_context)
@@ -91,7 +105,11 @@ execute(Statement *query, const NullableDatum *arguments, MemoryContext result_c
 		if (!plan)
 			elog(ERROR, "could not prepare a query: %s", SPI_result_code_string(SPI_result));
 		if (!query->once && SPI_keepplan(plan) == 0)
+		{
 			query->plan = plan;
+			query->next_kept = kept_statements;
+			kept_statements = query;
+		}
 	}
 
 	result = SPI_execute_snapshot(plan, values, nulls, GetActiveSnapshot(), InvalidSnapshot, false,

@@ -26,7 +26,11 @@ typedef struct Statement
 	Oid types[STATEMENT_MAX_ARGUMENTS];
 	bool once; /* keep no plan */
 	SPIPlanPtr plan;
+	struct Statement *next_kept;
 } Statement;
+
+/* Between transactions: frees every kept plan.  Each is made again when it is next needed. */
+extern void internal_free_plans(void);
 
 /* A query's result.  For a statement that returns no rows, `count` is of the rows changed. */
 typedef struct Rows

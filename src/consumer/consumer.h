@@ -28,7 +28,7 @@ typedef struct Consumer
 	/* A round is one pass of the main loop. */
 	Instant now;	 /* as of its start */
 	Instant wake_at; /* when the next is due */
-	bool is_idle;	 /* it has no worker, and no record has come for a while */
+	bool is_idle;	 /* it has no worker and no lag, and no record has come for a while */
 	MemoryContext round_context;
 
 	Scheduler *scheduler;
@@ -71,7 +71,7 @@ consumer_is_due(Consumer *consumer, Instant instant)
 	return consumer->now >= instant;
 }
 
-/* The same for a chore that an idle stream can leave until its next round, a second at most. */
+/* The same for a chore that an idle stream can leave until its next round. */
 static inline bool
 consumer_chore_is_due(Consumer *consumer, Instant instant)
 {

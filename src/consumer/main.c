@@ -62,7 +62,7 @@
 #include "runtime/fence.h"
 #include "runtime/user_code.h"
 
-/* There is a round at least this often. */
+/* Unless the stream is idle, there is a round at least this often. */
 #define CATALOG_CHECK_INTERVAL SECONDS(1)
 
 #define IDLE_SILENCE SECONDS(10)
@@ -238,10 +238,10 @@ check_catalog(Loop *loop)
 	Consumer *consumer = loop->consumer;
 	bool same;
 
-	if (!consumer_is_due(consumer, loop->check_catalog_at))
+	if (!consumer_chore_is_due(consumer, loop->check_catalog_at))
 		return;
 	loop->check_catalog_at = consumer->now + CATALOG_CHECK_INTERVAL;
-	consumer_wake_by(consumer, loop->check_catalog_at);
+	(void) consumer_chore_is_due(consumer, loop->check_catalog_at);
 	pgstat_report_stat(false);
 
 	AcceptInvalidationMessages();
@@ -256,6 +256,28 @@ check_catalog(Loop *loop)
 	consumer_commit(consumer);
 	if (!same)
 		background_finish(LAUNCH_NOW, 0);
+}
+
+/* A server can have hundreds of idle consumers, so each gives up what it can make again. */
+static void
+release_memory(const Consumer *consumer)
+{
+	scheduler_release_memory(consumer->scheduler);
+	internal_free_plans();
+	InvalidateSystemCaches();
+	background_return_memory();
+}
+
+/* An idle consumer wakes only for a record, a control call, or its metadata. */
+static void
+update_idleness(Consumer *consumer)
+{
+	bool was_idle = consumer->is_idle;
+
+	consumer->is_idle = pool_workers(consumer) == NIL && intake_silence(consumer) >= IDLE_SILENCE &&
+						partitions_are_caught_up(consumer);
+	if (consumer->is_idle && !was_idle)
+		release_memory(consumer);
 }
 
 /* Waits until a round is due, a worker or a control call sets our latch, or Kafka has news. */
@@ -284,7 +306,7 @@ begin_round(Loop *loop)
 		proc_exit(0);
 	consumer->now = clock_now();
 	consumer->wake_at = NEVER;
-	consumer->is_idle = pool_workers(consumer) == NIL && intake_silence(consumer) >= IDLE_SILENCE;
+	update_idleness(consumer);
 	check_catalog(loop);
 }
 
@@ -347,5 +369,9 @@ kafkastream_consumer_main(Datum unused)
 		retry_stop_if_due(consumer);
 		partitions_fold(consumer, false);
 		report_run(consumer);
+
+		/* This round may have ended the idleness, and the chores that it put off must be done. */
+		if (consumer->is_idle && !partitions_are_caught_up(consumer))
+			consumer_wake_by(consumer, consumer->now);
 	}
 }

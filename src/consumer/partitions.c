@@ -159,6 +159,21 @@ partitions_topics(const Consumer *consumer)
 }
 
 bool
+partitions_are_caught_up(const Consumer *consumer)
+{
+	partitions_foreach(partition, consumer)
+	{
+		const Position *position = &partition->position;
+
+		if (partition->changed ||
+			(position->subscribed &&
+			 position->next_offset < Max(position->end_offset, partition->fetched)))
+			return false;
+	}
+	return !consumer->partitions->has_changed;
+}
+
+bool
 partitions_started(const Consumer *consumer)
 {
 	return consumer->partitions->pending.started;

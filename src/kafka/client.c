@@ -304,8 +304,6 @@ apply_workarounds(rd_kafka_conf_t *conf, int kind, List *options, char *reason)
 	bool fetches_little =
 		kind == OPTION_CONSUMER && fetch_bytes && strtol(fetch_bytes, NULL, 0) < MESSAGE_MAX_BYTES;
 	bool has_two_protocols = kind == OPTION_CONSUMER && client_library_is_at_least(2, 4, 0);
-	bool has_unsafe_metrics =
-		client_library_is_at_least(2, 5, 0) && !client_library_is_at_least(2, 10, 1);
 	const ClientSetting settings[] = {
 		/* This limits only producers, but librdkafka refuses a fetch.max.bytes below it. */
 		{"message.max.bytes", fetches_little ? fetch_bytes : NULL},
@@ -316,8 +314,11 @@ apply_workarounds(rd_kafka_conf_t *conf, int kind, List *options, char *reason)
 		/* The default is due to change, and our fencing relies on classic generations. */
 		{"group.protocol", has_two_protocols ? "classic" : NULL},
 
-		/* A broker's metrics subscription can make these versions abort or overrun a buffer. */
-		{"enable.metrics.push", has_unsafe_metrics ? "false" : NULL},
+		/*
+		 * The histograms for these take memory for every broker.  Before 2.10.1, a broker that
+		 * subscribes to them can also make librdkafka abort or overrun a buffer.
+		 */
+		{"enable.metrics.push", client_library_is_at_least(2, 5, 0) ? "false" : NULL},
 		{NULL, NULL},
 	};
 

@@ -378,6 +378,12 @@ scheduler_destroy(Scheduler *scheduler)
 	free(scheduler);
 }
 
+void
+scheduler_release_memory(Scheduler *scheduler)
+{
+	item_pool_clear(&scheduler->pool);
+}
+
 WorkItem *
 scheduler_allocate(Scheduler *scheduler, size_t payload)
 {

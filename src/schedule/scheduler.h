@@ -53,6 +53,9 @@ typedef void (*DetachCallback)(WorkItem *item, void *argument);
 extern Scheduler *scheduler_create(bool one_partition, DetachCallback detach, void *argument);
 extern void scheduler_destroy(Scheduler *scheduler);
 
+/* Frees the blocks that are kept for new items. */
+extern void scheduler_release_memory(Scheduler *scheduler);
+
 /* Returns an item with nothing set but its size, and room for `payload` bytes behind it. */
 extern WorkItem *scheduler_allocate(Scheduler *scheduler, size_t payload);
 
