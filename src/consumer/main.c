@@ -338,6 +338,9 @@ kafkastream_consumer_main(Datum unused)
 	consumer->round_context =
 		AllocSetContextCreate(TopMemoryContext, "kafkastream consumer", ALLOCSET_DEFAULT_SIZES);
 	take_over(consumer);
+
+	/* Those queries will not run again, and the Kafka clients can use their memory. */
+	release_memory(consumer);
 	background_adopt(consumer->stream);
 	user_code_init(slot, consumer->stream->timeout);
 	pgstat_report_activity(STATE_RUNNING, psprintf("stream %s: %s %s", consumer->stream->name,
