@@ -33,7 +33,7 @@ SELECT plain('timestamptz', sent, '2026-03-04 09:30:15+00') FROM unnest(ARRAY[
     '"Mar 4, 2026, 9:30:15\u202fAM"', '"Wed Mar 04 10:30:15 +0100 2026"',
     '"Wed Mar 04 2026 10:30:15 GMT+0100 (Mitteleuropäische Normalzeit)"',
     '"Wed, 04 Mar 2026 03:30:15 -0600 (CST)"', '"2026-03-04T10:30:15[Europe/Paris]"',
-    '{"seconds": "1772616615"}', '"20260304093015"']) AS sent;
+    '{"seconds": "1772616615"}', '"20260304093015"', '"20260304103015+0100"']) AS sent;
 
 SELECT plain(type, sent, expected) FROM (VALUES
     ('timestamptz', '"2026-03-04T10:30+01:00[Europe/Paris]"', '2026-03-04 09:30:00+00'),
@@ -141,6 +141,16 @@ SELECT kafkastream.feed('changes',
 SELECT is(ARRAY[(after).at, ts_ms], '{2026-01-01 00:00Z, 2026-01-01 08:00Z}',
           'the time of the event itself stays an instant') FROM changes;
 
+CREATE TABLE shipments (at timestamptz PRIMARY KEY);
+SELECT kafkastream.create_stream('shipments', server => 'kafka', topic => 't',
+                                 target => 'shipments', envelope => 'debezium',
+                                 format_options => :shanghai, paused => true) \gset
+SELECT kafkastream.feed('shipments', '{"op": "c", "after": {"at": 1767254400000}}') \gset
+SELECT kafkastream.feed('shipments', '{"op": "c", "after": {"at": 1767258000000}}') \gset
+SELECT kafkastream.feed('shipments', NULL::text, '{"at": 1767254400000}') \gset
+SELECT results_eq('TABLE shipments', $$VALUES (timestamptz '2026-01-01 01:00Z')$$,
+                  'a wall clock in a key finds the row that the same number made');
+
 SELECT described(type, 'string', 'time.' || name, sent, expected, :paris) FROM (VALUES
     ('timestamp', 'IsoTimestamp', '"2026-03-04T09:30:15Z"', '2026-03-04 09:30:15'),
     ('timestamp', 'IsoTimestamp', '"2026-03-04T09:30Z"', '2026-03-04 09:30:00'),
@@ -165,6 +175,7 @@ SELECT described(type, 'int64', 'time.MicroTime', sent, expected) FROM (VALUES
     ('text', '-3020399500000', '-838:59:59.5'),
     ('text', '3600000001', '01:00:00.000001'),
     ('jsonb', '90000000000', '"25:00:00"'),
+    ('time(0)', '3600500000', '01:00:01'),
     ('time', '86400000000', '24:00:00'),
     ('time', '86400000001', 'bad: Use an interval column'),
     ('time', '-1', 'bad: Use an interval column'),

@@ -43,21 +43,47 @@ lies_in(const Value *value, const Value *container)
 	return container && value > container && value < container + container->span;
 }
 
+/* Debezium names an event's own times ts_ms, ts_us and ts_ns, and prefixes them when it flattens.
+ */
+static bool
+is_named_as_event_time(const Value *value)
+{
+	static const char *const endings[] = {"ts_ms", "ts_us", "ts_ns"};
+
+	for (size_t i = 0; i < lengthof(endings); i++)
+	{
+		size_t size = strlen(endings[i]);
+
+		if (value->name_size >= size &&
+			memcmp(value->name + value->name_size - size, endings[i], size) == 0)
+			return true;
+	}
+	return false;
+}
+
 /*
- * Whether a bare number is one of Debezium's wall clocks.  Debezium sends a column's instant as
- * text, so a number in a row or a key is a DATETIME or the like.  The event's own times, such as
- * source.ts_ms, are instants.  So is a plain integer that a schema describes as nothing more.
+ * Whether a JSON number is one of Debezium's wall clocks.  Debezium sends a column's instant as
+ * text, so a number in a row or a key is a DATETIME or the like.  The event's own times are
+ * instants, and so is a number that an application has put into a MongoDB document.
  */
 static bool
 is_debezium_clock(const Source *source, const Value *value)
 {
 	const Value *root = source->document.values;
+	const Value *after;
+	const Value *before;
 
-	if (source->options->envelope != ENVELOPE_DEBEZIUM || value->kind != VALUE_NUMBER ||
-		!value_is_in(&source->document, value))
+	if (!convert_is_from_connect(source) || source->options->envelope == ENVELOPE_CONNECT ||
+		value->kind != VALUE_NUMBER || !value_is_in(&source->document, value))
 		return false;
-	return source->field == RECORD_KEY || lies_in(value, value_member(root, "after")) ||
-		   lies_in(value, value_member(root, "before"));
+
+	/* A key or a flattened event has no structure to go by. */
+	after = value_member(root, "after");
+	before = value_member(root, "before");
+	if (!value_member(root, "op") || (!after && !before))
+		return !is_named_as_event_time(value);
+	return (lies_in(value, after) || lies_in(value, before)) &&
+		   !value_equals(value_member(value_member(root, "source"), "connector"), "mongodb");
 }
 
 static DateTimeValue
@@ -180,27 +206,19 @@ datetime_to_timestamp(Converter *converter, Source *source, const Value *value)
 							   Int32GetDatum(converter->typmod));
 }
 
-static char *
+static Datum
 count_to_time(Converter *converter, Source *source, const Value *value)
 {
-	Value time = {.kind = VALUE_INTEGER, .logical = LOGICAL_TIME, .scale = 6};
 	bool has_schema = value->logical == LOGICAL_TIME;
-	char *string;
-	int64 hours;
+	TimeADT time = has_schema ? epoch_logical_microseconds(value)
+							  : epoch_to_microseconds(converter, source, value);
 
-	if (has_schema)
-		time = *value;
-	else
-		time.integer = epoch_to_microseconds(converter, source, value);
-	string = epoch_render(&time);
-	hours = strtoi64(string, NULL, 10);
-	if (time.integer < 0 || (hours >= HOURS_PER_DAY && strcmp(string, "24:00:00") != 0))
-		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
-				errmsg("%s is out of range for a time of day", string),
-				has_schema ? errhint("Use an interval column.")
-						   : errhint("Use an interval column, or check \"epoch_unit\" in "
-									 "format_options."));
-	return string;
+	if (time < 0 || time > USECS_PER_DAY)
+		convert_refuse(converter, source, value,
+					   has_schema ? "It is out of range for a time of day. Use an interval column."
+								  : "It is out of range for a time of day. Use an interval column, "
+									"or check \"epoch_unit\" in format_options.");
+	return DirectFunctionCall2(time_scale, TimeADTGetDatum(time), Int32GetDatum(converter->typmod));
 }
 
 Datum
@@ -214,7 +232,7 @@ datetime_to_time(Converter *converter, Source *source, const Value *value)
 	{
 		if (converter->type == TIMETZOID)
 			convert_refuse(converter, source, value, hint);
-		return convert_string(converter, count_to_time(converter, source, value));
+		return count_to_time(converter, source, value);
 	}
 
 	/* The input function would take the session's zone.  A date before the time has hyphens too. */

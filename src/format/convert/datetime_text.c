@@ -335,7 +335,8 @@ datetime_text_normalize(Converter *converter, Source *source, const Value *value
 	}
 
 	/* PostgreSQL reads 20260304093015 only with a "T" before the time, and a point after it. */
-	if (strspn(string, DIGITS) >= 14 && datetime_text_spells_date(text))
+	text = (Span){string, (int) strspn(string, DIGITS)};
+	if (text.size >= 14 && datetime_text_spells_date(text))
 		string = psprintf("%.8sT%.6s%s%s", string, string + 8,
 						  isdigit((unsigned char) string[14]) ? "." : "", string + 14);
 

@@ -73,6 +73,12 @@ to_microseconds(int64 count, int unit)
 	return result;
 }
 
+int64
+epoch_logical_microseconds(const Value *value)
+{
+	return to_microseconds(value->integer, value->scale);
+}
+
 /*
  * Debezium writes an infinite timestamp as the JDBC driver does, and an infinite date as what is
  * left of that in 32 bits, which differs between a snapshot and the log.  No true value is near.
@@ -171,9 +177,9 @@ epoch_render(const Value *value)
 							little_endian(value->bytes + 4),
 							render_duration(little_endian(value->bytes + 8) * INT64CONST(1000)));
 		case LOGICAL_DURATION:
-			return psprintf("P%s", render_duration(to_microseconds(value->integer, value->scale)));
+			return psprintf("P%s", render_duration(epoch_logical_microseconds(value)));
 		case LOGICAL_TIME:
-			return render_time(to_microseconds(value->integer, value->scale));
+			return render_time(epoch_logical_microseconds(value));
 		default:
 			break;
 	}

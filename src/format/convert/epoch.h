@@ -22,6 +22,9 @@ extern Timestamp epoch_to_timestamp(Converter *converter, Source *source, const 
 /* The same for a LOGICAL_DATE, LOGICAL_TIMESTAMP or LOGICAL_LOCAL_TIMESTAMP. */
 extern Timestamp epoch_logical_timestamp(const Value *value);
 
+/* A LOGICAL_TIME or LOGICAL_DURATION in microseconds. */
+extern int64 epoch_logical_microseconds(const Value *value);
+
 /*
  * Reads {"seconds": 1, "nanos": 5} as a count of microseconds, with this logical type.  Returns
  * false for any other value.
