@@ -2,10 +2,10 @@
  * direct.c
  *		Changes to a plain table, straight through its access method, as COPY makes them.
  *
- * "Plain" means no triggers (and so no foreign keys or deferred constraints), rules, row-level
- * security or partitions, no extension that has taken the table over, and rights on all of it.
+ * "Plain" means no enabled triggers (and so no foreign keys or deferred constraints), no rules or
+ * row-level security, no extension that has taken the table over, and rights on all of it.
  * Constraints, defaults, generated columns and indexes are the executor's own.  For a state table,
- * we do the work of its triggers ourselves.
+ * we do the work of its triggers ourselves.  partitioned.c uses us for each partition of a target.
  *
  * An upsert looks the key up, and then either updates the row or adds a new row to those that wait
  * to be inserted in bulk.  That saves the second WAL record that ON CONFLICT writes for each row,
@@ -15,23 +15,19 @@
  * 7 before our waiting row is written.  The unique index reports the conflict, and we raise a
  * serialization failure.  The batch runs again, and this time the lookup waits for the other
  * transaction and finds its row.
+ *
+ * Mode 'insert_ignore' works in the same way, with a lookup in each unique index.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/sysattr.h"
 #include "access/tableam.h"
-#include "access/transam.h"
 #include "access/xact.h"
 #include "executor/executor.h"
 #include "executor/nodeModifyTable.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
-#include "parser/parse_coerce.h"
 #include "parser/parse_relation.h"
-#include "rewrite/rewriteHandler.h"
-#include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
@@ -40,18 +36,15 @@
 
 #include "common/compat.h"
 #include "stream/changes.h"
+#include "table/defaults.h"
 #include "table/direct.h"
 #include "table/direct_write.h"
+#include "table/lookup.h"
+#include "table/replica.h"
 
 /* Few enough that the waiting rows are still in the CPU's cache when they are written. */
 #define WAITING_ROWS 250
 #define WAITING_BYTES (64 * 1024)
-
-typedef struct Default
-{
-	ExprState *state;	 /* NULL until it is needed */
-	bool may_read_table; /* it calls a user's function, which must see the waiting rows */
-} Default;
 
 struct DirectWriter
 {
@@ -67,35 +60,32 @@ struct DirectWriter
 	int count;
 	Size bytes;
 
-	/* For an upsert. */
-	KeySet keys; /* of the waiting rows */
-	List *arbiters;
-	bool has_other_unique; /* a unique or exclusion index besides the key's */
-	bool has_announced_delete;
-	Relation key_index;
-	ScanKeyData scan_keys[INDEX_MAX_KEYS];
-	SnapshotData dirty;
-	IndexScanDesc scan;
+	/* One for each of the target's arbiters; for an upsert, that is just its key. */
+	Lookup *lookups;
+	int lookup_count;
+	List *arbiters;		   /* their indexes' OIDs */
+	bool has_other_unique; /* a unique or exclusion index besides those */
 	TupleTableSlot *found;
 	TupleTableSlot *updated;
 };
 
 /*
- * Whether writing directly does all that a statement would.  Above READ COMMITTED an upsert must
+ * Whether writing directly does all that a statement would.  Above READ COMMITTED, ON CONFLICT must
  * fail on a row that its snapshot cannot see, which our lookup does not check.
  */
 static bool
 is_plain(const Target *target, bool is_captured)
 {
 	Relation relation = target->relation;
-	AclMode needed = ACL_INSERT | (target->upsert ? ACL_SELECT | ACL_UPDATE | ACL_DELETE : 0);
+	AclMode needed = ACL_INSERT | (target->key ? ACL_SELECT : 0) |
+					 (target->upsert ? ACL_UPDATE | ACL_DELETE : 0);
 
-	return relation->rd_rel->relkind == RELKIND_RELATION && (!relation->trigdesc || is_captured) &&
-		   !relation->rd_rules &&
+	return relation->rd_rel->relkind != RELKIND_VIEW && !target->needs_on_conflict &&
+		   (is_captured || !table_replica_fires_triggers(relation, false)) && !relation->rd_rules &&
 		   check_enable_rls(RelationGetRelid(relation), InvalidOid, true) != RLS_ENABLED &&
 		   pg_class_aclmask(RelationGetRelid(relation), GetUserId(), needed, ACLMASK_ALL) ==
 			   needed &&
-		   !(target->upsert && IsolationUsesXactSnapshot()) &&
+		   !(target->arbiters && IsolationUsesXactSnapshot()) &&
 		   !(target->upsert ? direct_write_is_any_taken_over(relation)
 							: direct_write_is_taken_over(relation, CMD_INSERT));
 }
@@ -113,62 +103,63 @@ create_slot(DirectWriter *writer)
 }
 
 static void
-begin_upsert(DirectWriter *writer)
+begin_lookups(DirectWriter *writer)
 {
-	Target *target = writer->target;
+	List *keys = writer->target->arbiters;
+
+	writer->found = create_slot(writer);
+	writer->updated = create_slot(writer);
+	writer->lookup_count = list_length(keys);
+	writer->lookups = palloc0(writer->lookup_count * sizeof(Lookup));
+	for (int i = 0; i < writer->lookup_count; i++)
+	{
+		UniqueKey *key = list_nth(keys, i);
+
+		table_lookup_begin(&writer->lookups[i], writer->table, key, writer->found);
+		writer->arbiters = lappend_oid(writer->arbiters, key->index);
+	}
 
 	for (int i = 0; i < writer->table->ri_NumIndices; i++)
 	{
-		Relation index = writer->table->ri_IndexRelationDescs[i];
+		Form_pg_index index = writer->table->ri_IndexRelationDescs[i]->rd_index;
 
-		if (RelationGetRelid(index) == target->key_index)
-			writer->key_index = index;
-		else if (index->rd_index->indisunique || index->rd_index->indisexclusion)
+		if ((index->indisunique || index->indisexclusion) &&
+			!list_member_oid(writer->arbiters, index->indexrelid))
 			writer->has_other_unique = true;
 	}
-
-	if (!writer->key_index)
-		elog(ERROR, "primary key %u is not among its table's indexes", target->key_index);
-	for (int i = 0; i < target->key_count; i++)
-		ScanKeyEntryInitializeWithInfo(&writer->scan_keys[i], 0, i + 1, BTEqualStrategyNumber,
-									   InvalidOid, target->keys[i].collation,
-									   &target->keys[i].equal, 0);
-
-	writer->arbiters = list_make1_oid(target->key_index);
-	writer->found = create_slot(writer);
-	writer->updated = create_slot(writer);
-	InitDirtySnapshot(writer->dirty);
-	writer->scan = compat_index_beginscan(target->relation, writer->key_index, &writer->dirty,
-										  target->key_count);
 }
 
-DirectWriter *
-table_direct_begin(Target *target)
+/* If the table is plain, makes the checks that a statement would, and returns true. */
+static bool
+permit(const Target *target, bool is_captured)
 {
-	int partition_column = -1;
-	CapturedTable *captured =
-		changes_sink ? changes_sink->capture_table(target->relation, &partition_column) : NULL;
-	DirectWriter *writer;
-	RangeTblEntry *entry;
-	MemoryContext caller;
-
 	Assert(ActiveSnapshotSet());
-	if (!is_plain(target, captured != NULL))
-		return NULL;
+	if (!is_plain(target, is_captured))
+		return false;
 	PreventCommandIfReadOnly("INSERT");
 	PreventCommandIfParallelMode("INSERT");
 	direct_write_announce(target->relation, CMD_INSERT);
 	if (target->upsert)
 		direct_write_announce(target->relation, CMD_UPDATE);
+	return true;
+}
 
+static DirectWriter *
+create_writer(Target *target, CapturedTable *captured, int partition_column)
+{
+	EState *estate = CreateExecutorState();
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	DirectWriter *writer;
+	RangeTblEntry *entry;
+
+	Assert(target->relation->rd_rel->relkind == RELKIND_RELATION);
 	writer = palloc0(sizeof(DirectWriter));
 	writer->target = target;
 	writer->captured = captured;
 	writer->partition_column = partition_column;
 	writer->defaults = palloc0(target->desc->natts * sizeof(Default));
-	writer->estate = CreateExecutorState();
+	writer->estate = estate;
 	writer->estate->es_snapshot = GetActiveSnapshot();
-	caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
 
 	entry = makeNode(RangeTblEntry);
 	entry->rtekind = RTE_RELATION;
@@ -179,11 +170,34 @@ table_direct_begin(Target *target)
 	writer->table = makeNode(ResultRelInfo);
 	ExecInitResultRelation(writer->estate, writer->table, 1);
 	ExecOpenIndices(writer->table, false);
-	if (target->upsert)
-		begin_upsert(writer);
+	if (target->arbiters)
+		begin_lookups(writer);
 
 	MemoryContextSwitchTo(caller);
 	return writer;
+}
+
+DirectWriter *
+table_direct_begin(Target *target)
+{
+	int partition_column = -1;
+	CapturedTable *captured =
+		changes_sink ? changes_sink->capture_table(target->relation, &partition_column) : NULL;
+
+	return permit(target, captured != NULL) ? create_writer(target, captured, partition_column)
+											: NULL;
+}
+
+bool
+table_direct_permit(const Target *target)
+{
+	return permit(target, false);
+}
+
+DirectWriter *
+table_direct_begin_partition(Target *partition)
+{
+	return create_writer(partition, NULL, -1);
 }
 
 void
@@ -221,39 +235,9 @@ table_direct_flush(DirectWriter *writer)
 
 	writer->count = 0;
 	writer->bytes = 0;
-	if (target->upsert)
-		memset(&writer->keys, 0, sizeof(KeySet));
+	for (int i = 0; i < writer->lookup_count; i++)
+		memset(&writer->lookups[i].waiting, 0, sizeof(KeySet));
 	target->progress->culprit = culprit;
-}
-
-static bool
-is_users_function(Oid function, void *unused)
-{
-	return function >= FirstNormalObjectId;
-}
-
-static bool
-calls_users_function(Node *node, void *unused)
-{
-	return node && (check_functions_in_node(node, is_users_function, NULL) ||
-					expression_tree_walker(node, calls_users_function, NULL));
-}
-
-static void
-prepare_default(DirectWriter *writer, int column)
-{
-	MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
-	Form_pg_attribute attribute = TupleDescAttr(writer->target->desc, column);
-	Node *expression = build_column_default(writer->target->relation, column + 1);
-
-	/* A domain may forbid the null. */
-	if (!expression)
-		expression =
-			coerce_null_to_domain(attribute->atttypid, attribute->atttypmod,
-								  attribute->attcollation, attribute->attlen, attribute->attbyval);
-	writer->defaults[column].may_read_table = calls_users_function(expression, NULL);
-	writer->defaults[column].state = ExecPrepareExpr((Expr *) expression, writer->estate);
-	MemoryContextSwitchTo(caller);
 }
 
 /*
@@ -273,8 +257,9 @@ fill_defaults(DirectWriter *writer, Change *change)
 		if (attribute->attisdropped || attribute->attgenerated)
 			continue;
 		if (!writer->defaults[i].state)
-			prepare_default(writer, i);
-		if (writer->defaults[i].may_read_table)
+			writer->defaults[i] =
+				table_defaults_prepare(writer->target->root->relation, i, writer->estate);
+		if (writer->defaults[i].may_read_tables)
 		{
 			table_direct_flush(writer);
 			CommandCounterIncrement();
@@ -297,14 +282,15 @@ complete_row(DirectWriter *writer, TupleTableSlot *slot)
 		ExecComputeStoredGenerated(writer->table, writer->estate, slot, CMD_INSERT);
 	if (constraints)
 		ExecConstraints(writer->table, slot, writer->estate);
-	if (relation->rd_rel->relispartition)
+	if (writer->target->checks_bounds)
 		ExecPartitionCheck(writer->table, slot, writer->estate, true);
 	ExecMaterializeSlot(slot);
 	ResetPerTupleExprContext(writer->estate);
 }
 
-static void
-insert_row(DirectWriter *writer, Change *change)
+/* Makes the change's row in the next free slot.  It is written only if add_new_row() follows. */
+static TupleTableSlot *
+make_new_row(DirectWriter *writer, Change *change)
 {
 	Target *target = writer->target;
 	TupleTableSlot *slot;
@@ -316,54 +302,76 @@ insert_row(DirectWriter *writer, Change *change)
 	memcpy(slot->tts_values, change->values, target->desc->natts * sizeof(Datum));
 	memcpy(slot->tts_isnull, change->nulls, target->desc->natts * sizeof(bool));
 	complete_row(writer, slot);
+	return slot;
+}
 
-	if (target->upsert)
-	{
-		uint32 hash;
-		uint32 *key = table_target_find_key(target, &writer->keys, change, &hash);
-
-		*key = hash;
-	}
-	writer->records[writer->count++] = change->record;
-	writer->bytes += ExecFetchSlotHeapTuple(slot, false, NULL)->t_len;
+static void
+add_new_row(DirectWriter *writer, const Record *record)
+{
+	writer->bytes += ExecFetchSlotHeapTuple(writer->waiting[writer->count], false, NULL)->t_len;
+	writer->records[writer->count++] = record;
 	if (writer->count == WAITING_ROWS || writer->bytes >= WAITING_BYTES)
 		table_direct_flush(writer);
 }
 
-/* A scan allocates some of its state as it goes, and that must outlive the row. */
+/* A key with a null in it conflicts with no other. */
 static bool
-scan_for_key(DirectWriter *writer, IndexScanDesc scan, const Change *change)
+has_whole_key(const Lookup *lookup, const TupleTableSlot *row)
 {
-	MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
-	bool found;
+	for (int i = 0; i < lookup->key->count; i++)
+	{
+		if (row->tts_isnull[lookup->key->columns[i].column])
+			return false;
+	}
+	return true;
+}
 
-	for (int i = 0; i < writer->target->key_count; i++)
-		writer->scan_keys[i].sk_argument = change->values[writer->target->keys[i].column];
-	index_rescan(scan, writer->scan_keys, writer->target->key_count, NULL, 0);
-	found = index_getnext_slot(scan, ForwardScanDirection, writer->found);
-	MemoryContextSwitchTo(caller);
-	return found;
+/* Whether the row that make_new_row() has just made has the key of another. */
+static bool
+conflicts(DirectWriter *writer, Lookup *lookup, TupleTableSlot *row)
+{
+	int position = writer->count;
+
+	if (!has_whole_key(lookup, row))
+		return false;
+	if (table_lookup_is_waiting(lookup, row->tts_values))
+	{
+		/* After the flush, the next free slot is the first. */
+		table_direct_flush(writer);
+		writer->waiting[position] = writer->waiting[0];
+		writer->waiting[0] = row;
+	}
+	return table_lookup_find(lookup, row->tts_values);
 }
 
 /*
- * Looks for the change's row, and leaves it in writer->found.  Waits for any transaction that is
- * changing the row.  If we miss a row and so insert its key again, the unique index catches that.
+ * As ON CONFLICT DO NOTHING does, we first complete the row and check its constraints, since a key
+ * may come from a default or be generated.  Returns whether the row is added.
  */
 static bool
-find_row(DirectWriter *writer, const Change *change)
+insert_row(DirectWriter *writer, Change *change)
 {
-	while (scan_for_key(writer, writer->scan, change))
-	{
-		TransactionId other =
-			TransactionIdIsValid(writer->dirty.xmin) ? writer->dirty.xmin : writer->dirty.xmax;
-		ItemPointerData place = writer->found->tts_tid;
+	TupleTableSlot *row = make_new_row(writer, change);
+	Lookup *end = writer->lookups + writer->lookup_count;
 
-		if (!TransactionIdIsValid(other))
-			return true;
-		ExecClearTuple(writer->found);
-		XactLockTableWait(other, writer->target->relation, &place, XLTW_Update);
+	if (writer->lookup_count > 0)
+		slot_getallattrs(row);
+	for (Lookup *lookup = writer->lookups; lookup < end; lookup++)
+	{
+		if (conflicts(writer, lookup, row))
+		{
+			ExecClearTuple(writer->found);
+			ExecClearTuple(row);
+			return false;
+		}
 	}
-	return false;
+	for (Lookup *lookup = writer->lookups; lookup < end; lookup++)
+	{
+		if (has_whole_key(lookup, row))
+			table_lookup_mark_waiting(lookup, row->tts_values);
+	}
+	add_new_row(writer, change->record);
+	return true;
 }
 
 /* Whether the change was made; if not, another transaction changed the row first. */
@@ -373,6 +381,32 @@ took_effect(TM_Result result)
 	if (result != TM_Ok && result != TM_Updated && result != TM_Deleted)
 		elog(ERROR, "unexpected result of changing a row: %d", result);
 	return result == TM_Ok;
+}
+
+/* Whether the change has a lower version than writer->found, and so must not be made. */
+static bool
+is_stale(DirectWriter *writer, const Change *change)
+{
+	Target *target = writer->target;
+	int column = target->version;
+	Datum current;
+	bool isnull;
+
+	if (column < 0 || !change->present[column])
+		return false;
+	current = slot_getattr(writer->found, column + 1, &isnull);
+	return !isnull &&
+		   DatumGetBool(FunctionCall2Coll(&target->version_is_less,
+										  TupleDescAttr(target->desc, column)->attcollation,
+										  change->values[column], current));
+}
+
+/* Whether the option "deleted_at" has kept writer->found after a delete. */
+static bool
+is_marked_deleted(DirectWriter *writer)
+{
+	return writer->target->deleted_at >= 0 &&
+		   !slot_attisnull(writer->found, writer->target->deleted_at + 1);
 }
 
 /* Applies the change to writer->found.  Returns false if another transaction changed it first. */
@@ -418,109 +452,108 @@ update_row(DirectWriter *writer, const Change *change)
 	return true;
 }
 
-/*
- * As find_row(), with a new MVCC snapshot.  A dirty snapshot can miss a row that is being updated.
- * Where no insert follows a miss, as for a delete, no unique index would catch the mistake.
- */
+/* Deletes writer->found.  Returns false if another transaction changed it first. */
 static bool
-find_latest_row(DirectWriter *writer, const Change *change)
+remove_row(DirectWriter *writer)
 {
-	IndexScanDesc scan;
-	bool found;
+	TM_FailureData failure;
 
-	CHECK_FOR_INTERRUPTS();
-	CommandCounterIncrement();
-	PushActiveSnapshot(GetLatestSnapshot());
-	scan = compat_index_beginscan(writer->target->relation, writer->key_index, GetActiveSnapshot(),
-								  writer->target->key_count);
-	found = scan_for_key(writer, scan, change);
-	index_endscan(scan);
-	PopActiveSnapshot();
-	return found;
+	if (!took_effect(table_tuple_delete(writer->target->relation, &writer->found->tts_tid,
+										GetCurrentCommandId(true), GetActiveSnapshot(),
+										InvalidSnapshot, true, &failure, false)))
+		return false;
+	if (writer->captured)
+		changes_sink->row_changed(writer->captured, writer->found, NULL);
+	return true;
+}
+
+/* As remove_row(), under "deleted_at".  A second delete keeps the time of the first. */
+static bool
+mark_row_deleted(DirectWriter *writer, Change *change)
+{
+	change->present[writer->target->deleted_at] = !is_marked_deleted(writer);
+	return update_row(writer, change);
 }
 
 static void
-delete_row(DirectWriter *writer, const Change *change)
+delete_row(DirectWriter *writer, Change *change)
 {
+	bool keeps_row = writer->target->deleted_at >= 0;
 	bool done = false;
 
-	if (!writer->has_announced_delete)
-		direct_write_announce(writer->target->relation, CMD_DELETE);
-	writer->has_announced_delete = true;
-
-	while (!done && find_latest_row(writer, change))
+	while (!done && table_lookup_find_latest(writer->lookups, change->values))
 	{
-		TM_FailureData failure;
-
-		done = took_effect(table_tuple_delete(writer->target->relation, &writer->found->tts_tid,
-											  GetCurrentCommandId(true), GetActiveSnapshot(),
-											  InvalidSnapshot, true, &failure, false));
-		if (done && writer->captured)
-			changes_sink->row_changed(writer->captured, writer->found, NULL);
+		done = is_stale(writer, change) ||
+			   (keeps_row ? mark_row_deleted(writer, change) : remove_row(writer));
 		ExecClearTuple(writer->found);
 	}
 }
 
-void
+/* Returns whether the row is new. */
+static bool
+upsert_row(DirectWriter *writer, Change *change)
+{
+	while (table_lookup_find(writer->lookups, change->values) ||
+		   (change->kind == CHANGE_UPDATE &&
+			table_lookup_find_latest(writer->lookups, change->values)))
+	{
+		bool done = is_stale(writer, change);
+
+		/* What a deleted row held says nothing about the values that were not sent. */
+		if (!done && change->kind == CHANGE_UPDATE && is_marked_deleted(writer))
+			break;
+		if (!done && writer->has_other_unique)
+			table_direct_flush(writer);
+		done = done || update_row(writer, change);
+		ExecClearTuple(writer->found);
+		if (done)
+			return false;
+		CHECK_FOR_INTERRUPTS();
+	}
+	if (change->kind == CHANGE_UPDATE)
+		table_target_refuse_unsent(change->unsent);
+
+	(void) make_new_row(writer, change);
+	table_lookup_mark_waiting(writer->lookups, change->values);
+	add_new_row(writer, change->record);
+	return true;
+}
+
+bool
 table_direct_add(DirectWriter *writer, Change *change)
 {
-	uint32 hash;
-
 	if (writer->captured)
 	{
 		int column = writer->partition_column;
 
 		change->values[column] = Int32GetDatum(changes_sink->partition);
 		change->nulls[column] = false;
-		change->present[column] = true;
+		change->present[column] = change->kind != CHANGE_DELETE;
 	}
 	if (!writer->target->upsert)
-	{
-		insert_row(writer, change);
-		return;
-	}
+		return insert_row(writer, change);
 
 	/*
 	 * Write the waiting rows first if the order could matter: when one of them has this key, or
 	 * could conflict in another unique index with the row that is about to go.
 	 */
-	if (writer->count > 0 &&
-		(*table_target_find_key(writer->target, &writer->keys, change, &hash) ||
-		 (writer->has_other_unique && change->kind == CHANGE_DELETE)))
+	if (writer->count > 0 && (table_lookup_is_waiting(writer->lookups, change->values) ||
+							  (writer->has_other_unique && change->kind == CHANGE_DELETE)))
 		table_direct_flush(writer);
-	if (change->kind == CHANGE_DELETE)
-	{
-		delete_row(writer, change);
-		return;
-	}
-
-	while (find_row(writer, change) ||
-		   (change->kind == CHANGE_UPDATE && find_latest_row(writer, change)))
-	{
-		bool done;
-
-		if (writer->has_other_unique)
-			table_direct_flush(writer);
-		done = update_row(writer, change);
-		ExecClearTuple(writer->found);
-		if (done)
-			return;
-		CHECK_FOR_INTERRUPTS();
-	}
-	if (change->kind == CHANGE_UPDATE)
-		table_target_refuse_unsent(change->unsent);
-	insert_row(writer, change);
+	if (change->kind != CHANGE_DELETE)
+		return upsert_row(writer, change);
+	delete_row(writer, change);
+	return false;
 }
 
 void
 table_direct_end(DirectWriter *writer)
 {
 	table_direct_flush(writer);
-	if (writer->scan)
-		index_endscan(writer->scan);
+	for (int i = 0; i < writer->lookup_count; i++)
+		table_lookup_end(&writer->lookups[i]);
 	ExecResetTupleTable(writer->estate->es_tupleTable, false);
 	ExecCloseResultRelations(writer->estate);
 	ExecCloseRangeTableRelations(writer->estate);
 	FreeExecutorState(writer->estate);
-	CommandCounterIncrement();
 }

@@ -19,6 +19,7 @@
 #include "parser/parsetree.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
+#include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -27,18 +28,29 @@
 #include "common/prepared.h"
 #include "table/direct_write.h"
 
-/* The sample statement for one command on one table, as one user would run it. */
-typedef struct Sample
+/* Plans are large, so when those of many tables have come to this much we start afresh. */
+#define MAX_SAMPLE_BYTES ((Size) 8 * 1024 * 1024)
+
+typedef struct SampleKey
 {
 	Oid table;
 	Oid user;
 	CmdType command;
+} SampleKey;
+
+/* The sample statement for one command on one table, as one user would run it. */
+typedef struct Sample
+{
+	SampleKey key;
+	bool is_taken_over;
+
+	/* Kept only if the command is not taken over, and there is a permission hook to show it to. */
 	char *sql;
-	PlannedStmt *plan; /* NULL if the command is taken over */
+	PlannedStmt *plan;
 } Sample;
 
 static MemoryContext sample_context;
-static List *samples;
+static HTAB *samples;
 static uint64 samples_version;
 
 static char *
@@ -82,55 +94,77 @@ modifies_only(const PlannedStmt *plan, Oid table, CmdType command)
 		   rt_fetch(linitial_int(plan->resultRelations), plan->rtable)->relid == table;
 }
 
-/* Returns the command's sample, planning it if need be.  The result lasts until the next call. */
-static const Sample *
-find_sample(Relation table, CmdType command)
+static void
+forget_samples(void)
 {
-	Sample wanted = {RelationGetRelid(table), GetUserId(), command};
-	MemoryContext caller;
-	Sample *sample;
-	ListCell *cell;
+	HASHCTL table = {.keysize = sizeof(SampleKey), .entrysize = sizeof(Sample)};
 
 	if (!sample_context)
 		sample_context = AllocSetContextCreate(TopMemoryContext, "kafkastream sample plans",
 											   ALLOCSET_SMALL_SIZES);
-	if (samples_version != prepared_catalog_version())
-	{
-		MemoryContextReset(sample_context);
-		samples = NIL;
-		samples_version = prepared_catalog_version();
-	}
-	foreach (cell, samples)
-	{
-		sample = lfirst(cell);
-		if (sample->table == wanted.table && sample->user == wanted.user &&
-			sample->command == command)
-			return sample;
-	}
+	samples_version = 0;
+	MemoryContextReset(sample_context);
+	table.hcxt = sample_context;
+	samples =
+		hash_create("kafkastream sample plans", 16, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	samples_version = prepared_catalog_version();
+}
+
+static Sample
+plan_sample(Relation table, SampleKey key)
+{
+	MemoryContext planning =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream planning", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(planning);
+	char *sql = sample_text(table, key.command);
+	Sample sample = {key};
+	PlannedStmt *plan;
 
 	/* Parse analysis has a hook too, which is where TimescaleDB loads its library. */
-	wanted.sql = sample_text(table, command);
 	PushActiveSnapshot(ActiveSnapshotSet() ? GetActiveSnapshot() : GetTransactionSnapshot());
-	wanted.plan = pg_plan_query(
-		parse_analyze_fixedparams(linitial(pg_parse_query(wanted.sql)), wanted.sql, NULL, 0, NULL),
-		wanted.sql, 0, NULL);
+	plan = pg_plan_query(
+		parse_analyze_fixedparams(linitial(pg_parse_query(sql)), sql, NULL, 0, NULL), sql, 0, NULL);
 	PopActiveSnapshot();
 
-	caller = MemoryContextSwitchTo(sample_context);
-	sample = palloc(sizeof(Sample));
-	*sample = wanted;
-	sample->sql = pstrdup(wanted.sql);
-	sample->plan =
-		modifies_only(wanted.plan, wanted.table, command) ? copyObject(wanted.plan) : NULL;
-	samples = lappend(samples, sample);
+	sample.is_taken_over = !modifies_only(plan, key.table, key.command);
+	if (!sample.is_taken_over && ExecutorCheckPerms_hook)
+	{
+		MemoryContextSwitchTo(sample_context);
+		sample.sql = pstrdup(sql);
+		sample.plan = copyObject(plan);
+	}
 	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(planning);
+	return sample;
+}
+
+/* Returns the command's sample, planning it if need be.  The result lasts until the next call. */
+static const Sample *
+find_sample(Relation table, CmdType command)
+{
+	SampleKey key = {RelationGetRelid(table), GetUserId(), command};
+	Sample *sample;
+	Sample planned;
+
+	if (samples_version != prepared_catalog_version() ||
+		MemoryContextMemAllocated(sample_context, true) > MAX_SAMPLE_BYTES)
+		forget_samples();
+	sample = hash_search(samples, &key, HASH_FIND, NULL);
+
+	/* A library that sets the hook may have been loaded since the sample was planned. */
+	if (sample && (sample->is_taken_over || sample->plan || !ExecutorCheckPerms_hook))
+		return sample;
+
+	planned = plan_sample(table, key);
+	sample = hash_search(samples, &key, HASH_ENTER, NULL);
+	*sample = planned;
 	return sample;
 }
 
 bool
 direct_write_is_taken_over(Relation table, CmdType command)
 {
-	return find_sample(table, command)->plan == NULL;
+	return find_sample(table, command)->is_taken_over;
 }
 
 bool
@@ -154,7 +188,7 @@ direct_write_announce(Relation table, CmdType command)
 	if (!ExecutorCheckPerms_hook)
 		return;
 	sample = find_sample(table, command);
-	if (!sample->plan)
+	if (sample->is_taken_over)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("another extension took over table \"%s\" while it was being written",
 					   RelationGetRelationName(table)));

@@ -2,8 +2,8 @@
  * direct_write.h
  *		What other extensions have to say about writing a table without the executor.
  *
- * The table is an ordinary one, and `command` is CMD_INSERT, CMD_UPDATE or CMD_DELETE.  These
- * functions can take RowExclusiveLock on the table, and fire no trigger.
+ * The table is an ordinary or partitioned one, and `command` is CMD_INSERT, CMD_UPDATE or
+ * CMD_DELETE.  These functions can take RowExclusiveLock on the table, and fire no trigger.
  */
 #ifndef KAFKASTREAM_TABLE_DIRECT_WRITE_H
 #define KAFKASTREAM_TABLE_DIRECT_WRITE_H

@@ -11,36 +11,16 @@
 #include "access/relation.h"
 #include "access/xact.h"
 #include "catalog/catalog.h"
-#include "catalog/pg_am.h"
-#include "common/hashfn.h"
+#include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "rewrite/rewriteHandler.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "common/choice.h"
 #include "stream/accepted.h"
+#include "table/replica.h"
 #include "table/target.h"
-
-StaticAssertDecl(lengthof(((KeySet *) NULL)->hashes) >= 2 * TABLE_RUN_ROWS, "KeySet is too small");
-
-static bool
-is_upsert(const Stream *stream, const FormatOptions *options)
-{
-	bool debezium = options->envelope == ENVELOPE_DEBEZIUM;
-
-	if (!stream->mode)
-		return debezium;
-	if (choice_find("mode", stream->mode, CHOICES("insert", "upsert")) == 1)
-		return true;
-	if (debezium)
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("envelope 'debezium' cannot be used with mode 'insert'"),
-			errhint("Leave mode out. To keep a log of change events, use envelope 'connect' and "
-					"columns named op, before and after."));
-	return false;
-}
 
 static _Noreturn void
 refuse(const Target *target, const char *reason, const char *hint)
@@ -71,88 +51,271 @@ check_kind(const Target *target)
 		!(relation_is_updatable(RelationGetRelid(relation), NIL, true, NULL) & (1 << CMD_INSERT)))
 		refuse(target, "the view takes no inserts",
 			   "Name a table as the target, or give the view an INSTEAD OF INSERT trigger.");
+	if (kind == RELKIND_VIEW && target->options->mode == TARGET_INSERT_IGNORE)
+		refuse(target, "a view has no unique indexes", "Name its table, or use mode 'insert'.");
 
-	for (int i = 0; target->upsert && kind != RELKIND_VIEW && relation->rd_rules &&
-					i < relation->rd_rules->numLocks;
-		 i++)
+	if (kind == RELKIND_VIEW || target->options->mode == TARGET_INSERT || !relation->rd_rules)
+		return;
+	for (int i = 0; i < relation->rd_rules->numLocks; i++)
 	{
 		if (relation->rd_rules->rules[i]->event != CMD_DELETE)
 			refuse(target, "it has rules", "Use triggers instead, or mode 'insert'.");
 	}
 }
 
-static void
-read_key_column(Target *target, Relation index, int position)
+/* For a routed target, the option that does not suit this table may be meant for the others. */
+static _Noreturn void
+refuse_option(const Target *target, const char *option, const char *reason, const char *hint)
 {
-	KeyColumn *key = &target->keys[position];
-	Oid type = index->rd_opcintype[position];
-	Form_pg_attribute attribute;
-	TypeCacheEntry *cached;
+	if (stream_is_routed(target->stream))
+		hint = psprintf("%s To turn it off for this table, set \"%s\" to null under \"tables\".",
+						hint, option);
+	refuse(target, psprintf("\"%s\" in target_options %s", option, reason), hint);
+}
 
-	key->column = index->rd_index->indkey.values[position] - 1;
-	attribute = TupleDescAttr(target->desc, key->column);
-	if (attribute->attgenerated)
-		refuse(target, "its primary key has a generated column",
-			   "Make the key of columns that the records fill.");
-	target->is_key[key->column] = true;
+/* Returns the column that an option names, from 0. */
+static int
+find_column(const Target *target, const char *option, const char *name)
+{
+	for (int i = 0; i < target->desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(target->desc, i);
 
-	key->collation = index->rd_indcollation[position];
-	key->equality =
-		get_opfamily_member(index->rd_opfamily[position], type, type, BTEqualStrategyNumber);
-	fmgr_info(get_opcode(key->equality), &key->equal);
+		if (!attribute->attisdropped && strcmp(NameStr(attribute->attname), name) == 0)
+			return i;
+	}
+	refuse_option(target, option, psprintf("names \"%s\", which is none of its columns", name),
+				  "Write the column's exact name, or add the column.");
+}
 
-	/* The type's hash function is of use only if it agrees with the index on what is equal. */
-	cached = lookup_type_cache(attribute->atttypid, TYPECACHE_EQ_OPR | TYPECACHE_HASH_PROC_FINFO);
-	if (cached->eq_opr == key->equality && OidIsValid(cached->hash_proc))
-		key->hash = &cached->hash_proc_finfo;
+static UniqueKey *
+read_index(const Target *target, Oid oid)
+{
+	Relation index = index_open(oid, AccessShareLock);
+	UniqueKey *key = table_key_read(index, target->desc);
+
+	index_close(index, AccessShareLock);
+	return key;
+}
+
+static UniqueKey *
+find_primary_key(const Target *target)
+{
+	const char *hint =
+		"Add a primary key that is not deferrable, or use mode 'insert'. Or name the "
+		"columns of a unique index with \"key\" in target_options.";
+	UniqueKey *key;
+
+	list_free(RelationGetIndexList(target->relation));
+	if (!OidIsValid(target->relation->rd_pkindex))
+		refuse(target, "it has no primary key to find rows by", hint);
+	key = read_index(target, target->relation->rd_pkindex);
+	if (!key)
+		refuse(target, "its primary key is deferrable or temporal", hint);
+	return key;
+}
+
+/* Finds a unique index on just the columns that "key" lists, in any order. */
+static UniqueKey *
+find_named_key(const Target *target)
+{
+	Bitmapset *wanted = NULL;
+	ListCell *cell;
+
+	foreach (cell, target->options->key)
+		wanted = bms_add_member(wanted, find_column(target, "key", lfirst(cell)));
+	foreach (cell, RelationGetIndexList(target->relation))
+	{
+		UniqueKey *key = read_index(target, lfirst_oid(cell));
+		Bitmapset *columns = NULL;
+
+		for (int i = 0; key && i < key->count; i++)
+			columns = bms_add_member(columns, key->columns[i].column);
+		if (bms_equal(columns, wanted))
+			return key;
+	}
+	refuse_option(target, "key", "matches none of its unique indexes",
+				  "Create a unique index on just those columns. It must not be partial or "
+				  "deferrable.");
 }
 
 static void
 read_key(Target *target)
 {
-	const char *hint = "Add a primary key that is not deferrable, or use mode 'insert'.";
-	Relation index;
+	target->key = target->options->key ? find_named_key(target) : find_primary_key(target);
+	for (int i = 0; i < target->key->count; i++)
+	{
+		int column = target->key->columns[i].column;
 
-	list_free(RelationGetIndexList(target->relation));
-	target->key_index = target->relation->rd_pkindex;
-	if (!OidIsValid(target->key_index))
-		refuse(target, "it has no primary key to find rows by", hint);
+		if (target->upsert && TupleDescAttr(target->desc, column)->attgenerated)
+			refuse(target,
+				   target->options->key ? "its key has a generated column"
+										: "its primary key has a generated column",
+				   "Make the key of columns that the records fill.");
+		target->is_key[column] = true;
+	}
+	if (target->upsert)
+	{
+		target->keys = target->key->columns;
+		target->key_count = target->key->count;
+	}
+}
 
-	index = index_open(target->key_index, AccessShareLock);
-	if (!index->rd_index->indimmediate || index->rd_rel->relam != BTREE_AM_OID)
-		refuse(target, "its primary key is deferrable or temporal", hint);
-	target->key_count = IndexRelationGetNumberOfKeyAttributes(index);
-	for (int i = 0; i < target->key_count; i++)
-		read_key_column(target, index, i);
-	index_close(index, AccessShareLock);
+/* In mode 'insert_ignore', finds the indexes in which a conflict passes a row over. */
+static void
+read_arbiters(Target *target)
+{
+	ListCell *cell;
+
+	foreach (cell, target->key ? list_make1_oid(target->key->index)
+							   : RelationGetIndexList(target->relation))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		UniqueKey *key = table_key_read(index, target->desc);
+
+		if (!index->rd_index->indimmediate)
+			refuse(target, "mode 'insert_ignore' cannot be used with a deferrable constraint",
+				   "Make the constraint not deferrable, or name another unique index with \"key\" "
+				   "in target_options.");
+		if (key && !index->rd_index->indnullsnotdistinct)
+			target->arbiters = lappend(target->arbiters, key);
+		else if (index->rd_index->indisunique || index->rd_index->indisexclusion)
+			target->needs_on_conflict = true;
+		index_close(index, AccessShareLock);
+	}
+}
+
+/* As find_column(), for a column that updates must be able to set. */
+static int
+find_updated_column(const Target *target, const char *option, const char *name)
+{
+	int column = find_column(target, option, name);
+	Form_pg_attribute attribute = TupleDescAttr(target->desc, column);
+
+	if (target->is_key[column] || column == target->version || attribute->attgenerated ||
+		attribute->attidentity == ATTRIBUTE_IDENTITY_ALWAYS)
+		refuse_option(target, option,
+					  psprintf("names \"%s\", which is generated or has another use", name),
+					  "Choose an ordinary column that is not in the key, and is not named by "
+					  "another option.");
+	return column;
+}
+
+static void
+read_version(Target *target)
+{
+	Oid type;
+
+	target->version = find_updated_column(target, "version", target->options->version);
+	type = TupleDescAttr(target->desc, target->version)->atttypid;
+	target->version_less = lookup_type_cache(type, TYPECACHE_LT_OPR)->lt_opr;
+	if (!OidIsValid(target->version_less))
+		refuse_option(
+			target, "version",
+			psprintf("names a column of type %s, which has no order", format_type_be(type)),
+			"Choose a column such as a number or a timestamp.");
+	fmgr_info(get_opcode(target->version_less), &target->version_is_less);
+}
+
+static void
+read_deleted_at(Target *target)
+{
+	Form_pg_attribute attribute;
+
+	target->deleted_at = find_updated_column(target, "deleted_at", target->options->deleted_at);
+	attribute = TupleDescAttr(target->desc, target->deleted_at);
+	if (attribute->atttypid != TIMESTAMPTZOID || attribute->attnotnull ||
+		record_field_by_name(target->options->deleted_at) != RECORD_FIELDS)
+		refuse_option(target, "deleted_at",
+					  psprintf("names \"%s\", which cannot mark a row as deleted",
+							   target->options->deleted_at),
+					  "Choose a column of type timestamptz that allows nulls.");
+}
+
+static void
+name_table(void *relation)
+{
+	errcontext("table \"%s\"", RelationGetRelationName((Relation) relation));
+}
+
+/* The error names the stream's target, so for a routed one its context must name the table. */
+static void
+check_owner(const Target *target)
+{
+	ErrorContextCallback callback = {error_context_stack, name_table, target->relation};
+
+	if (stream_is_routed(target->stream))
+		error_context_stack = &callback;
+	accepted_check(target->stream, DEPENDENCY_TARGET, target->stream->target, target->oid,
+				   target->relation->rd_rel->relowner);
+	error_context_stack = callback.previous;
+}
+
+/* The last steps, which each partition of a target needs too. */
+static void
+finish_target(Target *target)
+{
+	if (target->options->mode == TARGET_INSERT_IGNORE)
+		read_arbiters(target);
+	if (!target->upsert)
+		return;
+	target->arbiters = list_make1(target->key);
+
+	/* Left until a row changes, a publication's refusal would be blamed on the record. */
+	CheckCmdReplicaIdentity(target->relation, CMD_UPDATE);
+	CheckCmdReplicaIdentity(target->relation, CMD_DELETE);
 }
 
 Target *
-table_target_open(const Stream *stream, const FormatOptions *options)
+table_target_open(const TargetSetup *setup, Oid table)
 {
 	Target *target = palloc0(sizeof(Target));
+	const TableOptions *options;
 
 	Assert(IsTransactionState());
-	target->stream = stream;
-	target->upsert = is_upsert(stream, options);
-	target->relation =
-		relation_open(stream_find_table(stream->target, AccessShareLock, false), NoLock);
-	target->oid = RelationGetRelid(target->relation);
-	accepted_check(stream, DEPENDENCY_TARGET, stream->target, RelationGetRelid(target->relation),
-				   target->relation->rd_rel->relowner);
+	target->stream = setup->stream;
+	target->oid = table;
+	target->relation = relation_open(table, NoLock);
+	target->options = options =
+		table_options_for(setup->options, RelationGetRelationName(target->relation));
+	target->upsert = options->mode == TARGET_UPSERT;
+	target->version = target->deleted_at = -1;
+	target->checks_bounds = target->relation->rd_rel->relispartition;
+	target->root = target;
+	check_owner(target);
 
 	/* Our lock admits some forms of ALTER TABLE, which replace the relation's own descriptor. */
 	target->desc = CreateTupleDescCopyConstr(RelationGetDescr(target->relation));
 	target->is_key = palloc0(target->desc->natts * sizeof(bool));
 	check_kind(target);
-	if (target->upsert)
-	{
+	if (target->upsert || options->key)
 		read_key(target);
+	if (options->version)
+		read_version(target);
+	if (options->deleted_at)
+		read_deleted_at(target);
+	if (options->replica)
+		table_replica_check_right();
+	finish_target(target);
+	return target;
+}
 
-		/* Left until a row changes, a publication's refusal would be blamed on the record. */
-		CheckCmdReplicaIdentity(target->relation, CMD_UPDATE);
-		CheckCmdReplicaIdentity(target->relation, CMD_DELETE);
-	}
+Target *
+table_target_for_partition(const Target *root, Relation partition, Oid key_index)
+{
+	Target *target = palloc(sizeof(Target));
+
+	*target = *root;
+	target->oid = RelationGetRelid(partition);
+	target->relation = partition;
+	target->desc = CreateTupleDescCopyConstr(RelationGetDescr(partition));
+	target->arbiters = NIL;
+	if (root->version >= 0)
+		fmgr_info(root->version_is_less.fn_oid, &target->version_is_less);
+	if (root->key && !(target->key = read_index(target, key_index)))
+		target->needs_on_conflict = true;
+	else
+		finish_target(target);
 	return target;
 }
 
@@ -161,42 +324,13 @@ bool
 table_target_updates(const Target *target, const bool *present, int column)
 {
 	return present[column] && !target->is_key[column] &&
-		   TupleDescAttr(target->desc, column)->attidentity != ATTRIBUTE_IDENTITY_ALWAYS;
+		   TupleDescAttr(target->root->desc, column)->attidentity != ATTRIBUTE_IDENTITY_ALWAYS;
 }
 
 bool
 table_target_same_key(Target *target, const Datum *a, const Datum *b)
 {
-	for (KeyColumn *key = target->keys; key < target->keys + target->key_count; key++)
-	{
-		if (!DatumGetBool(
-				FunctionCall2Coll(&key->equal, key->collation, a[key->column], b[key->column])))
-			return false;
-	}
-	return true;
-}
-
-uint32 *
-table_target_find_key(const Target *target, KeySet *set, const Change *change, uint32 *hash)
-{
-	*hash = 0;
-	for (const KeyColumn *key = target->keys; key < target->keys + target->key_count; key++)
-	{
-		if (key->hash)
-			*hash =
-				hash_combine(*hash, DatumGetUInt32(FunctionCall1Coll(key->hash, key->collation,
-																	 change->values[key->column])));
-	}
-
-	/* The top bit is set because 0 marks an empty slot. */
-	*hash |= (uint32) 1 << 31;
-	for (uint32 at = *hash;; at++)
-	{
-		uint32 *slot = &set->hashes[at % lengthof(set->hashes)];
-
-		if (*slot == 0 || *slot == *hash)
-			return slot;
-	}
+	return table_key_equal(target->key, a, b);
 }
 
 void

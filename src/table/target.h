@@ -7,39 +7,57 @@
 
 #include "utils/rel.h"
 
-#include "format/options.h"
 #include "stream/stage.h"
-#include "stream/stream.h"
+#include "table/key.h"
+#include "table/target_options.h"
 
-/* The most rows that wait to be written together. */
-#define TABLE_RUN_ROWS 1000
-
-/* A column of the key by which an upsert finds rows, and how the key's index compares it. */
-typedef struct KeyColumn
+/* The settings that all of a stream's tables share. */
+typedef struct TargetSetup
 {
-	int column; /* from 0 */
-	Oid equality;
-	Oid collation;
-	FmgrInfo equal;
-	FmgrInfo *hash; /* NULL if the type has none */
-} KeyColumn;
+	const Stream *stream;
+	const FormatSettings *format_settings;
+	const FormatOptions *format;
+	const TargetOptions *options;
+} TargetSetup;
 
 typedef struct Target
 {
 	const Stream *stream;
+	const TableOptions *options;
 	Oid oid;
 	TupleDesc desc;
 	bool upsert;
+	bool checks_bounds; /* it is a partition, and each row must be checked to belong in it */
+
+	/* The table that the stream names, whose defaults count: this one, or one that it is a
+	 * partition of. */
+	const struct Target *root;
 
 	/* A Target outlives its transaction, so these two are set only while the table is in use. */
 	Progress *progress;
 	Relation relation;
 
-	/* The primary key, for an upsert. */
-	Oid key_index;
-	int key_count;
-	KeyColumn keys[INDEX_MAX_KEYS];
+	/* The index that "key" names; or else, for an upsert, the primary key; or else NULL. */
+	UniqueKey *key;
 	bool *is_key;
+
+	/* The columns that every change must fill: those of `key` for an upsert, and otherwise none. */
+	const KeyColumn *keys;
+	int key_count;
+
+	/*
+	 * The UniqueKey by which a new row is compared with those that exist.  That is `key` if there
+	 * is one, and otherwise, in mode 'insert_ignore', each unique index.  If one of those indexes
+	 * is not a UniqueKey, only ON CONFLICT can find the conflicts, and `needs_on_conflict` is set.
+	 */
+	List *arbiters;
+	bool needs_on_conflict;
+
+	/* The columns that the options of these names give, from 0; or -1. */
+	int version;
+	int deleted_at;
+	Oid version_less; /* the operator */
+	FmgrInfo version_is_less;
 } Target;
 
 typedef enum ChangeKind
@@ -68,32 +86,22 @@ typedef struct Change
 } Change;
 
 /*
- * The keys of the rows that wait to be written together.  Only hashes are kept, since mistaking a
- * new key for a waiting one just makes us write the waiting rows sooner.
- */
-typedef struct KeySet
-{
-	uint32 hashes[2048];
-} KeySet;
-
-/*
- * Opens the stream's target.  Raises an error, with a hint, unless the relation can take the
+ * Opens a table that the caller has locked.  Raises an error, with a hint, unless it can take the
  * stream's records.  The caller closes target->relation.
  */
-extern Target *table_target_open(const Stream *stream, const FormatOptions *options);
+extern Target *table_target_open(const TargetSetup *setup, Oid table);
+
+/*
+ * Describes an open partition of `root` that has its columns in the same positions.  `key_index` is
+ * the partition's index for root->key.  The result is for the current batch only.
+ */
+extern Target *table_target_for_partition(const Target *root, Relation partition, Oid key_index);
 
 /* Whether a write sets this column of a row that exists. */
 extern bool table_target_updates(const Target *target, const bool *present, int column);
 
 /* Whether two rows have equal keys, by the operators of the key's index. */
 extern bool table_target_same_key(Target *target, const Datum *a, const Datum *b);
-
-/*
- * Returns the set's slot for the change's key.  The slot holds 0 if the set lacks the key, and the
- * caller can then add the key by storing *hash there.
- */
-extern uint32 *table_target_find_key(const Target *target, KeySet *set, const Change *change,
-									 uint32 *hash);
 
 /* Raises the error for a CHANGE_UPDATE that finds no row. */
 extern _Noreturn void table_target_refuse_unsent(const char *column);

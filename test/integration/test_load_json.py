@@ -361,7 +361,7 @@ def test_one_bad_record_in_a_thousand_is_the_only_dead_letter(db, topic):
         ({"format": "avro"}, "schema.registry.url"),
         ({"format": "csv", "envelope": "debezium"}, "cannot be used with format"),
         ({"format": "text"}, "kafka_value"),
-        ({"mode": "merge"}, "'insert' or 'upsert'"),
+        ({"mode": "merge"}, "'insert', 'upsert' or 'insert_ignore'"),
         ({"mode": "upsert"}, "no primary key"),
         ({"mode": "insert", "envelope": "debezium"}, "cannot be used with mode"),
         ({"options": {"epoch_units": "ms"}}, 'unknown option "epoch_units"'),

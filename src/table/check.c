@@ -1,0 +1,185 @@
+/*
+ * check.c
+ *		What is checked of a stream's target only when the stream is defined.
+ *
+ * These are mistakes that would otherwise show only when the first record arrives, or never.
+ *
+ * The schema of a routed target may hold tables that no record will name, and may lack tables that
+ * are yet to be created.  So of its tables we check only those that the options name.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "catalog/pg_inherits.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+
+#include "format/convert/fields.h"
+#include "table/check.h"
+#include "table/replica.h"
+#include "table/route.h"
+#include "table/writer.h"
+
+/* Rights on some columns may be enough; the statements check the exact ones. */
+static void
+check_right(const Target *target, AclMode right)
+{
+	Relation relation = target->relation;
+
+	if (pg_class_aclcheck(RelationGetRelid(relation), GetUserId(), right) != ACLCHECK_OK &&
+		pg_attribute_aclcheck_all(RelationGetRelid(relation), GetUserId(), right, ACLMASK_ANY) !=
+			ACLCHECK_OK)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for table %s", RelationGetRelationName(relation)),
+				errhint("Grant %s on it to the stream's owner, %s.",
+						target->upsert ? "SELECT, INSERT, UPDATE and DELETE"
+						: target->key  ? "SELECT and INSERT"
+									   : "INSERT",
+						GetUserNameFromId(GetUserId(), false)));
+}
+
+/*
+ * Refuses a name in "paths" that is no column, since a misspelling would leave the column empty.
+ * If the stream has a processor, the name may be meant for a parameter; worker/processor.c checks.
+ */
+static void
+check_paths(const Target *target, const FormatOptions *options)
+{
+	Fields *fields;
+
+	if (!options->paths || target->stream->processor)
+		return;
+	fields = fields_create(options, target->desc, FIELDS_TABLE, options_for_column(options, NULL));
+	value_foreach (path, options->paths)
+	{
+		int column = fields_find(fields, path->name, path->name_size);
+
+		if (column < 0 || fields->columns[column].path != path)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("\"paths\" in format_options names \"%s\", which is no column of \"%s\" "
+						   "that a field can fill",
+						   convert_printable(path->name, path->name_size),
+						   RelationGetRelationName(target->relation)),
+					errhint("Write the column's exact name, and then the path to its field."));
+	}
+}
+
+static void
+check_partitions(const Target *target)
+{
+	ListCell *cell;
+
+	if (target->relation->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
+		return;
+	foreach (cell, find_all_inheritors(RelationGetRelid(target->relation), AccessShareLock, NULL))
+	{
+		Oid partition = lfirst_oid(cell);
+
+		if (get_rel_relkind(partition) == RELKIND_FOREIGN_TABLE)
+			ereport(WARNING,
+					errmsg("partition \"%s\" of the target is a foreign table",
+						   get_rel_name(partition)),
+					errdetail("It does not commit together with the stream's position, so a row "
+							  "that goes there can repeat."));
+	}
+}
+
+/* A version does not make order needless, since an old tombstone would still delete a newer row. */
+static void
+check_ordering(const TargetSetup *setup, const TableOptions *options)
+{
+	bool has_events = options_has_change_events(setup->format);
+
+	if (options->mode == TARGET_UPSERT && setup->stream->ordering == ORDERING_NONE)
+		ereport(has_events ? ERROR : WARNING, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("with ordering 'none', an older record can overwrite a newer one"),
+				errhint("Use ordering 'key' or 'partition'."));
+	if (setup->format->single_partition && setup->stream->ordering != ORDERING_PARTITION)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"single_partition\" in format_options needs ordering 'partition'"),
+				errhint("Set ordering => 'partition'."));
+}
+
+void
+table_check_target(const TargetSetup *setup, Target *target)
+{
+	target->relation = relation_open(target->oid, NoLock);
+	check_right(target, ACL_INSERT);
+	if (target->key)
+		check_right(target, ACL_SELECT);
+	if (target->upsert)
+		check_right(target, ACL_UPDATE);
+	if (!stream_is_routed(setup->stream))
+		check_paths(target, setup->format);
+	check_partitions(target);
+	check_ordering(setup, target->options);
+	if (target->relation->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED)
+		ereport(WARNING,
+				errmsg("target \"%s\" is unlogged", RelationGetRelationName(target->relation)),
+				errdetail("A crash empties it, and the stream does not load those records again."));
+	relation_close(target->relation, NoLock);
+	target->relation = NULL;
+}
+
+/* A misspelled name in "tables" would leave its table with the wrong options. */
+static void
+check_named_table(const TargetSetup *setup, List *tables, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		const SchemaTable *table = lfirst(cell);
+
+		if (strcmp(table->name, name) != 0)
+			continue;
+		LockRelationOid(table->oid, AccessShareLock);
+		table_check_target(setup, table_writer_target(table_writer_create(setup, table->oid)));
+		return;
+	}
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+			errmsg("\"tables\" in target_options names \"%s\", which is no table of schema \"%s\"",
+				   name, get_namespace_name(stream_target_schema(setup->stream))),
+			errhint("Write the table's exact name, without its schema, or create it first."));
+}
+
+/* As check_paths(), but it is enough that one of the tables has the column. */
+static void
+check_routed_path(const TargetSetup *setup, List *tables, const Value *path)
+{
+	char *name =
+		pg_any_to_server(pnstrdup(path->name, path->name_size), (int) path->name_size, PG_UTF8);
+	ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		if (get_attnum(((const SchemaTable *) lfirst(cell))->oid, name) > 0)
+			return;
+	}
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("\"paths\" in format_options names \"%s\", which is no column of any table in "
+				   "schema \"%s\"",
+				   name, get_namespace_name(stream_target_schema(setup->stream))),
+			errhint("Write the column's exact name, and then the path to its field."));
+}
+
+void
+table_check_routed(const TargetSetup *setup)
+{
+	List *tables = table_route_list_tables(setup->stream);
+	ListCell *cell;
+
+	check_ordering(setup, &setup->options->all);
+	if (setup->options->all.replica)
+		table_replica_check_right();
+	foreach (cell, setup->options->tables)
+		check_named_table(setup, tables, ((const TableOptions *) lfirst(cell))->table);
+	if (setup->format->paths && !setup->stream->processor)
+	{
+		value_foreach (path, setup->format->paths)
+			check_routed_path(setup, tables, path);
+	}
+}

@@ -1,0 +1,32 @@
+/*
+ * route.h
+ *		Which table of a routed target's schema a record goes to.
+ */
+#ifndef KAFKASTREAM_TABLE_ROUTE_H
+#define KAFKASTREAM_TABLE_ROUTE_H
+
+#include "format/convert/convert.h"
+#include "stream/stream.h"
+
+typedef struct Router Router;
+
+/* The router lives in the current memory context, and can be kept for later transactions. */
+extern Router *table_route_create(const Stream *stream, const FormatSettings *format);
+
+/* Starts a batch.  The current memory context must last for the batch. */
+extern void table_route_begin(Router *router);
+
+/* Returns the record's table, with RowExclusiveLock held.  Raises an error if there is none. */
+extern Oid table_route_find(Router *router, const Record *record);
+
+typedef struct SchemaTable
+{
+	Oid oid;
+	char *name;
+	Span utf8_name;
+} SchemaTable;
+
+/* A list of the SchemaTable that the stream's records could name.  They are not locked. */
+extern List *table_route_list_tables(const Stream *stream);
+
+#endif
