@@ -161,6 +161,7 @@ set_target(StreamRow *row, const char *name)
 			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("records cannot be routed to system schema \"%s\"", get_namespace_name(schema)),
 			errhint("Create a schema for the stream's tables."));
+	dependencies_accept_schema(row, schema);
 	stream_row_set_text(row, "target", stream_schema_target(schema));
 }
 

@@ -5,13 +5,22 @@
  * stream/accepted.c says why a stream lists the objects that it may use, and their owners.  Only
  * naming an object accepts it.  Otherwise a call that changes some other setting could let in a
  * replacement unnoticed.
+ *
+ * A target of the form SCHEMA.* accepts the owner of the schema, and the owners of the tables that
+ * the schema has at that time.
  */
 #include "postgres.h"
 
+#include "access/heapam.h"
+#include "access/htup_details.h"
 #include "access/relation.h"
+#include "access/tableam.h"
+#include "catalog/pg_namespace.h"
 #include "miscadmin.h"
+#include "utils/fmgroids.h"
 #include "utils/regproc.h"
 #include "utils/rel.h"
+#include "utils/syscache.h"
 
 #include "api/dependencies.h"
 #include "stream/accepted.h"
@@ -33,13 +42,54 @@ dependencies_accept(StreamRow *row, Oid object)
 							stream->accepted_owners);
 }
 
-/* The UsedObjects of order_by or dedup_by, or NIL if the stream lacks that expression. */
+/* Lists the schema and its tables in `objects`, and the owner of each in `owners`. */
+static void
+list_schema(Oid schema, List **objects, List **owners)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(NAMESPACEOID, ObjectIdGetDatum(schema));
+	Relation catalog = table_open(RelationRelationId, AccessShareLock);
+	ScanKeyData key;
+	TableScanDesc scan;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for schema %u", schema);
+	*objects = list_make1_oid(schema);
+	*owners = list_make1_oid(((Form_pg_namespace) GETSTRUCT(tuple))->nspowner);
+
+	ScanKeyInit(&key, Anum_pg_class_relnamespace, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(schema));
+	scan = table_beginscan_catalog(catalog, 1, &key);
+	while ((tuple = heap_getnext(scan, ForwardScanDirection)))
+	{
+		Form_pg_class table = (Form_pg_class) GETSTRUCT(tuple);
+
+		if (table->relkind == RELKIND_RELATION || table->relkind == RELKIND_PARTITIONED_TABLE)
+		{
+			*objects = lappend_oid(*objects, table->oid);
+			*owners = lappend_oid(*owners, table->relowner);
+		}
+	}
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+}
+
+void
+dependencies_accept_schema(StreamRow *row, Oid schema)
+{
+	Stream *stream = stream_from_row(row);
+	List *objects;
+	List *owners;
+
+	list_schema(schema, &objects, &owners);
+	stream_row_set_accepted(row, list_concat(stream->accepted_objects, objects),
+							stream->accepted_owners);
+}
+
+/* The UsedObjects of an expression, or NIL if the stream has no expression of that kind. */
 static List *
 objects_of(const Stream *stream, Dependency which)
 {
-	const char *source = which == DEPENDENCY_ORDER_BY ? stream->order_by : stream->dedup_by;
-
-	return source ? expression_objects(stream, which) : NIL;
+	return accepted_expression(stream, which) ? expression_objects(stream, which) : NIL;
 }
 
 void
@@ -52,11 +102,17 @@ dependencies_accept_expression(StreamRow *row, Dependency which)
 }
 
 static void
+add_owner(AcceptedList *accepted, Oid owner)
+{
+	accepted->owners =
+		list_append_unique(accepted->owners, makeString(GetUserNameFromId(owner, false)));
+}
+
+static void
 add_object(AcceptedList *accepted, Oid object, Oid owner)
 {
 	accepted->objects = list_append_unique_oid(accepted->objects, object);
-	accepted->owners =
-		list_append_unique(accepted->owners, makeString(GetUserNameFromId(owner, false)));
+	add_owner(accepted, owner);
 }
 
 /* Checks and lists a table.  A missing table is skipped: the code that opens it reports that. */
@@ -72,6 +128,26 @@ add_table(AcceptedList *accepted, const Stream *stream, Dependency kind, const c
 	accepted_check(stream, kind, name, oid, table->rd_rel->relowner);
 	add_object(accepted, oid, table->rd_rel->relowner);
 	relation_close(table, AccessShareLock);
+}
+
+/*
+ * A schema can have thousands of tables, so we keep only their owners.  A table of any other owner
+ * is no error here: the stream reports it if a record is ever routed to it.
+ */
+static void
+add_schema(AcceptedList *accepted, const Stream *stream)
+{
+	List *objects;
+	List *owners;
+	ListCell *object;
+	ListCell *owner;
+
+	list_schema(stream_target_schema(stream), &objects, &owners);
+	forboth (object, objects, owner, owners)
+	{
+		if (accepted_allows(stream, lfirst_oid(object), lfirst_oid(owner)))
+			add_owner(accepted, lfirst_oid(owner));
+	}
 }
 
 static void
@@ -104,12 +180,14 @@ dependencies_store(StreamRow *row)
 		signature = format_procedure_qualified(function);
 		add_object(&accepted, function, owner);
 	}
-	if (stream->target)
+	if (stream_is_routed(stream))
+		add_schema(&accepted, stream);
+	else if (stream->target)
 		add_table(&accepted, stream, DEPENDENCY_TARGET, stream->target);
 	foreach (cell, stream->state_tables)
 		add_table(&accepted, stream, DEPENDENCY_STATE_TABLE, strVal(lfirst(cell)));
-	add_expression(&accepted, stream, DEPENDENCY_ORDER_BY);
-	add_expression(&accepted, stream, DEPENDENCY_DEDUP_BY);
+	for (Dependency kind = DEPENDENCY_FIRST_EXPRESSION; kind < DEPENDENCY_KINDS; kind++)
+		add_expression(&accepted, stream, kind);
 
 	stream_row_set_text(row, "processor_signature", signature);
 	stream_row_set_accepted(row, accepted.objects, accepted.owners);

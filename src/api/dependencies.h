@@ -11,6 +11,9 @@
 /* Accepts a function or table that the caller has just named. */
 extern void dependencies_accept(StreamRow *row, Oid object);
 
+/* The same for the schema of a routed target, and its tables. */
+extern void dependencies_accept_schema(StreamRow *row, Oid schema);
+
 /* Accepts what a newly given expression uses.  Call it within access_become_owner(). */
 extern void dependencies_accept_expression(StreamRow *row, Dependency which);
 

@@ -307,6 +307,10 @@ check(void *state)
 
 	begin_calls(processor);
 
+	/* With a routed target, a name in "paths" may be for a table that does not exist yet. */
+	if (stream_is_routed(processor->setup.stream))
+		return;
+
 	/* A misspelled name in "paths" would leave its column empty. */
 	if (target)
 		types = lappend_oid(types, get_rel_type_id(stream_find_table(target, NoLock, false)));

@@ -48,5 +48,25 @@ DO $$ BEGIN PERFORM alter_stream('s', filter => 'wanted(key_text)'); END $$;
 SET LOCAL search_path = public, kafkastream;
 SELECT is(feed('s', '{"n": 1}', 'no'), 'filtered', 'the filter keeps the search_path of its call');
 
+CREATE ROLE app LOGIN;
+CREATE ROLE author;
+CREATE ROLE stranger;
+GRANT USAGE ON SCHEMA kafkastream, helpers TO app;
+GRANT USAGE ON FOREIGN SERVER kafka TO app;
+ALTER FUNCTION helpers.wanted OWNER TO author;
+DO $$ BEGIN
+    PERFORM create_stream('a', 'kafka', 't', forward_to => 'out', owner => 'app',
+                          filter => 'helpers.wanted(key_text)');
+    PERFORM alter_stream('a', workers => 2);
+END $$;
+SELECT is(feed('a', '', 'no'), 'filtered', 'naming a function of another role accepts it');
+DROP FUNCTION helpers.wanted;
+CREATE FUNCTION helpers.wanted(key text) RETURNS boolean IMMUTABLE RETURN true;
+ALTER FUNCTION helpers.wanted OWNER TO stranger;
+SELECT throws_like($$SELECT feed('a', '', 'no')$$, 'filter''s function%has not accepted',
+                   'a replacement by a stranger is refused');
+DO $$ BEGIN PERFORM alter_stream('a', filter => 'helpers.wanted(key_text)'); END $$;
+SELECT is(feed('a', '', 'no'), 'processed', 'until the filter is given again');
+
 SELECT * FROM finish();
 ROLLBACK;
