@@ -12,7 +12,9 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/pg_type.h"
+#include "funcapi.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
@@ -22,6 +24,8 @@
 #include "format/convert/jsonb.h"
 #include "format/convert/pick.h"
 #include "format/decoder.h"
+#include "format/event.h"
+#include "format/outer.h"
 #include "format/reader.h"
 
 struct Decoder
@@ -29,6 +33,7 @@ struct Decoder
 	Reader *reader;
 	Converter *converter;
 	bool wants_row; /* of a change event, rather than the event */
+	OuterPaths *outer;
 	Picks *picks;
 };
 
@@ -96,6 +101,40 @@ is_json(const Converter *converter)
 	return converter->type == JSONBOID || converter->type == JSONOID;
 }
 
+static bool
+has_field(const Fields *fields, const char *name)
+{
+	return fields_find(fields, name, strlen(name)) >= 0;
+}
+
+/* Whether a composite is for the row in a change event, and does not describe the event itself. */
+static bool
+is_for_row(const FormatOptions *options, const Fields *fields)
+{
+	switch (options->envelope)
+	{
+		case ENVELOPE_DEBEZIUM:
+			return !has_field(fields, "op") ||
+				   (!has_field(fields, "after") && !has_field(fields, "before"));
+		case ENVELOPE_FLATTENED:
+			for (int i = 0; i < fields->desc->natts; i++)
+			{
+				const char *name = fields->columns[i].name;
+
+				if (name && (strcmp(name, "__deleted") == 0 || strcmp(name, "__op") == 0))
+					return false;
+			}
+			return true;
+		case ENVELOPE_MAXWELL:
+		case ENVELOPE_CANAL:
+			return !has_field(fields, "type") || !has_field(fields, "data");
+		case ENVELOPE_NONE:
+		case ENVELOPE_CONNECT:
+			break;
+	}
+	return false;
+}
+
 Decoder *
 decoder_create_with_typmod(const FormatSettings *settings, RecordField field, Oid type,
 						   int32 typmod)
@@ -104,6 +143,7 @@ decoder_create_with_typmod(const FormatSettings *settings, RecordField field, Oi
 	Format format = field == RECORD_KEY ? options->key_format : options->format;
 	Decoder *decoder = palloc0(sizeof(Decoder));
 	Converter *converter;
+	bool is_text;
 
 	if (get_typtype(type) == TYPTYPE_PSEUDO)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
@@ -111,26 +151,39 @@ decoder_create_with_typmod(const FormatSettings *settings, RecordField field, Oi
 				errhint("Use bytea, text, jsonb, or a composite or table type."));
 	converter = convert_create(options, type, typmod, options_for_column(options, NULL));
 
-	if (converter->fields && format == FORMAT_TEXT)
+	if (converter->fields && options_is_scalar_format(format))
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg("format 'text' has no fields to fill type %s with", format_type_be(type)),
+				errmsg("format '%s' has no fields to fill type %s with",
+					   options_format_name(format), format_type_be(type)),
 				errhint("Set %s to 'json', 'csv' or 'avro'.",
 						field == RECORD_KEY ? "key_format" : "format"));
 	if (converter->fields && field == RECORD_VALUE)
 	{
 		converter->fields =
 			fields_create(options, converter->fields->desc, FIELDS_ROW, converter->column);
-		decoder->wants_row = options->envelope == ENVELOPE_DEBEZIUM &&
-							 (fields_find(converter->fields, "op", 2) < 0 ||
-							  (fields_find(converter->fields, "after", 5) < 0 &&
-							   fields_find(converter->fields, "before", 6) < 0));
+		decoder->wants_row = is_for_row(options, converter->fields);
+		decoder->outer = outer_create(options, converter->fields);
 	}
-	if (!converter->fields && !is_json(converter) && format != FORMAT_AVRO)
-		format = FORMAT_TEXT;
+	is_text = !converter->fields && !is_json(converter) &&
+			  (format == FORMAT_JSON || format == FORMAT_CSV);
 
 	decoder->converter = converter;
-	decoder->reader = reader_create(options, field, format, converter->fields);
+	decoder->reader =
+		reader_create(options, field, is_text ? FORMAT_TEXT : format, converter->fields);
+	if (field == RECORD_KEY)
+	{
+		decoder->reader->may_be_framed = is_text && format == FORMAT_JSON;
+
+		/* Without its NULs, the long 49 would be the text "1". */
+		decoder->reader->refuses_nul = converter->category != TYPCATEGORY_STRING;
+	}
 	return decoder;
+}
+
+void
+decoder_refuse_nul(Decoder *decoder)
+{
+	decoder->reader->refuses_nul = true;
 }
 
 Decoder *
@@ -157,25 +210,54 @@ make_jsonb_or_pick(Decoder *decoder, const Value *value)
 	return 0;
 }
 
-/* The row after the change; for a delete none, as for a tombstone. */
+/* The row after the change.  NULL if there is none, as for a tombstone. */
 static const Value *
-row_of_event(const Value *value)
+row_of_event(const Event *event)
 {
-	Event event = envelope_event(value);
+	const char *hint = "Take the value as jsonb, or as a type with the fields of the event.";
 
-	if (event.kind == EVENT_TRUNCATE)
+	if (event->kind == EVENT_TRUNCATE)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("a truncate event holds no row"),
-				errhint("Take the value as jsonb, or as a type with \"op\" and \"after\"."));
-	return event.kind == EVENT_DELETE ? NULL : event.after;
+				errhint("%s", hint));
+	if (event->remaining > 0)
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("the change event holds %u rows, and the parameter takes one",
+					   event->remaining + 1),
+				errhint("%s", hint));
+	if (event->after_omits == OMISSION_UNCHANGED)
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("the change event holds only the fields that changed"), errhint("%s", hint));
+	return event->kind == EVENT_WRITE ? event->after : NULL;
 }
 
+/* As fields_to_composite(), where some columns have paths that lead out of the row. */
 static Datum
-decode_composite(Decoder *decoder, const Value *value)
+compose_with_outer(Decoder *decoder, const Record *record, const Value *event)
+{
+	Source *source = &decoder->reader->source;
+	Fields *fields = decoder->converter->fields;
+	int count = fields->desc->natts;
+	OuterRow row = {palloc0(count * sizeof(Datum)), memset(palloc(count), true, count),
+					palloc0(count)};
+
+	outer_fill(decoder->outer, record, source, event, row);
+	for (int i = 0; i < count; i++)
+	{
+		if (!row.present[i] && fields->columns[i].converter)
+			row.values[i] = convert_value(fields->columns[i].converter, source, fields->matched[i],
+										  &row.nulls[i]);
+	}
+	return HeapTupleGetDatum(heap_form_tuple(fields->desc, row.values, row.nulls));
+}
+
+/* `event` is the value that holds the row, and may be the row itself. */
+static Datum
+decode_composite(Decoder *decoder, const Record *record, const Value *event, const Value *row)
 {
 	Source *source = &decoder->reader->source;
 	Fields *fields = decoder->converter->fields;
 
-	fields_match(fields, source, value);
+	fields_match(fields, source, row);
 	for (int i = 0; decoder->wants_row && i < fields->desc->natts; i++)
 	{
 		source->current = fields->matched[i];
@@ -186,7 +268,8 @@ decode_composite(Decoder *decoder, const Value *value)
 							"jsonb."));
 	}
 	source->current = NULL;
-	return fields_to_composite(fields, source);
+	return decoder->outer ? compose_with_outer(decoder, record, event)
+						  : fields_to_composite(fields, source);
 }
 
 /* Decodes a key or value that is not null.  The caller checks a domain's constraints. */
@@ -195,6 +278,7 @@ decode(Decoder *decoder, const Record *record, bool *isnull)
 {
 	Reader *reader = decoder->reader;
 	Converter *converter = decoder->converter;
+	const Value *whole;
 	const Value *value;
 	Datum result;
 
@@ -204,14 +288,21 @@ decode(Decoder *decoder, const Record *record, bool *isnull)
 	if (!(value = reader_next(reader)))
 		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
 				errmsg("the record holds a CSV header line and no data"));
-	if (decoder->wants_row && !(value = row_of_event(value)))
-		return 0;
+	whole = value;
+	if (decoder->wants_row)
+	{
+		Event event = event_first(&reader->source, record, value);
+
+		whole = event.whole;
+		if (!(value = row_of_event(&event)))
+			return 0;
+	}
 	if (value->kind == VALUE_NULL && reader->format == FORMAT_AVRO && !is_json(converter))
 		return 0;
 
 	*isnull = false;
 	if (converter->fields)
-		result = decode_composite(decoder, value);
+		result = decode_composite(decoder, record, whole, value);
 	else if (converter->type == JSONOID && reader->json.size > 0 &&
 			 !reader->source.document.has_nul)
 	{

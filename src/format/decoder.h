@@ -42,6 +42,9 @@ extern Decoder *decoder_create(const FormatSettings *settings, RecordField field
 extern Decoder *decoder_create_with_typmod(const FormatSettings *settings, RecordField field,
 										   Oid type, int32 typmod);
 
+/* Makes the option "nul" not apply to text that is the whole key or value, since it finds a row. */
+extern void decoder_refuse_nul(Decoder *decoder);
+
 /* The result is in the current memory context, or points into the record. */
 extern Datum decoder_run(Decoder *decoder, const Record *record, bool *isnull);
 

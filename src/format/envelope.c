@@ -1,6 +1,6 @@
 /*
  * envelope.c
- *		What Kafka Connect's JSON converter and Debezium wrap around a row.
+ *		Kafka Connect's schema around a JSON value, and Debezium's placeholder for unsent values.
  *
  * The converter repeats the schema in every record, where it is often ten times the size of the
  * payload.  So a record that starts with the same bytes as the last record is parsed from its
@@ -200,45 +200,6 @@ envelope_unwrap(ConnectSchema *schema, Source *source, Span text)
 	document->values->name_size = 0;
 	apply(schema->type, source, document->values);
 	return true;
-}
-
-static const Value *
-event_row(const Value *event, const char *name)
-{
-	const Value *row = value_member(event, name);
-
-	if (row && row->kind != VALUE_NULL && row->kind != VALUE_OBJECT)
-		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("field \"%s\" of the change event is not an object", name));
-	return row && row->kind == VALUE_OBJECT ? row : NULL;
-}
-
-Event
-envelope_event(const Value *value)
-{
-	const Value *op = value_member(value, "op");
-	Event event = {EVENT_WRITE};
-
-	if (!op || op->kind != VALUE_STRING)
-		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("the value is not a Debezium change event: it has no field \"op\""),
-				errhint("For events that the connector flattens, use envelope 'connect' or 'none' "
-						"with mode 'upsert'."));
-	event.before = event_row(value, "before");
-	event.after = event_row(value, "after");
-
-	if (value_equals(op, "d"))
-		event.kind = EVENT_DELETE;
-	else if (value_equals(op, "t"))
-		event.kind = EVENT_TRUNCATE;
-	else if (!value_equals(op, "c") && !value_equals(op, "u") && !value_equals(op, "r"))
-		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("field \"op\": \"%s\" is no change to a row",
-					   convert_printable(op->bytes, op->size)));
-	else if (!event.after)
-		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("field \"after\" of the change event is null or missing"));
-	return event;
 }
 
 /* Whether an array of integers spells the placeholder, one byte in each element. */

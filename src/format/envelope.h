@@ -1,6 +1,6 @@
 /*
  * envelope.h
- *		What Kafka Connect's JSON converter and Debezium wrap around a row.
+ *		Kafka Connect's schema around a JSON value, and Debezium's placeholder for unsent values.
  */
 #ifndef KAFKASTREAM_ENVELOPE_H
 #define KAFKASTREAM_ENVELOPE_H
@@ -16,21 +16,6 @@ typedef struct ConnectSchema
 	const struct ConnectType *type;
 } ConnectSchema;
 
-typedef enum EventKind
-{
-	EVENT_WRITE,
-	EVENT_DELETE,
-	EVENT_TRUNCATE
-} EventKind;
-
-/* A Debezium change event.  A row that is absent or null is NULL. */
-typedef struct Event
-{
-	EventKind kind;
-	const Value *before;
-	const Value *after;
-} Event;
-
 /* Parses just the payload of text that starts as the last record did.  False: nothing was done. */
 extern bool envelope_parse_known(ConnectSchema *schema, Source *source, Span text);
 
@@ -39,9 +24,6 @@ extern bool envelope_parse_known(ConnectSchema *schema, Source *source, Span tex
  * schema's logical types.  Returns false for any other document.
  */
 extern bool envelope_unwrap(ConnectSchema *schema, Source *source, Span text);
-
-/* Raises an error unless the value is a Debezium change event. */
-extern Event envelope_event(const Value *value);
 
 /* Whether Debezium put this in the place of a large value that an update left alone. */
 extern bool envelope_is_unavailable(const FormatOptions *options, const Value *value);

@@ -20,7 +20,9 @@
 
 #define ANY_FORMAT (~0)
 #define ONLY(format) (1 << (format))
-#define TEXTUAL (~ONLY(FORMAT_AVRO))
+#define TEXTUAL (ONLY(FORMAT_JSON) | ONLY(FORMAT_CSV) | ONLY(FORMAT_TEXT))
+#define NESTING (ONLY(FORMAT_JSON) | ONLY(FORMAT_AVRO))
+#define WITH_FIELDS (NESTING | ONLY(FORMAT_CSV))
 
 /* Every key of format_options, with a bit for each format that takes it. */
 static const struct
@@ -29,7 +31,7 @@ static const struct
 	int formats;
 } known_options[] = {
 	{"binary", ANY_FORMAT},
-	{"columns", ONLY(FORMAT_CSV) | ONLY(FORMAT_TEXT)},
+	{"columns", ~NESTING},
 	{"date_order", ANY_FORMAT},
 	{"decimal_scale", ANY_FORMAT},
 	{"decimal_separator", ANY_FORMAT},
@@ -37,11 +39,14 @@ static const struct
 	{"delimiter", ONLY(FORMAT_CSV)},
 	{"encoding", TEXTUAL},
 	{"epoch_unit", ANY_FORMAT},
+	{"flatten", NESTING},
 	{"header", ONLY(FORMAT_CSV)},
 	{"nul", ANY_FORMAT},
-	{"null", ONLY(FORMAT_CSV)},
-	{"paths", ~ONLY(FORMAT_TEXT)},
+	{"null", ONLY(FORMAT_CSV) | ONLY(FORMAT_JSON)},
+	{"parse_json", WITH_FIELDS},
+	{"paths", WITH_FIELDS},
 	{"quote", ONLY(FORMAT_CSV)},
+	{"rows", NESTING},
 	{"single_partition", ANY_FORMAT},
 	{"thousands_separator", ANY_FORMAT},
 	{"timezone", ANY_FORMAT},
@@ -51,8 +56,23 @@ static const struct
 	{"unknown_fields", ANY_FORMAT},
 };
 
-/* In the order of enum Format. */
-static const char *const format_names[] = {"json", "csv", "avro", "text", NULL};
+/* In the order of their enums. */
+static const char *const format_names[] = {"json", "csv",	  "avro",	"text",
+										   "long", "integer", "double", NULL};
+static const char *const envelope_names[] = {"none",	"connect", "debezium", "flattened",
+											 "maxwell", "canal",   NULL};
+
+const char *
+options_format_name(Format format)
+{
+	return format_names[format];
+}
+
+const char *
+options_envelope_name(const FormatOptions *options)
+{
+	return envelope_names[options->envelope];
+}
 
 static _Noreturn void
 refuse(const Value *option, const char *hint)
@@ -138,6 +158,12 @@ read_decimal_scale(const Value *option)
 }
 
 static int
+read_boolean(const Value *option)
+{
+	return boolean_option(option);
+}
+
+static int
 read_binary(const Value *option)
 {
 	return choice_option(option, 0, CHOICES("base64", "hex", "text"));
@@ -181,7 +207,21 @@ options_for_column(const FormatOptions *options, const char *column)
 		.epoch_unit = for_column(options->epoch_unit, column, read_epoch_unit),
 		.decimal_scale = for_column(options->decimal_scale, column, read_decimal_scale),
 		.binary = for_column(options->binary, column, read_binary),
+		.parse_json = for_column(options->parse_json, column, read_boolean),
 	};
+}
+
+static bool
+is_path(const Value *path)
+{
+	int64_t position;
+
+	value_foreach (step, path)
+	{
+		if (step->kind != VALUE_STRING && (!value_to_integer(step, &position) || position < 0))
+			return false;
+	}
+	return path->kind == VALUE_ARRAY;
 }
 
 static const Value *
@@ -189,7 +229,6 @@ paths_option(const Value *option)
 {
 	const char *hint = "Give each column an array of field names and array positions, as in "
 					   "{\"paths\": {\"at\": [\"context\", \"ts\"]}}.";
-	int64_t position;
 
 	if (!option)
 		return NULL;
@@ -197,14 +236,22 @@ paths_option(const Value *option)
 		refuse(option, hint);
 	value_foreach (path, option)
 	{
-		if (path->kind != VALUE_ARRAY)
+		if (!is_path(path))
 			refuse(option, hint);
-		value_foreach (step, path)
-		{
-			if (step->kind != VALUE_STRING && (!value_to_integer(step, &position) || position < 0))
-				refuse(option, hint);
-		}
+		if (path->size > 1 && value_equals(path + 1, "$headers") && path[2].kind != VALUE_STRING)
+			refuse(option, "Put a header's name after \"$headers\".");
 	}
+	return option;
+}
+
+static const Value *
+rows_option(const FormatOptions *options, const Value *option)
+{
+	if (option && !is_path(option))
+		refuse(option, "Use the path to an array, as in {\"rows\": [\"order\", \"items\"]}.");
+	if (option && options_has_change_events(options))
+		refuse(option,
+			   "A change event says where its rows are. Remove the option or the envelope.");
 	return option;
 }
 
@@ -286,8 +333,10 @@ read_csv(FormatOptions *options, const Value *given)
 	if (options->columns && options->header == HEADER_FIRST_LINE)
 		refuse(options->columns, "With \"header\": true the header line names the cells; map them "
 								 "to columns with \"paths\".");
-	if (options->columns && options->format == FORMAT_TEXT && options->columns->size != 1)
-		refuse(options->columns, "Under format 'text' the whole value goes into one column.");
+	if (options->columns && options_is_scalar_format(options->format) &&
+		options->columns->size != 1)
+		refuse(options->columns, psprintf("Under format '%s' the whole value goes into one column.",
+										  format_names[options->format]));
 }
 
 /* Refuses an option that is unknown, or that means nothing in the stream's format. */
@@ -336,8 +385,7 @@ static void
 read_formats(FormatOptions *options, const FormatSettings *settings)
 {
 	options->format = choice_find("format", settings->format, format_names);
-	options->envelope =
-		choice_find("envelope", settings->envelope, CHOICES("none", "connect", "debezium"));
+	options->envelope = choice_find("envelope", settings->envelope, envelope_names);
 	options->key_format_stated = settings->key_format != NULL;
 	if (settings->key_format)
 		options->key_format = choice_find("key_format", settings->key_format, format_names);
@@ -345,11 +393,12 @@ read_formats(FormatOptions *options, const FormatSettings *settings)
 		options->key_format = options_has_change_events(options) ? options->format : FORMAT_TEXT;
 
 	if (options->envelope != ENVELOPE_NONE && options->format != FORMAT_JSON &&
-		options->format != FORMAT_AVRO)
+		(options->format != FORMAT_AVRO || !options_is_from_connect(options)))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("envelope '%s' cannot be used with format '%s'", settings->envelope,
 					   settings->format),
-				errhint("Use format 'json' or 'avro'."));
+				options_is_from_connect(options) ? errhint("Use format 'json' or 'avro'.")
+												 : errhint("Use format 'json'."));
 }
 
 FormatOptions *
@@ -370,12 +419,21 @@ options_parse(const FormatSettings *settings)
 		column_option(value_member(given, "decimal_scale"), read_decimal_scale);
 	options->binary = column_option(value_member(given, "binary"), read_binary);
 	options->strip_nul = choice_option(value_member(given, "nul"), 0, CHOICES("error", "strip"));
-	options->refuse_unknown_fields =
-		choice_option(value_member(given, "unknown_fields"), 0, CHOICES("ignore", "error"));
+	options->parse_json = column_option(value_member(given, "parse_json"), read_boolean);
+	options->rows = rows_option(options, value_member(given, "rows"));
+	options->flatten = boolean_option(value_member(given, "flatten"));
+	options->unknown_fields = choice_option(value_member(given, "unknown_fields"), 0,
+											CHOICES("ignore", "error", "strict"));
+	if (options->format == FORMAT_JSON)
+		options->json_null = string_option(value_member(given, "null"), NULL);
 	options->ignore_tombstones =
 		choice_option(value_member(given, "tombstones"), 0, CHOICES("error", "ignore"));
 	options->single_partition = boolean_option(value_member(given, "single_partition"));
-	options->decimal_strings = boolean_option(value_member(given, "decimal_strings"));
+
+	/* Only Connect's converter writes a decimal in base64. */
+	options->decimal_strings =
+		boolean_option(value_member(given, "decimal_strings")) || !options_is_from_connect(options);
+	options->unavailable_value_stated = value_member(given, "unavailable_value") != NULL;
 	options->unavailable_value =
 		string_option(value_member(given, "unavailable_value"), "__debezium_unavailable_value");
 	if (options->unavailable_value[0] == '\0')

@@ -20,7 +20,12 @@ typedef enum Format
 	FORMAT_JSON,
 	FORMAT_CSV,
 	FORMAT_AVRO,
-	FORMAT_TEXT
+	FORMAT_TEXT,
+
+	/* The big-endian bytes of Kafka's own serializers. */
+	FORMAT_LONG,
+	FORMAT_INTEGER,
+	FORMAT_DOUBLE
 } Format;
 
 /* What the producer wraps around a row. */
@@ -28,8 +33,20 @@ typedef enum Envelope
 {
 	ENVELOPE_NONE,
 	ENVELOPE_CONNECT,
-	ENVELOPE_DEBEZIUM
+
+	/* The envelopes of change events; see event.c. */
+	ENVELOPE_DEBEZIUM,
+	ENVELOPE_FLATTENED,
+	ENVELOPE_MAXWELL,
+	ENVELOPE_CANAL
 } Envelope;
+
+typedef enum UnknownFields
+{
+	UNKNOWN_FIELDS_IGNORE,
+	UNKNOWN_FIELDS_ERROR,
+	UNKNOWN_FIELDS_STRICT
+} UnknownFields;
 
 /* The CSV option "header". */
 typedef enum Header
@@ -53,6 +70,7 @@ typedef struct ColumnOptions
 	int epoch_unit;
 	int decimal_scale;
 	int binary;
+	int parse_json;
 } ColumnOptions;
 
 /* Strings are UTF-8, as the records are. */
@@ -71,9 +89,12 @@ typedef struct FormatOptions
 	const Value *epoch_unit;
 	const Value *decimal_scale;
 	const Value *binary;
+	const Value *parse_json;
+	const Value *rows;
 
 	bool strip_nul;
-	bool refuse_unknown_fields;
+	UnknownFields unknown_fields;
+	bool flatten;
 	bool ignore_tombstones;
 	bool single_partition;
 	bool decimal_strings;
@@ -83,6 +104,8 @@ typedef struct FormatOptions
 	char decimal_separator;
 	const char *thousands_separator; /* NULL if there is none */
 	const char *unavailable_value;
+	bool unavailable_value_stated;
+	const char *json_null; /* the string that stands for NULL in JSON, or NULL */
 	CsvDialect csv;
 	Header header;
 } FormatOptions;
@@ -96,6 +119,25 @@ options_has_change_events(const FormatOptions *options)
 {
 	return options->envelope >= ENVELOPE_DEBEZIUM;
 }
+
+/* Whether Kafka Connect wrote the records, so that its ways of spelling values apply. */
+static inline bool
+options_is_from_connect(const FormatOptions *options)
+{
+	return options->envelope == ENVELOPE_CONNECT || options->envelope == ENVELOPE_DEBEZIUM ||
+		   options->envelope == ENVELOPE_FLATTENED;
+}
+
+/* Whether a key or a value in this format is a single value, with no fields. */
+static inline bool
+options_is_scalar_format(Format format)
+{
+	return format >= FORMAT_TEXT;
+}
+
+/* As the user writes them in the stream's settings. */
+extern const char *options_format_name(Format format);
+extern const char *options_envelope_name(const FormatOptions *options);
 
 /* `column` is UTF-8, or NULL for a value that goes into no column. */
 extern ColumnOptions options_for_column(const FormatOptions *options, const char *column);

@@ -13,6 +13,7 @@
 
 #include "mb/pg_wchar.h"
 
+#include "format/framing.h"
 #include "format/json/json.h"
 #include "format/reader.h"
 
@@ -30,8 +31,8 @@ reader_create(const FormatOptions *options, RecordField field, Format format, co
 	reader->connect.parent = CurrentMemoryContext;
 	if (format == FORMAT_CSV)
 		reader->lines = lines_create(options, field, fields);
-	if (options->documents && field == RECORD_VALUE && format != FORMAT_CSV &&
-		format != FORMAT_TEXT)
+	if (options->documents && field == RECORD_VALUE &&
+		(format == FORMAT_JSON || format == FORMAT_AVRO))
 	{
 		reader->cache = options->documents;
 		reader->cache->readers++;
@@ -122,76 +123,51 @@ document_text(const FormatOptions *options, Span text)
 	return to_utf8(options, text);
 }
 
-/* Returns the size of the framing: 0 when a header holds the id, and -1 if there is no id. */
-static int
-find_schema_id(const Reader *reader, const Record *record, Span bytes, SchemaId *id)
-{
-	const char *name = reader->source.field == RECORD_KEY ? "__key_schema_id" : "__value_schema_id";
-	RecordHeader header;
-	int size;
-
-	if (record->headers_size > 0 && reader_find_header(record, name, &header) && header.value &&
-		registry_read_id(header.value, header.value_size, id) == header.value_size &&
-		header.value_size > 0)
-		return 0;
-	size = registry_read_id(bytes.bytes, bytes.size, id);
-	return size > 0 ? size : -1;
-}
-
-bool
-reader_find_header(const Record *record, const char *name, RecordHeader *result)
-{
-	RecordHeader header;
-	uint32 cursor = 0;
-	bool found = false;
-
-	while (record_next_header(record, &cursor, &header))
-	{
-		if (header.name_size == (int) strlen(name) &&
-			memcmp(header.name, name, header.name_size) == 0)
-		{
-			*result = header;
-			found = true;
-		}
-	}
-	return found;
-}
-
 static const char *
 json_hint(const Document *document, Span text)
 {
 	if (strstr(document->error, "UTF-8"))
 		return ENCODING_HINT;
 	if (strstr(document->error, "more follows"))
-		return "Send one JSON value a record, or check the stream's format.";
+		return "Send one JSON value a record, or check the stream's format. Only a target that "
+			   "does "
+			   "not take the whole value reads several objects from one record.";
 	if (text.size == 0)
 		return "Zero bytes are not a tombstone, which has a null value.";
 	return document->error_offset == 0 ? "Check the stream's format." : NULL;
 }
 
+/*
+ * Parses the JSON value that the text starts with.  If another object follows, and that is allowed,
+ * shortens `text` to the first value and leaves the others in reader->rest.
+ */
+static bool
+parse_first(Reader *reader, Span *text)
+{
+	Document *document = &reader->source.document;
+	int end;
+
+	reader->rest.size = 0;
+	if (json_parse(document, text->bytes, text->size))
+		return true;
+	end = (int) document->error_offset;
+	document->error_offset += text->bytes - reader->start;
+
+	/* An object has a span once it is closed, so the parser's only complaint is what follows. */
+	if (!reader->takes_several || document->over_limit || document->values->kind != VALUE_OBJECT ||
+		document->values->span == 0 || text->bytes[end] != '{')
+		return false;
+	reader->rest = skip(*text, end);
+	text->size = end;
+	return true;
+}
+
+/* Takes Connect's schema and payload off the value that was just parsed from `text`. */
 static void
-read_json(Reader *reader, const Record *record, Span bytes)
+unwrap(Reader *reader, Span text)
 {
 	Source *source = &reader->source;
 	Envelope envelope = source->options->envelope;
-	SchemaId id;
-	int framing = find_schema_id(reader, record, bytes, &id);
-	Span text = document_text(source->options, skip(bytes, Max(framing, 0)));
-	bool parsed;
-
-	if (envelope != ENVELOPE_NONE && envelope_parse_known(&reader->connect, source, text))
-		return;
-	parsed = json_parse(&source->document, text.bytes, text.size);
-
-	/* An Avro integer can look like a JSON number: 24 is written as the byte "0". */
-	if (framing >= 0 &&
-		(parsed ? source->document.values->kind == VALUE_NUMBER : !starts_with(text, "{\"")))
-		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-				errmsg("the bytes carry a schema registry's id, and hold no JSON document"),
-				errhint("If schema %s is an Avro schema, set %s => 'avro'.", registry_id_text(&id),
-						source->field == RECORD_KEY ? "key_format" : "format"));
-	if (!parsed)
-		refuse_document(source, "JSON", json_hint(&source->document, text));
 
 	if (envelope != ENVELOPE_NONE && envelope_unwrap(&reader->connect, source, text))
 		return;
@@ -203,6 +179,74 @@ read_json(Reader *reader, const Record *record, Span bytes)
 }
 
 /*
+ * Whether a number after a registry's id was written as JSON.  It could be Avro, in which 24 is the
+ * byte "0".  A key is JSON because key_format says so, unless the registry knows better.
+ */
+static bool
+is_json_number(const Source *source, const SchemaId *id)
+{
+	if (source->field != RECORD_KEY)
+		return false;
+
+	/* Every byte of an Avro integer but the last is outside ASCII. */
+	return source->document.values->size > 1 || !registry_is_named(source->options) ||
+		   registry_has_json_schema(source->options, id);
+}
+
+static void
+read_json(Reader *reader, const Record *record, Span bytes)
+{
+	Source *source = &reader->source;
+	SchemaId id;
+	int framing = framing_find_schema_id(record, source->field, bytes, &id);
+	Span text = document_text(source->options, skip(bytes, Max(framing, 0)));
+	bool parsed;
+
+	if (source->options->envelope != ENVELOPE_NONE &&
+		envelope_parse_known(&reader->connect, source, text))
+		return;
+	reader->start = text.bytes;
+	if (!(parsed = parse_first(reader, &text)))
+		framing_refuse_foreign(source, bytes);
+
+	if (framing >= 0 &&
+		(parsed ? source->document.values->kind == VALUE_NUMBER && !is_json_number(source, &id)
+				: !starts_with(text, "{\"")))
+	{
+		const char *setting = source->field == RECORD_KEY ? "key_format" : "format";
+		bool may_be_number = bytes.size == sizeof(int64);
+
+		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+				errmsg("the bytes carry a schema registry's id, and hold no JSON document"),
+				errhint("If schema %s is an Avro schema, set %s => 'avro'.%s",
+						registry_id_text(&id), setting,
+						may_be_number
+							? " If the bytes are from Kafka's LongSerializer, set it to 'long'."
+							: ""));
+	}
+	if (!parsed)
+	{
+		const char *binary = bytes.size > 0 && memchr(bytes.bytes, '\0', Min(bytes.size, 8))
+								 ? framing_binary_hint(source->field, bytes)
+								 : NULL;
+
+		refuse_document(source, "JSON", binary ? binary : json_hint(&source->document, text));
+	}
+	unwrap(reader, text);
+}
+
+static void
+read_next_json(Reader *reader)
+{
+	Span text = reader->rest;
+
+	reader->json.size = 0;
+	if (!parse_first(reader, &text))
+		refuse_document(&reader->source, "JSON", json_hint(&reader->source.document, text));
+	unwrap(reader, text);
+}
+
+/*
  * Parses with the writer's schema.  Recent schemas are kept in the reader, because a lookup in the
  * registry's cache hashes the credentials.
  */
@@ -210,14 +254,18 @@ static void
 read_avro(Reader *reader, const Record *record, Span bytes)
 {
 	SchemaId id;
-	int framing = find_schema_id(reader, record, bytes, &id);
+	int framing = framing_find_schema_id(record, reader->source.field, bytes, &id);
 	KnownSchema *known;
 
 	if (framing < 0)
+	{
+		framing_refuse_foreign_headers(&reader->source, record);
+		framing_refuse_foreign(&reader->source, bytes);
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
 			errmsg("invalid Avro: neither the first bytes nor a header hold a schema id"),
 			errhint("Check the stream's format, and that the producer uses a schema registry."));
+	}
 	known = &reader->schemas[id.bytes[id.bytes[0] ? 16 : 4] % lengthof(reader->schemas)];
 	if (!known->type || memcmp(&id, &known->id, sizeof(id)) != 0)
 		*known = (KnownSchema){id, registry_schema(reader->source.options, &id)};
@@ -228,28 +276,88 @@ read_avro(Reader *reader, const Record *record, Span bytes)
 								 registry_id_text(&id)));
 }
 
+/* Refuses bytes that are not text, or that hold a NUL which must not be stripped. */
+static _Noreturn void
+refuse_text(const Reader *reader, Span bytes, bool is_utf8)
+{
+	const char *binary = framing_binary_hint(reader->source.field, bytes);
+	const char *other = "Take binary data as bytea. " ENCODING_HINT;
+
+	framing_refuse_foreign(&reader->source, bytes);
+	if (is_utf8 && reader->refuses_nul)
+		other = "The option \"nul\" does not apply to a key that finds a row or holds a number.";
+	else if (is_utf8)
+		other = "For text, set \"nul\": \"strip\" in format_options to remove it.";
+	ereport(
+		ERROR,
+		errcode(is_utf8 ? ERRCODE_UNTRANSLATABLE_CHARACTER : ERRCODE_CHARACTER_NOT_IN_REPERTOIRE),
+		is_utf8
+			? errmsg("\"%s\" holds the NUL character", convert_printable(bytes.bytes, bytes.size))
+			: errmsg("\"%s\" is not valid UTF-8", convert_printable(bytes.bytes, bytes.size)),
+		binary ? errhint("%s %s", binary, other) : errhint("%s", other));
+}
+
 /* Makes the whole text one value without a type, as a CSV cell is. */
 static void
 read_text(Reader *reader, Span bytes)
 {
+	const FormatOptions *options = reader->source.options;
 	Document *document = &reader->source.document;
-	Span text = to_utf8(reader->source.options, bytes);
+	Span text = to_utf8(options, bytes);
 	Value *value;
 
 	value_reset(document);
 	if (!value_check_text(document, text.bytes, text.size))
-		ereport(ERROR, errcode(ERRCODE_CHARACTER_NOT_IN_REPERTOIRE),
-				errmsg("\"%s\" is not valid UTF-8", convert_printable(text.bytes, text.size)),
-				errhint("Take binary data as bytea. " ENCODING_HINT));
+		refuse_text(reader, bytes, false);
+
+	if (document->has_nul)
+		framing_refuse_foreign(&reader->source, bytes);
+
+	/* A NUL at the start is a sign of binary data, so stripping it must not be the only advice. */
+	if (document->has_nul &&
+		(reader->refuses_nul || (text.bytes[0] == '\0' && !options->strip_nul)))
+		refuse_text(reader, bytes, true);
 	value = value_append(document, NULL, 0);
 	value->kind = VALUE_CELL;
 	value->bytes = text.bytes;
 	value->size = text.size;
 }
 
+/* Reads what Kafka's LongSerializer, IntegerSerializer or DoubleSerializer writes. */
+static void
+read_number(Reader *reader, Span bytes)
+{
+	Document *document = &reader->source.document;
+	int size = reader->format == FORMAT_INTEGER ? sizeof(int32) : sizeof(int64);
+	uint64 bits = 0;
+	Value *value;
+
+	if (bytes.size != size)
+	{
+		const char *hint = framing_binary_hint(reader->source.field, bytes);
+
+		ereport(ERROR, errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
+				errmsg("format '%s' takes %d bytes, not %d", options_format_name(reader->format),
+					   size, bytes.size),
+				errhint("%s", hint ? hint : "A number that is written in digits needs 'text'."));
+	}
+	for (int i = 0; i < size; i++)
+		bits = bits << 8 | (uint8) bytes.bytes[i];
+
+	value_reset(document);
+	value = value_append(document, NULL, 0);
+	value->kind = reader->format == FORMAT_DOUBLE ? VALUE_DOUBLE : VALUE_INTEGER;
+	if (reader->format == FORMAT_DOUBLE)
+		memcpy(&value->real, &bits, sizeof(bits));
+	else
+		value->integer = reader->format == FORMAT_INTEGER ? (int32) bits : (int64) bits;
+}
+
 static void
 parse(Reader *reader, const Record *record, Span bytes)
 {
+	SchemaId id;
+
 	reader->json.size = 0;
 	switch (reader->format)
 	{
@@ -257,13 +365,22 @@ parse(Reader *reader, const Record *record, Span bytes)
 			read_json(reader, record, bytes);
 			break;
 		case FORMAT_CSV:
+			framing_refuse_foreign(&reader->source, bytes);
 			lines_open(reader->lines, document_text(reader->source.options, bytes));
 			break;
 		case FORMAT_AVRO:
 			read_avro(reader, record, bytes);
 			break;
 		case FORMAT_TEXT:
-			read_text(reader, bytes);
+			if (reader->may_be_framed && registry_read_id(bytes.bytes, bytes.size, &id) > 0)
+				read_json(reader, record, bytes);
+			else
+				read_text(reader, bytes);
+			break;
+		case FORMAT_LONG:
+		case FORMAT_INTEGER:
+		case FORMAT_DOUBLE:
+			read_number(reader, bytes);
 			break;
 	}
 }
@@ -288,9 +405,11 @@ parse_into_cache(Reader *reader, const Record *record, Span bytes, CachedDocumen
 	document->scratch = own.scratch;
 	document->scratch_capacity = own.scratch_capacity;
 
+	/* An entry holds one value, so a record with several is not shared. */
 	size = document->count * sizeof(Value);
-	*entry = (CachedDocument){record, memcpy(palloc(size), document->values, size), document->count,
-							  document->has_nul, reader->json};
+	if (reader->rest.size == 0)
+		*entry = (CachedDocument){record, memcpy(palloc(size), document->values, size),
+								  document->count, document->has_nul, reader->json};
 	MemoryContextSwitchTo(caller);
 }
 
@@ -326,6 +445,7 @@ reader_open(Reader *reader, const Record *record)
 			errhint("A processor can take the record as bytea."));
 
 	reader->unread = true;
+	reader->rest.size = 0;
 	entry = reader->cache ? document_cache_find(reader->cache, record) : NULL;
 	if (!entry)
 		parse(reader, record, bytes);
@@ -335,7 +455,7 @@ reader_open(Reader *reader, const Record *record)
 		copy_from_cache(reader, entry);
 
 	/* Connect reads a null payload as it does a null record. */
-	return reader->format != FORMAT_JSON || reader->json.size > 0 ||
+	return reader->format != FORMAT_JSON || reader->json.size > 0 || reader->rest.size > 0 ||
 		   reader->source.document.values->kind != VALUE_NULL;
 }
 
@@ -345,7 +465,9 @@ reader_next(Reader *reader)
 	Source *source = &reader->source;
 
 	source->current = NULL;
-	if (reader->lines ? !lines_next(reader->lines, &source->document) : !reader->unread)
+	if (!reader->unread && reader->rest.size > 0)
+		read_next_json(reader);
+	else if (reader->lines ? !lines_next(reader->lines, &source->document) : !reader->unread)
 		return NULL;
 	reader->unread = false;
 	source->text_needs_care = source->document.has_nul || GetDatabaseEncoding() != PG_UTF8;

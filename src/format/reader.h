@@ -20,8 +20,16 @@ typedef struct Reader
 {
 	Source source;
 	Format format;
-	bool unread; /* reader_next() has yet to return the parsed value */
-	Span json;	 /* the JSON text of the value, or empty if it came from anything else */
+
+	/* The reader's owner may set these three after reader_create(). */
+	bool takes_several; /* JSON objects may follow one another, each as a value of its own */
+	bool refuses_nul;	/* text with a NUL is an error, whatever the option "nul" says */
+	bool may_be_framed; /* text that starts with a schema registry's id is read as JSON */
+
+	Span rest;		   /* JSON text that is still to be parsed */
+	const char *start; /* of all the JSON text, for the position in an error */
+	bool unread;	   /* reader_next() has yet to return the parsed value */
+	Span json;		   /* the JSON text of the value, or empty if it came from anything else */
 
 	DocumentCache *cache; /* NULL if its values are not shared */
 	Lines *lines;
@@ -39,10 +47,7 @@ extern Reader *reader_create(const FormatOptions *options, RecordField field, Fo
  */
 extern bool reader_open(Reader *reader, const Record *record);
 
-/* NULL after the last value.  Only CSV can give none, or several. */
+/* NULL after the last value.  Only CSV can give none; CSV and `takes_several` can give several. */
 extern const Value *reader_next(Reader *reader);
-
-/* The record's last header of this name. */
-extern bool reader_find_header(const Record *record, const char *name, RecordHeader *result);
 
 #endif

@@ -41,7 +41,7 @@ typedef struct CacheKey
 typedef struct CacheEntry
 {
 	CacheKey key;
-	const AvroType *type;
+	const AvroType *type; /* NULL for a JSON Schema */
 } CacheEntry;
 
 /* The fetching of one schema and of those it refers to. */
@@ -109,6 +109,12 @@ void
 registry_check(const FormatOptions *options)
 {
 	list_free_deep(registry_urls(options));
+}
+
+bool
+registry_is_named(const FormatOptions *options)
+{
+	return options_of_server(options, "schema.registry.url") != NULL;
 }
 
 static const Value *
@@ -242,6 +248,10 @@ request(const Fetch *fetch, const char *path)
 	}
 
 	/* A registry's instances learn of a new schema one by one, so this is worth the usual tries. */
+	if (unknown && strcmp(fetch->id, "0") == 0 && !fetch->visited)
+		refuse_schema_as(fetch, ERRCODE_INVALID_BINARY_REPRESENTATION,
+						 "the schema registry does not know it, and Apicurio's 8-byte schema id "
+						 "reads as 0 unless the producer sets apicurio.registry.as-confluent");
 	if (unknown)
 		refuse_schema_as(fetch, ERRCODE_INVALID_BINARY_REPRESENTATION,
 						 fetch->visited ? "the schema registry lacks a schema that it refers to"
@@ -322,7 +332,7 @@ first_visit(Fetch *fetch, const Value *reference, char *path)
 	return true;
 }
 
-/* Fetches and compiles a schema, after the schemas that it refers to. */
+/* Fetches and compiles a schema, after those that it refers to.  Returns NULL for a JSON Schema. */
 static const AvroType *
 load(Fetch *fetch, const char *path)
 {
@@ -336,10 +346,10 @@ load(Fetch *fetch, const char *path)
 	check_stack_depth();
 	if (MemoryContextMemAllocated(CurrentMemoryContext, true) > 16 * HTTP_MAX_BODY)
 		refuse_schema(fetch, "with the schemas that it refers to, it is too large");
+	if (value_equals(kind, "JSON") && !fetch->visited)
+		return NULL;
 	if (kind && kind->kind == VALUE_STRING && !value_equals(kind, "AVRO"))
-		refuse_schema(fetch, value_equals(kind, "JSON")
-								 ? "it is a JSON Schema, whose records need format 'json'"
-								 : "it is not an Avro schema");
+		refuse_schema(fetch, "it is not an Avro schema");
 	if (references)
 	{
 		value_foreach (reference, references)
@@ -404,8 +414,9 @@ prepare_cache(void)
 	cache = hash_create("kafkastream schemas", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
-const AvroType *
-registry_schema(const FormatOptions *options, const SchemaId *id)
+/* Returns NULL for a JSON Schema. */
+static const AvroType *
+find_schema(const FormatOptions *options, const SchemaId *id)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	CacheKey key = {.id = *id};
@@ -435,5 +446,22 @@ registry_schema(const FormatOptions *options, const SchemaId *id)
 	entry->type = type;
 	MemoryContextSetParent(kept, cache_context);
 	MemoryContextDelete(scratch);
+	return type;
+}
+
+bool
+registry_has_json_schema(const FormatOptions *options, const SchemaId *id)
+{
+	return find_schema(options, id) == NULL;
+}
+
+const AvroType *
+registry_schema(const FormatOptions *options, const SchemaId *id)
+{
+	const AvroType *type = find_schema(options, id);
+
+	if (!type)
+		refuse_schema(&(Fetch){options, registry_id_text(id)},
+					  "it is a JSON Schema, whose records need format 'json'");
 	return type;
 }

@@ -23,6 +23,12 @@ extern char *registry_id_text(const SchemaId *id);
 /* Raises an error unless the server names a registry. */
 extern void registry_check(const FormatOptions *options);
 
+/* Whether the server has the option "schema.registry.url". */
+extern bool registry_is_named(const FormatOptions *options);
+
+/* Whether the id is that of a JSON Schema.  Raises errors as registry_schema() does. */
+extern bool registry_has_json_schema(const FormatOptions *options, const SchemaId *id);
+
 /* Good until the transaction ends.  A registry in trouble raises ERRCODE_KS_RETRY_FOREVER. */
 extern const AvroType *registry_schema(const FormatOptions *options, const SchemaId *id);
 

@@ -2,32 +2,26 @@
  * change.c
  *		What a record asks of the target: rows to write, delete or move.
  *
- * A ChangeReader decodes each record into zero or more Changes, and passes them to a callback.  It
- * never touches the table.  A row's columns come from three places:
+ * A ChangeReader decodes each record into Changes, and passes them to a callback.  It never touches
+ * the table.  A record is taken apart in three steps:
  *
- * 	1. the fields of the value, or of the row inside a change event;
- * 	2. the record itself, for columns such as kafka_offset;
- * 	3. the record's key, for columns of the primary key that are still missing.
+ *	record -> values	several for CSV lines, JSON lines, an array, or the option "rows"
+ *	value -> events		by the envelope (format/event.c); a plain row is one write
+ *	event -> changes	by the mode, in this file
  *
- * For example, under an upsert, the key 7 with the value {"name": "a"} writes (7, 'a'), and the key
- * 7 with a null value deletes row 7.
+ * An upsert applies each event: for example, an update of the key becomes a move and then a write.
+ * Any other mode appends one row for each event, which makes a history table.
+ *
+ * change_row.c fills a change's columns, and change_key.c completes its key from the record's key.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "format/reader.h"
+#include "format/embedded.h"
 #include "table/change.h"
-
-/* A column such as kafka_offset. */
-typedef struct RecordColumn
-{
-	int column;
-	RecordField field;
-	Decoder *decoder;	  /* for the key or the value */
-	Converter *converter; /* for another field, unless the column has its very type */
-} RecordColumn;
+#include "table/change_key.h"
 
 struct ChangeReader
 {
@@ -35,86 +29,19 @@ struct ChangeReader
 	const FormatOptions *options;
 	ChangeCallback apply;
 	void *argument;
-	MemoryContext context;
 	MemoryContext record_context; /* reset after each record */
-	MemoryContext row_context;	  /* reset after each of a record's rows */
+	MemoryContext value_context;  /* reset after each of a record's values */
+	MemoryContext event_context;  /* reset after each further event of a value */
 
-	Fields *fields;
-	Reader *value_reader; /* NULL if no column comes from the value's fields */
-	int text_column;	  /* under format 'text', the one that takes the value */
-	Fields *key_fields;
-	int whole_key_column; /* the only column that the record's key could stand for, or -1 */
-	Reader *key_reader;
-	Reader *header_reader;
-	Reader *active; /* the reader whose field an error would be about, or NULL */
-
-	RecordTypes *record_types;
-	RecordColumn record_columns[RECORD_FIELDS];
-	int record_column_count;
-	bool keeps_value; /* the table has a kafka_value column */
+	RowReader *rows;
+	KeyReader *keys;
+	bool splits_arrays; /* a value that is an array is a list of values */
+	bool in_callback;	/* an error now is not about the record's fields */
+	bool has_emitted;	/* for the current record */
 
 	Change change;
-	Change old; /* the key that a row had before an update */
+	Change old; /* the key that a row had before an update or a delete */
 };
-
-static const char *
-column_name(const ChangeReader *changes, int column)
-{
-	return NameStr(TupleDescAttr(changes->target->desc, column)->attname);
-}
-
-static void
-add_record_column(ChangeReader *changes, const FormatSettings *settings, int index,
-				  RecordField field)
-{
-	Form_pg_attribute attribute = TupleDescAttr(changes->target->desc, index);
-	RecordColumn *column = &changes->record_columns[changes->record_column_count++];
-
-	if (!changes->record_types)
-		changes->record_types = record_types();
-	column->column = index;
-	column->field = field;
-	changes->keeps_value |= field == RECORD_VALUE;
-
-	if (field == RECORD_KEY || field == RECORD_VALUE)
-		column->decoder =
-			decoder_create_with_typmod(settings, field, attribute->atttypid, attribute->atttypmod);
-	else if (attribute->atttypid == record_field_type(changes->record_types, field) &&
-			 attribute->atttypmod < 0)
-		return;
-	else if (field != RECORD_HEADERS)
-		column->converter =
-			convert_create(changes->options, attribute->atttypid, attribute->atttypmod,
-						   options_for_column(changes->options, NULL));
-	else
-		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg("column \"kafka_headers\" cannot have type %s",
-					   format_type_be(attribute->atttypid)),
-				errhint("Give it the type kafkastream.kafka_header[]."));
-}
-
-/*
- * Under format 'text', returns the column that takes the value, or -1 if none does.  `filled` is
- * the number of columns that a field could fill, and `last` is the last of them.
- */
-static int
-choose_text_column(const ChangeReader *changes, int filled, int last)
-{
-	const Value *name = changes->options->columns ? changes->options->columns + 1 : NULL;
-	int column = filled == 1 ? last : -1;
-
-	if (!name && (changes->keeps_value || filled == 0))
-		return -1;
-	if (name)
-		column =
-			name->kind == VALUE_STRING ? fields_find(changes->fields, name->bytes, name->size) : -1;
-	if (column < 0 || !changes->fields->columns[column].converter)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("under format 'text', no column of \"%s\" is chosen to take the value",
-					   RelationGetRelationName(changes->target->relation)),
-				errhint("Call one kafka_value, or name one in \"columns\" in format_options."));
-	return column;
-}
 
 static void
 allocate_change(Change *change, int count)
@@ -124,275 +51,87 @@ allocate_change(Change *change, int count)
 	change->present = palloc(count * sizeof(bool));
 }
 
+/*
+ * A column that was renamed would lose its path, and be left empty from then on.  If the stream has
+ * a processor or several tables, the name may be meant for another of them.
+ */
+static void
+check_paths(const ChangeReader *changes)
+{
+	const Fields *fields = changes->rows->fields;
+	const Stream *stream = changes->target->stream;
+
+	if (!changes->options->paths || stream->processor || stream_is_routed(stream))
+		return;
+	value_foreach (path, changes->options->paths)
+	{
+		int column = fields_find(fields, path->name, path->name_size);
+
+		if (column < 0 || fields->columns[column].path != path)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("\"paths\" in format_options names \"%s\", which is no column of \"%s\" "
+						   "that a field can fill",
+						   convert_printable(path->name, path->name_size),
+						   RelationGetRelationName(changes->target->relation)),
+					errhint("Write the column's exact name, and then the path to its field. If the "
+							"column was renamed, change format_options with alter_stream."));
+	}
+}
+
+/* Canal sends no key, and records without a key run in any order.  Only a person can act on it. */
+static void
+warn_of_disorder(const ChangeReader *changes)
+{
+	const Stream *stream = changes->target->stream;
+
+	if (changes->options->envelope == ENVELOPE_CANAL && changes->target->upsert &&
+		stream->ordering == ORDERING_KEY && !stream->order_by && !IsBackgroundWorker)
+		ereport(WARNING, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("Canal's records have no key, so an older change can overwrite a newer one"),
+				errhint("Set ordering => 'partition'."));
+}
+
 ChangeReader *
 table_change_create(Target *target, const FormatSettings *settings, const FormatOptions *options,
 					ChangeCallback apply, void *argument)
 {
 	ChangeReader *changes = palloc0(sizeof(ChangeReader));
-	int filled = 0;
-	int last = -1;
+	RowReader *rows = table_row_create(target, settings, options);
 
 	changes->target = target;
 	changes->options = options;
 	changes->apply = apply;
 	changes->argument = argument;
-	changes->context = CurrentMemoryContext;
 	changes->record_context =
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream record", ALLOCSET_DEFAULT_SIZES);
-	changes->row_context =
+	changes->value_context =
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream row", ALLOCSET_DEFAULT_SIZES);
-	changes->fields =
-		fields_create(options, target->desc, FIELDS_TABLE, options_for_column(options, NULL));
+	changes->rows = rows;
+	changes->keys = table_record_key_create(rows);
 	allocate_change(&changes->change, target->desc->natts);
 	allocate_change(&changes->old, target->desc->natts);
-	changes->change.old_values = changes->old.values;
+	changes->change.old_values = changes->old.old_values = changes->old.values;
+	check_paths(changes);
+	warn_of_disorder(changes);
 
-	for (int i = 0; i < target->desc->natts; i++)
-	{
-		RecordField field = record_field_by_name(column_name(changes, i));
-
-		if (changes->fields->columns[i].converter)
-		{
-			filled++;
-			last = i;
-		}
-		else if (field != RECORD_FIELDS && !TupleDescAttr(target->desc, i)->attgenerated)
-			add_record_column(changes, settings, i, field);
-	}
-
-	/* A table that keeps the whole value loses nothing if no field matches. */
-	changes->fields->may_match_nothing = changes->keeps_value;
-	changes->text_column =
-		options->format == FORMAT_TEXT ? choose_text_column(changes, filled, last) : -1;
-	if (options->format == FORMAT_TEXT ? changes->text_column >= 0
-									   : filled > 0 || options->envelope == ENVELOPE_DEBEZIUM)
-		changes->value_reader =
-			reader_create(options, RECORD_VALUE, options->format, changes->fields);
+	/* A table that takes the whole value gets one row from each record, unless "rows" is set. */
+	changes->splits_arrays = !rows->keeps_value && !fields_takes_array(rows->fields);
+	if (rows->reader)
+		rows->reader->takes_several =
+			options->rows || (!rows->keeps_value && !rows->fields->takes_whole_value);
 	return changes;
 }
 
+/* Passes a change on.  The callback may blame an earlier record while it flushes. */
 static void
-clear(const ChangeReader *changes, Change *change)
+emit(ChangeReader *changes, Change *change, ChangeKind kind)
 {
-	memset(change->nulls, true, changes->target->desc->natts);
-	memset(change->present, false, changes->target->desc->natts);
-}
-
-/* Passes the current change on.  The callback may blame an earlier record while it flushes. */
-static void
-emit(ChangeReader *changes, ChangeKind kind)
-{
-	changes->active = NULL;
-	changes->change.kind = kind;
-	changes->apply(changes->argument, &changes->change);
-	changes->target->progress->culprit = changes->change.record;
-}
-
-static inline void
-fill(Change *change, const Fields *fields, Reader *reader, int column, const Value *value)
-{
-	change->values[column] = convert_value(fields->columns[column].converter, &reader->source,
-										   value, &change->nulls[column]);
-	change->present[column] = true;
-}
-
-/* Converts a record's topic, partition, offset or timestamp to a column of another type. */
-static Datum
-convert_record_field(const ChangeReader *changes, const RecordColumn *column, bool *isnull)
-{
-	const Record *record = changes->change.record;
-	Source source = {.options = changes->options, .field = RECORD_VALUE};
-	Value value = {.kind = VALUE_INTEGER, .span = 1};
-
-	if (column->field == RECORD_TOPIC)
-	{
-		value.kind = VALUE_STRING;
-		value.logical = LOGICAL_TEXT;
-		value.bytes = VARDATA(record->topic);
-		value.size = VARSIZE(record->topic) - VARHDRSZ;
-	}
-	else if (column->field != RECORD_TIMESTAMP)
-		value.integer = column->field == RECORD_OFFSET ? record->offset : record->partition;
-	else if (record->has_timestamp)
-	{
-		/* Kafka's own unit, which is what a bigint column gets. */
-		value.logical = LOGICAL_TIMESTAMP;
-		value.scale = 3;
-		value.integer = record_time_to_kafka(record->timestamp);
-	}
-	else
-		value.kind = VALUE_NULL;
-	return convert_value(column->converter, &source, &value, isnull);
-}
-
-static void
-fill_from_record(ChangeReader *changes, Change *change, bool only_key)
-{
-	const Record *record = changes->change.record;
-
-	changes->active = NULL;
-	for (int i = 0; i < changes->record_column_count; i++)
-	{
-		const RecordColumn *column = &changes->record_columns[i];
-		Datum *value = &change->values[column->column];
-		bool *isnull = &change->nulls[column->column];
-
-		if (only_key && !changes->target->is_key[column->column])
-			continue;
-		if (column->decoder)
-			*value = decoder_run(column->decoder, record, isnull);
-		else if (column->converter)
-			*value = convert_record_field(changes, column, isnull);
-		else
-			*value = record_field(changes->record_types, record, column->field, isnull);
-		change->present[column->column] = true;
-	}
-}
-
-/* The first column of the primary key that has no value, or -1. */
-static int
-missing_key(const ChangeReader *changes, const Change *change)
-{
-	for (int i = 0; i < changes->target->key_count; i++)
-	{
-		if (change->nulls[changes->target->keys[i].column])
-			return changes->target->keys[i].column;
-	}
-	return -1;
-}
-
-/* Fills the key columns that `change` lacks from the fields of an object. */
-static void
-fill_key_columns(ChangeReader *changes, Change *change, Fields *fields, Reader *reader,
-				 const Value *object)
-{
-	changes->active = reader;
-	fields_match(fields, &reader->source, object);
-	for (int i = 0; i < changes->target->key_count; i++)
-	{
-		int column = changes->target->keys[i].column;
-		const Value *value = fields->matched[column];
-
-		if (!change->present[column] && value && value->kind != VALUE_NULL)
-			fill(change, fields, reader, column, value);
-	}
-}
-
-static void
-create_key_readers(ChangeReader *changes)
-{
-	MemoryContext caller = MemoryContextSwitchTo(changes->context);
-	const FormatOptions *options = changes->options;
-	Fields *fields = fields_create(options, changes->target->desc, FIELDS_TABLE_KEY,
-								   options_for_column(options, NULL));
-	int count = 0;
-
-	changes->whole_key_column = -1;
-	for (int i = 0; i < changes->target->desc->natts; i++)
-	{
-		if (!changes->target->is_key[i])
-			fields->columns[i].converter = NULL;
-		else if (fields->columns[i].converter)
-			changes->whole_key_column = count++ == 0 ? i : -1;
-	}
-	changes->key_fields = fields;
-	changes->key_reader = reader_create(options, RECORD_KEY, options->key_format, fields);
-	changes->header_reader = reader_create(options, RECORD_KEY, FORMAT_JSON, fields);
-	MemoryContextSwitchTo(caller);
-}
-
-/* Fills what the primary key lacks from a record's key: its fields, or all of it for one column. */
-static void
-fill_from_key(ChangeReader *changes, Change *change, Reader *reader, const Record *record)
-{
-	int column = missing_key(changes, change);
-	const Value *key;
-
-	changes->active = reader;
-	if (!reader_open(reader, record) || !(key = reader_next(reader)))
-		return;
-	if (key->kind == VALUE_OBJECT && key->logical == LOGICAL_NONE)
-	{
-		fill_key_columns(changes, change, changes->key_fields, reader, key);
-		return;
-	}
-
-	/* Taken as text, a structured key would match no row, and the delete would pass unnoticed. */
-	if (!changes->options->key_format_stated && key->kind == VALUE_CELL && key->size > 0 &&
-		strchr("{\"", key->bytes[0]))
-		ereport(
-			ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-			errmsg("\"%s\" looks like JSON or Avro, not plain text",
-				   convert_printable(key->bytes, key->size)),
-			errhint("Set key_format to 'json' or 'avro'; or to 'text' if it is meant as it is."));
-	if (!change->present[column] && column == changes->whole_key_column)
-		fill(change, changes->key_fields, reader, column, key);
-}
-
-/* Completes the primary key from the record's key, or raises an error. */
-static void
-require_key(ChangeReader *changes, Change *change)
-{
-	int column;
-
-	if (missing_key(changes, change) < 0)
-		return;
-	if (!changes->key_reader)
-		create_key_readers(changes);
-	fill_from_key(changes, change, changes->key_reader, changes->change.record);
-
-	changes->active = NULL;
-	if ((column = missing_key(changes, change)) >= 0)
-		ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
-				errmsg("the record has no value for column \"%s\" of the primary key",
-					   column_name(changes, column)),
-				errhint("Send it in the value or in the key. A key of several fields needs a "
-						"key_format other than 'text'."));
-}
-
-/* Starts `change` afresh with a row's key columns.  `row` is NULL if there is no row to read. */
-static void
-read_key_of(ChangeReader *changes, Change *change, const Value *row)
-{
-	clear(changes, change);
-	if (row && row->size > 0)
-		fill_key_columns(changes, change, changes->fields, changes->value_reader, row);
-	fill_from_record(changes, change, true);
-}
-
-/* Returns the kind of the change.  `row` is NULL if no column comes from the value's fields. */
-static ChangeKind
-read_row(ChangeReader *changes, const Value *row)
-{
-	Change *change = &changes->change;
-	Reader *reader = changes->value_reader;
-	Fields *fields = changes->fields;
-	bool may_be_unsent = changes->options->envelope != ENVELOPE_NONE && changes->target->upsert;
-	ChangeKind kind = CHANGE_WRITE;
-
-	clear(changes, change);
-	changes->active = reader;
-	if (changes->text_column >= 0)
-		fill(change, fields, reader, changes->text_column, row);
-	else if (row)
-	{
-		fields_match(fields, &reader->source, row);
-		for (int i = 0; i < fields->desc->natts; i++)
-		{
-			if (!fields->matched[i])
-				continue;
-			if (may_be_unsent && envelope_is_unavailable(changes->options, fields->matched[i]))
-			{
-				kind = CHANGE_UPDATE;
-				change->unsent = column_name(changes, i);
-			}
-			else
-				fill(change, fields, reader, i, fields->matched[i]);
-		}
-	}
-	fill_from_record(changes, change, false);
-	require_key(changes, change);
-	return kind;
+	change->kind = kind;
+	changes->in_callback = true;
+	changes->apply(changes->argument, change);
+	changes->in_callback = false;
+	changes->has_emitted = true;
+	changes->target->progress->culprit = change->record;
 }
 
 /*
@@ -424,96 +163,207 @@ read_truncate(ChangeReader *changes)
 			errhint("For a topic with one partition, use ordering => 'partition' with "
 					"\"single_partition\": true in format_options, and seek back to this record. "
 					"Otherwise empty the table and load it again from after the event."));
-	emit(changes, CHANGE_TRUNCATE);
+	emit(changes, &changes->change, CHANGE_TRUNCATE);
 }
 
 /*
  * Debezium sends a change of key as a delete and a create, and the create lacks the large values
- * that did not change.  So the row is moved to the key that the delete's header announces.
+ * that did not change.  So the row is first moved to the key that the delete's header announces.
  */
 static void
-follow_new_key(ChangeReader *changes)
+read_delete(ChangeReader *changes, const Event *event)
 {
-	Record announced = {0};
-	RecordHeader header;
+	table_row_read_key(changes->rows, &changes->old, event, event->before);
+	table_record_key_of_delete(changes->keys, &changes->old, event);
+	if (changes->options->single_partition &&
+		table_record_key_announced(changes->keys, &changes->change))
+		emit(changes, &changes->change, CHANGE_MOVE);
+	emit(changes, &changes->old, CHANGE_DELETE);
+}
 
-	if (!changes->options->single_partition ||
-		!reader_find_header(changes->change.record, "__debezium.newkey", &header) || !header.value)
+/* Whether an update changed the row's key.  If so, changes->old holds the former key. */
+static bool
+changes_key(ChangeReader *changes, const Event *event)
+{
+	Target *target = changes->target;
+	Change *old = &changes->old;
+
+	table_row_read_key(changes->rows, old, event, event->before);
+	for (int i = 0; event->before_omits == OMISSION_UNCHANGED && i < target->key_count; i++)
+	{
+		int column = target->keys[i].column;
+
+		if (!old->present[column])
+		{
+			old->values[column] = changes->change.values[column];
+			old->nulls[column] = false;
+		}
+	}
+	return table_record_key_missing(target, old) < 0 &&
+		   !table_target_same_key(target, old->values, changes->change.values);
+}
+
+static void
+read_write(ChangeReader *changes, const Event *event)
+{
+	Change *change = &changes->change;
+
+	table_row_read(changes->rows, change, event, event->after);
+	if (table_record_key_missing(changes->target, change) >= 0)
+		table_record_key_require(changes->keys, change, event);
+	if (event->before && changes_key(changes, event))
+		emit(changes, change, CHANGE_MOVE);
+	emit(changes, change, change->unsent ? CHANGE_UPDATE : CHANGE_WRITE);
+}
+
+/* Whether a history table's row would show anything of an event that has no row. */
+static bool
+shows_event(const RowReader *rows, const Change *change)
+{
+	for (int i = 0; i < rows->target->desc->natts; i++)
+	{
+		if (change->present[i] && rows->fields->columns[i].origin != ORIGIN_ROW)
+			return true;
+	}
+	return rows->keeps_value;
+}
+
+/* Appends a row for a change event.  A delete gives the old row, or else what its key holds. */
+static void
+append_history(ChangeReader *changes, const Event *event)
+{
+	Change *change = &changes->change;
+	const Value *row = event->kind == EVENT_WRITE ? event->after : event->before;
+	bool has_key;
+
+	table_row_read(changes->rows, change, event, row);
+	if (change->unsent)
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("the change event does not hold the value of column \"%s\"", change->unsent),
+				errhint("Set the connector's capture.mode to change_streams_update_full."));
+	has_key = (!row || event->after_omits == OMISSION_UNCHANGED) && event->kind != EVENT_TRUNCATE &&
+			  changes->rows->fields->reads_row &&
+			  table_record_key_fill(changes->keys, change, event);
+	if (!row && !has_key && !shows_event(changes->rows, change))
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("the %s holds no row, and fills no column",
+					   event->kind == EVENT_TRUNCATE ? "truncate event" : "delete"),
+				errhint("Add a column with a path that starts with \"$event\" or \"$key\" in "
+						"\"paths\" in format_options, or a column kafka_value."));
+	emit(changes, change, CHANGE_WRITE);
+}
+
+static void
+read_event(ChangeReader *changes, const Event *event)
+{
+	if (event->kind == EVENT_NONE)
 		return;
-	if (!changes->key_reader)
-		create_key_readers(changes);
-	announced.key = cstring_to_text_with_len(header.value, header.value_size);
-	clear(changes, &changes->change);
-	fill_from_key(changes, &changes->change, changes->header_reader, &announced);
-	if (missing_key(changes, &changes->change) < 0)
-		emit(changes, CHANGE_MOVE);
-}
-
-/* Deletes the row whose key is in changes->old. */
-static void
-emit_delete_of_old(ChangeReader *changes)
-{
-	Change kept = changes->change;
-
-	changes->change.values = changes->old.values;
-	changes->change.nulls = changes->old.nulls;
-	changes->change.present = changes->old.present;
-	emit(changes, CHANGE_DELETE);
-	changes->change = kept;
-}
-
-static void
-read_event(ChangeReader *changes, const Value *value)
-{
-	Event event = envelope_event(value);
-	ChangeKind kind;
+	if (!changes->target->upsert)
+	{
+		append_history(changes, event);
+		return;
+	}
 
 	check_single_partition(changes);
-	if (event.kind == EVENT_TRUNCATE)
-	{
+	if (event->kind == EVENT_TRUNCATE)
 		read_truncate(changes);
-		return;
-	}
-	if (event.kind == EVENT_DELETE)
+	else if (event->kind == EVENT_DELETE)
+		read_delete(changes, event);
+	else
+		read_write(changes, event);
+}
+
+/* `whole` is where a plain row's "$event" paths start. */
+static void
+read_value(ChangeReader *changes, const Value *value, const Value *whole)
+{
+	MemoryContext caller;
+	Event event;
+
+	if (!options_has_change_events(changes->options))
 	{
-		read_key_of(changes, &changes->old, event.before);
-		require_key(changes, &changes->old);
-		follow_new_key(changes);
-		emit_delete_of_old(changes);
+		event = (Event){EVENT_WRITE, .whole = whole, .after = value};
+		read_write(changes, &event);
 		return;
 	}
 
-	kind = read_row(changes, event.after);
-	if (event.before)
+	event = event_first(&changes->rows->reader->source, changes->change.record, value);
+	read_event(changes, &event);
+	if (event.remaining == 0)
+		return;
+	if (!changes->event_context)
+		changes->event_context = AllocSetContextCreate(GetMemoryChunkContext(changes),
+													   "kafkastream event", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(changes->event_context);
+	while (event_next(&event))
 	{
-		read_key_of(changes, &changes->old, event.before);
-		if (missing_key(changes, &changes->old) < 0 &&
-			!table_target_same_key(changes->target, changes->old.values, changes->change.values))
-			emit(changes, CHANGE_MOVE);
+		CHECK_FOR_INTERRUPTS();
+		read_event(changes, &event);
+		MemoryContextReset(changes->event_context);
 	}
-	emit(changes, kind);
+	MemoryContextSwitchTo(caller);
+}
+
+/* The array whose elements stand in for the value, or NULL if the value stands for itself. */
+static const Value *
+find_list(const ChangeReader *changes, const Value *value)
+{
+	const Value *path = changes->options->rows;
+	Source *source = &changes->rows->reader->source;
+	const Value *list;
+
+	if (!path)
+		return changes->splits_arrays && value->kind == VALUE_ARRAY && value->size > 0 ? value
+																					   : NULL;
+
+	/* Go, for one, writes an empty list as null.  A null has no elements either. */
+	list = paths_find(source, value, paths_steps(path),
+					  options_for_column(changes->options, NULL).parse_json == true);
+	if (list && list->kind == VALUE_STRING &&
+		options_for_column(changes->options, NULL).parse_json == true)
+		list = embedded_parse(source, list);
+	if (list && (list->kind == VALUE_ARRAY || list->kind == VALUE_NULL))
+		return list;
+	convert_point_at(source, list);
+	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+			list ? errmsg("the value is not an array of rows")
+				 : errmsg("the record has nothing at the path of \"rows\""),
+			errhint("Check \"rows\" in format_options."));
 }
 
 static void
 read_tombstone(ChangeReader *changes)
 {
 	const FormatOptions *options = changes->options;
+	RowReader *rows = changes->rows;
+	Change *change = &changes->change;
+	Event event = {EVENT_DELETE};
 
-	/* For a source table with no primary key, the delete event before it has done the work. */
-	if (options->ignore_tombstones ||
-		(options->envelope == ENVELOPE_DEBEZIUM && !changes->change.record->key))
+	/* Except under 'flattened', a delete event comes first, and the tombstone only repeats it. */
+	bool repeats = options_has_change_events(options) && options->envelope != ENVELOPE_FLATTENED;
+
+	if (options->ignore_tombstones || (repeats && changes->target->upsert && !change->record->key))
 		return;
 	if (changes->target->upsert)
 	{
-		read_key_of(changes, &changes->change, NULL);
-		require_key(changes, &changes->change);
-		emit(changes, CHANGE_DELETE);
+		table_row_read_key(rows, change, &event, NULL);
+		if (!repeats)
+			table_record_key_require(changes->keys, change, &event);
+		else if (table_record_key_missing(changes->target, change) >= 0)
+			(void) table_record_key_fill(changes->keys, change, &event);
+
+		/* If the target's key is not the source's, only the event's old row could find the row. */
+		emit(changes, change,
+			 table_record_key_missing(changes->target, change) < 0 ? CHANGE_DELETE : CHANGE_NONE);
 	}
-	else if (changes->keeps_value || !changes->value_reader)
+	else if (repeats)
+		emit(changes, change, CHANGE_NONE);
+	else if (options_has_change_events(options))
+		append_history(changes, &event);
+	else if (rows->keeps_value || !rows->reader)
 	{
-		clear(changes, &changes->change);
-		fill_from_record(changes, &changes->change, false);
-		emit(changes, CHANGE_WRITE);
+		table_row_read(rows, change, &event, NULL);
+		emit(changes, change, CHANGE_WRITE);
 	}
 	else
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
@@ -525,10 +375,9 @@ read_tombstone(ChangeReader *changes)
 static void
 read_record(ChangeReader *changes, const Record *record)
 {
-	Reader *reader = changes->value_reader;
+	Reader *reader = changes->rows->reader;
 	const Value *value;
 
-	changes->active = reader;
 	if (reader ? !reader_open(reader, record) : !record->value)
 	{
 		read_tombstone(changes);
@@ -536,19 +385,34 @@ read_record(ChangeReader *changes, const Record *record)
 	}
 	if (!reader)
 	{
-		emit(changes, read_row(changes, NULL));
+		read_write(changes, &(Event){EVENT_WRITE});
 		return;
 	}
 
-	MemoryContextSwitchTo(changes->row_context);
+	changes->has_emitted = false;
 	while ((value = reader_next(reader)))
 	{
-		if (changes->options->envelope == ENVELOPE_DEBEZIUM)
-			read_event(changes, value);
+		const Value *list = find_list(changes, value);
+
+		MemoryContextSwitchTo(changes->value_context);
+		if (!list)
+			read_value(changes, value, value);
 		else
-			emit(changes, read_row(changes, value));
-		MemoryContextReset(changes->row_context);
+		{
+			value_foreach (element, list)
+			{
+				CHECK_FOR_INTERRUPTS();
+				read_value(changes, element, value);
+				MemoryContextReset(changes->value_context);
+			}
+		}
+		MemoryContextSwitchTo(changes->record_context);
+		MemoryContextReset(changes->value_context);
 	}
+
+	/* A record that holds only a CSV header line still goes on to the later stages. */
+	if (!changes->has_emitted && reader->format != FORMAT_CSV)
+		emit(changes, &changes->change, CHANGE_NONE);
 }
 
 void
@@ -556,12 +420,14 @@ table_change_read(ChangeReader *changes, const Record *const *records, int count
 {
 	MemoryContext caller = CurrentMemoryContext;
 
+	changes->in_callback = false;
 	PG_TRY();
 	{
 		for (int i = 0; i < count; i++)
 		{
 			CHECK_FOR_INTERRUPTS();
-			changes->target->progress->culprit = changes->change.record = records[i];
+			changes->target->progress->culprit = records[i];
+			changes->change.record = changes->old.record = records[i];
 			MemoryContextSwitchTo(changes->record_context);
 			read_record(changes, records[i]);
 			MemoryContextReset(changes->record_context);
@@ -569,8 +435,8 @@ table_change_read(ChangeReader *changes, const Record *const *records, int count
 	}
 	PG_CATCH();
 	{
-		if (changes->active)
-			convert_rethrow(&changes->active->source, caller);
+		if (changes->rows->reader && !changes->in_callback)
+			convert_rethrow(&changes->rows->reader->source, caller);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();

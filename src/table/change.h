@@ -17,7 +17,7 @@ extern ChangeReader *table_change_create(Target *target, const FormatSettings *s
 										 const FormatOptions *options, ChangeCallback apply,
 										 void *argument);
 
-/* Calls back for each change, in order. */
+/* Calls back for each change, in order.  A record such as a heartbeat gives one CHANGE_NONE. */
 extern void table_change_read(ChangeReader *changes, const Record *const *records, int count);
 
 #endif

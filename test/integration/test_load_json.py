@@ -181,7 +181,7 @@ def test_what_surrounds_a_value_is_passed_over(offline_db):
     ]:
         assert table.load(value) == [("é",)]
     assert "schema 7 is an Avro schema" in table.refusal(b"\0\0\0\0\7\4hi")
-    assert "one JSON value a record" in table.refusal(text + "\n" + text)
+    assert table.load(text + "\n" + text) == [("é",), ("é",)]
     assert '"encoding"' in table.refusal(text.encode("cp1252"))
     windows = Table(offline_db, "note text", {"encoding": "WIN1252"})
     assert windows.load(text.encode("cp1252")) == [("é",)]
@@ -357,18 +357,20 @@ def test_one_bad_record_in_a_thousand_is_the_only_dead_letter(db, topic):
 @pytest.mark.parametrize(
     ("settings", "phrase"),
     [
-        ({"format": "xml"}, "'json', 'csv', 'avro' or 'text'"),
+        ({"format": "xml"}, "'json', 'csv', 'avro', 'text', 'long', 'integer' or 'double'"),
         ({"format": "avro"}, "schema.registry.url"),
         ({"format": "csv", "envelope": "debezium"}, "cannot be used with format"),
         ({"format": "text"}, "kafka_value"),
         ({"mode": "merge"}, "'insert', 'upsert' or 'insert_ignore'"),
         ({"mode": "upsert"}, "no primary key"),
-        ({"mode": "insert", "envelope": "debezium"}, "cannot be used with mode"),
+        ({"format": "avro", "envelope": "maxwell"}, "cannot be used with format"),
         ({"options": {"epoch_units": "ms"}}, 'unknown option "epoch_units"'),
         ({"options": {"epoch_unit": {"a": "weeks"}}}, '"s", "ms"'),
         ({"options": {"delimiter": ";"}}, "does not apply to format 'json'"),
         ({"options": {"paths": {"a": "x.y"}}}, "array of field names"),
         ({"options": {"paths": {"c": ["x"]}}}, "no column"),
+        ({"options": {"paths": {"a": ["$headers", 0]}}}, "a header's name"),
+        ({"format": "csv", "options": {"flatten": True}}, "does not apply to format 'csv'"),
         ({"options": {"timezone": "UTC+2"}}, "name of a time zone"),
         ({"options": {"single_partition": True}}, "ordering => 'partition'"),
     ],

@@ -2,10 +2,10 @@
  * fields.c
  *		Which of an object's fields fills which column of a table or a composite.
  *
- * A column takes the field of its exact name.  Failing that, it takes the field whose name is
- * alike: equal once both are folded, which ignores case, underscores, hyphens and spaces.  So
- * "userId" fills user_id.  Two fields that match one column equally well are rivals, and make a bad
- * record.
+ * A column takes the field of its exact name.  Failing that, it takes the field whose name is alike
+ * (names.c), so "userId" fills user_id.  Two fields that match one column equally well are rivals,
+ * and make a bad record.  A column with a path takes only what the path leads to (paths.c).  With
+ * "flatten", the field "id" inside "user" counts as a field named "user_id".
  *
  * Folding is slow, but a producer writes its fields in the same order every time.  We remember the
  * name at each position and the column that it matched, so most fields cost one comparison.
@@ -13,19 +13,18 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/pg_type.h"
 #include "common/hashfn.h"
-#include "common/unicode_norm.h"
 #include "funcapi.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "utils/builtins.h"
 
 #include "format/convert/fields.h"
-
-/* A longer name matches no column, whatever the database's encoding. */
-#define NAME_BYTES (NAMEDATALEN * MAX_CONVERSION_GROWTH)
-#define FOLDED_BYTES (NAME_BYTES * 4)
+#include "format/embedded.h"
+#include "format/event.h"
+#include "format/names.h"
+#include "format/unused.h"
 
 /* How many more positions are remembered than there are columns. */
 #define EXTRA_POSITIONS 16
@@ -34,6 +33,7 @@ typedef struct Match
 {
 	int16 column; /* unless `exact`, the first of the columns that are alike; -1 if none */
 	bool exact;
+	bool is_sign; /* left unused, a field of this name may betray an envelope */
 } Match;
 
 /* The last name that was seen at one position of an object. */
@@ -43,62 +43,6 @@ typedef struct SeenName
 	Match match;
 	char name[56];
 } SeenName;
-
-/* Lowers Latin, Greek and Cyrillic capitals, by a rule that no locale changes. */
-static pg_wchar
-lower_case(pg_wchar c)
-{
-	if ((c >= 'A' && c <= 'Z') || (c >= 0xC0 && c <= 0xDE && c != 0xD7) ||
-		(c >= 0x391 && c <= 0x3AB) || (c >= 0x410 && c <= 0x42F))
-		return c + 0x20;
-	if (c >= 0x400 && c <= 0x40F)
-		return c + 0x50;
-	if ((c >= 0x100 && c <= 0x137) || (c >= 0x14A && c <= 0x177))
-		return c | 1;
-	if ((c >= 0x139 && c <= 0x148) || (c >= 0x179 && c <= 0x17E))
-		return c + (c & 1);
-	return c;
-}
-
-/*
- * Writes the folded name to `buffer`, of FOLDED_BYTES.  A name that no column could have is
- * returned as it is.
- */
-static Span
-fold(const char *name, size_t size, char *buffer)
-{
-	pg_wchar codes[NAME_BYTES + 1];
-	pg_wchar *code = codes;
-	char *out = buffer;
-
-	if (size > NAME_BYTES || memchr(name, '\0', size))
-		return (Span){name, (int) size};
-	if (pg_encoding_mb2wchar_with_len(PG_UTF8, name, codes, (int) size) != (int) size)
-		code = unicode_normalize(UNICODE_NFC, codes);
-	for (; *code && out - buffer <= FOLDED_BYTES - 4; code++)
-	{
-		if (*code == '_' || *code == '-' || *code == ' ' || *code == 0xA0)
-			continue;
-		unicode_to_utf8(lower_case(*code), (unsigned char *) out);
-		out += pg_utf_mblen((unsigned char *) out);
-	}
-	return (Span){buffer, (int) (out - buffer)};
-}
-
-static bool
-spans_equal(Span a, Span b)
-{
-	return a.size == b.size && memcmp(a.bytes, b.bytes, a.size) == 0;
-}
-
-bool
-fields_alike(const Value *a, const Value *b)
-{
-	char buffers[2][FOLDED_BYTES];
-
-	return value_is_text(a) && value_is_text(b) &&
-		   spans_equal(fold(a->bytes, a->size, buffers[0]), fold(b->bytes, b->size, buffers[1]));
-}
 
 /* The hash bucket of the columns with this folded name, or the empty bucket where they belong. */
 static int *
@@ -110,7 +54,7 @@ find_bucket(const Fields *fields, Span folded)
 	{
 		int *bucket = &fields->buckets[at & fields->bucket_mask];
 
-		if (*bucket < 0 || spans_equal(fields->columns[*bucket].folded, folded))
+		if (*bucket < 0 || names_equal(fields->columns[*bucket].folded, folded))
 			return bucket;
 	}
 }
@@ -118,16 +62,17 @@ find_bucket(const Fields *fields, Span folded)
 static Match
 look_up(const Fields *fields, const char *name, size_t size)
 {
-	char buffer[FOLDED_BYTES];
-	int first = *find_bucket(fields, fold(name, size, buffer));
+	char buffer[NAMES_FOLDED_BYTES];
+	int first = *find_bucket(fields, names_fold(name, size, buffer));
+	bool is_sign = event_is_sign(name, size);
 
 	for (int i = first; i >= 0; i = fields->columns[i].next_alike)
 	{
 		if (strlen(fields->columns[i].name) == size &&
 			memcmp(fields->columns[i].name, name, size) == 0)
-			return (Match){(int16) i, true};
+			return (Match){(int16) i, true, is_sign};
 	}
-	return (Match){(int16) first, false};
+	return (Match){(int16) first, false, is_sign};
 }
 
 int
@@ -136,18 +81,86 @@ fields_find(const Fields *fields, const char *name, size_t size)
 	return look_up(fields, name, size).column;
 }
 
+bool
+fields_alike(const Value *a, const Value *b)
+{
+	return value_is_text(a) && value_is_text(b) &&
+		   names_alike(names_in_string(a), names_in_string(b));
+}
+
+static Origin
+origin_of(const Value *path)
+{
+	static const char *const names[ORIGINS] = {
+		[ORIGIN_KEY] = "$key", [ORIGIN_HEADERS] = "$headers", [ORIGIN_EVENT] = "$event"};
+
+	for (int origin = ORIGIN_KEY; path->size > 0 && origin < ORIGINS; origin++)
+	{
+		if (value_equals(path + 1, names[origin]))
+			return origin;
+	}
+	return ORIGIN_ROW;
+}
+
+/*
+ * Whether the path's steps, joined by dots, are the column's name, as in {"parentId":
+ * ["parentId"]}. The purpose of such a path is to keep other spellings out, so its steps match only
+ * exact names. The order matcher relies on this.
+ */
+static bool
+spells_name(const Column *column)
+{
+	StringInfoData joined;
+
+	initStringInfo(&joined);
+	value_foreach (step, column->path)
+	{
+		if (step > column->path + 1)
+			appendStringInfoChar(&joined, '.');
+		appendBinaryStringInfo(&joined, step->bytes, (int) step->size);
+	}
+	return strcmp(joined.data, column->name) == 0;
+}
+
+static void
+add_path(Fields *fields, const FormatOptions *options, int index)
+{
+	Column *column = &fields->columns[index];
+	Paths **tree = &fields->path_trees[column->converter->column.parse_json == true];
+
+	column->origin = origin_of(column->path);
+	column->steps = paths_steps(column->path);
+	if (column->origin != ORIGIN_ROW)
+	{
+		column->steps.first++;
+		column->steps.count--;
+	}
+
+	/* Where nothing is wrapped around the row, the row is the event. */
+	if (column->origin == ORIGIN_EVENT && !options->rows &&
+		(!options_has_change_events(options) || options->envelope == ENVELOPE_FLATTENED))
+		column->origin = ORIGIN_ROW;
+	if (column->origin != ORIGIN_ROW)
+		return;
+
+	if (!*tree)
+		*tree = paths_create();
+	paths_add(*tree, column->steps, index, spells_name(column));
+	fields->takes_whole_value |= column->steps.count == 0;
+}
+
 static void
 add_column(Fields *fields, const FormatOptions *options, int index, ColumnOptions inherited)
 {
 	Form_pg_attribute attribute = TupleDescAttr(fields->desc, index);
 	Column *column = &fields->columns[index];
 	const char *name = NameStr(attribute->attname);
-	char buffer[FOLDED_BYTES];
+	char buffer[NAMES_FOLDED_BYTES];
 	ColumnOptions own;
 	int *bucket;
 
 	column->name = pg_server_to_any(name, (int) strlen(name), PG_UTF8);
-	column->folded = fold(column->name, strlen(column->name), buffer);
+	column->folded = names_fold(column->name, strlen(column->name), buffer);
 	column->folded.bytes = pnstrdup(column->folded.bytes, column->folded.size);
 	bucket = find_bucket(fields, column->folded);
 	column->next_alike = *bucket;
@@ -161,10 +174,15 @@ add_column(Fields *fields, const FormatOptions *options, int index, ColumnOption
 	own.decimal_scale =
 		own.decimal_scale == OPTION_UNSET ? inherited.decimal_scale : own.decimal_scale;
 	own.binary = own.binary == OPTION_UNSET ? inherited.binary : own.binary;
+	own.parse_json = own.parse_json == OPTION_UNSET ? inherited.parse_json : own.parse_json;
 	column->converter = convert_create(options, attribute->atttypid, attribute->atttypmod, own);
-	column->path = value_member(fields->paths, column->name);
+	embedded_prepare(options, column->converter);
+
+	if (fields->use == FIELDS_ROW || fields->use == FIELDS_TABLE)
+		column->path = value_member(options->paths, column->name);
 	if (column->path)
-		paths_add(fields->path_tree, column->path, index);
+		add_path(fields, options, index);
+	fields->reads_row |= column->origin == ORIGIN_ROW;
 }
 
 Fields *
@@ -175,14 +193,13 @@ fields_create(const FormatOptions *options, TupleDesc desc, FieldsUse use, Colum
 
 	fields->use = use;
 	fields->desc = desc;
-	fields->paths = use == FIELDS_ROW || use == FIELDS_TABLE ? options->paths : NULL;
-	fields->path_tree = fields->paths ? paths_create() : NULL;
+	fields->flatten = options->flatten && use != FIELDS_NESTED;
 	fields->may_match_nothing = use == FIELDS_TABLE_KEY;
 	fields->columns = palloc0(desc->natts * sizeof(Column));
 	fields->matched = palloc0(desc->natts * sizeof(Value *));
 	fields->bucket_mask = bucket_count - 1;
 	fields->buckets = memset(palloc(bucket_count * sizeof(int)), -1, bucket_count * sizeof(int));
-	fields->seen_count = desc->natts + EXTRA_POSITIONS;
+	fields->seen_count = (desc->natts + EXTRA_POSITIONS) * (fields->flatten ? 2 : 1);
 	fields->seen = palloc0(fields->seen_count * sizeof(SeenName));
 	for (int i = 0; i < desc->natts; i++)
 	{
@@ -213,11 +230,50 @@ match_name(Fields *fields, const Value *field, int position)
 	return seen->match;
 }
 
-static bool
-is_step(const Value *step, const Value *member)
+bool
+fields_has_path_through(const Fields *fields, Span name)
 {
-	return step->size == member->name_size && step->kind == VALUE_STRING && member->name &&
-		   value_bytes_equal(step->bytes, member->name, step->size);
+	for (size_t i = 0; i < lengthof(fields->path_trees); i++)
+	{
+		if (fields->path_trees[i] && paths_start_with(fields->path_trees[i], name))
+			return true;
+	}
+	return fields->takes_whole_value;
+}
+
+static bool
+is_matched_by_name(const Column *column)
+{
+	return column->converter && !column->path;
+}
+
+bool
+fields_reads_inside(const Fields *fields, Span name)
+{
+	for (int i = 0; fields->flatten && i < fields->desc->natts; i++)
+	{
+		if (is_matched_by_name(&fields->columns[i]) &&
+			names_has_prefix(fields->columns[i].name, name))
+			return true;
+	}
+	return fields_has_path_through(fields, name);
+}
+
+bool
+fields_reads(const Fields *fields, Span name)
+{
+	return fields_find(fields, name.bytes, name.size) >= 0 || fields_reads_inside(fields, name);
+}
+
+bool
+fields_takes_array(const Fields *fields)
+{
+	for (size_t i = 0; i < lengthof(fields->path_trees); i++)
+	{
+		if (fields->path_trees[i] && paths_start_in_array(fields->path_trees[i]))
+			return true;
+	}
+	return fields->takes_whole_value;
 }
 
 static _Noreturn void
@@ -229,24 +285,6 @@ refuse_rivals(const Fields *fields, int index, const Value *first, const Value *
 				   convert_printable(second->name, second->name_size),
 				   NameStr(TupleDescAttr(fields->desc, index)->attname)),
 			errhint("Send only one of them, or choose one with \"paths\" in format_options."));
-}
-
-/* Refuses a field that matches no column, unless a path leads through it. */
-static void
-check_unknown(const Fields *fields, const Value *field)
-{
-	if (fields->paths)
-	{
-		value_foreach (path, fields->paths)
-		{
-			if (path->size == 0 || is_step(path + 1, field))
-				return;
-		}
-	}
-	ereport(
-		ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-		errmsg("field \"%s\" matches no column", convert_printable(field->name, field->name_size)),
-		errhint("Add the column, or set \"unknown_fields\": \"ignore\" in format_options."));
 }
 
 /*
@@ -270,7 +308,7 @@ settle(const Fields *fields, int index, const Value *object)
 		if (match.exact && match.column == index)
 			exact = field;
 		else if (!match.exact && match.column >= 0 &&
-				 spans_equal(fields->columns[match.column].folded, fields->columns[index].folded))
+				 names_equal(fields->columns[match.column].folded, fields->columns[index].folded))
 			loose[loose[0] != NULL] = field;
 	}
 	if (!exact && loose[0] && loose[1])
@@ -278,65 +316,19 @@ settle(const Fields *fields, int index, const Value *object)
 	return exact;
 }
 
-/*
- * Refuses an object that is a known envelope and not a row.  An envelope's own field may match a
- * column by chance, which would hide the mistake.
- */
-static void
-refuse_envelope(const Fields *fields, const Value *object)
+/* What match_names() saw. */
+typedef struct Tally
 {
-	const char *envelope = NULL;
+	uint32 unused;	/* fields that fill no column */
+	bool has_sign;	/* one of the unused fields may betray an envelope */
+	bool contested; /* several fields match one column, which is left pointing at the object */
+} Tally;
 
-	if (object->size == 2 && value_member(object, "payload") &&
-		value_member(value_member(object, "schema"), "type") &&
-		fields_find(fields, "schema", 6) < 0)
-	{
-		object = value_member(object, "payload");
-		envelope = "connect";
-	}
-	if (value_member(object, "op") && value_member(object, "after") &&
-		value_member(object, "before") && fields_find(fields, "after", 5) < 0 &&
-		fields_find(fields, "before", 6) < 0)
-		envelope = "debezium";
-	if (envelope)
-		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("the value is wrapped in an envelope that the stream does not expect"),
-				errhint("Set envelope => '%s'.", envelope));
-}
-
-static _Noreturn void
-refuse_unmatched(const Value *object)
+static inline Tally
+match_names(Fields *fields, const Value *object)
 {
-	const char *hint = "Name the columns as the fields are named, or map them with \"paths\" in "
-					   "format_options, where the path [] is the whole value.";
-
-	if (object->kind != VALUE_OBJECT)
-	{
-		static const char *const kinds[] = {[VALUE_NULL] = "null", [VALUE_ARRAY] = "an array"};
-
-		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("the value is %s, not an object with fields",
-					   kinds[object->kind] ? kinds[object->kind] : "a scalar"),
-				errhint("Send one object a record, or give a column the path [] in \"paths\" in "
-						"format_options."));
-	}
-	if (value_member(object, "schema") && value_member(object, "payload"))
-		hint = "Set envelope => 'connect'.";
-	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-			errmsg("no field matches a column; the first is \"%s\"",
-				   convert_printable(object[1].name, object[1].name_size)),
-			errhint("%s", hint));
-}
-
-/*
- * Matches fields to columns by name, and returns how many fields went unused.  A column that
- * several fields match is left pointing at the object itself, for settle().
- */
-static inline int
-match_names(Fields *fields, Source *source, const Value *object, bool *contested)
-{
+	Tally tally = {0};
 	int position = 0;
-	int unused = 0;
 
 	value_foreach (field, object)
 	{
@@ -345,49 +337,232 @@ match_names(Fields *fields, Source *source, const Value *object, bool *contested
 
 		for (int i = match.column; i >= 0; i = match.exact ? -1 : fields->columns[i].next_alike)
 		{
-			if (!fields->columns[i].converter || fields->columns[i].path)
+			if (!is_matched_by_name(&fields->columns[i]))
 				continue;
-			*contested |= fields->matched[i] != NULL;
+			tally.contested |= fields->matched[i] != NULL;
 			fields->matched[i] = fields->matched[i] ? object : field;
 			used = true;
 		}
-		unused += !used;
-		if (match.column < 0 && source->options->refuse_unknown_fields &&
-			fields->use != FIELDS_TABLE_KEY)
-			check_unknown(fields, field);
+		if (!used)
+		{
+			tally.unused++;
+			tally.has_sign |= match.is_sign;
+		}
 	}
-	return unused;
+	return tally;
+}
+
+/* The state of "flatten" for one row. */
+typedef struct Flattening
+{
+	Fields *fields;
+	const Value *row;
+	int position;				/* for match_name(), counting on from the row's own fields */
+	char name[NAMES_MAX_BYTES]; /* the names that lead to the current field, joined by "_" */
+} Flattening;
+
+/* Whether the column has taken one of the row's own fields, by its exact name. */
+static bool
+has_exact_field(const Flattening *flat, int index)
+{
+	const Value *matched = flat->fields->matched[index];
+
+	return matched == value_member(flat->row, flat->fields->columns[index].name);
+}
+
+static void
+match_flattened(Flattening *flat, const Value *field, int size)
+{
+	Fields *fields = flat->fields;
+	Value named = {.name = flat->name, .name_size = size};
+	Match match = match_name(fields, &named, flat->position++);
+
+	for (int i = match.column; i >= 0; i = match.exact ? -1 : fields->columns[i].next_alike)
+	{
+		if (!is_matched_by_name(&fields->columns[i]))
+			continue;
+		if (!fields->matched[i])
+			fields->matched[i] = field;
+		else if (!has_exact_field(flat, i))
+			refuse_rivals(fields, i, fields->matched[i], &named);
+	}
+}
+
+/*
+ * {"user": null} sets user_id to NULL, as a null on a path does.  But if "user" is itself a column
+ * of scalars, then the null does not stand for an object.
+ */
+static void
+spread_null(Flattening *flat, const Value *null, int size)
+{
+	Fields *fields = flat->fields;
+	int own = fields_find(fields, flat->name, size);
+	const Converter *converter = own >= 0 ? fields->columns[own].converter : NULL;
+
+	if (converter && !converter->fields && converter->type != JSONBOID &&
+		converter->type != JSONOID)
+		return;
+	for (int i = 0; i < fields->desc->natts; i++)
+	{
+		if (!fields->matched[i] && is_matched_by_name(&fields->columns[i]) &&
+			names_has_prefix(fields->columns[i].name, (Span){flat->name, size}))
+			fields->matched[i] = null;
+	}
+}
+
+/*
+ * Visits the fields of an object whose name, with a final "_", fills `start` bytes of flat->name.
+ * Values are matched in one pass and `nulls` in a second, so that a null never displaces a value.
+ * The length of the name limits the depth.
+ */
+static void
+flatten_object(Flattening *flat, const Value *object, int start, bool nulls)
+{
+	value_foreach (field, object)
+	{
+		int size;
+
+		CHECK_FOR_INTERRUPTS();
+		if (field->name_size >= sizeof(flat->name) - start)
+			continue;
+		memcpy(flat->name + start, field->name, field->name_size);
+		size = start + (int) field->name_size;
+		if (!nulls && start > 0)
+			match_flattened(flat, field, size);
+		if (nulls && field->kind == VALUE_NULL)
+			spread_null(flat, field, size);
+		if (field->kind == VALUE_OBJECT && field->logical == LOGICAL_NONE)
+		{
+			flat->name[size] = '_';
+			flatten_object(flat, field, size + 1, nulls);
+		}
+	}
+}
+
+static void
+flatten(Fields *fields, const Value *row)
+{
+	Flattening flat;
+
+	flat.fields = fields;
+	flat.row = row;
+	flat.position = (int) row->size;
+	flatten_object(&flat, row, 0, false);
+	for (int i = 0; i < fields->desc->natts; i++)
+	{
+		if (!fields->matched[i] && is_matched_by_name(&fields->columns[i]))
+		{
+			flatten_object(&flat, row, 0, true);
+			break;
+		}
+	}
+}
+
+static void
+follow_paths(Fields *fields, Source *source, const Value *object, bool parses_strings)
+{
+	Walk walk = {source, fields->matched, parses_strings};
+
+	if (!paths_follow(fields->path_trees[parses_strings], object, &walk))
+		refuse_rivals(fields, walk.column, walk.rivals[0], walk.rivals[1]);
+	fields->parsed_strings = walk.parsed_strings;
+}
+
+/* Applies the option "null" of JSON. */
+static void
+replace_nulls(Fields *fields, const char *spelling)
+{
+	static const Value null = {.kind = VALUE_NULL, .span = 1};
+
+	for (int i = 0; i < fields->desc->natts; i++)
+	{
+		const Value *value = fields->matched[i];
+
+		if (value && value_is_text(value) && value_equals(value, spelling))
+			fields->matched[i] = &null;
+	}
+}
+
+/* Sets `matched`.  Returns true if it is already clear that the object is a row of this type. */
+static inline bool
+match_value(Fields *fields, Source *source, const Value *object)
+{
+	const FormatOptions *options = source->options;
+	bool is_object = object->kind == VALUE_OBJECT;
+	Tally tally = {0};
+
+	memset(fields->matched, 0, fields->desc->natts * sizeof(Value *));
+	if (is_object)
+		tally = match_names(fields, object);
+	if (tally.has_sign && !fields->may_match_nothing)
+		unused_check_envelope(fields, source, object);
+	for (int i = 0; tally.contested && i < fields->desc->natts; i++)
+	{
+		if (fields->matched[i] == object)
+			fields->matched[i] = settle(fields, i, object);
+	}
+
+	if (fields->flatten && is_object)
+		flatten(fields, object);
+	if (fields->path_trees[false])
+		follow_paths(fields, source, object, false);
+	if (fields->path_trees[true])
+		follow_paths(fields, source, object, true);
+	if (tally.unused > 0 && options->unknown_fields != UNKNOWN_FIELDS_IGNORE &&
+		fields->use != FIELDS_TABLE_KEY)
+		unused_check_fields(fields, source, object);
+	if (options->json_null)
+		replace_nulls(fields, options->json_null);
+	return is_object && (object->size == 0 || tally.unused < object->size);
+}
+
+void
+fields_match_partial(Fields *fields, Source *source, const Value *object)
+{
+	(void) match_value(fields, source, object);
 }
 
 void
 fields_match(Fields *fields, Source *source, const Value *object)
 {
-	int count = fields->desc->natts;
-	bool contested = false;
-	bool any = false;
-	PathRivals rivals;
-
-	memset(fields->matched, 0, count * sizeof(Value *));
-	if (object->kind == VALUE_OBJECT)
+	if (match_value(fields, source, object) || fields->may_match_nothing ||
+		(!fields->reads_row && fields->use != FIELDS_NESTED))
+		return;
+	for (int i = 0; i < fields->desc->natts; i++)
 	{
-		int unused = match_names(fields, source, object, &contested);
+		if (fields->matched[i])
+			return;
+	}
+	unused_refuse_value(object);
+}
 
-		any = object->size == 0 || (uint32) unused < object->size;
-		if (unused > 0 && object == source->document.values && !fields->paths &&
-			!fields->may_match_nothing)
-			refuse_envelope(fields, object);
-	}
-	for (int i = 0; contested && i < count; i++)
-	{
-		if (fields->matched[i] == object)
-			fields->matched[i] = settle(fields, i, object);
-	}
-	if (fields->paths && !paths_follow(fields->path_tree, object, fields->matched, &rivals))
-		refuse_rivals(fields, rivals.column, rivals.first, rivals.second);
-	for (int i = 0; !any && i < count; i++)
-		any = fields->matched[i] != NULL;
-	if (!any && !fields->may_match_nothing)
-		refuse_unmatched(object);
+void
+fields_check_key(const Column *column, Source *source, const Value *value)
+{
+	bool is_json_text = value_is_container(value) && value->logical == LOGICAL_NONE &&
+						column->converter->category == TYPCATEGORY_STRING;
+	bool has_nul = column->finds_row && source->text_needs_care && value_is_text(value) &&
+				   column->converter->type != BYTEAOID && memchr(value->bytes, '\0', value->size);
+	const char *name;
+
+	if (!is_json_text && !has_nul)
+		return;
+
+	name = convert_printable(column->name, strlen(column->name));
+	convert_point_at(source, value);
+	if (has_nul)
+		ereport(
+			ERROR, errcode(ERRCODE_UNTRANSLATABLE_CHARACTER),
+			errmsg("key column \"%s\" cannot hold the NUL character \\u0000", name),
+			errdetail("The option \"nul\" does not apply to a key, which would then find another "
+					  "row."));
+
+	/* One object has many spellings, and a tombstone would have yet another. */
+	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+			errmsg("key column \"%s\" cannot take %s as text", name,
+				   value->kind == VALUE_ARRAY ? "an array" : "an object"),
+			errhint("Name the field inside it with \"paths\" in format_options, or make the column "
+					"jsonb."));
 }
 
 Datum

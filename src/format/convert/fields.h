@@ -16,13 +16,29 @@ typedef enum FieldsUse
 	FIELDS_TABLE_KEY /* a record's key, for a table: no paths, and any field may go unused */
 } FieldsUse;
 
+/* Where a column's path starts.  outer.c fills the columns of every origin but the row. */
+typedef enum Origin
+{
+	ORIGIN_ROW,
+	ORIGIN_KEY,
+	ORIGIN_HEADERS,
+	ORIGIN_EVENT,
+	ORIGINS
+} Origin;
+
 typedef struct Column
 {
 	const char *name; /* UTF-8; NULL for a dropped column */
 	Span folded;
-	const Value *path;
+	const Value *path; /* as written in "paths", or NULL */
+	Origin origin;
+	Steps steps;		  /* of the path, from its origin */
 	Converter *converter; /* NULL if no field fills it */
 	int next_alike;		  /* the next column with the same folded name, or -1 */
+
+	/* A table sets these two, for fields_check_key(). */
+	bool is_key;
+	bool finds_row; /* an upsert looks for rows by this column */
 } Column;
 
 typedef struct Fields
@@ -31,9 +47,14 @@ typedef struct Fields
 	TupleDesc desc;
 	Column *columns;	   /* one for each attribute */
 	const Value **matched; /* each column's field in the last object, or NULL */
+	List *parsed_strings;  /* the strings in the last object that paths led into */
 	bool may_match_nothing;
-	const Value *paths;
-	Paths *path_tree;
+	bool reads_row;			/* some column is filled from the row, and not by outer.c */
+	bool takes_whole_value; /* some column has the path [] */
+	bool flatten;
+
+	/* The paths in the row, or NULL.  The second tree is for the columns with "parse_json". */
+	Paths *path_trees[2];
 
 	int *buckets;
 	uint32 bucket_mask;
@@ -48,8 +69,25 @@ extern Fields *fields_create(const FormatOptions *options, TupleDesc desc, Field
 /* Sets `matched`.  Raises an error for fields that compete, and if none matches. */
 extern void fields_match(Fields *fields, Source *source, const Value *object);
 
+/* The same for an object that holds only some of a row, and so may match no column. */
+extern void fields_match_partial(Fields *fields, Source *source, const Value *object);
+
 /* The matched fields as a composite Datum, with NULL for those that are missing. */
 extern Datum fields_to_composite(Fields *fields, Source *source);
+
+/* Raises an error for a value that a key column would take, but that identifies no row reliably. */
+extern void fields_check_key(const Column *column, Source *source, const Value *value);
+
+/* Whether a field of this name would be read: by a column, through a path, or by "flatten". */
+extern bool fields_reads(const Fields *fields, Span name);
+
+/* Whether a path or "flatten" would read from a field of this name. */
+extern bool fields_reads_inside(const Fields *fields, Span name);
+
+extern bool fields_has_path_through(const Fields *fields, Span name);
+
+/* Whether some column takes from an array as a whole, so that its elements are not rows. */
+extern bool fields_takes_array(const Fields *fields);
 
 /* The column that a field of this name would match, or -1. */
 extern int fields_find(const Fields *fields, const char *name, size_t size);

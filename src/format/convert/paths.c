@@ -4,6 +4,9 @@
  *
  * The paths form a tree, so a container that many of them lead through is read once.  For
  * example, ["page", "url"] and ["page", "title"] share the branch "page", which has two branches.
+ *
+ * A step matches a field as a column does: by its exact name, or else by a name that is alike.
+ * A path that is added as exact matches only exact names.
  */
 #include "postgres.h"
 
@@ -11,6 +14,8 @@
 #include "nodes/pg_list.h"
 
 #include "format/convert/paths.h"
+#include "format/embedded.h"
+#include "format/names.h"
 
 /* A node of the tree.  The root has no step. */
 struct Paths
@@ -20,6 +25,7 @@ struct Paths
 	int first_column;  /* the first column whose path leads through here */
 	List *columns;	   /* whose paths end here */
 	List *branches;
+	bool takes_alike;	 /* some path through here is not exact */
 	const Value *member; /* that the step names, during a walk */
 
 	/* The branch that matched next in the last object.  Producers keep to one order of fields. */
@@ -64,11 +70,48 @@ branch_for(Paths *paths, const Value *step, int column)
 }
 
 void
-paths_add(Paths *paths, const Value *path, int column)
+paths_add(Paths *paths, Steps steps, int column, bool is_exact)
 {
-	value_foreach (step, path)
-		paths = branch_for(paths, step, column);
+	for (int i = 0; i < steps.count; i++)
+	{
+		paths = branch_for(paths, &steps.first[i], column);
+		paths->takes_alike |= !is_exact;
+	}
 	paths->columns = lappend_int(paths->columns, column);
+}
+
+static bool
+is_alike(const Paths *branch, Span name)
+{
+	if (!branch->takes_alike)
+		return is_named(branch->step, name.bytes, name.size);
+	return branch->step->kind == VALUE_STRING && names_alike(names_in_string(branch->step), name);
+}
+
+bool
+paths_start_with(const Paths *paths, Span name)
+{
+	ListCell *cell;
+
+	foreach (cell, paths->branches)
+	{
+		if (is_alike(lfirst(cell), name))
+			return true;
+	}
+	return false;
+}
+
+bool
+paths_start_in_array(const Paths *paths)
+{
+	ListCell *cell;
+
+	foreach (cell, paths->branches)
+	{
+		if (((Paths *) lfirst(cell))->position >= 0)
+			return true;
+	}
+	return false;
 }
 
 static Paths *
@@ -86,11 +129,49 @@ branch_named(const Paths *paths, Paths *guess, const Value *member)
 	return NULL;
 }
 
+static bool
+claim(Paths *branch, const Value *member, Walk *walk)
+{
+	if (branch->member)
+	{
+		walk->column = branch->first_column;
+		walk->rivals[0] = branch->member;
+		walk->rivals[1] = member;
+		return false;
+	}
+	branch->member = member;
+	return true;
+}
+
+/* For the branches that no field has the exact name of.  A field that has one is already taken. */
+static bool
+match_alike(const Paths *paths, const Value *object, Walk *walk)
+{
+	ListCell *cell;
+
+	foreach (cell, paths->branches)
+	{
+		Paths *branch = lfirst(cell);
+
+		if (branch->member || !branch->takes_alike)
+			continue;
+		CHECK_FOR_INTERRUPTS();
+		value_foreach (member, object)
+		{
+			if (is_alike(branch, names_of_field(member)) && !branch_named(paths, NULL, member) &&
+				!claim(branch, member, walk))
+				return false;
+		}
+	}
+	return true;
+}
+
 /* Sets `member` in each branch that names a field of the object.  Returns false for rivals. */
 static bool
-match_object(const Paths *paths, const Value *object, PathRivals *rivals)
+match_object(const Paths *paths, const Value *object, Walk *walk)
 {
 	Paths *previous = NULL;
+	int matched = 0;
 
 	value_foreach (member, object)
 	{
@@ -98,17 +179,15 @@ match_object(const Paths *paths, const Value *object, PathRivals *rivals)
 
 		if (!branch)
 			continue;
-		if (branch->member)
-		{
-			*rivals = (PathRivals){branch->first_column, branch->member, member};
+		if (!claim(branch, member, walk))
 			return false;
-		}
-		branch->member = member;
+		matched++;
 		if (previous)
 			previous->successor = branch;
 		previous = branch;
 	}
-	return true;
+	return matched == list_length(paths->branches) || matched == (int) object->size ||
+		   match_alike(paths, object, walk);
 }
 
 static const Value *
@@ -134,12 +213,27 @@ arrive(const Paths *paths, const Value *value, const Value **found)
 		found[lfirst_int(cell)] = value;
 }
 
+/* What a string holds, for a path that leads into it. */
+static const Value *
+enter_string(const Value *string, Walk *walk)
+{
+	static const Value null = {.kind = VALUE_NULL, .span = 1};
+	const char *spelled_null = walk->source->options->json_null;
+
+	walk->parsed_strings = lappend(walk->parsed_strings, (Value *) string);
+	if (spelled_null && value_equals(string, spelled_null))
+		return &null;
+	return embedded_parse(walk->source, string);
+}
+
 static bool
-walk(const Paths *paths, const Value *value, const Value **found, PathRivals *rivals)
+descend(const Paths *paths, const Value *value, Walk *walk)
 {
 	ListCell *cell;
 
 	check_stack_depth();
+	if (walk->parses_strings && value_is_text(value))
+		value = enter_string(value, walk);
 	foreach (cell, paths->branches)
 	{
 		Paths *branch = lfirst(cell);
@@ -148,7 +242,7 @@ walk(const Paths *paths, const Value *value, const Value **found, PathRivals *ri
 						 : value->kind == VALUE_NULL ? value
 													 : NULL;
 	}
-	if (value->kind == VALUE_OBJECT && !match_object(paths, value, rivals))
+	if (value->kind == VALUE_OBJECT && !match_object(paths, value, walk))
 		return false;
 
 	foreach (cell, paths->branches)
@@ -157,16 +251,36 @@ walk(const Paths *paths, const Value *value, const Value **found, PathRivals *ri
 
 		if (!branch->member)
 			continue;
-		arrive(branch, branch->member, found);
-		if (branch->branches != NIL && !walk(branch, branch->member, found, rivals))
+		arrive(branch, branch->member, walk->found);
+		if (branch->branches != NIL && !descend(branch, branch->member, walk))
 			return false;
 	}
 	return true;
 }
 
 bool
-paths_follow(Paths *paths, const Value *root, const Value **found, PathRivals *rivals)
+paths_follow(Paths *paths, const Value *root, Walk *walk)
 {
-	arrive(paths, root, found);
-	return root->kind == VALUE_NULL || walk(paths, root, found, rivals);
+	arrive(paths, root, walk->found);
+	return root->kind == VALUE_NULL || paths->branches == NIL || descend(paths, root, walk);
+}
+
+const Value *
+paths_find(Source *source, const Value *root, Steps steps, bool parses_strings)
+{
+	const Value *found = NULL;
+	Walk walk = {source, &found, parses_strings};
+	Paths *paths;
+
+	if (steps.count == 0 || root->kind == VALUE_NULL)
+		return root;
+	paths = paths_create();
+	paths_add(paths, steps, 0, false);
+	if (!paths_follow(paths, root, &walk))
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("fields \"%s\" and \"%s\" both match one step of a path",
+					   convert_printable(walk.rivals[0]->name, walk.rivals[0]->name_size),
+					   convert_printable(walk.rivals[1]->name, walk.rivals[1]->name_size)),
+				errhint("Send only one of them, or write the exact name in the path."));
+	return found;
 }

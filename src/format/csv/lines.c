@@ -12,6 +12,10 @@
 #include "miscadmin.h"
 
 #include "format/csv/lines.h"
+#include "format/names.h"
+
+/* The delimiters that a hint may suggest. */
+#define DELIMITERS ",;\t|"
 
 struct Lines
 {
@@ -68,15 +72,15 @@ lines_create(const FormatOptions *options, RecordField field, const Fields *fiel
 
 /* A hint that names the delimiter that the text seems to have, or else `otherwise`. */
 static const char *
-delimiter_hint(const Lines *lines, const char *otherwise)
+delimiter_hint(const Lines *lines, Span text, const char *otherwise)
 {
-	static const char candidates[] = ",;\t|";
+	static const char candidates[] = DELIMITERS;
 	int counts[sizeof(candidates)] = {0};
 	int best = 0;
 
-	for (int i = 0; i < Min(lines->text.size, 4096); i++)
+	for (int i = 0; i < Min(text.size, 4096); i++)
 	{
-		const char *found = strchr(candidates, lines->text.bytes[i]);
+		const char *found = strchr(candidates, text.bytes[i]);
 
 		if (found && *found && ++counts[found - candidates] > counts[best])
 			best = (int) (found - candidates);
@@ -140,6 +144,50 @@ names_columns(const Lines *lines, const Value *line)
 	return count > 1;
 }
 
+/* Whether a header's cell holds several names, of which one would fill a column. */
+static bool
+hides_column(const Lines *lines, Span cell)
+{
+	int start = 0;
+
+	for (int i = 0; i <= cell.size; i++)
+	{
+		if (i < cell.size && (cell.bytes[i] == '\0' || !strchr(DELIMITERS, cell.bytes[i])))
+			continue;
+		CHECK_FOR_INTERRUPTS();
+		if (fields_reads(lines->fields, convert_trim(cell.bytes + start, i - start)))
+			return true;
+		start = i + 1;
+	}
+	return false;
+}
+
+/* With the wrong delimiter, "a;b" is one cell, and its lines would fill no column. */
+static void
+check_header(const Lines *lines, const Value *line)
+{
+	const Value *hiding = NULL;
+
+	if (!lines->fields)
+		return;
+	value_foreach (cell, line)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (cell->kind == VALUE_NULL)
+			continue;
+		if (fields_reads(lines->fields, names_in_string(cell)))
+			return;
+		if (!hiding && hides_column(lines, names_in_string(cell)))
+			hiding = cell;
+	}
+	if (hiding)
+		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
+				errmsg("the header line names no column, but its cell \"%s\" holds several names",
+					   convert_printable(hiding->bytes, hiding->size)),
+				errhint("%s", delimiter_hint(lines, names_in_string(hiding),
+											 "Otherwise map the cell with \"paths\".")));
+}
+
 /* Takes the cells' names from the first line that is not empty. */
 static void
 take_header(Lines *lines)
@@ -158,6 +206,7 @@ take_header(Lines *lines)
 		cell->size = name.size;
 		cell->kind = name.size ? VALUE_CELL : VALUE_NULL;
 	}
+	check_header(lines, line);
 	lines->names = line;
 	lines->needed = line->size;
 	while (lines->needed > 0 && line[lines->needed].kind == VALUE_NULL)
@@ -200,8 +249,9 @@ lines_open(Lines *lines, Span text)
 				errmsg("invalid CSV at byte %zu, in cell %d of row %d: %s",
 					   document->error_offset + 1, (int) (cell - line),
 					   (int) document->values->size + 1, document->error),
-				errhint("%s", delimiter_hint(lines, "Check \"quote\" and \"encoding\" in "
-													"format_options.")));
+				errhint("%s", delimiter_hint(lines, lines->text,
+											 "Check \"quote\" and \"encoding\" in "
+											 "format_options.")));
 	}
 	if (document->values->size == 0)
 		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
@@ -247,13 +297,13 @@ check_cell_count(const Lines *lines, const Value *line)
 	while (count > expected && is_empty(&line[count]))
 		count--;
 	if (count != expected)
-		ereport(
-			ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
-			errmsg_plural("a CSV line has %u cell, not %u", "a CSV line has %u cells, not %u",
-						  line->size, line->size, expected),
-			errhint("%s", delimiter_hint(lines, "Check \"columns\" and \"header\" in "
-												"format_options, and that a cell is quoted if it "
-												"holds the delimiter.")));
+		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
+				errmsg_plural("a CSV line has %u cell, not %u", "a CSV line has %u cells, not %u",
+							  line->size, line->size, expected),
+				errhint("%s", delimiter_hint(lines, lines->text,
+											 "Check \"columns\" and \"header\" in "
+											 "format_options, and that a cell is quoted if it "
+											 "holds the delimiter.")));
 }
 
 bool

@@ -1,0 +1,84 @@
+"""What test/pgtap/load_*.sql cannot show of records' shapes: running streams, and a registry."""
+
+import json
+
+import pytest
+
+from harness.registry import Registry
+from harness.topic import Record
+from loading import Table, both_paths, refusal
+
+
+@pytest.fixture
+def registry(offline_db):
+    with Registry() as running:
+        running.attach(offline_db)
+        yield running
+
+
+def canal(kind, *ids, old=None):
+    rows = [{"id": str(n), "v": kind} for n in ids]
+    return {"data": rows, "old": old, "isDdl": kind == "ALTER", "type": kind}
+
+
+@both_paths
+def test_canals_events_apply_in_order_and_its_ddl_is_counted(db, topic, through_sql):
+    topic.produce(
+        [
+            canal("INSERT", *range(3000)),
+            canal("ALTER"),
+            canal("DELETE", *range(2, 3000)),
+            canal("UPDATE", 2, 1, old=[{"id": "1"}, {"id": "0"}]),
+        ]
+    )
+    settings = {"envelope": "canal", "ordering": "partition", "through_sql": through_sql}
+    table = Table(db, "id int PRIMARY KEY, v text", topic=topic, **settings)
+    assert table.caught_up() == [(1, "UPDATE"), (2, "UPDATE")]
+    assert db.status(table.name).filtered == 1
+
+
+def test_a_record_with_one_bad_row_is_set_aside_whole(db, topic):
+    topic.produce([[{"n": 1}, {"n": 2}], '{"n": 3}\n{"n": "x"}', '{"n": 4}\n{"n": 5}'])
+    table = Table(db, "n int", topic=topic, on_error="dead_letter")
+    assert table.caught_up() == [(1,), (2,), (4,), (5,)]
+    assert db.column('SELECT "offset" FROM kafkastream.dead_letters') == [1]
+
+
+def test_a_shared_parse_is_not_changed_by_the_reader_that_unwraps_it(db, topic):
+    document = json.dumps({"_id": {"$oid": "a"}, "v": 'quote"d'})
+    event = {"op": "c", "after": document}
+    topic.produce(Record(event, key=n) for n in range(3))
+    columns = "_id text PRIMARY KEY, v text, kafka_value jsonb"
+    table = Table(db, columns, topic=topic, envelope="debezium")
+    assert table.caught_up() == [("a", 'quote"d', event)]
+
+
+def test_a_stream_waits_while_a_column_with_a_path_is_renamed(db, topic):
+    table = Table(db, "ua text", {"paths": {"ua": ["page", "ua"]}}, topic=topic)
+    topic.send({"page": {"ua": "a"}})
+    assert table.caught_up() == [("a",)]
+
+    db.execute(f"ALTER TABLE {table} RENAME ua TO agent")
+    topic.send({"page": {"ua": "b"}})
+    assert 'names "ua"' in db.wait_for_status(table.name, state="retrying").last_error
+
+    db.call("alter_stream", table.name, format_options={"paths": {"agent": ["page", "ua"]}})
+    assert table.caught_up() == [("a",), ("b",)]
+
+
+def test_the_registry_tells_a_json_digit_from_an_avro_integer(offline_db, registry):
+    table = Table(offline_db, "id int PRIMARY KEY", mode="upsert", key_format="json")
+    as_json = b"\0" + registry.register({}, schemaType="JSON").to_bytes(4, "big")
+    as_avro = b"\0" + registry.register("int").to_bytes(4, "big")
+    assert table.load({}, key=as_json + b"0") == [(0,)]
+    assert "key_format => 'avro'" in table.refusal({}, key=as_avro + b"0")
+
+    offline_db.call("alter_stream", table.name, key_format="avro")
+    assert table.load({}, key=as_avro + b"0") == [(24,)]
+
+
+def test_apicurios_long_id_is_named_for_avro(offline_db, registry):
+    table = Table(offline_db, "kafka_value jsonb", format="avro")
+    schema_id = registry.register("int")
+    assert "Apicurio" in refusal(table.feed, b"\0" + schema_id.to_bytes(8, "big") + b"\2")
+    assert table.load(b"\0" + schema_id.to_bytes(4, "big") + b"\2") == [(1,)]
