@@ -129,6 +129,22 @@ SELECT debezium('timestamptz', '"2026-01-01T08:00:00Z"', '2026-01-01 08:00:00+00
 SELECT debezium('timestamp', '20260304093015', '1970-08-23 11:51:44.093015', '{"epoch_unit": "us"}');
 SELECT plain('timestamptz', '1767254400000', '2026-01-01 08:00:00+00', :shanghai);
 
+SELECT is(load_record('timestamptz', record, options, envelope), expected, description) FROM (VALUES
+    ('flattened', '{"id": 1, "v": 1767254400000}', :shanghai::jsonb, '2026-01-01 00:00:00+00',
+     'a number in a flattened row is a wall clock'),
+    ('flattened', '{"id": 1, "__source_ts_ms": 1767254400000}',
+     :shanghai::jsonb || '{"paths": {"v": ["__source_ts_ms"]}}', '2026-01-01 08:00:00+00',
+     'the time of a flattened event is an instant'),
+    ('debezium', '{"op": "c", "after": {"id": 1}, "source": {"ts_ms": 1767254400000}}',
+     :shanghai::jsonb || '{"paths": {"v": ["$event", "source", "ts_ms"]}}', '2026-01-01 08:00:00+00',
+     'the time of the change at its source is an instant'),
+    ('debezium', '{"op": "c", "after": "{\"id\": 1, \"v\": 1767254400000}",
+                   "source": {"connector": "mongodb"}}', :shanghai, '2026-01-01 08:00:00+00',
+     'a number in a MongoDB document is an instant'),
+    ('maxwell', '{"type": "insert", "data": {"id": 1, "v": 1767254400000}}', :shanghai,
+     '2026-01-01 08:00:00+00', 'a number from Maxwell is an instant'))
+    AS cases (envelope, record, options, expected, description);
+
 CREATE TYPE shipment AS (at timestamptz);
 CREATE TYPE change AS (op text, after shipment, ts_ms timestamptz);
 CREATE TABLE changes OF change;

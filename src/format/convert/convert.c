@@ -257,7 +257,7 @@ into_boolean(Converter *converter, Source *source, const Value *value)
 static bool
 is_bits_without_schema(const Source *source, const Value *value)
 {
-	if (!convert_is_from_connect(source) || value->kind != VALUE_STRING ||
+	if (!options_is_from_connect(source->options) || value->kind != VALUE_STRING ||
 		value->logical != LOGICAL_NONE)
 		return false;
 	for (uint32 i = 0; i < value->size; i++)
@@ -348,8 +348,8 @@ into_bytea(Converter *converter, Source *source, const Value *value)
 		return convert_string(converter, psprintf("\\x%s", pnstrdup(text.bytes, text.size)));
 	}
 
-	/* Connect's JSON converter writes bytes in base64. */
-	if (convert_is_from_connect(source) && value->logical == LOGICAL_NONE)
+	/* Connect's JSON converter and Maxwell write bytes in base64. */
+	if (source->options->envelope != ENVELOPE_NONE && value->logical == LOGICAL_NONE)
 		binary = BINARY_BASE64;
 	if (binary != BINARY_BASE64 || !convert_base64(value, &decoded))
 		convert_refuse(converter, source, value,

@@ -91,14 +91,6 @@ convert_text(Source *source, const char *bytes, int size)
 /* Raises an error for a NUL in the text, or removes it if the option `nul` says so. */
 extern Span convert_strip_nul(Source *source, Span text);
 
-/* Whether Kafka Connect wrote the record, so that a value with no schema follows its conventions.
- */
-static inline bool
-convert_is_from_connect(const Source *source)
-{
-	return source->options->envelope != ENVELOPE_NONE;
-}
-
 /* Any value as text for this database: an array or an object as JSON. */
 extern Span convert_as_text(Source *source, const Value *value);
 

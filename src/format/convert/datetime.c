@@ -73,8 +73,9 @@ is_debezium_clock(const Source *source, const Value *value)
 	const Value *after;
 	const Value *before;
 
-	if (!convert_is_from_connect(source) || source->options->envelope == ENVELOPE_CONNECT ||
-		value->kind != VALUE_NUMBER || !value_is_in(&source->document, value))
+	if (!options_is_from_connect(source->options) ||
+		source->options->envelope == ENVELOPE_CONNECT || value->kind != VALUE_NUMBER ||
+		!value_is_in(&source->document, value))
 		return false;
 
 	/* A key or a flattened event has no structure to go by. */
@@ -195,7 +196,7 @@ datetime_to_timestamp(Converter *converter, Source *source, const Value *value)
 
 	/* Connect sends a wall-clock time as if it were in UTC, so a count is never shifted. */
 	if (datetime.has_zone && converter->type == TIMESTAMPOID && source->options->timezone &&
-		(value_is_text(value) || !convert_is_from_connect(source)))
+		(value_is_text(value) || !options_is_from_connect(source->options)))
 		result = clock_in_zone(result, source->options->timezone);
 
 	if (!IS_VALID_TIMESTAMP(result))

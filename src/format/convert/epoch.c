@@ -254,7 +254,7 @@ counts_connect_days(Converter *converter, Source *source, const Value *value)
 	Timestamp infinity;
 	int64_t count;
 
-	if (converter->type != DATEOID || !convert_is_from_connect(source))
+	if (converter->type != DATEOID || !options_is_from_connect(source->options))
 		return false;
 	if (converter->column.epoch_unit == OPTION_UNSET)
 		return true;
@@ -273,7 +273,7 @@ may_be_date(Source *source, const Value *value, int64 day)
 	Span text;
 
 	if ((day >= DAY_OF_1971 && day < DAY_OF_2200) ||
-		(convert_is_from_connect(source) && !value_is_text(value)))
+		(options_is_from_connect(source->options) && !value_is_text(value)))
 		return false;
 	text = render_scalar(value);
 	return datetime_text_spells_date(convert_trim(text.bytes, text.size));
@@ -289,7 +289,7 @@ epoch_to_timestamp(Converter *converter, Source *source, const Value *value, int
 
 	*unit =
 		counts_connect_days(converter, source, value) ? UNIT_DAYS : converter->column.epoch_unit;
-	if (convert_is_from_connect(source) && value_to_integer(value, &count) &&
+	if (options_is_from_connect(source->options) && value_to_integer(value, &count) &&
 		is_debezium_infinity(count, *unit, &infinity))
 		return infinity;
 

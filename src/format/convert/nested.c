@@ -221,7 +221,7 @@ is_set(const Converter *converter, const Source *source, const Value *value)
 	if (value_text_form(value) == TEXT_SET)
 		return true;
 	if (value->kind != VALUE_STRING || value->logical != LOGICAL_NONE ||
-		!convert_is_from_connect(source) ||
+		!options_is_from_connect(source->options) ||
 		(category != TYPCATEGORY_STRING && category != TYPCATEGORY_ENUM))
 		return false;
 	text = convert_trim(value->bytes, (int) value->size);

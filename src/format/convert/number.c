@@ -330,7 +330,7 @@ may_be_connect_decimal(Source *source, const Value *value)
 	const FormatOptions *options = source->options;
 	Value decoded;
 
-	return convert_is_from_connect(source) && options->format == FORMAT_JSON &&
+	return options_is_from_connect(options) && options->format == FORMAT_JSON &&
 		   !options->decimal_strings && value->kind == VALUE_STRING &&
 		   value->logical == LOGICAL_NONE && value->size > 0 &&
 		   !memchr(value->bytes, '-', value->size) && !value_equals(value, "Infinity") &&
