@@ -49,6 +49,29 @@ EVENT = {
         "after": ROW | {field: value for field, (_, _, value) in LOGICAL.items()},
     },
 }
+CANAL = {
+    "type": "UPDATE",
+    "isDdl": False,
+    "sqlType": {"id": 4, "b": 2004},
+    "data": [{"id": "1", "n": "5"}, {"id": "1", "b": "\0ÿ", "doc": "[1]"}],
+    "old": [{"id": "2"}, {"b": "é"}],
+}
+DOCUMENT = {
+    "_id": {"$numberInt": "1"},
+    "at": {"$date": {"$numberLong": "-5"}},
+    "b": {"$binary": {"base64": "AP8=", "subType": "00"}},
+    "doc": [{"$oid": "65f0"}, {"$numberDecimal": "1E+3"}, {"$undefined": True}],
+}
+MONGODB = {"op": "u", "before": json.dumps({"_id": 2}), "after": json.dumps(DOCUMENT)}
+NESTED = {"id": 1, "rows": [{"n": 1, "Inner": '{"f": [0, 2]}', "doc": "[1]", "note": ""}]}
+NESTED_OPTIONS = {
+    "rows": ["rows"],
+    "paths": {"id": ["$event", "id"], "f": ["inner", "f", 1]},
+    "flatten": True,
+    "parse_json": True,
+    "null": "",
+    "unknown_fields": "strict",
+}
 CSV = 'ID;n;at;day;span;doc;list\r\n1;"-1.234,5";1767225600.5;03.04.26;90;"{""a"":1}";[1]\r\n'
 CSV_OPTIONS = {
     "header": True,
@@ -120,10 +143,13 @@ def mutate(rng, data):
     [
         (json.dumps(ROW).encode(), {}),
         (json.dumps(EVENT).encode(), {"envelope": "debezium"}),
+        (json.dumps(CANAL).encode(), {"envelope": "canal", "ordering": "partition"}),
+        (json.dumps(MONGODB).encode(), {"envelope": "debezium"}),
+        (json.dumps(NESTED).encode(), {"options": NESTED_OPTIONS}),
         (CSV.encode(), {"format": "csv", "options": CSV_OPTIONS}),
         (CSV.encode("utf-16"), {"format": "csv", "options": CSV_OPTIONS}),
     ],
-    ids=["json", "debezium", "csv", "utf-16"],
+    ids=["json", "debezium", "canal", "mongodb", "nested", "csv", "utf-16"],
 )
 def test_a_damaged_record_loads_or_is_a_bad_record(offline_db, sample, settings, count):
     table = Table(offline_db, COLUMNS, **settings)
