@@ -25,12 +25,9 @@
 
 #include "common/compat.h"
 #include "common/prepared.h"
-#include "format/convert/fields.h"
+#include "format/names.h"
 #include "stream/expression.h"
 #include "table/route.h"
-
-/* A longer name, in UTF-8, matches no table. */
-#define MAX_NAME_BYTES (NAMEDATALEN * MAX_CONVERSION_GROWTH - 1)
 
 /* One table can be spelled in countless ways, so at this many names we forget them all. */
 #define MAX_ROUTES 4096
@@ -38,7 +35,7 @@
 /* A name that a record has given, and its table. */
 typedef struct Route
 {
-	char name[MAX_NAME_BYTES + 1];
+	char name[NAMES_MAX_BYTES + 1];
 	Oid table;
 	uint64 version; /* of the catalog, when the name was last looked up */
 	uint64 batch;	/* the last one that locked the table */
@@ -69,6 +66,16 @@ find_schema(const Stream *stream)
 	return LookupExplicitNamespace(get_namespace_name(stream_target_schema(stream)), false);
 }
 
+static Span
+fold_name(const char *name)
+{
+	const char *utf8 = pg_server_to_any(name, (int) strlen(name), PG_UTF8);
+	char buffer[NAMES_FOLDED_BYTES];
+	Span folded = names_fold(utf8, strlen(utf8), buffer);
+
+	return (Span){pnstrdup(folded.bytes, folded.size), folded.size};
+}
+
 List *
 table_route_list_tables(const Stream *stream)
 {
@@ -92,8 +99,7 @@ table_route_list_tables(const Stream *stream)
 		table = palloc(sizeof(SchemaTable));
 		table->oid = form->oid;
 		table->name = pstrdup(NameStr(form->relname));
-		table->utf8_name.bytes = pg_server_to_any(table->name, (int) strlen(table->name), PG_UTF8);
-		table->utf8_name.size = (int) strlen(table->utf8_name.bytes);
+		table->folded = fold_name(table->name);
 		tables = lappend(tables, table);
 	}
 	systable_endscan(scan);
@@ -119,15 +125,6 @@ refuse_unknown(const Router *router, Span name)
 					"with \"topic\" or \"filter\", or send them elsewhere with \"route_by\"."));
 }
 
-static bool
-are_alike(Span a, Span b)
-{
-	Value first = {.kind = VALUE_STRING, .bytes = a.bytes, .size = a.size};
-	Value second = {.kind = VALUE_STRING, .bytes = b.bytes, .size = b.size};
-
-	return fields_alike(&first, &second);
-}
-
 /* The table of exactly that name, or InvalidOid.  A long name is not cut short, as in SQL. */
 static Oid
 look_up_exactly(const Router *router, Span name)
@@ -144,17 +141,20 @@ look_up(Router *router, Span name)
 {
 	Oid exact = look_up_exactly(router, name);
 	const SchemaTable *found = NULL;
+	char buffer[NAMES_FOLDED_BYTES];
 	const List *tables;
+	Span folded;
 	ListCell *cell;
 
 	if (OidIsValid(exact))
 		return exact;
+	folded = names_fold(name.bytes, name.size, buffer);
 	tables = prepared_get(&router->tables, list_tables, router->stream);
 	foreach (cell, tables)
 	{
 		const SchemaTable *table = lfirst(cell);
 
-		if (!are_alike(name, table->utf8_name))
+		if (!names_equal(folded, table->folded))
 			continue;
 		if (found)
 			ereport(ERROR, errcode(ERRCODE_KS_RETRY_FOREVER),
@@ -200,7 +200,7 @@ static void
 forget_routes(Router *router)
 {
 	HASHCTL table = {
-		.keysize = MAX_NAME_BYTES + 1, .entrysize = sizeof(Route), .hcxt = router->context};
+		.keysize = NAMES_MAX_BYTES + 1, .entrysize = sizeof(Route), .hcxt = router->context};
 
 	hash_destroy(router->routes);
 	router->routes =
@@ -219,14 +219,14 @@ refuse_name(const char *what)
 static Oid
 find_table(Router *router, Span name)
 {
-	char key[MAX_NAME_BYTES + 1];
+	char key[NAMES_MAX_BYTES + 1];
 	Route *route;
 
 	if (name.size == 0)
 		refuse_name("empty");
 	if (!pg_verify_mbstr(PG_UTF8, name.bytes, name.size, true))
 		refuse_name("not valid text");
-	if (name.size > MAX_NAME_BYTES)
+	if (name.size > NAMES_MAX_BYTES)
 		refuse_unknown(router, name);
 	memcpy(key, name.bytes, name.size);
 	key[name.size] = '\0';
@@ -253,6 +253,12 @@ after_last_dot(const text *topic)
 
 	while (start > VARDATA(topic) && start[-1] != '.')
 		start--;
+	if (start == end)
+		ereport(
+			ERROR, errcode(ERRCODE_KS_BAD_RECORD),
+			errmsg("topic \"%s\" has no table's name after its last dot", text_to_cstring(topic)),
+			errhint("Give the name with \"route_by\". With feed(), pass a kafka_record that "
+					"names its topic."));
 	return (Span){start, (int) (end - start)};
 }
 

@@ -23,7 +23,7 @@ typedef struct SchemaTable
 {
 	Oid oid;
 	char *name;
-	Span utf8_name;
+	Span folded; /* the name, as names_fold() gives it */
 } SchemaTable;
 
 /* A list of the SchemaTable that the stream's records could name.  They are not locked. */

@@ -14,6 +14,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
@@ -101,9 +102,10 @@ keeps_its_own_rows(Relation relation)
 }
 
 /*
- * Whether nothing can tell a sparse statement from those that it stands for.  A trigger on certain
- * columns sees which ones are set.  Policies, and triggers before an insert, see whether an upsert
- * of a whole record tries to insert first.  Partitions can have triggers of their own.
+ * Whether nothing can tell a sparse statement from those that it stands for.  It makes its updates
+ * before its inserts, which a user's row trigger would see.  A trigger on certain columns sees
+ * which ones are set, and a policy sees whether an upsert tries to insert first.  Partitions can
+ * have triggers of their own.
  */
 static bool
 may_upsert_sparsely(Relation relation)
@@ -112,10 +114,12 @@ may_upsert_sparsely(Relation relation)
 
 	for (int i = 0; triggers && i < triggers->numtriggers; i++)
 	{
-		if (triggers->triggers[i].tgnattr > 0)
+		const Trigger *trigger = &triggers->triggers[i];
+
+		if (trigger->tgnattr > 0 || (TRIGGER_FOR_ROW(trigger->tgtype) && !trigger->tgisinternal))
 			return false;
 	}
-	return !(triggers && triggers->trig_insert_before_row) && keeps_its_own_rows(relation) &&
+	return keeps_its_own_rows(relation) &&
 		   check_enable_rls(RelationGetRelid(relation), InvalidOid, true) != RLS_ENABLED;
 }
 

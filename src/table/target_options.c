@@ -197,11 +197,6 @@ table_options_parse(const Stream *stream, const FormatOptions *format)
 	ListCell *cell;
 
 	options->all.mode = read_mode(stream, format);
-	if (options->all.mode != TARGET_UPSERT && options_has_change_events(format))
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("envelope '%s' cannot be used with mode '%s'", stream->envelope, stream->mode),
-			errhint("Leave mode out."));
 	if (!stream->target_options)
 		return options;
 	if (!JB_ROOT_IS_OBJECT(stream->target_options))

@@ -22,6 +22,8 @@ FROM (VALUES ('shop.public.orders', '{"id": 1}'), ('orders', '{"id": 2}'), ('sho
 SELECT is(rows_of('mirror.orders') || ' / ' || rows_of('mirror.order_items'), '(1,,) (2,,) / (4,) (5,)',
           'the end of the topic''s name picks the table, as a field picks a column');
 
+SELECT alike(refusal($$SELECT put('{"id": 1}')$$), 'KS002%after its last dot%kafka_record%',
+             'feed() must be told the topic if the stream has a pattern');
 SELECT alike(refusal($$SELECT send('shop.returns', '{"id": 1}')$$), 'KS001%"returns"%Create the table%',
              'an unknown table makes the stream wait');
 CREATE TABLE mirror.returns (id int PRIMARY KEY);
@@ -89,6 +91,8 @@ ALTER TABLE mirror.planted OWNER TO target_routing_stranger;
 SELECT alike(refusal($$SELECT send('planted', '{"id": 1}')$$),
              $$42501%target_routing_stranger%alter_stream('s', target => 'mirror.*')%$$,
              'a new table of another role is refused');
+SELECT alter_stream('s', target => 'mirror.*') \gset
+SELECT is(send('planted', '{"id": 1}'), 'processed', 'until the target is named again');
 DROP OWNED BY target_routing_stranger;
 DROP ROLE target_routing_stranger;
 
