@@ -174,9 +174,9 @@ find_draft(JournalKind kind, const char *topic, int64 size)
 }
 
 static void
-add_record(JournalKind kind, const char *topic, const RecordBytes *record)
+add_record(JournalKind kind, const char *topic, int32 partition, const RecordBytes *record)
 {
-	Draft *draft = find_draft(kind, topic, packed_size(record));
+	Draft *draft = find_draft(kind, topic, packed_size(record, partition));
 
 	if (!draft)
 	{
@@ -188,18 +188,19 @@ add_record(JournalKind kind, const char *topic, const RecordBytes *record)
 		current.drafts = lappend(current.drafts, draft);
 		MemoryContextSwitchTo(before);
 	}
-	packed_append(&draft->records, record);
+	packed_append(&draft->records, record, partition);
 	draft->count++;
 }
 
 void
 journal_add(JournalKind kind, const RecordBytes *record)
 {
-	add_record(kind, "", record);
+	add_record(kind, "", PACKED_BY_KEY, record);
 }
 
 void
-journal_add_output(const char *server, const char *topic, const Record *const *records, int count)
+journal_add_output(const char *server, const char *topic, int32 partition,
+				   const Record *const *records, int count)
 {
 	const Stream *stream = current.stream;
 
@@ -217,7 +218,7 @@ journal_add_output(const char *server, const char *topic, const Record *const *r
 	{
 		RecordBytes bytes = packed_bytes_of(records[i]);
 
-		add_record(JOURNAL_OUTPUT, topic, &bytes);
+		add_record(JOURNAL_OUTPUT, topic, partition, &bytes);
 	}
 }
 

@@ -48,8 +48,8 @@ extern int32 journal_partition(void);
 extern void journal_add(JournalKind kind, const RecordBytes *record);
 
 /* Output, which must be for the stream's own server.  The records are copied. */
-extern void journal_add_output(const char *server, const char *topic, const Record *const *records,
-							   int count);
+extern void journal_add_output(const char *server, const char *topic, int32 partition,
+							   const Record *const *records, int count);
 
 /*
  * Adds a unit which says that committed transactions have finished all offsets below `next_offset`,

@@ -204,10 +204,12 @@ add_records(JournalBatch *batch, const JournalRow *row, const char *topic)
 	{
 		Outgoing *record = &batch->records[batch->count++];
 
-		*record = (Outgoing){
-			.topic = topic, .is_placed = row->kind != JOURNAL_OUTPUT, .partition = row->partition};
-		if (!packed_next(row->records, &cursor, &record->bytes))
+		*record = (Outgoing){.topic = topic};
+		if (!packed_next(row->records, &cursor, &record->bytes, &record->partition))
 			elog(ERROR, "journal unit %lld has too few records", (long long) row->unit);
+		if (row->kind != JOURNAL_OUTPUT)
+			record->partition = row->partition;
+		record->is_placed = record->partition != PACKED_BY_KEY;
 	}
 	if (row->kind == JOURNAL_OUTPUT)
 		batch->output += row->count;
@@ -336,7 +338,8 @@ handle_abort(const JournalBatch *batch, Failure *failure)
 	else if (refused < batch->records + batch->count)
 	{
 		failure_set(failure, ERRCODE_FDW_ERROR,
-					"In a group nothing is set aside, so the stream waits. Create the topic, allow "
+					"In a group nothing is set aside, so the stream waits. Create the topic or the "
+					"partition, allow "
 					"the Kafka user to write it, or change its settings.",
 					"Kafka refused a record for topic \"%s\": %s", refused->topic, refused->reason);
 		aborts = Max(aborts, STUCK_ABORTS - 1);

@@ -26,6 +26,9 @@ typedef enum Refusal
 	REFUSAL_TOPIC,
 	REFUSAL_NO_TOPIC,
 
+	/* The record is for a partition that the topic does not have. */
+	REFUSAL_NO_PARTITION,
+
 	/* The fault is in this record, or in another record of the same request. */
 	REFUSAL_SIZE,
 	REFUSAL_TIME,

@@ -17,11 +17,13 @@
 #include "common/arguments.h"
 #include "common/server.h"
 #include "kafka/topics.h"
+#include "output/destination.h"
 #include "output/outbox.h"
 #include "output/packed.h"
 #include "output/publisher_state.h"
 #include "runtime/user_code.h"
 #include "stream/access.h"
+#include "stream/changes.h"
 
 KS_FUNCTION(ks_produce);
 KS_FUNCTION(ks_resume_publisher);
@@ -30,6 +32,45 @@ KS_FUNCTION(ks_discard_undelivered);
 KS_FUNCTION(ks_unpack_outbox);
 KS_FUNCTION(ks_unwritten_outbox);
 
+/* produce() had no such parameters in version 0.1.0, and that form can still be called. */
+#define ARGUMENT_TIMESTAMP 5
+#define ARGUMENT_PARTITION 6
+
+static bool
+is_given(FunctionCallInfo fcinfo, int index)
+{
+	return index < PG_NARGS() && !PG_ARGISNULL(index);
+}
+
+/* Kafka counts milliseconds from 1970.  It has no negative times, and to librdkafka 0 means now. */
+static TimestampTz
+timestamp_argument(FunctionCallInfo fcinfo)
+{
+	TimestampTz timestamp = PG_GETARG_TIMESTAMPTZ(ARGUMENT_TIMESTAMP);
+
+	if (TIMESTAMP_NOT_FINITE(timestamp) || timestamp < record_time_from_kafka(1))
+		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+				errmsg("\"kafka_timestamp\" is out of range"),
+				errhint("Give a finite time after 1970-01-01 00:00 UTC, or NULL for the present."));
+	return timestamp;
+}
+
+static int32
+partition_argument(FunctionCallInfo fcinfo, const char *server, const char *topic)
+{
+	int32 partition = PG_GETARG_INT32(ARGUMENT_PARTITION);
+
+	if (partition < 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"kafka_partition\" must be zero or more"),
+				errhint("Give NULL to have the partition chosen from the key."));
+
+	/* Output that bypasses the outbox cannot be set aside later. */
+	if (changes_sink && changes_sink->output)
+		destination_check_partition(server, topic, partition);
+	return partition;
+}
+
 Datum
 ks_produce(PG_FUNCTION_ARGS)
 {
@@ -37,11 +78,16 @@ ks_produce(PG_FUNCTION_ARGS)
 	char *topic = arguments_text(fcinfo, 1, "topic");
 	Record record = arguments_record(fcinfo, 2);
 	const Record *pointer = &record;
+	int32 partition = PACKED_BY_KEY;
 
 	PreventCommandIfReadOnly("produce()");
 	PreventCommandIfParallelMode("produce()");
 	topics_check_output(topic);
-	outbox_append(server, topic, &pointer, 1);
+	if (is_given(fcinfo, ARGUMENT_TIMESTAMP))
+		record.timestamp = timestamp_argument(fcinfo);
+	if (is_given(fcinfo, ARGUMENT_PARTITION))
+		partition = partition_argument(fcinfo, server, topic);
+	outbox_append(server, topic, partition, &pointer, 1);
 	PG_RETURN_VOID();
 }
 
@@ -139,15 +185,19 @@ ks_unpack_outbox(PG_FUNCTION_ARGS)
 	const RecordTypes *types = record_types();
 	const bytea *records = PG_GETARG_BYTEA_PP(0);
 	RecordBytes bytes;
+	int32 partition;
 	uint32 cursor = 0;
 
 	InitMaterializedSRF(fcinfo, 0);
-	while (packed_next(records, &cursor, &bytes))
+	while (packed_next(records, &cursor, &bytes, &partition))
 	{
 		Record record = record_from_bytes(&bytes);
-		Datum values[RECORD_FIELDS];
-		bool nulls[RECORD_FIELDS];
+		Datum values[RECORD_FIELDS + 1];
+		bool nulls[RECORD_FIELDS + 1];
 
+		/* The partition comes last, so that a database that awaits its update can leave it out. */
+		values[RECORD_FIELDS] = Int32GetDatum(partition);
+		nulls[RECORD_FIELDS] = partition == PACKED_BY_KEY;
 		for (int field = RECORD_TIMESTAMP; field < RECORD_FIELDS; field++)
 			values[field] = record_field(types, &record, field, &nulls[field]);
 		tuplestore_putvalues(result->setResult, result->setDesc, values + RECORD_TIMESTAMP,

@@ -203,7 +203,8 @@ write_row(NewRow *row)
 
 /* Adds the records to the shared row if that is allowed, and otherwise to rows of their own. */
 static void
-insert_rows(const char *server, const char *topic, const Record *const *records, int count)
+insert_rows(const char *server, const char *topic, int32 partition, const Record *const *records,
+			int count)
 {
 	int32 publisher = find_publisher(server);
 	NewRow own = {0};
@@ -220,7 +221,7 @@ insert_rows(const char *server, const char *topic, const Record *const *records,
 	{
 		RecordBytes bytes = packed_bytes_of(records[i]);
 
-		if (row->count > 0 && row->records.len + packed_size(&bytes) > PACKED_ROW_BYTES)
+		if (row->count > 0 && row->records.len + packed_size(&bytes, partition) > PACKED_ROW_BYTES)
 			write_row(row);
 		if (row->count == 0)
 		{
@@ -229,7 +230,7 @@ insert_rows(const char *server, const char *topic, const Record *const *records,
 			begin_row(row, publisher, topic);
 			MemoryContextSwitchTo(caller);
 		}
-		packed_append(&row->records, &bytes);
+		packed_append(&row->records, &bytes, partition);
 		row->count++;
 	}
 	write_row(&own);
@@ -259,15 +260,16 @@ outbox_unwritten_row(TupleDesc desc)
 }
 
 void
-outbox_append(const char *server, const char *topic, const Record *const *records, int count)
+outbox_append(const char *server, const char *topic, int32 partition, const Record *const *records,
+			  int count)
 {
 	Assert(IsTransactionState());
 
 	/* In a group, output goes to the journal, to be sent with the offsets. */
 	if (changes_sink && changes_sink->output)
-		changes_sink->output(server, topic, records, count);
+		changes_sink->output(server, topic, partition, records, count);
 	else
-		insert_rows(server, topic, records, count);
+		insert_rows(server, topic, partition, records, count);
 }
 
 /*
@@ -401,12 +403,13 @@ outbox_set_aside(int32 publisher, const OutboxRow *row, const char *const *error
 								{INT4OID, INT8OID, INT4OID, BYTEAOID}};
 	StringInfoData kept;
 	RecordBytes record;
+	int32 partition;
 	uint32 start = 0;
 	uint32 end = 0;
 	int count = 0;
 
 	pq_begintypsend(&kept);
-	for (int i = 0; packed_next(row->records, &end, &record); i++, start = end)
+	for (int i = 0; packed_next(row->records, &end, &record, &partition); i++, start = end)
 	{
 		const char *bytes = VARDATA(row->records) + start;
 

@@ -35,9 +35,12 @@ typedef struct OutboxFloor
 /* Registers the transaction callback.  Called once, when the library is loaded. */
 extern void outbox_install(void);
 
-/* Queues the records' keys, values, headers and timestamps, to be sent as the current user. */
-extern void outbox_append(const char *server, const char *topic, const Record *const *records,
-						  int count);
+/*
+ * Queues the records' keys, values, headers and timestamps, to be sent as the current user.
+ * `partition` is a partition of `topic`, or PACKED_BY_KEY.
+ */
+extern void outbox_append(const char *server, const char *topic, int32 partition,
+						  const Record *const *records, int count);
 
 /* For a worker: marks all rows that this process adds as that stream's output. */
 extern void outbox_work_for(int32 stream);

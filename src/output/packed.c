@@ -9,7 +9,8 @@
  *		8 bytes		the timestamp in milliseconds since 1970, or -1 for none
  *		4 bytes		the size of the key, or -1 for a null key
  *		4 bytes		the size of the value, or -1 for a null value
- *		4 bytes		the size of the headers
+ *		4 bytes		the size of the headers, plus HAS_PARTITION if the next field is there
+ *		4 bytes		the partition that the caller of produce() chose
  *		the key, the value, and the headers in the format of common/record.c
  */
 #include "postgres.h"
@@ -19,6 +20,9 @@
 #include "output/packed.h"
 
 #define RECORD_OVERHEAD 20
+
+/* Version 0.1.0 wrote no partitions, and its sizes never have this bit. */
+#define HAS_PARTITION 0x80000000U
 
 RecordBytes
 packed_bytes_of(const Record *record)
@@ -34,18 +38,22 @@ packed_bytes_of(const Record *record)
 }
 
 int64
-packed_size(const RecordBytes *record)
+packed_size(const RecordBytes *record, int32 partition)
 {
-	return (int64) (RECORD_OVERHEAD + record->key_size + record->value_size + record->headers_size);
+	size_t overhead = RECORD_OVERHEAD + (partition == PACKED_BY_KEY ? 0 : sizeof(partition));
+
+	return (int64) (overhead + record->key_size + record->value_size + record->headers_size);
 }
 
 void
-packed_append(StringInfo row, const RecordBytes *record)
+packed_append(StringInfo row, const RecordBytes *record, int32 partition)
 {
 	pq_sendint64(row, record->has_timestamp ? record_time_to_kafka(record->timestamp) : -1);
 	pq_sendint32(row, record->key ? (int32) record->key_size : -1);
 	pq_sendint32(row, record->value ? (int32) record->value_size : -1);
-	pq_sendint32(row, record->headers_size);
+	pq_sendint32(row, record->headers_size | (partition == PACKED_BY_KEY ? 0 : HAS_PARTITION));
+	if (partition != PACKED_BY_KEY)
+		pq_sendint32(row, partition);
 	if (record->key)
 		pq_sendbytes(row, record->key, (int) record->key_size);
 	if (record->value)
@@ -62,7 +70,7 @@ unpack_bytes(StringInfo row, int32 size, size_t *result_size)
 }
 
 bool
-packed_next(const bytea *records, uint32 *cursor, RecordBytes *record)
+packed_next(const bytea *records, uint32 *cursor, RecordBytes *record, int32 *partition)
 {
 	StringInfoData row = {.data = VARDATA_ANY(unconstify(bytea *, records)),
 						  .len = (int) VARSIZE_ANY_EXHDR(records),
@@ -76,6 +84,8 @@ packed_next(const bytea *records, uint32 *cursor, RecordBytes *record)
 	milliseconds = pq_getmsgint64(&row);
 	for (int i = 0; i < 3; i++)
 		sizes[i] = (int32) pq_getmsgint(&row, 4);
+	*partition = sizes[2] & HAS_PARTITION ? (int32) pq_getmsgint(&row, 4) : PACKED_BY_KEY;
+	sizes[2] = (int32) (sizes[2] & ~HAS_PARTITION);
 	record->has_timestamp = milliseconds >= 0;
 	record->timestamp = record_time_from_kafka(milliseconds);
 	record->key = unpack_bytes(&row, sizes[0], &record->key_size);

@@ -11,14 +11,18 @@
 /* A row with this many bytes of records, plus its other columns, is not yet toasted. */
 #define PACKED_ROW_BYTES 7800
 
+/* In place of a partition's number: the producer chooses the partition from the record's key. */
+#define PACKED_BY_KEY (-1)
+
 /* The result points into the record. */
 extern RecordBytes packed_bytes_of(const Record *record);
 
-extern int64 packed_size(const RecordBytes *record);
-extern void packed_append(StringInfo row, const RecordBytes *record);
+extern int64 packed_size(const RecordBytes *record, int32 partition);
+extern void packed_append(StringInfo row, const RecordBytes *record, int32 partition);
 
 /* Walks a row's records; start with *cursor at 0.  Returns false after the last. */
-extern bool packed_next(const bytea *records, uint32 *cursor, RecordBytes *record);
+extern bool packed_next(const bytea *records, uint32 *cursor, RecordBytes *record,
+						int32 *partition);
 
 /* About how much memory the producer needs to send a row of `count` records. */
 static inline int64

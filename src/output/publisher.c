@@ -321,8 +321,9 @@ unpack_rows(List *rows)
 			Outgoing *record = &attempt.records[attempt.count++];
 
 			record->topic = row->topic;
-			if (!packed_next(row->records, &cursor, &record->bytes))
+			if (!packed_next(row->records, &cursor, &record->bytes, &record->partition))
 				elog(ERROR, "outbox row %lld has too few records", (long long) row->id);
+			record->is_placed = record->partition != PACKED_BY_KEY;
 		}
 	}
 	return attempt;

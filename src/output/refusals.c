@@ -13,12 +13,11 @@
 #include "postgres.h"
 
 #include "nodes/value.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "common/option_list.h"
 #include "kafka/marker.h"
-#include "kafka/metadata.h"
+#include "output/destination.h"
 #include "output/refusals.h"
 
 /*
@@ -120,14 +119,28 @@ mark_refused(const SendAttempt *attempt, const Outgoing *refused, RefusalVerdict
 static bool
 is_still_missing(const SendAttempt *attempt, const char *topic)
 {
-	MemoryContext before = MemoryContextSwitchTo(
-		AllocSetContextCreate(CurrentMemoryContext, "kafkastream refusals", ALLOCSET_SMALL_SIZES));
-	bool missing = metadata_run_for_topic(metadata_open(attempt->server, attempt->options), topic,
-										  METADATA_NO_TIME, true)
-					   ->missing;
+	return destination_count_partitions(attempt->server, attempt->options, topic, true) == 0;
+}
 
-	MemoryContextDelete(MemoryContextSwitchTo(before));
-	return missing;
+/*
+ * Marks all records for partitions that the topic does not have.  We count the partitions again,
+ * since the producer may not have heard of a new one.
+ */
+static void
+mark_missing_partitions(const SendAttempt *attempt, const char *topic, RefusalVerdict *verdict)
+{
+	int count = destination_count_partitions(attempt->server, attempt->options, topic, true);
+
+	for (int i = 1; i < attempt->count; i++)
+	{
+		const Outgoing *record = &attempt->records[i];
+
+		if (verdict->errors[i] || !record->is_placed || record->partition < count ||
+			strcmp(record->topic, topic) != 0)
+			continue;
+		verdict->errors[i] = psprintf("topic \"%s\" has no partition %d", topic, record->partition);
+		verdict->refused++;
+	}
 }
 
 /* Adds the topic to *seen.  Returns false if it was there already. */
@@ -179,6 +192,7 @@ refusals_judge(const SendAttempt *attempt)
 	RefusalVerdict verdict = {palloc0(attempt->count * sizeof(char *)), 0, attempt->request_bytes};
 	size_t smaller = 0;
 	List *looked_for = NIL;
+	List *counted = NIL;
 
 	for (int i = 0; i < attempt->count; i++)
 	{
@@ -193,6 +207,11 @@ refusals_judge(const SendAttempt *attempt)
 			if (is_new_topic(&looked_for, record->topic) &&
 				is_still_missing(attempt, record->topic))
 				mark_refused(attempt, record, &verdict);
+		}
+		else if (record->refusal == REFUSAL_NO_PARTITION)
+		{
+			if (is_new_topic(&counted, record->topic))
+				mark_missing_partitions(attempt, record->topic, &verdict);
 		}
 		else if (record->refusal == REFUSAL_TOPIC || was_alone)
 			mark_refused(attempt, record, &verdict);

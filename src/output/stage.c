@@ -8,6 +8,7 @@
 
 #include "common/server.h"
 #include "output/outbox.h"
+#include "output/packed.h"
 #include "output/stage.h"
 
 typedef struct Forwarder
@@ -46,7 +47,8 @@ run(void *state, StageBatch *batch)
 {
 	const Forwarder *forwarder = state;
 
-	outbox_append(forwarder->server, forwarder->stream->forward_to, batch->records, batch->count);
+	outbox_append(forwarder->server, forwarder->stream->forward_to, PACKED_BY_KEY, batch->records,
+				  batch->count);
 }
 
 const Stage output_stage = {.applies = applies, .prepare = prepare, .check = check, .run = run};

@@ -58,28 +58,36 @@ SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.undelivered', '
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.undelivered_id_seq', '');
 
 CREATE FUNCTION kafkastream.produce(server text, topic text, value text, key text DEFAULT NULL,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
 CREATE FUNCTION kafkastream.produce(server text, topic text, value text, key bytea,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
 CREATE FUNCTION kafkastream.produce(server text, topic text, value json, key text DEFAULT NULL,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
 CREATE FUNCTION kafkastream.produce(server text, topic text, value json, key bytea,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
 CREATE FUNCTION kafkastream.produce(server text, topic text, value jsonb, key text DEFAULT NULL,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
 CREATE FUNCTION kafkastream.produce(server text, topic text, value jsonb, key bytea,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
 CREATE FUNCTION kafkastream.produce(server text, topic text, value bytea, key text DEFAULT NULL,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
 CREATE FUNCTION kafkastream.produce(server text, topic text, value bytea, key bytea,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
 
 CREATE FUNCTION kafkastream.resume_publisher(server text, pending text) RETURNS void
@@ -93,7 +101,7 @@ CREATE FUNCTION kafkastream.discard_undelivered(server text) RETURNS bigint
 
 CREATE FUNCTION kafkastream_internal.unpack(records bytea)
     RETURNS TABLE ("timestamp" timestamptz, key bytea, value bytea,
-                   headers kafkastream.kafka_header[])
+                   headers kafkastream.kafka_header[], partition integer)
     LANGUAGE c IMMUTABLE STRICT ROWS 10 AS 'MODULE_PATHNAME', 'ks_unpack_outbox';
 
 -- What a processor has produced, and its worker has yet to write.
@@ -117,7 +125,8 @@ SELECT o.server, o.topic,
        CASE WHEN o.mine THEN kafkastream_internal.as_text(r.key) END AS key_text,
        CASE WHEN o.mine THEN kafkastream_internal.as_text(r.value) END AS value_text,
        r."timestamp", o.created_at, o.error, o.owner::text,
-       o.id, o.before + r.ordinality AS position -- together, the order in which they are sent
+       o.id, o.before + r.ordinality AS position, -- together, the order in which they are sent
+       r.partition
 FROM (SELECT *, kafkastream_internal.operates(owner) AS mine
       FROM (SELECT o.id, 0::bigint AS before, created_at, server, owner, topic, records,
                    NULL AS error

@@ -32,3 +32,28 @@ CREATE FUNCTION kafkastream_internal.alter_stream_0_1(
     state_tables text[] DEFAULT NULL, upstream text DEFAULT NULL, owner text DEFAULT NULL,
     paused boolean DEFAULT NULL, reset text[] DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_alter_stream';
+
+CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value text,
+    key text DEFAULT NULL, headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value text,
+    key bytea, headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value json,
+    key text DEFAULT NULL, headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value json,
+    key bytea, headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value jsonb,
+    key text DEFAULT NULL, headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value jsonb,
+    key bytea, headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value bytea,
+    key text DEFAULT NULL, headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value bytea,
+    key bytea, headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';

@@ -207,6 +207,45 @@ CROSS JOIN LATERAL (
 
 DROP FUNCTION kafkastream_internal.old_live_status(integer, boolean);
 
+ALTER FUNCTION kafkastream_internal.unpack(bytea) RENAME TO old_unpack;
+
+CREATE FUNCTION kafkastream_internal.unpack(records bytea)
+    RETURNS TABLE ("timestamp" timestamptz, key bytea, value bytea,
+                   headers kafkastream.kafka_header[], partition integer)
+    LANGUAGE c IMMUTABLE STRICT ROWS 10 AS 'MODULE_PATHNAME', 'ks_unpack_outbox';
+
+CREATE OR REPLACE VIEW kafkastream.outbox WITH (security_barrier) AS
+SELECT o.server, o.topic,
+       CASE WHEN o.mine THEN r.key END AS key,
+       CASE WHEN o.mine THEN r.value END AS value,
+       CASE WHEN o.mine THEN r.headers END AS headers,
+       CASE WHEN o.mine THEN kafkastream_internal.as_text(r.key) END AS key_text,
+       CASE WHEN o.mine THEN kafkastream_internal.as_text(r.value) END AS value_text,
+       r."timestamp", o.created_at, o.error, o.owner::text,
+       o.id, o.before + r.ordinality AS position, -- together, the order in which they are sent
+       r.partition
+FROM (SELECT *, kafkastream_internal.operates(owner) AS mine
+      FROM (SELECT o.id, 0::bigint AS before, created_at, server, owner, topic, records,
+                   NULL AS error
+            FROM (TABLE kafkastream_internal.outbox
+                  UNION ALL
+                  SELECT * FROM kafkastream_internal.unwritten_outbox()) o
+            JOIN kafkastream_internal.publisher p ON p.id = o.publisher_id
+            UNION ALL
+            SELECT u.id, 0, created_at, server, owner, topic, records, error
+            FROM kafkastream_internal.undelivered u
+            JOIN kafkastream_internal.publisher p ON p.id = u.publisher_id
+            UNION ALL
+            SELECT unit, pg_catalog.sum(count) OVER (PARTITION BY unit ORDER BY part) - count,
+                   j.created_at, server, owner, j.topic, records, NULL
+            FROM kafkastream_internal.journal j
+            JOIN kafkastream_internal.stream s ON s.id = j.stream_id
+            WHERE kind = 'o') every_kind) o
+CROSS JOIN LATERAL kafkastream_internal.unpack(o.records) WITH ORDINALITY r
+WHERE kafkastream_internal.may_see(o.owner);
+
+DROP FUNCTION kafkastream_internal.old_unpack(bytea);
+
 CREATE OR REPLACE VIEW kafkastream.publishers WITH (security_barrier) AS
 SELECT *, CASE WHEN state IN ('retrying', 'stopped') THEN last_error END AS current_error
 FROM (
@@ -347,7 +386,7 @@ BEGIN
     FOR call IN
         SELECT oid::pg_catalog.regprocedure AS function, proname FROM pg_catalog.pg_proc
         WHERE pronamespace = 'kafkastream'::pg_catalog.regnamespace
-          AND proname IN ('create_stream', 'alter_stream')
+          AND proname IN ('create_stream', 'alter_stream', 'produce')
           AND prosrc = 'ks_' || proname
     LOOP
         EXECUTE pg_catalog.format('ALTER FUNCTION %s SET SCHEMA kafkastream_internal', call.function);
@@ -427,6 +466,39 @@ CREATE FUNCTION kafkastream.alter_stream(
     route_by text DEFAULT NULL,
     target_options jsonb DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_alter_stream';
+
+CREATE FUNCTION kafkastream.produce(server text, topic text, value text, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream.produce(server text, topic text, value text, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream.produce(server text, topic text, value json, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream.produce(server text, topic text, value json, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream.produce(server text, topic text, value jsonb, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream.produce(server text, topic text, value jsonb, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream.produce(server text, topic text, value bytea, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+CREATE FUNCTION kafkastream.produce(server text, topic text, value bytea, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
+    kafka_partition integer DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
 
 -- Each new function gets the grants of the one that it replaces.
 DO $$

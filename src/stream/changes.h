@@ -31,7 +31,8 @@ typedef struct ChangeSink
 	void (*dead_letter_changed)(int64 offset, const bytea *json);
 
 	/* Unless it is NULL, this takes the transaction's output in place of the outbox. */
-	void (*output)(const char *server, const char *topic, const Record *const *records, int count);
+	void (*output)(const char *server, const char *topic, int32 partition,
+				   const Record *const *records, int count);
 
 	/*
 	 * The sink sees changes to tables through triggers.  If those are a table's only triggers, this

@@ -43,7 +43,9 @@ GRANTS_ON_GROWING_CALLS = """
 SELECT format(command, oid::regprocedure)
 FROM pg_proc JOIN (VALUES
     ('ks_create_stream', 'REVOKE EXECUTE ON FUNCTION %s FROM PUBLIC'),
-    ('ks_alter_stream', 'GRANT EXECUTE ON FUNCTION %s TO watcher WITH GRANT OPTION')
+    ('ks_alter_stream', 'GRANT EXECUTE ON FUNCTION %s TO watcher WITH GRANT OPTION'),
+    ('ks_produce', 'REVOKE EXECUTE ON FUNCTION %1$s FROM PUBLIC;
+                    GRANT ALL ON FUNCTION %1$s TO watcher')
 ) grants (symbol, command) ON prosrc = symbol
 """
 
@@ -107,6 +109,11 @@ class Dependants:
             assert db.value("SELECT workers FROM mine.streams WHERE name = 'new'") == 2
             assert db.value("SELECT bytes FROM tally WHERE key = 'fed'") == len("value")
             assert db.count("mine.outbox WHERE value_text = 'sent'") == 1
+            db.call("produce", "kafka", "t", "placed", kafka_partition=3)
+            assert db.column("SELECT partition FROM kafkastream.outbox WHERE topic = 't'") == [
+                None,
+                3,
+            ]
             assert not db.value("SELECT mine.put_if_absent('mine', 'x')")
 
             db.call("alter_stream", "new", filter="key_text <> 'unwanted'")

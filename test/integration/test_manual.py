@@ -179,7 +179,7 @@ def test_runbook_finds_and_gets_past_a_bad_record(db, make_topic):
 
 
 def test_reference_examples_filter_a_topic_and_repair_a_record(db, make_topic):
-    filtering, repairing = examples("docs/reference.md")
+    filtering, repairing, producing = examples("docs/reference.md")
     events = [("signup", 1), ("login", 1), ("signup", "#8")]
     make_topic("activity").produce({"type": kind, "user_id": user} for kind, user in events)
 
@@ -187,6 +187,9 @@ def test_reference_examples_filter_a_topic_and_repair_a_record(db, make_topic):
     db.catch_up("signups")
     assert psql(db, repairing) == ['1|{"type": "signup", "user_id": "#8"}', "processed"]
     assert db.column("SELECT user_id FROM signups ORDER BY 1") == [1, 8]
+
+    psql(db, producing)
+    wait_until(lambda: db.count("signups WHERE user_id = 9"), "the record that was produced")
 
 
 NAMES = {

@@ -107,5 +107,24 @@ FROM (VALUES (int4send(0), 'their sizes cut off'),
              (int4send(1) || int4send(64) || 'a'::bytea, 'a value that is too long'),
              (int4send(-1) || int4send(1), 'a negative size')) malformed (headers, fault);
 
+DO $$ BEGIN
+    PERFORM produce('kafka', 'placed', 'a', 'k', ARRAY[header('h', 'v')],
+                    kafka_timestamp => '2026-03-02 09:30:00.1239Z', kafka_partition => 2147483647);
+    PERFORM produce('kafka', 'placed', NULL::bytea, kafka_partition => 0,
+                    kafka_timestamp => '1970-01-01 00:00:00.001Z');
+    PERFORM produce('kafka', 'placed', '3'::jsonb, kafka_timestamp => '2026-01-01Z');
+END $$;
+SELECT results_eq(
+    $$SELECT partition, "timestamp", value_text, header_value(headers, 'h')
+      FROM outbox WHERE topic = 'placed' ORDER BY id$$,
+    $$VALUES (2147483647, '2026-03-02 09:30:00.123Z'::timestamptz, 'a', 'v'::bytea),
+             (0, '1970-01-01 00:00:00.001Z', NULL, NULL), (NULL, '2026-01-01Z', '3', NULL)$$,
+    'the outbox keeps the partition, and the timestamp to the millisecond');
+SELECT throws_ok(format($$SELECT produce('kafka', 't', '', %s)$$, argument), code, NULL,
+                 argument || ' is refused')
+FROM (VALUES ('kafka_partition => -1', '22023'), ($$kafka_timestamp => 'epoch'$$, '22008'),
+             ($$kafka_timestamp => '1969-07-20Z'$$, '22008'),
+             ($$kafka_timestamp => 'infinity'$$, '22008')) refusals (argument, code);
+
 SELECT * FROM finish();
 ROLLBACK;
