@@ -12,6 +12,7 @@
 #include "utils/timestamp.h"
 
 #include "api/lock.h"
+#include "api/takeover.h"
 #include "common/arguments.h"
 #include "common/record.h"
 #include "common/server.h"
@@ -91,12 +92,14 @@ Datum
 ks_seek_stream(PG_FUNCTION_ARGS)
 {
 	Stream *stream = lock_stream(fcinfo);
+	const char *start_from;
 
 	group_check_seek(stream);
 	if (get_fn_expr_argtype(fcinfo->flinfo, 1) == TIMESTAMPTZOID && !PG_ARGISNULL(1))
-		request_seek(stream->id, start_from_time(PG_GETARG_TIMESTAMPTZ(1)));
+		start_from = start_from_time(PG_GETARG_TIMESTAMPTZ(1));
 	else
-		request_seek(stream->id, start_from_normalize(arguments_text(fcinfo, 1, "start_from")));
+		start_from = start_from_normalize(arguments_text(fcinfo, 1, "start_from"));
+	takeover_prepare(stream, start_from, request_seek(stream->id, start_from));
 	restart_for_seek(stream);
 	PG_RETURN_VOID();
 }

@@ -27,6 +27,7 @@
 
 #include "api/dependencies.h"
 #include "api/lock.h"
+#include "api/takeover.h"
 #include "common/arguments.h"
 #include "common/internal.h"
 #include "common/start_from.h"
@@ -38,6 +39,7 @@
 #include "runtime/user_code.h"
 #include "stream/access.h"
 #include "stream/dead_letter.h"
+#include "stream/ledger.h"
 #include "worker/pipeline.h"
 #include "worker/processor_name.h"
 
@@ -455,6 +457,11 @@ redefine(const Call *call, const Stream *before, StreamRow *row, bool warn)
 	Stream *after = check_definition(call, row);
 
 	group_define(before, after);
+
+	/* or_replace can change where a stream is yet to start.  In a group, any partition may be. */
+	if (differ(before->start_from, after->start_from) &&
+		(after->group_id || !ledger_has_started(after->id)))
+		takeover_prepare(after, after->start_from, START_OFFSETS_OF_STREAM);
 	check_held_keys(before, after);
 	stream_update(row);
 	attach_dedup_store(after);
@@ -474,6 +481,7 @@ create(const Call *call, StreamRow *row)
 		return false;
 
 	group_define(NULL, stream);
+	takeover_prepare(stream, stream->start_from, START_OFFSETS_OF_STREAM);
 	attach_dedup_store(stream);
 	set_running(stream, !is_true(call, "paused"));
 	fence_at_commit(stream->id);

@@ -18,6 +18,7 @@
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "funcapi.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
@@ -29,6 +30,7 @@
 #include "common/server.h"
 #include "common/start_from.h"
 #include "kafka/client.h"
+#include "kafka/commits.h"
 #include "kafka/fetcher.h"
 #include "kafka/metadata.h"
 #include "kafka/topics.h"
@@ -300,6 +302,24 @@ return_records(Peek *peek, ReturnSetInfo *result)
 	}
 }
 
+/* The group's offsets.  Since peek() takes nothing over, the group may have members. */
+static const Commit *
+read_group_offsets(const char *server, List *options, const char *group, const TopicMetadata *topic)
+{
+	CommitReader *reader =
+		commits_open(server, options, pg_server_to_any(group, (int) strlen(group), PG_UTF8));
+	const Commit *commits = commits_read_topic(reader, topic->name, topic->partition_count);
+
+	for (int i = 0; i < topic->partition_count; i++)
+	{
+		if (commits[i].offset >= 0)
+			return commits;
+	}
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("consumer group \"%s\" has no offsets for topic \"%s\"", group, topic->name),
+			errhint("Check the group's name, or give \"start_from\" a time, or 'earliest'."));
+}
+
 /* Where to start in a partition.  Argument 5 is from_offset. */
 static int64
 peek_start(FunctionCallInfo fcinfo, StartKind kind, const PartitionMetadata *reported)
@@ -327,6 +347,9 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 				 .max_records = PG_GETARG_INT32(3),
 				 .from_end = start.kind == START_AT_LATEST,
 				 .partitions = palloc(topic->partition_count * sizeof(PeekedPartition))};
+	const Commit *commits = start.kind == START_AT_GROUP
+								? read_group_offsets(server, options, start.group, topic)
+								: NULL;
 
 	if (!PG_ARGISNULL(4) &&
 		(PG_GETARG_INT32(4) < 0 || PG_GETARG_INT32(4) >= topic->partition_count))
@@ -342,6 +365,8 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 									 .start = peek_start(fcinfo, start.kind, reported),
 									 .end = reported->end};
 
+		if (commits)
+			partition.start = Max(partition.start, commits_find(commits, number)->offset);
 		if (partition.start < partition.end && (PG_ARGISNULL(4) || PG_GETARG_INT32(4) == number))
 			peek.partitions[peek.partition_count++] = partition;
 	}

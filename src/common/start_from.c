@@ -1,6 +1,6 @@
 /*
  * start_from.c
- *		Where to start reading: 'earliest', 'latest' or an ISO 8601 time.
+ *		Where to start reading: 'earliest', 'latest', an ISO 8601 time, or 'group:NAME'.
  */
 #include "postgres.h"
 
@@ -12,6 +12,8 @@
 #include "common/record.h"
 #include "common/start_from.h"
 
+#define GROUP_PREFIX "group:"
+
 static TimestampTz
 parse_time(const char *setting)
 {
@@ -19,7 +21,8 @@ parse_time(const char *setting)
 	if (strspn(setting, "0123456789") != 4 || setting[4] != '-')
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid value for \"start_from\": \"%s\"", setting),
-				errhint("Give 'earliest', 'latest' or a time such as '2026-03-02T09:30:00Z'."));
+				errhint("Give 'earliest', 'latest', a time such as '2026-03-02T09:30:00Z', or "
+						"'group:NAME' for a consumer group's offsets."));
 	return DatumGetTimestampTz(DirectFunctionCall3(
 		timestamptz_in, CStringGetDatum(setting), ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1)));
 }
@@ -33,6 +36,9 @@ start_from_parse(const char *setting)
 		return (StartFrom){START_AT_EARLIEST};
 	if (strcmp(setting, "latest") == 0)
 		return (StartFrom){START_AT_LATEST};
+	if (strncmp(setting, GROUP_PREFIX, strlen(GROUP_PREFIX)) == 0 &&
+		setting[strlen(GROUP_PREFIX)] != '\0')
+		return (StartFrom){START_AT_GROUP, .group = setting + strlen(GROUP_PREFIX)};
 
 	/* Round up to Kafka's milliseconds.  To Kafka, a negative time means "earliest" or "latest". */
 	time = (parse_time(setting) + RECORD_EPOCH_SHIFT + 999) / 1000;

@@ -5,7 +5,7 @@
  * A new stream resolves start_from once, and stores the offsets durably.  A partition that appears
  * later starts at its beginning.
  *
- * seek_stream() does not talk to Kafka.  It stores a request, and the next consumer carries that
+ * seek_stream() moves nothing itself.  It stores a request, and the next consumer carries that
  * out before it fetches anything.  A seek forward counts what it passes over as skipped.  A seek
  * back also deletes the dead letters and dedup entries of the records that will run again.
  */
@@ -25,9 +25,20 @@
 #include "runtime/background.h"
 #include "stream/dead_letter.h"
 #include "stream/request.h"
+#include "stream/start_offsets.h"
+
+/* Where partitions are to go: a value of start_from, and for 'group:NAME' that group's offsets. */
+typedef struct Start
+{
+	StartKind kind;
+	const StartOffsets *group_offsets;
+} Start;
+
+static const Start at_beginning = {START_AT_EARLIEST};
 
 typedef struct Placement
 {
+	Start start; /* of the stream itself, if it has not started */
 	List *seeks; /* of Request, the oldest first */
 } Placement;
 
@@ -50,12 +61,25 @@ placement_create(void)
 	return consumer_allocate(sizeof(Placement));
 }
 
+static Start
+load_start(const Consumer *consumer, const char *start_from, int64 request)
+{
+	Start start = {start_from_parse(start_from).kind};
+
+	if (start.kind == START_AT_GROUP)
+		start.group_offsets = start_offsets_load(consumer->stream->id, request);
+	return start;
+}
+
 void
 placement_load(Consumer *consumer)
 {
 	Placement *placement = consumer->placement;
 	ListCell *cell;
 
+	if (!partitions_started(consumer))
+		placement->start =
+			load_start(consumer, consumer->stream->start_from, START_OFFSETS_OF_STREAM);
 	foreach (cell, request_list(consumer->stream->id))
 	{
 		if (!((Request *) lfirst(cell))->is_skip)
@@ -102,11 +126,14 @@ placement_find(const Metadata *metadata, const Partition *partition)
 }
 
 static int64
-offset_for(const char *start_from, const PartitionMetadata *reported)
+offset_for(const Start *start, const Partition *partition, const PartitionMetadata *reported)
 {
+	if (start->kind == START_AT_GROUP)
+		return start_offsets_find(start->group_offsets, partition->position.topic,
+								  partition->position.partition, reported->first);
+
 	/* For 'latest' we asked for no time, and at_time is then the end. */
-	return start_from_parse(start_from).kind == START_AT_EARLIEST ? reported->first
-																  : reported->at_time;
+	return start->kind == START_AT_EARLIEST ? reported->first : reported->at_time;
 }
 
 /* Whether the metadata's ids and offsets are those of the log that the position is in. */
@@ -149,7 +176,7 @@ placement_update(const Consumer *consumer, const Metadata *metadata, Partition *
 
 /* Updates every partition that answered, and returns whether any of them was new. */
 static bool
-place_new_partitions(Consumer *consumer, const Metadata *metadata, const char *start_from)
+place_new_partitions(Consumer *consumer, const Metadata *metadata, const Start *start)
 {
 	bool placed = false;
 
@@ -167,7 +194,7 @@ place_new_partitions(Consumer *consumer, const Metadata *metadata, const char *s
 				partition = partitions_add(consumer, topic->name, number);
 			if (partition->position.next_offset == UNPLACED)
 			{
-				partition_move(partition, offset_for(start_from, &topic->partitions[number]));
+				partition_move(partition, offset_for(start, partition, &topic->partitions[number]));
 				placed = true;
 			}
 			placement_update(consumer, metadata, partition);
@@ -285,6 +312,8 @@ carry_out(Consumer *consumer, const Metadata *metadata, const Request *request)
 	Seek seek = {consumer, metadata, .is_for_one_partition = !request->start_from,
 				 .rewound_ordinals = palloc(partitions_count(consumer) * sizeof(int64)),
 				 .rewound_offsets = palloc(partitions_count(consumer) * sizeof(int64))};
+	Start start =
+		request->start_from ? load_start(consumer, request->start_from, request->id) : at_beginning;
 	bool found = !seek.is_for_one_partition;
 	int32 store = dedup_store_of(consumer->stream->id);
 
@@ -298,7 +327,7 @@ carry_out(Consumer *consumer, const Metadata *metadata, const Request *request)
 			refuse_seek_past_end(&seek, partition, address->offset, reported->end);
 		else if (reported)
 			seek_partition(&seek, partition, reported,
-						   only ? address->offset : offset_for(request->start_from, reported));
+						   only ? address->offset : offset_for(&start, partition, reported));
 		else if (partition->position.subscribed && is_replaced(&seek, partition))
 			forget_log(&seek, partition);
 		else
@@ -317,6 +346,7 @@ carry_out(Consumer *consumer, const Metadata *metadata, const Request *request)
 					address->partition, address->topic);
 		report_failure(consumer, &failure, "dropped a seek");
 	}
+	start_offsets_delete(consumer->stream->id, request->id);
 	request_delete(request->id);
 }
 
@@ -375,13 +405,16 @@ can_carry_out(const Metadata *metadata, const Request *request, bool complete)
 static void
 apply_start_from(Consumer *consumer, const Metadata *metadata, bool complete)
 {
-	if (!place_new_partitions(consumer, metadata, consumer->stream->start_from) && !complete)
+	if (!place_new_partitions(consumer, metadata, &consumer->placement->start) && !complete)
 		return;
 
 	/* If this were lost, 'latest' would be resolved again, to somewhere else. */
 	consumer_begin(consumer);
 	if (complete)
+	{
 		partitions_set_started(consumer);
+		start_offsets_delete(consumer->stream->id, START_OFFSETS_OF_STREAM);
+	}
 	partitions_save_durably(consumer);
 	consumer_commit(consumer);
 }
@@ -399,7 +432,7 @@ placement_apply(Consumer *consumer, const Metadata *metadata, bool complete)
 	if (placement->seeks == NIL)
 	{
 		/* The ledger's rows can name a partition only once it is stored. */
-		if (place_new_partitions(consumer, metadata, "earliest"))
+		if (place_new_partitions(consumer, metadata, &at_beginning))
 			partitions_fold(consumer, true);
 		return true;
 	}
@@ -408,7 +441,7 @@ placement_apply(Consumer *consumer, const Metadata *metadata, bool complete)
 
 	/* A later seek of the whole stream may need offsets for another time, and so new metadata. */
 	consumer_begin(consumer);
-	(void) place_new_partitions(consumer, metadata, "earliest");
+	(void) place_new_partitions(consumer, metadata, &at_beginning);
 	do
 	{
 		carry_out(consumer, metadata, linitial(placement->seeks));

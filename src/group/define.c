@@ -9,6 +9,7 @@
 
 #include "access/xact.h"
 
+#include "common/start_from.h"
 #include "group/changelog.h"
 #include "group/define.h"
 #include "group/restore.h"
@@ -59,6 +60,7 @@ static void
 check_settings(const Stream *stream)
 {
 	const char *rival = stream_in_group(stream->server, stream->group_id, stream->id);
+	StartFrom start = start_from_parse(stream->start_from);
 
 	refuse_if(topics_is_pattern(stream->topic) || strpbrk(stream->topic, ", \t\r\n"),
 			  "a stream in a group reads one topic",
@@ -72,6 +74,10 @@ check_settings(const Stream *stream)
 		rival != NULL,
 		psprintf("stream \"%s\" is already in group \"%s\"", rival ? rival : "", stream->group_id),
 		NULL, "Give each stream a group of its own, and run it on several servers.");
+	refuse_if(start.kind == START_AT_GROUP && strcmp(start.group, stream->group_id) == 0,
+			  "\"start_from\" names the stream's own \"group_id\"",
+			  "A stream in a group starts at that group's offsets anyway.",
+			  "Leave \"start_from\" out.");
 	refuse_if(stream->forward_server && strcmp(stream->forward_server, stream->server) != 0,
 			  "a stream in a group cannot forward to another server",
 			  "Its output and its offsets commit in one Kafka transaction.",

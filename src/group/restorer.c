@@ -40,6 +40,7 @@
 #include "runtime/fence.h"
 #include "runtime/stall.h"
 #include "runtime/wakeup.h"
+#include "stream/start_offsets.h"
 
 #define CHECK_INTERVAL MILLISECONDS(250)
 #define WAIT_MS 50
@@ -290,6 +291,7 @@ choose_position(const Pass *pass, Assignment *assignment)
 {
 	const Commit *committed = commits_find(pass->commits, assignment->partition);
 	const PartitionMetadata *input = &pass->input->partitions[assignment->partition];
+	StartKind start = start_from_parse(pass->stream->start_from).kind;
 	bool is_ours = strncmp(committed->note, CHANGELOG_NOTE, strlen(CHANGELOG_NOTE)) == 0;
 
 	if (is_ours && committed->offset > assignment->next_offset)
@@ -305,7 +307,11 @@ choose_position(const Pass *pass, Assignment *assignment)
 		return;
 	if (committed->offset >= 0)
 		assignment->next_offset = committed->offset;
-	else if (start_from_parse(pass->stream->start_from).kind == START_AT_EARLIEST)
+	else if (start == START_AT_GROUP)
+		assignment->next_offset =
+			start_offsets_find(start_offsets_load(pass->stream->id, START_OFFSETS_OF_STREAM),
+							   pass->stream->topic, assignment->partition, input->first);
+	else if (start == START_AT_EARLIEST)
 		assignment->next_offset = input->first;
 	else
 		assignment->next_offset = input->at_time;

@@ -25,6 +25,9 @@
 
 #define WAIT_MS 50
 
+/* Every broker is asked for its groups, and we wait this long for one that is silent. */
+#define LISTING_TIMEOUT_MS 4000
+
 typedef struct OffsetRequest
 {
 	pg_atomic_uint32 users; /* 2 while the thread runs and the reader waits */
@@ -32,6 +35,8 @@ typedef struct OffsetRequest
 	int timeout_ms;
 	rd_kafka_topic_partition_list_t *list;
 	rd_kafka_resp_err_t error;
+	Occupancy occupancy;
+	char group[FLEXIBLE_ARRAY_MEMBER];
 } OffsetRequest;
 
 struct CommitReader
@@ -64,6 +69,56 @@ run_request(void *argument)
 	release_request(request);
 }
 
+/* An error from one broker matters only if no other broker has listed the group. */
+static void
+find_group(OffsetRequest *request, const rd_kafka_ListConsumerGroups_result_t *result)
+{
+	size_t count;
+	const rd_kafka_ConsumerGroupListing_t **groups =
+		rd_kafka_ListConsumerGroups_result_valid(result, &count);
+	const rd_kafka_error_t **errors;
+
+	for (size_t i = 0; i < count; i++)
+	{
+		if (strcmp(rd_kafka_ConsumerGroupListing_group_id(groups[i]), request->group) != 0)
+			continue;
+		request->occupancy =
+			rd_kafka_ConsumerGroupListing_state(groups[i]) == RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY
+				? OCCUPANCY_EMPTY
+				: OCCUPANCY_IN_USE;
+		return;
+	}
+	errors = rd_kafka_ListConsumerGroups_result_errors(result, &count);
+	if (count > 0)
+		request->error = rd_kafka_error_code(errors[0]);
+}
+
+/*
+ * Runs on a thread.  We list all groups instead of describing one, because an older librdkafka
+ * describes a group of the new consumer protocol (KIP-848) as having no members.
+ */
+static void
+run_listing(void *argument)
+{
+	OffsetRequest *request = argument;
+	rd_kafka_AdminOptions_t *options =
+		rd_kafka_AdminOptions_new(request->handle, RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS);
+	rd_kafka_queue_t *queue = rd_kafka_queue_new(request->handle);
+	rd_kafka_event_t *answer;
+
+	(void) rd_kafka_AdminOptions_set_request_timeout(options, LISTING_TIMEOUT_MS, NULL, 0);
+	rd_kafka_ListConsumerGroups(request->handle, options, queue);
+	answer = rd_kafka_queue_poll(queue, request->timeout_ms);
+	request->error = answer ? rd_kafka_event_error(answer) : RD_KAFKA_RESP_ERR__TIMED_OUT;
+	if (!request->error)
+		find_group(request, rd_kafka_event_ListConsumerGroups_result(answer));
+
+	rd_kafka_event_destroy(answer);
+	rd_kafka_queue_destroy(queue);
+	rd_kafka_AdminOptions_destroy(options);
+	release_request(request);
+}
+
 /* Abandons the request and closes the client.  The next request opens a new client. */
 static void
 disconnect(void *argument)
@@ -91,8 +146,8 @@ commits_open(const char *server, List *options, const char *group)
 	return reader;
 }
 
-void
-commits_ask(CommitReader *reader, const char *topic, List *partitions)
+static void
+start_request(CommitReader *reader, void (*run)(void *request), const char *topic, List *partitions)
 {
 	const ClientSetting settings[] = {{"group.id", reader->group},
 									  {"enable.auto.commit", "false"},
@@ -105,10 +160,11 @@ commits_ask(CommitReader *reader, const char *topic, List *partitions)
 		reader->client = client_create(OPTION_CONSUMER, reader->options, settings, NULL);
 	reader->deadline = deadline_start(deadline_length(reader->options));
 
-	request = calloc(1, sizeof(OffsetRequest));
+	request = calloc(1, sizeof(OffsetRequest) + strlen(reader->group) + 1);
 	if (!request)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
 	pg_atomic_init_u32(&request->users, 2);
+	memcpy(request->group, reader->group, strlen(reader->group));
 	request->handle = client_handle(reader->client);
 	request->timeout_ms = reader->deadline.milliseconds + GRACE_MS;
 	request->list = rd_kafka_topic_partition_list_new(list_length(partitions));
@@ -117,7 +173,13 @@ commits_ask(CommitReader *reader, const char *topic, List *partitions)
 
 	release_request(reader->request);
 	reader->request = request;
-	client_run_in_thread(reader->client, run_request, request);
+	client_run_in_thread(reader->client, run, request);
+}
+
+void
+commits_ask(CommitReader *reader, const char *topic, List *partitions)
+{
+	start_request(reader, run_request, topic, partitions);
 }
 
 static void
@@ -218,6 +280,48 @@ commits_await(CommitReader *reader, const char *topic, List *partitions, WaitRep
 		if (state == COMMITS_UNSETTLED)
 			client_wait(WAIT_MS);
 	}
+}
+
+/* Repeats a request until it is answered.  Raises an error on a refusal, or at the deadline. */
+static Commit *
+run_until_deadline(CommitReader *reader, void (*run)(void *request), const char *topic,
+				   List *partitions)
+{
+	Deadline deadline = deadline_start(deadline_length(reader->options));
+	CommitsState state = COMMITS_UNSETTLED;
+	Commit *answers = NULL;
+	Failure failure;
+
+	for (;;)
+	{
+		if (state != COMMITS_PENDING)
+			start_request(reader, run, topic, partitions);
+		client_wait(WAIT_MS);
+		state = commits_poll(reader, &answers, &failure);
+		if (state == COMMITS_DONE)
+			return answers;
+		if (state == COMMITS_FAILED || deadline_has_passed(&deadline))
+			failure_raise(&failure, NULL);
+		if (state == COMMITS_UNSETTLED)
+			client_wait(WAIT_MS);
+	}
+}
+
+Commit *
+commits_read_topic(CommitReader *reader, const char *topic, int partition_count)
+{
+	List *partitions = NIL;
+
+	for (int number = 0; number < partition_count; number++)
+		partitions = lappend_int(partitions, number);
+	return run_until_deadline(reader, run_request, topic, partitions);
+}
+
+Occupancy
+commits_read_occupancy(CommitReader *reader)
+{
+	(void) run_until_deadline(reader, run_listing, NULL, NIL);
+	return reader->request->occupancy;
 }
 
 const Commit *

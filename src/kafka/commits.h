@@ -27,6 +27,13 @@ typedef enum CommitsState
 	COMMITS_DONE
 } CommitsState;
 
+typedef enum Occupancy
+{
+	OCCUPANCY_UNLISTED, /* the brokers list no such group to this user */
+	OCCUPANCY_EMPTY,
+	OCCUPANCY_IN_USE /* it has members, or the brokers are too old to say */
+} Occupancy;
+
 typedef struct CommitReader CommitReader;
 
 /* The reader is closed when the current memory context is reset. */
@@ -48,6 +55,13 @@ extern CommitsState commits_poll(CommitReader *reader, Commit **answers, Failure
 /* Asks until the offsets are settled, and reports a long wait.  Raises an error on a refusal. */
 extern Commit *commits_await(CommitReader *reader, const char *topic, List *partitions,
 							 WaitReporter report_wait);
+
+/*
+ * For a user's session: these wait no longer than the deadline, and raise an error if there is no
+ * answer.  The first asks for all partitions below `partition_count`.
+ */
+extern Commit *commits_read_topic(CommitReader *reader, const char *topic, int partition_count);
+extern Occupancy commits_read_occupancy(CommitReader *reader);
 
 /* The partition must be one of those that were asked for. */
 extern const Commit *commits_find(const Commit *answers, int32 partition);

@@ -168,6 +168,16 @@ CREATE TABLE kafkastream_internal.request (
     attempts integer
 );
 
+-- For start_from => 'group:NAME': that group's offsets at the call, until the stream has moved there.
+CREATE TABLE kafkastream_internal.start_offset (
+    stream_id integer,
+    request_id bigint, -- of the seek, or 0 for the stream's own start_from
+    topic text COLLATE "C",
+    partition integer,
+    next_offset bigint NOT NULL,
+    PRIMARY KEY (stream_id, request_id, topic, partition)
+);
+
 CREATE TABLE kafkastream_internal.dead_letter (
     id bigserial,
     stream_id integer,
@@ -198,5 +208,6 @@ SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.position', '');
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.progress', '');
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.request', '');
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.request_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.start_offset', '');
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.dead_letter', '');
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.dead_letter_id_seq', '');

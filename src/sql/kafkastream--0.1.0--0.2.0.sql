@@ -72,6 +72,17 @@ ALTER TABLE kafkastream_internal.position
 
 ALTER TABLE kafkastream_internal.dead_letter ADD held_key bytea;
 
+-- For start_from => 'group:NAME': that group's offsets at the call, until the stream has moved there.
+CREATE TABLE kafkastream_internal.start_offset (
+    stream_id integer,
+    request_id bigint, -- of the seek, or 0 for the stream's own start_from
+    topic text COLLATE "C",
+    partition integer,
+    next_offset bigint NOT NULL,
+    PRIMARY KEY (stream_id, request_id, topic, partition)
+);
+SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.start_offset', '');
+
 ALTER FUNCTION kafkastream_internal.live_status(integer, boolean) RENAME TO old_live_status;
 
 CREATE FUNCTION kafkastream_internal.live_status(

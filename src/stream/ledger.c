@@ -175,6 +175,15 @@ read_position(const Rows *rows, uint64 row)
 	return position;
 }
 
+bool
+ledger_has_started(int32 stream)
+{
+	static Statement query = {
+		"SELECT FROM kafkastream_internal.progress WHERE stream_id = $1 AND started", {INT4OID}};
+
+	return internal_run(&query, ARG_INT(stream)).count > 0;
+}
+
 List *
 ledger_load(int32 stream, bool *started, bool *has_unfolded)
 {
@@ -187,8 +196,6 @@ ledger_load(int32 stream, bool *started, bool *has_unfolded)
 	static Statement select_ledger = {
 		"SELECT offsets, fingerprints FROM kafkastream_internal.ledger WHERE stream_id = $1",
 		{INT4OID}};
-	static Statement select_started = {
-		"SELECT FROM kafkastream_internal.progress WHERE stream_id = $1 AND started", {INT4OID}};
 	Rows rows = internal_run(&select_positions, ARG_INT(stream));
 	List *positions = NIL;
 	ListCell *cell;
@@ -217,7 +224,7 @@ ledger_load(int32 stream, bool *started, bool *has_unfolded)
 		offsets_normalize(&position->done, position->next_offset);
 	}
 
-	*started = internal_run(&select_started, ARG_INT(stream)).count > 0;
+	*started = ledger_has_started(stream);
 	return positions;
 }
 

@@ -67,6 +67,9 @@ extern void ledger_add_record(LedgerEntry *entry, const Record *record);
 /* `table` is internal_table("ledger") as it was when the stream started. */
 extern void ledger_append(Oid table, int32 stream, const LedgerEntry *entry);
 
+/* Whether start_from has been resolved.  Once true it stays true, so this needs no fence. */
+extern bool ledger_has_started(int32 stream);
+
 /* A list of Position by ordinal, which includes the offsets of the rows that are not folded yet. */
 extern List *ledger_load(int32 stream, bool *started, bool *has_unfolded);
 

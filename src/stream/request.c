@@ -8,23 +8,25 @@
 #include "stream/request.h"
 
 /* `subject` names the record concerned.  It is NULL for a seek of all partitions. */
-static void
+static int64
 insert(int32 stream, const char *kind, const char *start_from, const Failure *subject)
 {
 	static Statement query = {"INSERT INTO kafkastream_internal.request "
-							  "VALUES (DEFAULT, $1, $2, $3, $4, $5, $6, $7, $8, $9)",
+							  "VALUES (DEFAULT, $1, $2, $3, $4, $5, $6, $7, $8, $9) RETURNING id",
 							  {INT4OID, TEXTOID, TEXTOID, FAILURE_COLUMN_TYPES}};
 	NullableDatum arguments[3 + FAILURE_COLUMNS] = {ARG_INT(stream), ARG_TEXT(kind),
 													ARG_TEXT(start_from)};
+	Rows rows;
 
 	internal_write_failure(subject, &arguments[3]);
-	(void) internal_run_array(&query, arguments);
+	rows = internal_run_array(&query, arguments);
+	return DatumGetInt64(internal_value(&rows, 0, 0));
 }
 
-void
+int64
 request_seek(int32 stream, const char *start_from)
 {
-	insert(stream, "seek", start_from, NULL);
+	return insert(stream, "seek", start_from, NULL);
 }
 
 void
@@ -33,13 +35,13 @@ request_seek_partition(int32 stream, const char *topic, int32 partition, int64 o
 	Failure subject = {0};
 
 	failure_name_record(&subject, topic, partition, offset);
-	insert(stream, "seek", NULL, &subject);
+	(void) insert(stream, "seek", NULL, &subject);
 }
 
 void
 request_skip(int32 stream, const Failure *failure)
 {
-	insert(stream, "skip", NULL, failure);
+	(void) insert(stream, "skip", NULL, failure);
 }
 
 List *

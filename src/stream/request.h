@@ -23,7 +23,9 @@ typedef struct Request
 	Failure subject;
 } Request;
 
-extern void request_seek(int32 stream, const char *start_from);
+/* Returns the request's id. */
+extern int64 request_seek(int32 stream, const char *start_from);
+
 extern void request_seek_partition(int32 stream, const char *topic, int32 partition, int64 offset);
 extern void request_skip(int32 stream, const Failure *failure);
 

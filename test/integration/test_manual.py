@@ -11,6 +11,7 @@ import pytest
 from harness.system import ROOT
 from harness.topic import Record
 from harness.wait import wait_until
+from test_takeover import OldConsumer
 
 SQL_BLOCK = re.compile(r"```sql\n(.*?)```", re.DOTALL | re.IGNORECASE)
 
@@ -179,7 +180,7 @@ def test_runbook_finds_and_gets_past_a_bad_record(db, make_topic):
 
 
 def test_reference_examples_filter_a_topic_and_repair_a_record(db, make_topic):
-    filtering, repairing, producing = examples("docs/reference.md")
+    filtering, _, repairing, producing = examples("docs/reference.md")
     events = [("signup", 1), ("login", 1), ("signup", "#8")]
     make_topic("activity").produce({"type": kind, "user_id": user} for kind, user in events)
 
@@ -190,6 +191,17 @@ def test_reference_examples_filter_a_topic_and_repair_a_record(db, make_topic):
 
     psql(db, producing)
     wait_until(lambda: db.count("signups WHERE user_id = 9"), "the record that was produced")
+
+
+def test_reference_example_takes_over_from_a_sink(db, broker, make_topic):
+    _, taking_over, *_ = examples("docs/reference.md")
+    topic = make_topic("shipments")
+    topic.produce({"id": n, "status": "sent"} for n in range(3))
+    OldConsumer(broker, "connect-shipments-sink").commit(topic, {0: 2})
+
+    psql(db, taking_over)
+    db.catch_up("shipments")
+    assert db.rows("TABLE shipments") == [(2, "sent")]
 
 
 NAMES = {
