@@ -22,6 +22,7 @@ INSERT INTO setting (name, value, initial) VALUES
 INSERT INTO setting VALUES
     ('mode', 'upsert', 'insert', $$, target => 'events'$$),
     ('target_options', '{}', NULL, $$, target => 'events'$$),
+    ('route_by', 'key_text', NULL, $$, target => 'public.*'$$),
     ('forward_server', 'far', 'kafka', $$, forward_to => 'out'$$),
     ('dedup_ttl', '1 day', '30 days', $$, dedup_by => 'key'$$);
 
@@ -81,6 +82,27 @@ FROM (VALUES ($$route_by => 'topic'$$, '"route_by" needs a "target" that is a sc
              ($$target => 'kafkastream_internal.*'$$, '%system schema%'),
              ($$target => '"My Mirror".*', group_id => 'g'$$, '%in a group cannot have a schema%')
      ) refusals (settings, message);
+
+-- A schema as the target accepts the owners of the tables that it has.
+CREATE ROLE app LOGIN;
+CREATE ROLE author;
+CREATE ROLE stranger;
+CREATE TABLE "My Mirror".t (n int);
+ALTER TABLE "My Mirror".t OWNER TO author;
+GRANT USAGE ON SCHEMA "My Mirror" TO app;
+GRANT USAGE ON FOREIGN SERVER kafka TO app;
+GRANT INSERT ON "My Mirror".t TO app;
+DO $$ BEGIN
+    PERFORM create_stream('r', 'kafka', 't', 'take', target => '"My Mirror".*', owner => 'app');
+END $$;
+SELECT is(shown('r', 'target'), '"My Mirror".*', 'a schema is stored with its quotes');
+SELECT is(feed('r', '{"n": 1}'), 'processed', 'the owner of an existing table is accepted');
+ALTER TABLE "My Mirror".t OWNER TO stranger;
+DO $$ BEGIN PERFORM alter_stream('r', workers => 2); END $$;
+SELECT throws_like($$SELECT feed('r', '{"n": 1}')$$, '%"stranger", which the stream has not accepted',
+                   'a change to another setting accepts no new owner');
+DO $$ BEGIN PERFORM alter_stream('r', target => '"My Mirror".*'); END $$;
+SELECT is(feed('r', '{"n": 1}'), 'processed', 'giving the target again does');
 
 SELECT * FROM finish();
 ROLLBACK;
