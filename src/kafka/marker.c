@@ -10,6 +10,11 @@
  *
  * The next publisher reads the last marker of its id to learn whether batch 42 went out.
  * output/publisher.c has the whole protocol.
+ *
+ * A broker that has lost the topic's leadership, and has not heard so yet, still answers from its
+ * old log.  Batch 42 would then look unsent, and go out twice.  So a publisher in doubt first
+ * commits a barrier: a random value, under a key of its own.  Only the true leader can take that,
+ * so an answer that includes the barrier also includes every earlier marker.
  */
 #include "postgres.h"
 
@@ -72,24 +77,30 @@ parse(const RecordBytes *record)
 }
 
 static void
-report_long_wait(const char *server, WaitReporter report_wait)
+report_long_wait(const MarkerLog *log)
 {
 	Failure failure;
 
-	deadline_explain(&failure, NULL, server, "give the end of topic \"" MARKER_TOPIC "\"",
+	deadline_explain(&failure, NULL, log->server, "give the end of topic \"" MARKER_TOPIC "\"",
 					 "Check that it has a leader. A transaction that another publisher has left "
 					 "open also holds it back, until that transaction times out.");
-	report_wait(&failure);
+	log->report_wait(&failure);
+}
+
+static bool
+bytes_equal(const char *bytes, size_t size, const char *string)
+{
+	return bytes && size == strlen(string) && memcmp(bytes, string, size) == 0;
 }
 
 /*
- * Reads `unfinished` partitions, each up to the end offset that its tag points to, and leaves the
- * id's last marker in *marker.  Returns false if no record comes for `milliseconds`.
+ * Reads `unfinished` partitions, each up to the end offset that its tag points to.  Leaves the last
+ * marker in *marker, and counts the barriers.  Returns false if Kafka is silent past the deadline.
  */
 static bool
-read_to_end(Fetcher *fetcher, const char *server, const char *transactional_id, int unfinished,
-			int milliseconds, WaitReporter report_wait, Marker *marker)
+read_to_end(const MarkerLog *log, Fetcher *fetcher, int unfinished, Marker *marker, int *barriers)
 {
+	int milliseconds = deadline_length(log->options);
 	Deadline deadline = deadline_start(milliseconds);
 
 	while (unfinished > 0)
@@ -107,16 +118,20 @@ read_to_end(Fetcher *fetcher, const char *server, const char *transactional_id, 
 			if (deadline_has_passed(&deadline))
 				return false;
 			if (deadline_should_report(&deadline))
-				report_long_wait(server, report_wait);
+				report_long_wait(log);
 			client_wait(100);
 			continue;
 		}
 
 		if (kind == FETCHED_RECORD)
+		{
 			deadline = deadline_start(milliseconds);
-		if (kind == FETCHED_RECORD && record->key_size == strlen(transactional_id) &&
-			memcmp(record->key, transactional_id, record->key_size) == 0)
-			*marker = parse(record);
+			if (bytes_equal(record->key, record->key_size, log->transactional_id))
+				*marker = parse(record);
+			else if (log->barrier[0] &&
+					 bytes_equal(record->value, record->value_size, log->barrier))
+				(*barriers)++;
+		}
 
 		end = fetched.tag;
 		if (fetched.offset + (kind == FETCHED_RECORD) >= *end)
@@ -128,16 +143,23 @@ read_to_end(Fetcher *fetcher, const char *server, const char *transactional_id, 
 	return true;
 }
 
+/* The client stays open until the current memory context is reset. */
+static const TopicMetadata *
+describe_topic(const MarkerLog *log)
+{
+	return metadata_run_for_topic(metadata_open(log->server, log->options), MARKER_TOPIC,
+								  METADATA_NO_TIME, true);
+}
+
 MarkerResult
-marker_read(const char *server, List *options, const char *transactional_id, bool committed,
-			WaitReporter report_wait, Marker *marker)
+marker_read(const MarkerLog *log, bool committed, Marker *marker)
 {
 	MemoryContext before = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream marker", ALLOCSET_DEFAULT_SIZES));
-	const TopicMetadata *topic = metadata_run_for_topic(metadata_open(server, options),
-														MARKER_TOPIC, METADATA_NO_TIME, true);
+	const TopicMetadata *topic = describe_topic(log);
 	FetcherPartition *wanted = palloc((topic->partition_count + 1) * sizeof(FetcherPartition));
 	MarkerResult result = topic->missing ? MARKER_NO_TOPIC : MARKER_READ;
+	int barriers = 0;
 	int count = 0;
 
 	for (int number = 0; number < topic->partition_count; number++)
@@ -154,13 +176,51 @@ marker_read(const char *server, List *options, const char *transactional_id, boo
 	{
 		/* The end is known only from a fetch that comes back empty. */
 		DefElem *short_wait = makeDefElem("fetch.wait.max.ms", (Node *) makeString("10"), -1);
-		Fetcher *fetcher =
-			fetcher_open(lappend(list_copy(options), short_wait), transactional_id, committed);
+		Fetcher *fetcher = fetcher_open(lappend(list_copy(log->options), short_wait),
+										log->transactional_id, committed);
 
 		fetcher_assign(fetcher, wanted, count);
-		if (!read_to_end(fetcher, server, transactional_id, count, deadline_length(options),
-						 report_wait, marker))
+		if (!read_to_end(log, fetcher, count, marker, &barriers))
 			result = MARKER_LATE;
+	}
+	if (log->barrier[0] && result != MARKER_LATE && barriers < Max(topic->partition_count, 1))
+	{
+		report_long_wait(log);
+		result = MARKER_LATE;
+	}
+	MemoryContextDelete(MemoryContextSwitchTo(before));
+	return result;
+}
+
+SendResult
+marker_set_barrier(MarkerLog *log, Producer *producer, Failure *failure)
+{
+	MemoryContext before = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream marker", ALLOCSET_DEFAULT_SIZES));
+	const TopicMetadata *topic = describe_topic(log);
+	SendResult result = SEND_COMMITTED;
+
+	if (topic->replicas > 1)
+	{
+		Outgoing *records = palloc(topic->partition_count * sizeof(Outgoing));
+		char *key = psprintf("%s barrier", log->transactional_id);
+		uint64 random;
+
+		if (!pg_strong_random(&random, sizeof(random)))
+			ereport(ERROR, errcode(ERRCODE_INTERNAL_ERROR),
+					errmsg("could not generate a random id"));
+		snprintf(log->barrier, sizeof(log->barrier), "%llu", (unsigned long long) random);
+
+		/* A user may have created the topic with several partitions. */
+		for (int number = 0; number < topic->partition_count; number++)
+			records[number] = (Outgoing){.topic = MARKER_TOPIC,
+										 .bytes = {.key = key,
+												   .key_size = strlen(key),
+												   .value = log->barrier,
+												   .value_size = strlen(log->barrier)},
+										 .is_placed = true,
+										 .partition = number};
+		result = producer_send(producer, records, topic->partition_count, false, failure);
 	}
 	MemoryContextDelete(MemoryContextSwitchTo(before));
 	return result;

@@ -25,16 +25,31 @@ typedef enum MarkerResult
 {
 	MARKER_READ,
 	MARKER_NO_TOPIC, /* according to one broker, which may be out of date */
-	MARKER_LATE		 /* Kafka was silent past the deadline; ask again */
+	MARKER_LATE		 /* Kafka was silent past the deadline, or its answer was old; ask again */
 } MarkerResult;
 
+/* The markers of one publisher. */
+typedef struct MarkerLog
+{
+	const char *server;
+	List *options;
+	const char *transactional_id;
+	WaitReporter report_wait;
+	char barrier[32]; /* empty, or the value of a record that any answer must include */
+} MarkerLog;
+
 /*
- * Reads the last marker of that transactional id.  With `committed`, waits for the transactions
- * that are open, and counts only committed markers.  Without it, does not wait for them, and also
- * counts markers of open and aborted transactions.
+ * Reads the last marker.  With `committed`, waits for the transactions that are open, and counts
+ * only committed markers.  Without it, does not wait for them, and also counts markers of open and
+ * aborted transactions.
  */
-extern MarkerResult marker_read(const char *server, List *options, const char *transactional_id,
-								bool committed, WaitReporter report_wait, Marker *marker);
+extern MarkerResult marker_read(const MarkerLog *log, bool committed, Marker *marker);
+
+/*
+ * Makes sure that later reads of `log` see all that was committed before this call.  Where the
+ * topic has replicas, that takes a transaction of `producer`.
+ */
+extern SendResult marker_set_barrier(MarkerLog *log, Producer *producer, Failure *failure);
 
 extern const TopicPlan marker_topic;
 

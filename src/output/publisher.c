@@ -213,15 +213,14 @@ pending_marker(void)
  * believed only after DOUBT_TIME.  Creates the marker topic if we have never sent anything.
  */
 static Marker
-find_marker(bool committed)
+find_marker(const MarkerLog *log, bool committed)
 {
 	Instant doubt_until = NEVER;
 
 	for (;; client_wait(DOUBT_PAUSE_MS))
 	{
 		Marker marker;
-		MarkerResult result =
-			marker_read(stored->server, options, transactional_id, committed, report_wait, &marker);
+		MarkerResult result = marker_read(log, committed, &marker);
 
 		if (result == MARKER_LATE)
 			continue;
@@ -249,9 +248,9 @@ find_marker(bool committed)
  * batch's.  Any other marker stops the publisher.
  */
 static bool
-read_marker(bool committed)
+read_marker(const MarkerLog *log, bool committed)
 {
-	Marker marker = find_marker(committed);
+	Marker marker = find_marker(log, committed);
 
 	if (marker.batch == pending_marker().batch && marker.token == pending_marker().token)
 		return true;
@@ -277,14 +276,23 @@ disconnect(int new_request_bytes)
 	request_bytes = new_request_bytes;
 }
 
-/*
- * Opens a producer and takes over the transactional id.  Returns whether Kafka has already
- * committed the pending batch.
- */
-static bool
-connect_to_kafka(void)
+/* Exits after another producer has fenced us: to try again shortly, or for good if it recurs. */
+static void
+handle_fencing(const Failure *failure)
 {
-	pgstat_report_activity(STATE_RUNNING, "asking Kafka what was sent");
+	if (++task->fencings >= MAX_FENCINGS)
+	{
+		task->fencings = 0;
+		stop("another copy of this database keeps taking over this publisher's Kafka transactions");
+	}
+	task_report(task, TASK_RETRYING, failure);
+	background_finish(LAUNCH_NOW, FENCED_DELAY);
+}
+
+/* Opens a producer, and takes over the transactional id.  That ends any earlier transaction. */
+static void
+take_over(const MarkerLog *log)
+{
 	do
 	{
 		disconnect(request_bytes);
@@ -292,9 +300,43 @@ connect_to_kafka(void)
 		producer =
 			producer_open(stored->server, options, transactional_id, request_bytes, report_wait);
 		MemoryContextSwitchTo(batch_context);
-		(void) read_marker(false);
+		(void) read_marker(log, false);
 	} while (!producer_take_over(producer));
-	return read_marker(true);
+}
+
+/*
+ * Makes a producer ready, and returns whether Kafka has already committed the pending batch.
+ * `may_have_sent` is false if we know that no attempt to send it has committed.
+ */
+static bool
+connect_to_kafka(bool may_have_sent)
+{
+	pgstat_report_activity(STATE_RUNNING, "asking Kafka what was sent");
+	for (;;)
+	{
+		MarkerLog log = {stored->server, options, transactional_id, report_wait};
+		Failure failure;
+		SendResult result;
+
+		take_over(&log);
+		if (read_marker(&log, true))
+			return true;
+		if (!may_have_sent)
+			return false;
+
+		/* "Not sent" may be an old answer; see kafka/marker.c. */
+		result = marker_set_barrier(&log, producer, &failure);
+		if (result == SEND_FENCED)
+			handle_fencing(&failure);
+		if (result == SEND_LATE)
+			report_wait(&failure);
+		else if (result != SEND_COMMITTED)
+			failure_raise(&failure, NULL);
+		else if (!log.barrier[0])
+			return false;
+		else if (!producer_is_spent(producer))
+			return read_marker(&log, true);
+	}
 }
 
 /* Lists the records of one Kafka transaction: the marker, and then the rows' records. */
@@ -372,29 +414,17 @@ set_aside(List *rows, const RefusalVerdict *verdict)
 	task_report(task, TASK_RUNNING, &failure);
 }
 
-/* Exits after another producer has fenced us: to try again shortly, or for good if it recurs. */
-static void
-handle_fencing(const Failure *failure)
-{
-	if (++task->fencings >= MAX_FENCINGS)
-	{
-		task->fencings = 0;
-		stop("another copy of this database keeps taking over this publisher's Kafka transactions");
-	}
-	task_report(task, TASK_RETRYING, failure);
-	background_finish(LAUNCH_NOW, FENCED_DELAY);
-}
-
 /*
  * Step 2.  Returns once Kafka has committed the pending batch.  After an abort, sets refused
  * records aside or shrinks the requests, and tries again.  Raises an error if neither helps.
+ * `may_have_sent` is for a batch that an earlier process chose.
  */
 static void
-send_pending(List *rows)
+send_pending(List *rows, bool may_have_sent)
 {
 	int round = 0;
 
-	while (producer || !connect_to_kafka())
+	while (producer || !connect_to_kafka(may_have_sent))
 	{
 		SendAttempt attempt = unpack_rows(rows);
 		Failure failure;
@@ -412,6 +442,7 @@ send_pending(List *rows)
 		if (attempt.result == SEND_LATE)
 		{
 			report_wait(&failure);
+			may_have_sent = true;
 			disconnect(request_bytes);
 			pfree(attempt.records);
 			continue;
@@ -420,7 +451,8 @@ send_pending(List *rows)
 		/*
 		 * librdkafka can lose track of its sequence numbers in an abort, so replace the producer.
 		 */
-		if (connect_to_kafka())
+		may_have_sent = false;
+		if (connect_to_kafka(may_have_sent))
 			break;
 		attempt.producer = producer;
 		attempt.round = round++;
@@ -602,7 +634,7 @@ kafkastream_publisher_main(Datum unused)
 	load();
 
 	if (stored->pending_rows.count > 0)
-		send_pending(reread_pending());
+		send_pending(reread_pending(), true);
 
 	for (;;)
 	{
@@ -624,7 +656,7 @@ kafkastream_publisher_main(Datum unused)
 		rows = next_batch();
 		if (rows != NIL)
 		{
-			send_pending(rows);
+			send_pending(rows, false);
 			busy_at = clock_now();
 			continue;
 		}

@@ -10,12 +10,14 @@ import pytest
 from harness.group import Group
 from harness.topic import Record
 from harness.wait import wait_until
-from output import Output, publisher, wait_for_publisher
+from output import Output, publisher, rows_locked, wait_for_activity, wait_for_publisher
 
 pytestmark = pytest.mark.slow
 
 # From when the cluster does without the broker.
 RECOVERY_SECONDS = 30
+
+MARKERS = "__kafkastream_publishers"
 
 SPREAD = [[1, 2, 3], [2, 3, 1], [3, 1, 2]]
 
@@ -109,3 +111,36 @@ def test_partition_without_a_leader_holds_up_no_other_of_a_group(cluster, postgr
     cluster.revive()
     group.settle()
     assert sorted(message.value() for message in target.read()) == [b"0", b"1"]
+
+
+def test_old_answer_from_a_deposed_leader_does_not_repeat_a_batch(cluster, postgres):
+    db = postgres.create_database(broker=cluster)
+    output = Output(db, cluster.create_topic(replicas=[[2, 3, 1]]))
+    output.publish(10)
+    cluster.reassign(MARKERS, 0, [1, 2, 3])
+    output.publish(10)
+    deposed = cluster.brokers[1]
+    deposed.freeze()
+    cluster.wait_until_replaced(deposed)
+
+    # Kafka commits a batch, and the publisher ends before it can record that.
+    with contextlib.ExitStack() as outbox_lock:
+        with rows_locked(db, "stamp"):
+            output.produce(10)
+            outbox_lock.enter_context(rows_locked(db, "outbox"))
+        pid = wait_for_activity(db, "query = 'deleting what was sent' AND wait_event_type = 'Lock'")
+
+        # With no controller to tell it otherwise, the broker takes itself for the leader.
+        cluster.controller.freeze()
+        deposed.thaw()
+        address = deposed.address("PLAINTEXT")
+        db.execute('ALTER SERVER kafka OPTIONS (SET "bootstrap.servers" %s)', address)
+        db.terminate(pid)
+
+    def has_answer():
+        row = publisher(db)
+        return row.backlog == 0 or f'the end of topic "{MARKERS}"' in (row.current_error or "")
+
+    wait_until(has_answer, "the publisher to act on the old answer, or to doubt it", timeout=90)
+    cluster.revive()
+    output.check()
