@@ -1,5 +1,6 @@
 """The load that a soak puts on a database, and what it measures of a server."""
 
+import contextlib
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -121,6 +122,15 @@ def usage(pid):
     )
 
 
+def kafka_clients(pid):
+    """Each client has one thread of this name, until it is destroyed."""
+    count = 0
+    for thread in Path(f"/proc/{pid}/task").glob("*/comm"):
+        with contextlib.suppress(OSError):
+            count += thread.read_text() == "rdk:main\n"
+    return count
+
+
 class Watch:
     """Samples the postmaster and our processes, on a server that keeps its segments in files."""
 
@@ -129,6 +139,7 @@ class Watch:
         self.session = server.connect()
         self.rounds = 0
         self.samples = defaultdict(list)
+        self.clients = {}
 
     def processes(self):
         """(name, pid) of each."""
@@ -138,11 +149,17 @@ class Watch:
                FROM pg_stat_activity WHERE backend_type ^@ 'kafkastream '"""
         )
 
+    def kafka_clients_are_closed(self):
+        """Whether no process has more librdkafka clients than it had at the first sample."""
+        return all(kafka_clients(pid) <= count for pid, count in self.clients.items())
+
     def sample(self):
         self.rounds += 1
         for name, pid in [("postmaster", self.server.process.pid), *self.processes()]:
             try:
                 self.samples[name, pid].append(usage(pid))
+                if self.rounds == 1:
+                    self.clients[pid] = kafka_clients(pid)
             except (OSError, KeyError):
                 continue  # it has just left, or closed a file
 
@@ -150,8 +167,7 @@ class Watch:
         """(name, samples, usage before, usage after) of each process in a quarter of the samples.
 
         Each usage is a median: over the second quarter of the process's life, when it has warmed
-        up, and over the last. For descriptors the last quarter's lowest count is taken, because a
-        client that an outage has replaced takes a while to close.
+        up, and over the last.
         """
         for (name, _), samples in sorted(self.samples.items()):
             quarter = len(samples) // 4
@@ -159,8 +175,7 @@ class Watch:
                 parts = samples[quarter : 2 * quarter], samples[-quarter:]
                 medians = (map(statistics.median_low, zip(*part, strict=True)) for part in parts)
                 before, after = (Usage(*median) for median in medians)
-                fewest = min(sample.descriptors for sample in parts[1])
-                yield name, len(samples), before, after._replace(descriptors=fewest)
+                yield name, len(samples), before, after
 
     def segments_at_rest(self):
         wait_until(lambda: [name for name, _ in self.processes()] == ["launcher"], "all to leave")

@@ -173,6 +173,8 @@ class Soak:
         self.kafka.end()
         self.pestered.finish_round()
         # Samples are comparable only while the cluster is whole: each broker costs descriptors.
+        # So does a client that the outage has replaced, until it has closed.
+        wait_until(self.watch.kafka_clients_are_closed, "replaced clients to close", timeout=120)
         self.calm_round([self.steady])
 
     def run(self):
