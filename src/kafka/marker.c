@@ -186,7 +186,7 @@ marker_read(const MarkerLog *log, bool committed, Marker *marker)
 	if (log->barrier[0] && result != MARKER_LATE && barriers < Max(topic->partition_count, 1))
 	{
 		report_long_wait(log);
-		result = MARKER_LATE;
+		result = MARKER_OLD;
 	}
 	MemoryContextDelete(MemoryContextSwitchTo(before));
 	return result;
@@ -200,7 +200,13 @@ marker_set_barrier(MarkerLog *log, Producer *producer, Failure *failure)
 	const TopicMetadata *topic = describe_topic(log);
 	SendResult result = SEND_COMMITTED;
 
-	if (topic->replicas > 1)
+	if (topic->missing)
+	{
+		failure_set(failure, ERRCODE_FDW_ERROR, NULL,
+					"server \"%s\" has stopped listing topic \"" MARKER_TOPIC "\"", log->server);
+		result = SEND_LATE;
+	}
+	else if (topic->replicas > 1)
 	{
 		Outgoing *records = palloc(topic->partition_count * sizeof(Outgoing));
 		char *key = psprintf("%s barrier", log->transactional_id);

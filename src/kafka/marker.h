@@ -25,7 +25,8 @@ typedef enum MarkerResult
 {
 	MARKER_READ,
 	MARKER_NO_TOPIC, /* according to one broker, which may be out of date */
-	MARKER_LATE		 /* Kafka was silent past the deadline, or its answer was old; ask again */
+	MARKER_LATE,	 /* Kafka was silent past the deadline; ask again */
+	MARKER_OLD		 /* the answer lacks the barrier */
 } MarkerResult;
 
 /* The markers of one publisher. */

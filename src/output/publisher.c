@@ -221,9 +221,14 @@ find_marker(const MarkerLog *log, bool committed)
 	{
 		Marker marker;
 		MarkerResult result = marker_read(log, committed, &marker);
+		bool is_overdue = clock_now() > doubt_until;
 
 		if (result == MARKER_LATE)
 			continue;
+
+		/* Our successor writes another barrier, in case this one is gone with its topic. */
+		if (result == MARKER_OLD && is_overdue)
+			background_retry(&task->status.failure);
 		if (result == MARKER_READ && marker.batch >= stored->sent_batch)
 			return marker;
 
@@ -232,12 +237,12 @@ find_marker(const MarkerLog *log, bool committed)
 		{
 			if (doubt_until == NEVER)
 				producer_create_topic(producer, &marker_topic);
-			else if (clock_now() > doubt_until)
+			else if (is_overdue)
 				ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
 						errmsg("topic \"%s\" was created, but server \"%s\" does not list it yet",
 							   MARKER_TOPIC, stored->server));
 		}
-		else if (clock_now() > doubt_until)
+		else if (is_overdue)
 			return marker;
 		doubt_until = Min(doubt_until, clock_now() + DOUBT_TIME);
 	}
@@ -329,13 +334,17 @@ connect_to_kafka(bool may_have_sent)
 		if (result == SEND_FENCED)
 			handle_fencing(&failure);
 		if (result == SEND_LATE)
+		{
 			report_wait(&failure);
-		else if (result != SEND_COMMITTED)
+			continue;
+		}
+		if (result != SEND_COMMITTED)
 			failure_raise(&failure, NULL);
-		else if (!log.barrier[0])
+		if (log.barrier[0] && read_marker(&log, true))
+			return true;
+		if (!producer_is_spent(producer))
 			return false;
-		else if (!producer_is_spent(producer))
-			return read_marker(&log, true);
+		may_have_sent = false;
 	}
 }
 
