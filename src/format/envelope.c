@@ -21,6 +21,7 @@ typedef struct ConnectType
 {
 	Span field; /* its name in a struct */
 	bool is_bytes;
+	bool is_integer;
 	uint8 logical;
 	int16 scale;
 	int field_count;
@@ -54,6 +55,7 @@ compile(ConnectType *type, const Value *schema)
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
 	type->is_bytes = value_equals(kind, "bytes");
+	type->is_integer = value_equals(kind, "int64") || value_equals(kind, "int32");
 	type->logical = value_connect_logical(value_member(schema, "name"),
 										  value_member(schema, "parameters"), &type->scale);
 	if (type->logical == LOGICAL_NONE && value_equals(kind, "string"))
@@ -103,6 +105,13 @@ apply_to_scalar(const ConnectType *type, Source *source, Value *value)
 			refuse_mismatch(source, value, "an integer");
 		value->kind = VALUE_INTEGER;
 		value->integer = integer;
+	}
+	else if (value->kind == VALUE_NUMBER && type->is_integer && value_to_integer(value, &integer))
+	{
+		/* Only a number without a schema may be taken for one of Debezium's wall clocks. */
+		value->kind = VALUE_INTEGER;
+		value->integer = integer;
+		return;
 	}
 	else if (value->kind != VALUE_STRING ||
 			 (type->logical != LOGICAL_TEXT && type->logical != LOGICAL_JSON))

@@ -20,6 +20,7 @@
 #include "utils/memutils.h"
 
 #include "format/embedded.h"
+#include "runtime/background.h"
 #include "table/change.h"
 #include "table/change_key.h"
 
@@ -85,7 +86,7 @@ warn_of_disorder(const ChangeReader *changes)
 	const Stream *stream = changes->target->stream;
 
 	if (changes->options->envelope == ENVELOPE_CANAL && changes->target->upsert &&
-		stream->ordering == ORDERING_KEY && !stream->order_by && !IsBackgroundWorker)
+		stream->ordering == ORDERING_KEY && !stream->order_by && !background_is_ours())
 		ereport(WARNING, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("Canal's records have no key, so an older change can overwrite a newer one"),
 				errhint("Set ordering => 'partition'."));

@@ -85,6 +85,7 @@ mark_key_columns(RowReader *rows)
 	{
 		Column *column = &rows->fields->columns[i];
 
+		rows->in_delete[i] = target->is_key[i] || i == target->version;
 		column->finds_row = target->upsert && target->is_key[i];
 		column->is_key =
 			target->is_key[i] || bms_is_member(i + 1 - FirstLowInvalidHeapAttributeNumber, primary);
@@ -136,6 +137,7 @@ table_row_create(const Target *target, const FormatSettings *settings, const For
 	rows->fields =
 		fields_create(options, target->desc, FIELDS_TABLE, options_for_column(options, NULL));
 	rows->outer = outer_create(options, rows->fields);
+	rows->in_delete = palloc(target->desc->natts * sizeof(bool));
 	mark_key_columns(rows);
 	choose_unsent_columns(rows);
 
@@ -209,7 +211,7 @@ fill_from_record(RowReader *rows, Change *change, bool only_key)
 		Datum *value = &change->values[column->column];
 		bool *isnull = &change->nulls[column->column];
 
-		if (only_key && !rows->target->is_key[column->column])
+		if (only_key && !rows->in_delete[column->column])
 			continue;
 		if (column->decoder)
 			*value = decoder_run(column->decoder, record, isnull);
@@ -227,7 +229,7 @@ fill_from_outside(RowReader *rows, Change *change, const Event *event, bool only
 	if (rows->outer)
 		outer_fill(rows->outer, change->record, &rows->reader->source, event->whole,
 				   (OuterRow){change->values, change->nulls, change->present,
-							  only_key ? rows->target->is_key : NULL});
+							  only_key ? rows->in_delete : NULL});
 	fill_from_record(rows, change, only_key);
 }
 

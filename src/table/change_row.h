@@ -28,6 +28,7 @@ typedef struct RowReader
 	int value_column; /* under a format without fields, the column that takes the value, or -1 */
 	OuterPaths *outer;
 	List *key_columns; /* those that fields_check_key() applies to */
+	bool *in_delete;   /* for each column, whether it is of the key or is the version */
 
 	/* The columns in which to look for Debezium's placeholder, and whether the old value stays. */
 	List *unsent_columns;
@@ -53,7 +54,10 @@ extern void table_row_clear(const RowReader *rows, Change *change);
  */
 extern void table_row_read(RowReader *rows, Change *change, const Event *event, const Value *row);
 
-/* The same for only the columns of the key. */
+/*
+ * The same for only the columns of the key, and for a version that comes from outside the row.  The
+ * version in an old row is of no use, since Debezium may have padded that row with zeros.
+ */
 extern void table_row_read_key(RowReader *rows, Change *change, const Event *event,
 							   const Value *row);
 

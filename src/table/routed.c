@@ -99,6 +99,7 @@ must_keep_place(const RoutedWriter *routed, Oid oid)
 	bool must = false;
 	ListCell *cell;
 
+	table_target_check_owner(routed->setup->stream, table);
 	foreach (cell, family)
 		must = must || !stores_rows_quietly(lfirst_oid(cell), replica);
 	must = must || table->rd_rules || check_enable_rls(oid, InvalidOid, true) == RLS_ENABLED ||
@@ -296,8 +297,13 @@ table_routed_run(RoutedWriter *routed, StageBatch *batch)
 		table = find_table(routed, batch->records[i]);
 		if (table->version != prepared_catalog_version())
 		{
-			table->version = prepared_catalog_version();
+			uint64 version = prepared_catalog_version();
+
+			/* Which triggers would fire must not be judged under the last table's "replica". */
+			close_table(&run);
+			table_replica_set(&run.role, false);
 			table->keeps_place = must_keep_place(routed, table->oid);
+			table->version = version;
 		}
 
 		if (table->keeps_place)

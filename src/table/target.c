@@ -239,15 +239,15 @@ name_table(void *relation)
 }
 
 /* The error names the stream's target, so for a routed one its context must name the table. */
-static void
-check_owner(const Target *target)
+void
+table_target_check_owner(const Stream *stream, Relation table)
 {
-	ErrorContextCallback callback = {error_context_stack, name_table, target->relation};
+	ErrorContextCallback callback = {error_context_stack, name_table, table};
 
-	if (stream_is_routed(target->stream))
+	if (stream_is_routed(stream))
 		error_context_stack = &callback;
-	accepted_check(target->stream, DEPENDENCY_TARGET, target->stream->target, target->oid,
-				   target->relation->rd_rel->relowner);
+	accepted_check(stream, DEPENDENCY_TARGET, stream->target, RelationGetRelid(table),
+				   table->rd_rel->relowner);
 	error_context_stack = callback.previous;
 }
 
@@ -282,7 +282,7 @@ table_target_open(const TargetSetup *setup, Oid table)
 	target->version = target->deleted_at = -1;
 	target->checks_bounds = target->relation->rd_rel->relispartition;
 	target->root = target;
-	check_owner(target);
+	table_target_check_owner(target->stream, target->relation);
 
 	/* Our lock admits some forms of ALTER TABLE, which replace the relation's own descriptor. */
 	target->desc = CreateTupleDescCopyConstr(RelationGetDescr(target->relation));

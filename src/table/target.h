@@ -86,6 +86,12 @@ typedef struct Change
 } Change;
 
 /*
+ * Raises an error if the table's owner is not one that the stream has accepted.  Call it before
+ * anything that can run the table's code, which includes planning a statement.
+ */
+extern void table_target_check_owner(const Stream *stream, Relation table);
+
+/*
  * Opens a table that the caller has locked.  Raises an error, with a hint, unless it can take the
  * stream's records.  The caller closes target->relation.
  */

@@ -46,6 +46,14 @@ BEGIN
     RETURN NEXT is(rows_of(), '(1,6,kept)', path || ': an old update that lacks a value is no error');
     PERFORM event('d', NULL, '{"id": 1, "ver": 0, "big": null}');
     RETURN NEXT is(rows_of(), '', path || ': the placeholders in a delete event are not versions');
+
+    CALL make(path, 'id int PRIMARY KEY, lsn int', 'upsert', '{"version": "lsn"}', 'debezium');
+    PERFORM kafkastream.alter_stream('s', format_options => '{"paths": {"lsn": ["$event", "source", "lsn"]}}');
+    PERFORM put('{"op": "c", "after": {"id": 1}, "source": {"lsn": 5}}');
+    PERFORM put('{"op": "d", "before": {"id": 1}, "source": {"lsn": 4}}');
+    RETURN NEXT is(rows_of(), '(1,5)', path || ': an old delete leaves a newer row');
+    PERFORM put('{"op": "d", "before": {"id": 1}, "source": {"lsn": 6}}');
+    RETURN NEXT is(rows_of(), '', path || ': a newer delete removes it');
 END $$;
 SELECT compares_versions(path) FROM paths;
 

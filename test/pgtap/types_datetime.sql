@@ -141,6 +141,10 @@ SELECT is(load_record('timestamptz', record, options, envelope), expected, descr
     ('debezium', '{"op": "c", "after": "{\"id\": 1, \"v\": 1767254400000}",
                    "source": {"connector": "mongodb"}}', :shanghai, '2026-01-01 08:00:00+00',
      'a number in a MongoDB document is an instant'),
+    ('debezium', '{"schema": {"type": "struct", "fields": [{"field": "after", "type": "struct",
+                                  "fields": [{"field": "v", "type": "int64"}]}]},
+                   "payload": {"op": "c", "after": {"id": 1, "v": 1767254400000}}}', :shanghai,
+     '2026-01-01 08:00:00+00', 'a number that its schema calls a plain integer is an instant'),
     ('maxwell', '{"type": "insert", "data": {"id": 1, "v": 1767254400000}}', :shanghai,
      '2026-01-01 08:00:00+00', 'a number from Maxwell is an instant'))
     AS cases (envelope, record, options, expected, description);
