@@ -27,7 +27,12 @@
 /* librdkafka's own timeouts come this much after ours, and only end abandoned threads. */
 #define GRACE_MS 1000
 
-/* Each abandoned call keeps a client's threads and sockets.  Only exiting is sure to free them. */
+/*
+ * Each abandoned call keeps a client's threads and sockets.  Only exiting is sure to free them. For
+ * one, a call that sends offsets ignores its timeout while it waits for a coordinator that has left
+ * the cluster.  It looks again only when a connection closes, as an idle one does after the
+ * brokers' connections.max.idle.ms.
+ */
 #define MAX_ABANDONED_CALLS 8
 
 /* A request is answered only once all of it has arrived, so a large record is given longer. */

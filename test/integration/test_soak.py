@@ -20,6 +20,7 @@ import pytest
 
 from audit import Audit
 from bank import Bank
+from harness.cluster import Cluster
 from harness.group import QUICK_FAILOVER
 from harness.wait import wait_until
 from soak import STREAMS, Load, Usage, Watch
@@ -194,6 +195,16 @@ class Soak:
 
 def unmeasured(watch):
     return LONG_LIVED - {name for name, *_ in watch.growth()}
+
+
+@pytest.fixture
+def cluster(stage):
+    """Its brokers close idle connections after 30 s, instead of after Kafka's ten minutes.
+
+    A client that the extension has given up may need that to close; see kafka/producer.c.
+    """
+    with Cluster(stage.scratch, {"connections.max.idle.ms": 30000}) as cluster:
+        yield cluster
 
 
 @pytest.mark.slow
