@@ -414,10 +414,12 @@ check_held_keys(const Stream *before, const Stream *after)
 				errhint("Call retry_dead_letters() or discard_dead_letters() first."));
 }
 
-/* Warns if the server can never give the stream as many workers as it asks for. */
+/* Warns if the server has no room for the stream, or none for as many workers as it asks for. */
 static void
 warn_about_slots(const Stream *stream)
 {
+	const Task *task;
+	bool is_admitted;
 	int capacity;
 	int most;
 
@@ -425,10 +427,18 @@ warn_about_slots(const Stream *stream)
 		return;
 	capacity = capacity_measure();
 	task_lock(LW_SHARED);
-	most = capacity_most_workers(task_find(task_key(TASK_STREAM, stream->id)), capacity);
+	task = task_find(task_key(TASK_STREAM, stream->id));
+	is_admitted = capacity_admits(task, capacity);
+	most = capacity_most_workers(task, capacity);
 	task_unlock();
 
-	if (stream->workers > most)
+	if (!is_admitted)
+		ereport(
+			WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			errmsg("stream \"%s\" cannot run until the server has a worker slot for it",
+				   stream->name),
+			errhint("Raise max_worker_processes, which needs a restart, or pause another stream."));
+	else if (stream->workers > most)
 		ereport(WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 				errmsg("stream \"%s\" asks for %d workers, but the server has slots for %d",
 					   stream->name, stream->workers, most),

@@ -127,13 +127,14 @@ read_status(int32 stream, bool refresh, TaskStatus *status, double *restored)
 
 /*
  * Whether the last error still applies.  A stream that lacks the worker slots to run at all has
- * such an error, although its state is "starting".
+ * such an error, although its state is "starting".  One that runs, and waits for its turn at a
+ * worker, has none.
  */
 static bool
 error_is_current(const TaskStatus *status)
 {
 	return status->state == TASK_RETRYING ||
-		   (status->activity.bottleneck == BOTTLENECK_SLOTS && status->activity.workers == 0 &&
+		   (status->state == TASK_STARTING && status->activity.bottleneck == BOTTLENECK_SLOTS &&
 			status->failure.sqlstate == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED);
 }
 
@@ -202,7 +203,8 @@ ks_live_publisher(PG_FUNCTION_ARGS)
 			published = task->published;
 		}
 		if (task && task->policy != LAUNCH_ON_DEMAND)
-			state = states[status.state];
+			state = states[error_is_current(&status) && task->refused_since != 0 ? TASK_RETRYING
+																				 : status.state];
 		task_unlock();
 		if (version_differs(&status.failure))
 			state = states[TASK_RETRYING];

@@ -151,7 +151,7 @@ set_policy(Consumer *consumer)
 	task->has_member = consumer->mode->has_member;
 	if (fence_is_current(task, consumer->generation))
 	{
-		refused = policy == LAUNCH_ALWAYS && !capacity_admits(task);
+		refused = policy == LAUNCH_ALWAYS && !capacity_admits(task, task_registry->capacity);
 		if (refused)
 			capacity_report_shortage(task);
 		else

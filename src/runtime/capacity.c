@@ -16,12 +16,14 @@
  * Streams that want workers get equal shares.  When there are more such streams than slots, they
  * queue, and the first get one worker each.  The registry then says that streams are waiting, and
  * each consumer that has a worker gives it up when it has no work or has had its turn.  It then
- * joins the queue at the back.  consumer/pool.c has that side.
+ * joins the queue at the back.  consumer/pool.c has that side.  Consumers give way in the same
+ * manner while the launcher finds no slot for a publisher or a short job.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
+#include "replication/logicallauncher.h"
 
 #include "common/settings.h"
 #include "runtime/capacity.h"
@@ -33,7 +35,8 @@
 int
 capacity_measure(void)
 {
-	int capacity = max_worker_processes - 1;
+	/* After a restart, PostgreSQL's own launcher may not be running yet.  Its slot is taken. */
+	int capacity = max_worker_processes - 1 - (max_logical_replication_workers > 0);
 
 	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
 	{
@@ -46,7 +49,9 @@ capacity_measure(void)
 
 		/* Parallel queries come and go, and make do with what they find. */
 		type = GetBackgroundWorkerTypeByPid(pid);
-		if (type && strncmp(type, "kafkastream ", 12) != 0 && strcmp(type, "parallel worker") != 0)
+		if (type && strncmp(type, "kafkastream ", 12) != 0 &&
+			strcmp(type, "parallel worker") != 0 &&
+			strcmp(type, "logical replication launcher") != 0)
 			capacity--;
 	}
 	return capacity;
@@ -106,14 +111,15 @@ has_worker_for_each(const Task *task, int streams, int capacity)
 	return slots_left(task, streams, capacity) - publishes >= streams;
 }
 
-/* Whether the launcher wants to start some process, and has found no slot for it. */
+/* Whether the launcher is trying to start some process, and finds no slot for it. */
 static bool
 launcher_lacks_slot(void)
 {
 	for (const Task *each = task_next(NULL); each; each = task_next(each))
 	{
-		if (each->refused_since != 0 && !each->process && each->policy != LAUNCH_ON_DEMAND &&
-			each->policy != LAUNCH_NEVER)
+		/* Each try moves start_at on.  An old one means that the launcher has stopped trying. */
+		if (each->refused_since != 0 && !each->process &&
+			each->start_at > clock_now() - STARVATION_TIME)
 			return true;
 	}
 	return false;
@@ -132,13 +138,13 @@ slots_for_workers(const Task *task, int streams, int capacity)
 }
 
 bool
-capacity_admits(const Task *task)
+capacity_admits(const Task *task, int capacity)
 {
 	int streams = other_streams(task) + 1;
 
 	/* Streams that take turns need one slot for that.  Short jobs can use a publisher's. */
-	return task->admitted || has_worker_for_each(task, streams, task_registry->capacity) ||
-		   slots_left(task, streams, task_registry->capacity) > Max(count_publishers(false), 1);
+	return (task && task->admitted) || has_worker_for_each(task, streams, capacity) ||
+		   slots_left(task, streams, capacity) > Max(count_publishers(false), 1);
 }
 
 void
@@ -165,7 +171,7 @@ void
 capacity_share_out(void)
 {
 	bool was_waiting = task_registry->streams_are_waiting;
-	bool is_waiting = false;
+	bool is_waiting = launcher_lacks_slot();
 	List *queue = NIL;
 	int *wanted;
 	int *given;
@@ -235,8 +241,6 @@ capacity_report_shortage(Task *task)
 				is_our_limit
 					? "Raise kafkastream.max_workers, which all streams share."
 					: "Raise max_worker_processes and restart the server, or pause another stream. "
-					  "A running stream needs one slot for its consumer and, while it is busy, one "
-					  "for each worker; in a group, also one for its publisher, and the server one "
-					  "for restoring.",
+					  "Add one slot for each stream that waits, and one for each further worker.",
 				"there are too few background worker slots");
 }

@@ -15,8 +15,8 @@ extern bool capacity_is_exhausted(void);
 
 /* The rest need task_lock(), and exclusively if they change anything. */
 
-/* Whether there is room for the stream's consumer to stay. */
-extern bool capacity_admits(const Task *task);
+/* Whether there is room for the stream's consumer to stay.  `task` may be NULL. */
+extern bool capacity_admits(const Task *task, int capacity);
 
 /*
  * Says how many workers the stream wants, and sets allowed_workers for every stream.  `is_starved`

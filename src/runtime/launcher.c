@@ -169,7 +169,7 @@ wants_process(const Task *task)
 	if (task->process || task->holds > 0 || task->policy == LAUNCH_ON_DEMAND ||
 		task->policy == LAUNCH_NEVER)
 		return false;
-	return task->policy != LAUNCH_WHEN_ADMITTED || capacity_admits(task);
+	return task->policy != LAUNCH_WHEN_ADMITTED || capacity_admits(task, task_registry->capacity);
 }
 
 /* Asks the postmaster for the task's process, and sets when to try again if none claims it. */

@@ -35,7 +35,10 @@ def test_28_quiet_streams_run_on_32_slots_and_the_next_waits_for_room(make_postg
     assert db.count("kafkastream.status WHERE state = 'running' AND current_error IS NULL") == 28
 
     db.create_stream("extra", topic, processor="see")
-    db.wait_for_status("extra", limited_by="worker slots", processed=0)
+    assert "cannot run until" in db.notices[-1]
+    db.wait_for_status(
+        "extra", lambda status: status.current_error, limited_by="worker slots", processed=0
+    )
     db.call("pause_stream", "s0")
     db.wait_for_status("extra", state="running", processed=2)
 
@@ -111,3 +114,19 @@ def test_idle_publishers_make_way_for_a_stream_that_finds_no_slot(
     wait_until(both_run, "the publishers to take the last two slots")
     topic.send(1)
     wait_until(has_arrived, "every stream to get a worker")
+
+
+def test_a_busy_stream_leaves_the_last_slot_to_a_publisher_that_needs_it(
+    make_postgres, broker, make_topic
+):
+    # The two launchers and the consumer leave one slot, which the stream's worker takes.
+    db = make_postgres({"max_worker_processes": 4}).create_database(broker=broker)
+    topic, output = make_topic(), make_topic()
+    topic.produce(range(100_000))
+    (name,) = create_streams(db, topic, 1, delay=0.01, workers=1)
+    db.wait_for_status(name, lambda status: status.processed > 0)
+
+    db.execute("SELECT kafkastream.produce('kafka', %s, 'x'::text)", output.name)
+    wait_until(lambda: db.count("kafkastream.outbox") == 0, "the record to be published")
+    before = db.status(name).processed
+    db.wait_for_status(name, lambda status: status.processed > before)
