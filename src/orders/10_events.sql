@@ -25,8 +25,9 @@ CREATE TYPE kafkastream_orders_internal.report AS (
     "ExecutionReport.tradeDate" date
 );
 
--- Every column gets a path, because a path matches exactly.  By name, a stray "parent_id" would
--- fill "parentId", and the event would change another hierarchy than the one it was ordered by.
+-- Every column gets its own name as a path, because such a path matches exactly.  Otherwise a stray
+-- "parent_id" would fill "parentId", and the event would change another hierarchy than the one it
+-- was ordered by.
 CREATE FUNCTION kafkastream_orders_internal.format_options() RETURNS jsonb
     LANGUAGE sql STABLE
 BEGIN ATOMIC

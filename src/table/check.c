@@ -41,32 +41,6 @@ check_right(const Target *target, AclMode right)
 						GetUserNameFromId(GetUserId(), false)));
 }
 
-/*
- * Refuses a name in "paths" that is no column, since a misspelling would leave the column empty.
- * If the stream has a processor, the name may be meant for a parameter; worker/processor.c checks.
- */
-static void
-check_paths(const Target *target, const FormatOptions *options)
-{
-	Fields *fields;
-
-	if (!options->paths || target->stream->processor)
-		return;
-	fields = fields_create(options, target->desc, FIELDS_TABLE, options_for_column(options, NULL));
-	value_foreach (path, options->paths)
-	{
-		int column = fields_find(fields, path->name, path->name_size);
-
-		if (column < 0 || fields->columns[column].path != path)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("\"paths\" in format_options names \"%s\", which is no column of \"%s\" "
-						   "that a field can fill",
-						   convert_printable(path->name, path->name_size),
-						   RelationGetRelationName(target->relation)),
-					errhint("Write the column's exact name, and then the path to its field."));
-	}
-}
-
 static void
 check_partitions(const Target *target)
 {
@@ -112,8 +86,6 @@ table_check_target(const TargetSetup *setup, Target *target)
 		check_right(target, ACL_SELECT);
 	if (target->upsert)
 		check_right(target, ACL_UPDATE);
-	if (!stream_is_routed(setup->stream))
-		check_paths(target, setup->format);
 	check_partitions(target);
 	check_ordering(setup, target->options);
 	if (target->relation->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED)
@@ -146,7 +118,7 @@ check_named_table(const TargetSetup *setup, List *tables, const char *name)
 			errhint("Write the table's exact name, without its schema, or create it first."));
 }
 
-/* As check_paths(), but it is enough that one of the tables has the column. */
+/* A misspelled name in "paths" would leave its column empty.  One of the tables must have it. */
 static void
 check_routed_path(const TargetSetup *setup, List *tables, const Value *path)
 {
