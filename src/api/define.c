@@ -468,9 +468,14 @@ redefine(const Call *call, const Stream *before, StreamRow *row, bool warn)
 
 	group_define(before, after);
 
-	/* or_replace can change where a stream is yet to start.  In a group, any partition may be. */
-	if (differ(before->start_from, after->start_from) &&
-		(after->group_id || !ledger_has_started(after->id)))
+	/*
+	 * or_replace can change where a stream is yet to start.  In a group, any partition may be.  The
+	 * offsets that we have stored are also of no use for another server or topic.
+	 */
+	if (differ(before->start_from, after->start_from)
+			? after->group_id || !ledger_has_started(after->id)
+			: (differ(before->server, after->server) || differ(before->topic, after->topic)) &&
+				  !ledger_has_started(after->id))
 		takeover_prepare(after, after->start_from, START_OFFSETS_OF_STREAM);
 	check_held_keys(before, after);
 	stream_update(row);

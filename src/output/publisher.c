@@ -56,6 +56,9 @@
 #define BATCH_BYTES ((int64) 16 * 1024 * 1024)
 #define POLL_MS 1000
 #define IDLE_TIME SECONDS(30)
+
+/* While streams find no worker slot, a busy publisher takes turns with them. */
+#define TURN_TIME SECONDS(1)
 #define CHECK_INTERVAL SECONDS(1)
 #define STOPPED_DELAY SECONDS(1)
 
@@ -630,7 +633,8 @@ wait_for_more(void)
 void
 kafkastream_publisher_main(Datum unused)
 {
-	Instant busy_at = clock_now();
+	Instant started_at = clock_now();
+	Instant busy_at = started_at;
 
 	task = background_claim(NULL);
 	generation = background_generation();
@@ -667,6 +671,10 @@ kafkastream_publisher_main(Datum unused)
 		{
 			send_pending(rows, false);
 			busy_at = clock_now();
+
+			/* As after a crash, our successor learns from Kafka that these rows were sent. */
+			if (busy_at - started_at > TURN_TIME && capacity_is_exhausted())
+				background_finish(LAUNCH_NOW, TURN_TIME);
 			continue;
 		}
 

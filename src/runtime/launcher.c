@@ -47,8 +47,11 @@
 /* A process that has not claimed its task by then is taken to have failed to start. */
 #define START_TIMEOUT SECONDS(5)
 
-/* With no free worker slot, we retry this often, and report a shortage after this long. */
-#define SLOT_RETRY_DELAY MILLISECONDS(100)
+/*
+ * With no free worker slot, we retry this often, and report a shortage after this long.  The delay
+ * must be short, since streams that wait for their turn also try for each slot that comes free.
+ */
+#define SLOT_RETRY_DELAY MILLISECONDS(10)
 #define SLOT_SHORTAGE_TIME SECONDS(1)
 
 /*

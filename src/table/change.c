@@ -178,7 +178,17 @@ read_delete(ChangeReader *changes, const Event *event)
 	table_record_key_of_delete(changes->keys, &changes->old, event);
 	if (changes->options->single_partition &&
 		table_record_key_announced(changes->keys, &changes->change))
+	{
+		int version = changes->target->version;
+
+		/* A delete that is too old to remove the row must not move it either. */
+		if (version >= 0)
+		{
+			changes->change.values[version] = changes->old.values[version];
+			changes->change.nulls[version] = changes->old.nulls[version];
+		}
 		emit(changes, &changes->change, CHANGE_MOVE);
+	}
 	emit(changes, &changes->old, CHANGE_DELETE);
 }
 

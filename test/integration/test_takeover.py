@@ -163,6 +163,17 @@ def test_a_replacement_of_a_stream_that_has_not_started_takes_the_new_start(db, 
     assert seen(db) == [8, 9]
 
 
+def test_a_stream_that_has_not_started_takes_the_offsets_of_its_new_topic(db, make_topic, old):
+    db.execute(SEEN)
+    first, second = (fill(make_topic(partitions=1), range(10)) for _ in range(2))
+    old.commit(first, {0: 2})
+    old.commit(second, {0: 7})
+    db.create_stream("s", first, target="seen", start_from=old.start, paused=True)
+    db.call("alter_stream", "s", topic=second.name, paused=False)
+    db.catch_up("s")
+    assert seen(db) == [7, 8, 9]
+
+
 def test_a_stream_in_a_group_takes_over_from_another_group(postgres, make_topic, old):
     topic = make_topic(partitions=2)
     topic.produce(Record(n, f"k{p}", p) for p in range(2) for n in (100, 10, 1))

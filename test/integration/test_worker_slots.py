@@ -11,6 +11,16 @@ CREATE FUNCTION see(n int) RETURNS void LANGUAGE sql AS $$
     INSERT INTO seen VALUES (substr(current_setting('application_name'), 13), n);
     SELECT pg_sleep({delay}) $$"""
 
+PRODUCE_UNTIL_SEEN = """
+CREATE SEQUENCE sent;
+CREATE PROCEDURE produce_until_seen(topic text) LANGUAGE plpgsql AS $$
+BEGIN
+    WHILE NOT EXISTS (SELECT FROM seen) LOOP
+        PERFORM kafkastream.produce('kafka', topic, nextval('sent')::text);
+        COMMIT;
+    END LOOP;
+END $$"""
+
 
 def create_streams(db, topic, count, delay=0, **settings):
     db.execute(SEEN.format(delay=delay))
@@ -130,3 +140,22 @@ def test_a_busy_stream_leaves_the_last_slot_to_a_publisher_that_needs_it(
     wait_until(lambda: db.count("kafkastream.outbox") == 0, "the record to be published")
     before = db.status(name).processed
     db.wait_for_status(name, lambda status: status.processed > before)
+
+
+def test_a_publisher_that_is_never_idle_leaves_the_last_slot_to_a_stream(
+    make_postgres, broker, make_topic
+):
+    db = make_postgres({"max_worker_processes": 4}).create_database(broker=broker)
+    topic, output = make_topic(), make_topic(partitions=1)
+    (name,) = create_streams(db, topic, 1, workers=1)
+    db.catch_up(name)
+    db.execute(PRODUCE_UNTIL_SEEN)
+    db.execute("SELECT kafkastream.produce('kafka', %s, nextval('sent')::text)", output.name)
+    wait_until(lambda: db.status(name).workers == 0 and db.pids("publisher"), "the publisher")
+
+    topic.send(1)
+    db.execute("SET statement_timeout = '60 s'")
+    db.execute("CALL produce_until_seen(%s)", output.name)
+    wait_until(lambda: db.count("kafkastream.outbox") == 0, "the rest to be published")
+    (last,) = db.column("SELECT last_value FROM sent")
+    assert [int(message.value()) for message in output.read()] == list(range(1, last + 1))

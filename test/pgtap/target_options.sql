@@ -48,10 +48,15 @@ BEGIN
     RETURN NEXT is(rows_of(), '', path || ': the placeholders in a delete event are not versions');
 
     CALL make(path, 'id int PRIMARY KEY, lsn int', 'upsert', '{"version": "lsn"}', 'debezium');
-    PERFORM kafkastream.alter_stream('s', format_options => '{"paths": {"lsn": ["$event", "source", "lsn"]}}');
+    PERFORM kafkastream.alter_stream('s', format_options => '{"single_partition": true,
+        "paths": {"lsn": ["$event", "source", "lsn"]}}');
     PERFORM put('{"op": "c", "after": {"id": 1}, "source": {"lsn": 5}}');
     PERFORM put('{"op": "d", "before": {"id": 1}, "source": {"lsn": 4}}');
     RETURN NEXT is(rows_of(), '(1,5)', path || ': an old delete leaves a newer row');
+    PERFORM kafkastream.feed('s', ROW('in', 0, 0, NULL, NULL,
+        convert_to('{"op": "d", "before": {"id": 1}, "source": {"lsn": 4}}', 'UTF8'),
+        ARRAY[ROW('__debezium.newkey', convert_to('{"id": 2}', 'UTF8'))::kafka_header])::kafka_record);
+    RETURN NEXT is(rows_of(), '(1,5)', path || ': nor does it move that row to a new key');
     PERFORM put('{"op": "d", "before": {"id": 1}, "source": {"lsn": 6}}');
     RETURN NEXT is(rows_of(), '', path || ': a newer delete removes it');
 END $$;
