@@ -161,7 +161,7 @@ partitions_topics(const Consumer *consumer)
 bool
 partitions_are_caught_up(const Consumer *consumer)
 {
-	partitions_foreach(partition, consumer)
+	partitions_foreach (partition, consumer)
 	{
 		const Position *position = &partition->position;
 

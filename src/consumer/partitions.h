@@ -32,7 +32,7 @@ extern Partition *partitions_add(Consumer *consumer, const char *topic, int32 nu
 /* Each partition's topic, indexed by ordinal, as batch_buffer_pack() wants them. */
 extern const text *const *partitions_topics(const Consumer *consumer);
 
-/* Whether, as of the last fold, every partition is done up to its end, and all of that is stored. */
+/* Whether, as of the last fold, every partition is done up to its end, and that is stored. */
 extern bool partitions_are_caught_up(const Consumer *consumer);
 
 /* Whether start_from has been resolved. */

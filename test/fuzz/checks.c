@@ -77,7 +77,7 @@ check_value(const Document *document, const Value *value, int depth)
 	assert(value->logical != LOGICAL_INTERVAL || (value->kind == VALUE_BYTES && value->size == 12));
 	assert(value->logical < LOGICAL_DATE || value->kind == VALUE_INTEGER);
 
-	value_foreach(member, value)
+	value_foreach (member, value)
 	{
 		assert(depth < VALUE_MAX_DEPTH && (member->name != NULL) == (value->kind == VALUE_OBJECT));
 		check_value(document, member, depth + 1);
