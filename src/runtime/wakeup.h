@@ -20,7 +20,7 @@ extern void wakeup_at_commit(TaskKey task, int64 delay, int64 bytes);
 extern void wakeup_acknowledge(Task *task);
 
 /* Whether the task's backlog is over kafkastream.outbox_limit. */
-extern bool wakeup_backlog_is_full(TaskKey task);
+extern bool wakeup_backlog_is_full(TaskKey key);
 
 /* Whether a commit of this process has found a backlog full since the last call, and whose. */
 extern bool wakeup_take_full_backlog(TaskKey *task);
