@@ -163,7 +163,11 @@ def test_idle_and_paused_streams_write_no_wal_and_hold_no_snapshot(make_postgres
     audit.create_stream(topic, "resting", paused=True)
     audit.check()
     db.wait_for_status("resting", lag=100)
+    # The paused stream stores the time of its first record once, some time after its lag.
+    db.wait_for_status("resting", lambda status: status.lag_time)
     db.wait_for_status("audit", records_per_second=0)
+    # After a slow fold, the next can be some seconds away.
+    wait_until(lambda: db.count("kafkastream_internal.ledger") == 0, "the ledger to be folded")
 
     position = "SELECT pg_current_wal_insert_lsn()"
     before = db.value(position)
