@@ -5,7 +5,8 @@ MODULE_big = kafkastream
 SOURCES = $(filter-out src/orders/%,$(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c)))
 OBJS = $(SOURCES:.c=.o)
 HEADERS = src/kafkastream.h
-DATA_built = kafkastream--$(EXTVERSION).sql
+UPGRADES = $(wildcard src/sql/from-*)
+DATA_built = kafkastream--$(EXTVERSION).sql $(UPGRADES:src/sql/from-%=kafkastream--%--$(EXTVERSION).sql)
 DATA = $(wildcard src/sql/kafkastream--*--*.sql)
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 
@@ -35,6 +36,9 @@ src/common/version.o: kafkastream.control
 
 kafkastream--$(EXTVERSION).sql: $(sort $(wildcard src/sql/[0-9]*.sql))
 	cat $^ > $@
+
+kafkastream--%--$(EXTVERSION).sql: $(sort $(wildcard src/sql/from-*/*.sql))
+	cat $(filter src/sql/from-$*/%,$^) > $@
 
 # The second extension has a library of its own, so that it can use only what is public.
 ORDERS_GOALS = orders-all orders-install orders-uninstall orders-clean

@@ -56,7 +56,8 @@ def check(files):
     """Whether the scripts of every extension that has one of these files are clean."""
     scripts = []
     for folder in FOLDERS:
-        if any(file.resolve().parent == folder for file in files):
+        if any(file.resolve().is_relative_to(folder) for file in files):
             scripts.append(sorted(folder.glob("[0-9]*.sql")))
             scripts += [[upgrade] for upgrade in sorted(folder.glob("*--*--*.sql"))]
+            scripts += [sorted(parts.glob("*.sql")) for parts in folder.glob("from-*")]
     return all(list(map(is_clean, scripts)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -120,6 +121,11 @@ def next_release(tmp_path_factory):
     """next_release(script): a tree whose version adds a column and a view, with that script."""
     tree = sources.copy(tmp_path_factory.mktemp("next"))
     old = sources.version()
+    for parts in list(tree.glob("src/sql/from-*")):
+        joined = "".join(part.read_text() for part in sorted(parts.glob("*.sql")))
+        older = parts.name.removeprefix("from-")
+        parts.with_name(f"kafkastream--{older}--{old}.sql").write_text(joined)
+        shutil.rmtree(parts)
     control = tree / sources.CONTROL
     control.write_text(control.read_text().replace(f"'{old}'", f"'{old}.1'"))
     (tree / "src/sql/99_next.sql").write_text(NEW_COLUMN)

@@ -1,0 +1,134 @@
+ALTER FUNCTION kafkastream_internal.live_status(integer, boolean) RENAME TO old_live_status;
+
+CREATE FUNCTION kafkastream_internal.live_status(
+    stream_id integer,
+    refresh boolean,
+    OUT state text,
+    OUT state_since timestamptz,
+    OUT workers integer,
+    OUT busy_workers integer,
+    OUT queued bigint,
+    OUT records_per_second double precision,
+    OUT avg_process_ms double precision,
+    OUT limited_by text,
+    OUT error text,
+    OUT error_at timestamptz,
+    OUT error_sqlstate text,
+    OUT error_topic text,
+    OUT error_partition integer,
+    OUT error_offset bigint,
+    OUT restore_progress double precision,
+    OUT error_is_current boolean,
+    OUT stall text -- what a stream that has work and makes no progress waits for
+) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'ks_live_status';
+
+CREATE OR REPLACE VIEW kafkastream_internal.visible_stream WITH (security_barrier) AS
+SELECT s.id, s.name, s.owner, s.search_path, s.created_at, s.server, s.topic, s.start_from,
+       s.processor, s.target, s.mode, s.workers, s.ordering, s.order_by, s.batch_size, s.rate_limit,
+       s.on_error, s.max_attempts, s.retry_delay, s.timeout, s.format, s.key_format,
+       s.format_options, s.envelope, s.forward_to, s.forward_server, s.dedup_by, s.dedup_ttl,
+       s.group_id, s.state_tables, s.upstream,
+       coalesce(i.state, 'paused') AS intent,
+       i.stream_id IS NOT NULL AS is_native, -- not fresh from a dump or a template
+       i.since, i.error, i.error_sqlstate, i.error_topic, i.error_partition, i.error_offset,
+       s.filter, s.route_by, s.target_options
+FROM kafkastream_internal.stream s
+LEFT JOIN kafkastream_internal.intent i
+       ON i.stream_id = s.id AND i.database = kafkastream_internal.this_database()
+WHERE kafkastream_internal.may_see(s.owner);
+
+CREATE OR REPLACE VIEW kafkastream.streams WITH (security_barrier) AS
+SELECT name, owner::text, server, topic, processor, target, start_from,
+       intent = 'paused' AS paused,
+       workers, ordering, order_by, batch_size, on_error, max_attempts, retry_delay, timeout,
+       rate_limit, format,
+       coalesce(key_format, CASE WHEN envelope IN ('none', 'connect') THEN 'text' ELSE format END)
+           AS key_format,
+       format_options, envelope,
+       coalesce(mode, CASE WHEN envelope IN ('none', 'connect') THEN 'insert' ELSE 'upsert' END)
+           AS mode,
+       forward_to,
+       CASE WHEN forward_to IS NOT NULL THEN coalesce(forward_server, server) END AS forward_server,
+       dedup_by, dedup_ttl, group_id, state_tables, upstream, search_path,
+       coalesce(group_id, 'kafkastream.' || pg_catalog.current_database() || '.' || name)
+           AS consumer_group,
+       created_at, filter, route_by, target_options
+FROM kafkastream_internal.visible_stream;
+
+CREATE OR REPLACE VIEW kafkastream.partitions WITH (security_barrier) AS
+SELECT s.name AS stream, p.topic, p.partition, p.next_offset, p.end_offset,
+       greatest(p.end_offset - p.next_offset, 0) AS lag,
+       kafkastream_internal.node_name() AS node
+FROM kafkastream_internal.visible_stream s
+CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native)
+JOIN kafkastream_internal.position p ON p.stream_id = s.id AND p.subscribed;
+
+CREATE OR REPLACE VIEW kafkastream.status WITH (security_barrier) AS
+SELECT s.name AS stream,
+       CASE WHEN s.intent <> 'running' THEN s.intent
+            WHEN l.state IN ('starting', 'running') AND a.restoring > 0 THEN 'restoring'
+            ELSE coalesce(l.state, 'starting') END AS state,
+       CASE s.intent WHEN 'running' THEN greatest(l.state_since, s.since) ELSE s.since END
+           AS state_since,
+       b.lag,
+       coalesce(g.processed, 0) + coalesce(u.processed, 0) AS processed,
+       coalesce(g.duplicates, 0) + coalesce(u.duplicates, 0) AS duplicates,
+       (SELECT pg_catalog.count(*) FROM kafkastream_internal.dead_letter d
+        WHERE d.stream_id = s.id) AS dead_letters,
+       coalesce(g.retries, 0) AS retries,
+       coalesce(g.skipped, 0) AS skipped,
+       coalesce(l.workers, 0) AS workers,
+       coalesce(l.busy_workers, 0) AS busy_workers,
+       coalesce(l.queued, 0) AS queued,
+       coalesce(l.records_per_second, 0) AS records_per_second,
+       l.avg_process_ms,
+       CASE s.intent WHEN 'running' THEN l.limited_by END AS limited_by,
+       greatest(g.last_commit_at, u.last_commit_at) AS last_commit_at,
+       m.last_error,
+       e.error_at AS last_error_at,
+       e.error_sqlstate, e.error_topic, e.error_partition, e.error_offset,
+       a.restoring AS restoring_partitions,
+       CASE WHEN a.restoring > 0 THEN l.restore_progress END AS restore_progress,
+       CASE WHEN s.intent = 'failed' THEN m.last_error
+            WHEN s.intent = 'paused' THEN NULL
+            WHEN l.error_is_current THEN m.last_error
+            ELSE l.stall END AS current_error,
+       CASE WHEN b.lag IS NOT NULL
+            THEN greatest(pg_catalog.clock_timestamp() - b.unfinished_since, '0') END AS lag_time,
+       coalesce(g.filtered, 0) + coalesce(u.filtered, 0) AS filtered
+FROM kafkastream_internal.visible_stream s
+CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native) l
+LEFT JOIN kafkastream_internal.progress g ON g.stream_id = s.id
+CROSS JOIN LATERAL (
+    SELECT pg_catalog.sum(r.processed) AS processed, pg_catalog.sum(r.duplicates) AS duplicates,
+           pg_catalog.sum(r.filtered) AS filtered, pg_catalog.max(r.committed_at) AS last_commit_at
+    FROM kafkastream_internal.ledger r WHERE r.stream_id = s.id
+) u
+CROSS JOIN LATERAL (
+    SELECT pg_catalog.count(*)::integer AS restoring FROM kafkastream_internal.assignment
+    WHERE stream_id = s.id
+      AND (state = 'restoring' OR (state = 'restored' AND s.intent = 'running'))
+) a
+CROSS JOIN LATERAL (
+    SELECT s.error, s.since, s.error_sqlstate, s.error_topic, s.error_partition, s.error_offset
+    WHERE s.intent = 'failed'
+    UNION ALL
+    SELECT l.error, l.error_at, l.error_sqlstate, l.error_topic, l.error_partition, l.error_offset
+    WHERE s.intent <> 'failed'
+) e (error, error_at, error_sqlstate, error_topic, error_partition, error_offset)
+CROSS JOIN LATERAL (
+    -- An error about a record can quote it.
+    SELECT CASE WHEN e.error_offset IS NULL OR e.error_sqlstate = 'KS003'
+                     OR kafkastream_internal.operates(s.owner) THEN e.error
+                ELSE 'a record failed; only the stream''s owner can read the message' END
+) m (last_error)
+CROSS JOIN LATERAL (
+    SELECT coalesce(pg_catalog.sum(greatest(p.end_offset - p.next_offset, 0))::bigint,
+                    CASE WHEN s.group_id IS NOT NULL AND l.state = 'running'
+                              AND a.restoring = 0 THEN 0 END) AS lag,
+           pg_catalog.min(p.unfinished_since) FILTER (WHERE p.end_offset > p.next_offset)
+               AS unfinished_since
+    FROM kafkastream_internal.position p WHERE p.stream_id = s.id AND p.subscribed
+) b;
+
+DROP FUNCTION kafkastream_internal.old_live_status(integer, boolean);

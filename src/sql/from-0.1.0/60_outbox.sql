@@ -1,0 +1,76 @@
+ALTER FUNCTION kafkastream_internal.unpack(bytea) RENAME TO old_unpack;
+
+CREATE FUNCTION kafkastream_internal.unpack(records bytea)
+    RETURNS TABLE ("timestamp" timestamptz, key bytea, value bytea,
+                   headers kafkastream.kafka_header[], partition integer)
+    LANGUAGE c IMMUTABLE STRICT ROWS 10 AS 'MODULE_PATHNAME', 'ks_unpack_outbox';
+
+CREATE OR REPLACE VIEW kafkastream.outbox WITH (security_barrier) AS
+SELECT o.server, o.topic,
+       CASE WHEN o.mine THEN r.key END AS key,
+       CASE WHEN o.mine THEN r.value END AS value,
+       CASE WHEN o.mine THEN r.headers END AS headers,
+       CASE WHEN o.mine THEN kafkastream_internal.as_text(r.key) END AS key_text,
+       CASE WHEN o.mine THEN kafkastream_internal.as_text(r.value) END AS value_text,
+       r."timestamp", o.created_at, o.error, o.owner::text,
+       o.id, o.before + r.ordinality AS position, -- together, the order in which they are sent
+       r.partition
+FROM (SELECT *, kafkastream_internal.operates(owner) AS mine
+      FROM (SELECT o.id, 0::bigint AS before, created_at, server, owner, topic, records,
+                   NULL AS error
+            FROM (TABLE kafkastream_internal.outbox
+                  UNION ALL
+                  SELECT * FROM kafkastream_internal.unwritten_outbox()) o
+            JOIN kafkastream_internal.publisher p ON p.id = o.publisher_id
+            UNION ALL
+            SELECT u.id, 0, created_at, server, owner, topic, records, error
+            FROM kafkastream_internal.undelivered u
+            JOIN kafkastream_internal.publisher p ON p.id = u.publisher_id
+            UNION ALL
+            SELECT unit, pg_catalog.sum(count) OVER (PARTITION BY unit ORDER BY part) - count,
+                   j.created_at, server, owner, j.topic, records, NULL
+            FROM kafkastream_internal.journal j
+            JOIN kafkastream_internal.stream s ON s.id = j.stream_id
+            WHERE kind = 'o') every_kind) o
+CROSS JOIN LATERAL kafkastream_internal.unpack(o.records) WITH ORDINALITY r
+WHERE kafkastream_internal.may_see(o.owner);
+
+DROP FUNCTION kafkastream_internal.old_unpack(bytea);
+
+CREATE OR REPLACE VIEW kafkastream.publishers WITH (security_barrier) AS
+SELECT *, CASE WHEN state IN ('retrying', 'stopped') THEN last_error END AS current_error
+FROM (
+    SELECT p.server,
+           nullif(p.mapping::oid, 0)::regrole::text AS user_mapping,
+           CASE WHEN s.publisher_id IS NULL OR s.stopped_because IS NOT NULL THEN 'stopped'
+                ELSE l.state END AS state,
+           (SELECT coalesce(pg_catalog.sum(o.count), 0) FROM kafkastream_internal.outbox o
+            WHERE o.publisher_id = p.id) AS backlog,
+           (SELECT pg_catalog.count(*) FROM kafkastream_internal.undelivered u
+            WHERE u.publisher_id = p.id) AS undelivered,
+           coalesce(s.published, 0) AS published,
+           CASE WHEN s.publisher_id IS NULL THEN pg_catalog.format(
+                    E'this database was restored or copied, so its outbox may hold what the original '
+                    'has published\nHINT: Run SELECT kafkastream.resume_publisher(%L, ''send''), or '
+                    '''discard'' to drop what is in the outbox.', p.server)
+                ELSE coalesce(s.stopped_because, l.error) END AS last_error,
+           l.error_at AS last_error_at,
+           'kafkastream-' || s.identity AS transactional_id,
+           NULL::text COLLATE "C" AS stream
+    FROM kafkastream_internal.publisher p
+    LEFT JOIN kafkastream_internal.stamp s
+           ON s.publisher_id = p.id AND s.database = kafkastream_internal.this_database()
+    CROSS JOIN LATERAL kafkastream_internal.live_publisher(p.id, false) l
+    WHERE kafkastream_internal.may_see(p.mapping)
+       OR (p.mapping::oid = 0 AND EXISTS (
+               SELECT FROM pg_catalog.pg_foreign_server f
+               WHERE f.srvname = p.server AND pg_catalog.has_server_privilege(f.oid, 'USAGE')))
+    UNION ALL
+    SELECT s.server, NULL, l.state,
+           (SELECT coalesce(pg_catalog.sum(j.count), 0) FROM kafkastream_internal.journal j
+            WHERE j.stream_id = s.id AND j.kind = 'o'),
+           0, l.published, l.error, l.error_at, NULL, s.name
+    FROM kafkastream_internal.visible_stream s
+    CROSS JOIN LATERAL kafkastream_internal.live_publisher(s.id, true) l
+    WHERE s.group_id IS NOT NULL
+) every_kind;
