@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "common/md5.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
@@ -16,17 +17,19 @@
 #include "format/envelope.h"
 #include "format/json/json.h"
 
-/* A Connect schema, reduced to what changes the meaning of a JSON value. */
+/* A Connect schema, reduced to what changes the meaning of a JSON value or its column's type. */
 typedef struct ConnectType
 {
-	Span field; /* its name in a struct */
-	bool is_bytes;
-	bool is_integer;
+	Span field;	  /* its name in a struct */
+	int position; /* in that struct */
+	uint8 kind;	  /* an AvroKind; AVRO_NULL if the type is not known */
 	uint8 logical;
+	uint8 refinement;
 	int16 scale;
 	int field_count;
 	struct ConnectType *fields;	 /* sorted by name */
 	struct ConnectType *members; /* of an array or a map */
+	uint64 hash;				 /* of all the above */
 } ConnectType;
 
 static int
@@ -44,37 +47,70 @@ copy_span(const char *bytes, size_t size)
 	return (Span){memcpy(palloc(size), bytes, size), (int) size};
 }
 
+static AvroKind
+kind_of(const Value *name)
+{
+	static const struct
+	{
+		const char *name;
+		AvroKind kind;
+	} kinds[] = {
+		{"string", AVRO_STRING},  {"int64", AVRO_LONG},		 {"int32", AVRO_INT},
+		{"struct", AVRO_RECORD},  {"boolean", AVRO_BOOLEAN}, {"bytes", AVRO_BYTES},
+		{"double", AVRO_DOUBLE},  {"float", AVRO_FLOAT},	 {"int16", AVRO_INT},
+		{"int8", AVRO_INT},		  {"array", AVRO_ARRAY},	 {"map", AVRO_MAP},
+		{"float64", AVRO_DOUBLE}, {"float32", AVRO_FLOAT},
+	};
+
+	for (size_t i = 0; i < lengthof(kinds); i++)
+	{
+		if (value_equals(name, kinds[i].name))
+			return kinds[i].kind;
+	}
+	return AVRO_NULL;
+}
+
 /* Fills `type`, which starts as zeros.  The result shares no memory with the record. */
 static void
 compile(ConnectType *type, const Value *schema)
 {
 	const Value *kind = value_member(schema, "type");
+	const Value *meaning = value_member(schema, "name");
 	const Value *fields = value_member(schema, "fields");
 	const Value *members = value_member(schema, value_equals(kind, "map") ? "values" : "items");
 
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
-	type->is_bytes = value_equals(kind, "bytes");
-	type->is_integer = value_equals(kind, "int64") || value_equals(kind, "int32");
-	type->logical = value_connect_logical(value_member(schema, "name"),
-										  value_member(schema, "parameters"), &type->scale);
-	if (type->logical == LOGICAL_NONE && value_equals(kind, "string"))
+	type->kind = kind_of(kind);
+	type->refinement = value_connect_refinement(meaning, kind);
+	type->logical =
+		value_connect_logical(meaning, value_member(schema, "parameters"), &type->scale);
+	if (type->logical == LOGICAL_NONE && type->kind == AVRO_STRING)
 		type->logical = LOGICAL_TEXT;
+	type->hash = hash_bytes_extended((const unsigned char *) type->field.bytes, type->field.size,
+									 (uint64) (uint16) type->scale << 24 | type->refinement << 16 |
+										 type->logical << 8 | type->kind);
 
 	if (members)
+	{
 		compile(type->members = palloc0(sizeof(ConnectType)), members);
+		type->hash = hash_combine64(type->hash, type->members->hash);
+	}
 	if (!fields || fields->kind != VALUE_ARRAY)
 		return;
 	type->fields = palloc0(fields->size * sizeof(ConnectType));
 	value_foreach (field, fields)
 	{
 		const Value *name = value_member(field, "field");
+		ConnectType *inner = &type->fields[type->field_count];
 
 		if (!name || name->kind != VALUE_STRING)
 			ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 					errmsg("a field in the Connect schema has no name"));
-		type->fields[type->field_count].field = copy_span(name->bytes, name->size);
-		compile(&type->fields[type->field_count++], field);
+		inner->field = copy_span(name->bytes, name->size);
+		inner->position = type->field_count++;
+		compile(inner, field);
+		type->hash = hash_combine64(type->hash, inner->hash);
 	}
 	qsort(type->fields, type->field_count, sizeof(ConnectType), compare_fields);
 }
@@ -92,7 +128,7 @@ apply_to_scalar(const ConnectType *type, Source *source, Value *value)
 {
 	int64_t integer;
 
-	if (value->kind == VALUE_STRING && type->is_bytes)
+	if (value->kind == VALUE_STRING && type->kind == AVRO_BYTES)
 	{
 		if (!convert_base64(value, value))
 			refuse_mismatch(source, value, "base64");
@@ -106,7 +142,8 @@ apply_to_scalar(const ConnectType *type, Source *source, Value *value)
 		value->kind = VALUE_INTEGER;
 		value->integer = integer;
 	}
-	else if (value->kind == VALUE_NUMBER && type->is_integer && value_to_integer(value, &integer))
+	else if (value->kind == VALUE_NUMBER && (type->kind == AVRO_LONG || type->kind == AVRO_INT) &&
+			 value_to_integer(value, &integer))
 	{
 		/* Only a number without a schema may be taken for one of Debezium's wall clocks. */
 		value->kind = VALUE_INTEGER;
@@ -209,6 +246,44 @@ envelope_unwrap(ConnectSchema *schema, Source *source, Span text)
 	document->values->name_size = 0;
 	apply(schema->type, source, document->values);
 	return true;
+}
+
+static const AvroType *
+as_avro(const ConnectType *type)
+{
+	AvroType *result;
+
+	check_stack_depth();
+	if (!type || type->kind == AVRO_NULL)
+		return NULL;
+	result = palloc(sizeof(AvroType));
+	*result = (AvroType){type->kind, type->logical, type->refinement, type->scale};
+	result->members = palloc0(Max(type->field_count, 1) * sizeof(AvroMember));
+	if (type->kind != AVRO_RECORD)
+	{
+		result->members->type = as_avro(type->members);
+		return result;
+	}
+	for (; (int) result->size < type->field_count; result->size++)
+	{
+		const ConnectType *field = &type->fields[result->size];
+
+		result->members[field->position] =
+			(AvroMember){field->field.bytes, field->field.size, as_avro(field)};
+	}
+	return result;
+}
+
+const AvroType *
+envelope_as_avro(const ConnectSchema *schema)
+{
+	return as_avro(schema->type);
+}
+
+uint64
+envelope_schema_hash(const ConnectSchema *schema)
+{
+	return schema->type && schema->type->kind != AVRO_NULL ? schema->type->hash | 1 : 0;
 }
 
 /* Whether an array of integers spells the placeholder, one byte in each element. */

@@ -5,6 +5,7 @@
 #ifndef KAFKASTREAM_ENVELOPE_H
 #define KAFKASTREAM_ENVELOPE_H
 
+#include "format/avro/avro.h"
 #include "format/convert/convert.h"
 
 /* The last Connect schema that was seen.  Start from zeros and `parent`. */
@@ -24,6 +25,15 @@ extern bool envelope_parse_known(ConnectSchema *schema, Source *source, Span tex
  * schema's logical types.  Returns false for any other document.
  */
 extern bool envelope_unwrap(ConnectSchema *schema, Source *source, Span text);
+
+/*
+ * The last schema as the Avro type that says the same, in the current memory context.  It points at
+ * the schema's names.  A type that the schema does not state is NULL.
+ */
+extern const AvroType *envelope_as_avro(const ConnectSchema *schema);
+
+/* A hash of all that envelope_as_avro() returns, or 0 if that is NULL. */
+extern uint64 envelope_schema_hash(const ConnectSchema *schema);
 
 /* Whether Debezium put this in the place of a large value that an update left alone. */
 extern bool envelope_is_unavailable(const FormatOptions *options, const Value *value);

@@ -14,6 +14,7 @@ typedef struct Outline
 	/*
 	 * A built-in type that takes the value with nothing lost, and with no format option.  It has no
 	 * length or precision.  InvalidOid if the type is not clear, as for a null without a schema.
+	 * Print it with format_type_with_typemod(type, -1), since a plain "bit" would mean bit(1).
 	 */
 	Oid type;
 	bool is_declared; /* the type comes from a schema */
@@ -24,12 +25,16 @@ typedef struct Outline
 
 /*
  * Describes the value that reader_next() last returned, or one inside it, such as a change event's
- * row.  The result is in the current memory context, and does not point into the document.
+ * row.  The result is in the current memory context, and does not point into the document.  The
+ * reader must not share its documents.
  */
 extern Outline *outline_of(const Reader *reader, const Value *value);
 
 /* The type that outline_of() gives a value that has no schema. */
 extern Oid outline_type_of(const Value *value);
+
+/* A type that takes the values of both types.  Either may be InvalidOid, for no values. */
+extern Oid outline_common_type(Oid a, Oid b);
 
 /*
  * A number that stands for the schema of the reader's last value, or 0 if that has none.  It is
@@ -39,7 +44,8 @@ extern uint64 outline_schema_id(const Reader *reader);
 
 /*
  * The name, in lower snake case and the database's encoding, for a new column or table that this
- * name will match: "userID" gives user_id.  Returns NULL if there can be none, as for an empty name
+ * name will match: "userID" gives user_id.  A name that no field could fill, such as xmin or
+ * kafka_offset, gets a final underscore.  Returns NULL if there can be none, as for an empty name
  * or one that is too long.
  */
 extern char *outline_sql_name(Span name);

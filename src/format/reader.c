@@ -269,6 +269,7 @@ read_avro(Reader *reader, const Record *record, Span bytes)
 	known = &reader->schemas[id.bytes[id.bytes[0] ? 16 : 4] % lengthof(reader->schemas)];
 	if (!known->type || memcmp(&id, &known->id, sizeof(id)) != 0)
 		*known = (KnownSchema){id, registry_schema(reader->source.options, &id)};
+	reader->avro = known;
 	bytes = skip(bytes, framing);
 	if (!avro_parse(&reader->source.document, known->type, bytes.bytes, bytes.size))
 		refuse_document(&reader->source, "Avro",

@@ -34,7 +34,8 @@ typedef struct Reader
 	DocumentCache *cache; /* NULL if its values are not shared */
 	Lines *lines;
 	ConnectSchema connect;
-	KnownSchema schemas[8]; /* by the last byte of the id */
+	KnownSchema schemas[8];	 /* by the last byte of the id */
+	const KnownSchema *avro; /* the one of those that the last Avro value was parsed with */
 } Reader;
 
 /* `fields` are the columns to be filled, or NULL. */

@@ -278,6 +278,25 @@ value_connect_logical(const Value *name, const Value *parameters, int16_t *scale
 	return LOGICAL_NONE;
 }
 
+Refinement
+value_connect_refinement(const Value *name, const Value *type)
+{
+	static const char *const names[] = {
+		[REFINED_UUID] = "io.debezium.data.Uuid",
+		[REFINED_XML] = "io.debezium.data.Xml",
+		[REFINED_ZONED_TIME] = "io.debezium.time.ZonedTime",
+		[REFINED_ZONED_TIMESTAMP] = "io.debezium.time.ZonedTimestamp",
+		[REFINED_INTERVAL] = "io.debezium.time.Interval",
+	};
+
+	for (size_t i = REFINED_UUID; name && i < sizeof(names) / sizeof(names[0]); i++)
+	{
+		if (value_equals(name, names[i]))
+			return (Refinement) i;
+	}
+	return value_equals(type, "int8") || value_equals(type, "int16") ? REFINED_SMALL : REFINED_NONE;
+}
+
 void
 value_path(const Document *document, const Value *value, char *path, size_t capacity)
 {

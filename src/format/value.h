@@ -73,6 +73,18 @@ typedef enum TextForm
 	TEXT_SET /* labels, separated by commas */
 } TextForm;
 
+/* What a schema says that decides a new column's type, but not how a value is read. */
+typedef enum Refinement
+{
+	REFINED_NONE,
+	REFINED_SMALL, /* an integer of 8 or 16 bits */
+	REFINED_UUID,  /* like the rest, a string */
+	REFINED_XML,
+	REFINED_ZONED_TIME,
+	REFINED_ZONED_TIMESTAMP,
+	REFINED_INTERVAL
+} Refinement;
+
 typedef struct Value
 {
 	uint8_t kind;
@@ -227,6 +239,9 @@ extern int64_t value_decode_base64(const char *bytes, size_t size, char *result)
 
 /* The logical type for a Kafka Connect schema's "name" and "parameters".  Either may be NULL. */
 extern Logical value_connect_logical(const Value *name, const Value *parameters, int16_t *scale);
+
+/* The refinement for a Kafka Connect schema's "name" and "type".  Either may be NULL. */
+extern Refinement value_connect_refinement(const Value *name, const Value *type);
 
 /* Writes a path such as a.b[2], cut to fit: empty for the root or another document's value. */
 extern void value_path(const Document *document, const Value *value, char *path, size_t capacity);

@@ -43,6 +43,7 @@ typedef struct AvroType
 {
 	uint8_t kind;
 	uint8_t logical;
+	uint8_t refinement;
 	int16_t scale;
 	uint32_t size; /* the number of members, or of a fixed's bytes */
 	AvroMember *members;

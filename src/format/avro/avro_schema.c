@@ -235,6 +235,11 @@ set_logical(AvroCompiler *compiler, AvroType *type, const Value *schema)
 	Logical logical =
 		value_connect_logical(value_member(schema, "connect.name"), parameters, &scale);
 
+	type->refinement = value_equals(name, "uuid")
+						   ? REFINED_UUID
+						   : value_connect_refinement(value_member(schema, "connect.name"),
+													  value_member(schema, "connect.type"));
+
 	/* BigQuery marks its JSON columns this way. */
 	if (value_equals(value_member(schema, "sqlType"), "JSON"))
 		logical = LOGICAL_JSON;
