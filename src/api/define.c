@@ -54,8 +54,9 @@ typedef struct Call
 } Call;
 
 /* These resolve names at run time, so setting any of them also stores the caller's search_path. */
-static const char *const code_settings[] = {"processor", "target", "order_by",
-											"dedup_by",	 "filter", "route_by"};
+static const char *const code_settings[] = {"processor",  "target",		  "order_by",
+											"dedup_by",	  "filter",		  "route_by",
+											"event_time", "on_watermark", "on_timer"};
 
 static Call
 describe_call(FunctionCallInfo fcinfo)
@@ -337,6 +338,24 @@ check_target(const Stream *stream)
 			  "Name one table that is among the \"state_tables\", or leave \"group_id\" out.");
 }
 
+static void
+check_time(const Call *call, const Stream *stream)
+{
+	static const char *const dependent[] = {"max_delay", "idle_after", "on_late"};
+
+	for (size_t i = 0; i < lengthof(dependent); i++)
+		refuse_if(argument(call, dependent[i]) && !stream->event_time,
+				  psprintf("\"%s\" needs \"event_time\"", dependent[i]),
+				  "Give the expression for a record's time, such as value->>'at' or "
+				  "kafka_timestamp.");
+	if (stream->event_time && stream->group_id)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a stream in a group cannot use event time"),
+				errdetail("Watermarks, timers and windows do not move between a group's servers."),
+				errhint("Leave out \"event_time\", \"on_watermark\" and \"on_timer\", or create "
+						"the stream without \"group_id\"."));
+}
+
 /*
  * Raises an error for a definition that cannot run.  Otherwise stores in the row which objects the
  * definition uses, and returns the definition.
@@ -366,6 +385,7 @@ check_definition(const Call *call, StreamRow *row)
 			"Forward to a topic that \"topic\" does not cover.");
 	}
 	check_target(stream);
+	check_time(call, stream);
 	refuse_if(stream->order_by && stream->ordering != ORDERING_KEY,
 			  "\"order_by\" needs ordering => 'key'",
 			  "Leave \"order_by\" out, or in alter_stream() add reset => '{order_by}'.");

@@ -24,6 +24,9 @@
 /* librdkafka cannot read a record or a batch, so it reaches no processor or dead letter. */
 #define ERRCODE_KS_UNREADABLE MAKE_SQLSTATE('K', 'S', '0', '0', '4')
 
+/* A record is late, and on_late makes it a dead letter. */
+#define ERRCODE_KS_LATE MAKE_SQLSTATE('K', 'S', '0', '0', '6')
+
 /*
  * The varlenas are not toasted, have four-byte headers, and are read-only: in a worker they point
  * into the batch's shared memory.  They are not terminated, so do not read past their last byte.
@@ -41,6 +44,16 @@ typedef struct Record
 	const bytea *value;	 /* NULL for a tombstone */
 	const char *headers; /* packed; read them with record_next_header() */
 	uint32 headers_size;
+
+	/*
+	 * For a stream with event_time.  The stages after time/stage.c can rely on both times.  The
+	 * record is late if event_time, which is finite, is below late_before, which may be infinite.
+	 */
+	bool has_cutoff;
+	bool has_event_time;
+	uint8 timeliness; /* a Timeliness; see time/lateness.h */
+	TimestampTz event_time;
+	TimestampTz late_before;
 } Record;
 
 /* A record on its way from or to Kafka, as plain bytes.  A NULL key or value is a null. */

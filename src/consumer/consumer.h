@@ -5,6 +5,8 @@
 #ifndef KAFKASTREAM_CONSUMER_CONSUMER_H
 #define KAFKASTREAM_CONSUMER_CONSUMER_H
 
+#include "datatype/timestamp.h"
+
 #include "runtime/slot.h"
 #include "schedule/governor.h"
 #include "schedule/scheduler.h"
@@ -30,6 +32,9 @@ typedef struct Consumer
 	Instant wake_at; /* when the next is due */
 	bool is_idle;	 /* it has no worker and no lag, and no record has come for a while */
 	MemoryContext round_context;
+
+	/* With event_time: the watermark that has been committed.  A fold or a seek sets it. */
+	TimestampTz watermark;
 
 	Scheduler *scheduler;
 	Governor governor;

@@ -61,6 +61,7 @@
 #include "runtime/capacity.h"
 #include "runtime/fence.h"
 #include "runtime/user_code.h"
+#include "time/watermark.h"
 
 /* Unless the stream is idle, there is a round at least this often. */
 #define CATALOG_CHECK_INTERVAL SECONDS(1)
@@ -169,6 +170,7 @@ create_modules(Consumer *consumer)
 	const Stream *stream = consumer->stream;
 
 	consumer->now = clock_now();
+	consumer->watermark = stream->event_time ? watermark_read(stream->id) : DT_NOBEGIN;
 	consumer->scheduler =
 		scheduler_create(consumer->mode->separates_partitions, retry_detach, consumer);
 	governor_init(&consumer->governor, stream->workers, stream->batch_size, stream->rate_limit,

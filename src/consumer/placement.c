@@ -26,6 +26,7 @@
 #include "stream/dead_letter.h"
 #include "stream/request.h"
 #include "stream/start_offsets.h"
+#include "time/watermark.h"
 
 /* Where partitions are to go: a value of start_from, and for 'group:NAME' that group's offsets. */
 typedef struct Start
@@ -303,6 +304,14 @@ refuse_seek_past_end(const Seek *seek, const Partition *partition, int64 offset,
 	}
 }
 
+/* For a seek of the whole stream to 'earliest': drops all that was stored about event time. */
+static void
+start_time_afresh(Consumer *consumer)
+{
+	watermark_reset(consumer->stream->id);
+	consumer->watermark = DT_NOBEGIN;
+}
+
 static void
 carry_out(Consumer *consumer, const Metadata *metadata, const Request *request)
 {
@@ -335,6 +344,8 @@ carry_out(Consumer *consumer, const Metadata *metadata, const Request *request)
 		found = true;
 	}
 
+	if (request->start_from && start.kind == START_AT_EARLIEST)
+		start_time_afresh(consumer);
 	if (store != 0 && seek.rewound_count > 0)
 		dedup_purge_rewound(store, seek.rewound_ordinals, seek.rewound_offsets, seek.rewound_count);
 	if (!found)

@@ -41,7 +41,13 @@ CREATE TABLE kafkastream_internal.stream (
     accepted_owners text[],
     filter text,
     route_by text,
-    target_options jsonb
+    target_options jsonb,
+    event_time text,
+    max_delay interval NOT NULL DEFAULT '5 s',
+    idle_after interval NOT NULL DEFAULT '1 min',
+    on_late text,
+    on_watermark text,
+    on_timer text
 );
 
 -- Completes a definition that comes from elsewhere.  One from a dump has another database's OIDs.
@@ -118,6 +124,8 @@ CREATE TABLE kafkastream_internal.ledger (
     -- For the last record of each partition: the ordinal, the offset and the checksum.
     fingerprints bigint[] NOT NULL DEFAULT '{}',
     filtered integer NOT NULL DEFAULT 0,
+    late integer NOT NULL DEFAULT 0,
+    early integer NOT NULL DEFAULT 0,
     PRIMARY KEY (stream_id, batch, part)
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE kafkastream_internal.ledger ALTER offsets SET STORAGE EXTERNAL;
@@ -140,6 +148,9 @@ CREATE TABLE kafkastream_internal.position (
     fingerprint bigint[] NOT NULL DEFAULT '{}',
     log_changed boolean NOT NULL DEFAULT false, -- the fingerprint has failed to match
     unfinished_since timestamptz, -- the Kafka timestamp of the first unfinished record
+    -- With event_time: the highest time below timed_offset, which a crash leaves behind next_offset.
+    timed_offset bigint,
+    highest_time timestamptz,
     PRIMARY KEY (stream_id, ordinal)
 ) WITH (fillfactor = 40);
 
@@ -151,7 +162,9 @@ CREATE TABLE kafkastream_internal.progress (
     retries bigint NOT NULL,
     skipped bigint NOT NULL,
     last_commit_at timestamptz,
-    filtered bigint NOT NULL DEFAULT 0
+    filtered bigint NOT NULL DEFAULT 0,
+    late bigint NOT NULL DEFAULT 0,
+    early bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 40);
 
 -- Seeks and skips, for the next consumer to carry out.

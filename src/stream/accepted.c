@@ -33,6 +33,7 @@ static const struct
 	[DEPENDENCY_DEDUP_BY] = {"dedup_by", "dedup_by's"},
 	[DEPENDENCY_FILTER] = {"filter", "filter's"},
 	[DEPENDENCY_ROUTE_BY] = {"route_by", "route_by's"},
+	[DEPENDENCY_EVENT_TIME] = {"event_time", "event_time's"},
 };
 
 const char *
@@ -54,6 +55,8 @@ accepted_expression(const Stream *stream, Dependency kind)
 			return stream->filter;
 		case DEPENDENCY_ROUTE_BY:
 			return stream->route_by;
+		case DEPENDENCY_EVENT_TIME:
+			return stream->event_time;
 		default:
 			elog(ERROR, "\"%s\" is not an expression", accepted_setting(kind));
 	}

@@ -78,7 +78,8 @@ ledger_append(Oid table, int32 stream, const LedgerEntry *entry)
 					  Int64GetDatum(entry->batch),	   TimestampTzGetDatum(GetCurrentTimestamp()),
 					  Int32GetDatum(entry->processed), Int32GetDatum(entry->duplicates),
 					  PointerGetDatum(entry->offsets), fingerprints_of(entry->last_records),
-					  Int32GetDatum(entry->filtered)};
+					  Int32GetDatum(entry->filtered),  Int32GetDatum(entry->late),
+					  Int32GetDatum(entry->early)};
 	bool nulls[lengthof(values)] = {false};
 
 	Assert(IsTransactionState());
@@ -259,13 +260,15 @@ ledger_save_position(int32 stream, const Position *position)
 /* Deletes ledger rows, and adds their counts to the stream's row of `progress`. */
 #define FOLD_SQL(condition) \
 	"WITH folded AS (DELETE FROM kafkastream_internal.ledger WHERE stream_id = $1 " condition \
-	" RETURNING processed, duplicates, filtered, committed_at) " \
+	" RETURNING processed, duplicates, filtered, late, early, committed_at) " \
 	"INSERT INTO kafkastream_internal.progress AS p " \
 	"SELECT $1, $2, coalesce(sum(processed), 0), coalesce(sum(duplicates), 0), $3, $4, " \
-	"max(committed_at), coalesce(sum(filtered), 0) FROM folded " \
+	"max(committed_at), coalesce(sum(filtered), 0), coalesce(sum(late), 0), " \
+	"coalesce(sum(early), 0) FROM folded " \
 	"ON CONFLICT (stream_id) DO UPDATE SET started = $2, " \
 	"processed = p.processed + excluded.processed, " \
 	"filtered = p.filtered + excluded.filtered, " \
+	"late = p.late + excluded.late, early = p.early + excluded.early, " \
 	"duplicates = p.duplicates + excluded.duplicates, retries = p.retries + $3, " \
 	"skipped = p.skipped + $4, last_commit_at = greatest(p.last_commit_at, " \
 	"excluded.last_commit_at)"

@@ -25,6 +25,8 @@ typedef struct LedgerEntry
 	int32 processed;
 	int32 duplicates;
 	int32 filtered;
+	int32 late;
+	int32 early;
 	const bytea *offsets; /* as offsets.h writes them, with ordinals for partitions */
 	List *last_records;	  /* by ordinal, or NULL; see ledger_add_record() */
 } LedgerEntry;

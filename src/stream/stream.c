@@ -47,6 +47,7 @@
 /* In the order of their enums. */
 static const char *const orderings[] = {"key", "partition", "none", NULL};
 static const char *const policies[] = {"stop", "dead_letter", "hold_key", NULL};
+static const char *const late_policies[] = {"process", "dead_letter", "skip", NULL};
 static const char *const intents[] = {"running", "paused", "failed", NULL};
 
 static StreamRow *
@@ -376,6 +377,22 @@ get_rate(const StreamRow *row, const char *name)
 	return rate;
 }
 
+/* The view visible_stream has the same defaults. */
+static void
+get_time_settings(const StreamRow *row, Stream *stream)
+{
+	const char *on_late = get_text(row, "on_late");
+
+	stream->on_watermark = get_text(row, "on_watermark");
+	stream->on_timer = get_text(row, "on_timer");
+	stream->event_time = get_text(row, "event_time");
+	if (!stream->event_time && (stream->on_watermark || stream->on_timer))
+		stream->event_time = pstrdup("kafka_timestamp");
+	stream->max_delay = get_duration(row, "max_delay", true);
+	stream->idle_after = get_duration(row, "idle_after", false);
+	stream->on_late = on_late ? choice_find("on_late", on_late, late_policies) : ON_LATE_PROCESS;
+}
+
 Stream *
 stream_from_row(const StreamRow *row)
 {
@@ -423,6 +440,7 @@ stream_from_row(const StreamRow *row)
 	stream->filter = get_text(row, "filter");
 	stream->route_by = get_text(row, "route_by");
 	stream->target_options = get_jsonb(row, "target_options");
+	get_time_settings(row, stream);
 
 	stream->processor_signature = get_text(row, "processor_signature");
 	stream->accepted_objects = get_list(row, "accepted_objects");
@@ -498,9 +516,9 @@ stream_delete(int32 id)
 void
 stream_delete_state(int32 id)
 {
-	static const char *const tables[] = {"intent",	   "ledger",  "position",
-										 "progress",   "request", "dead_letter",
-										 "assignment", "journal", "start_offset"};
+	static const char *const tables[] = {"intent",		 "ledger",		"position",	  "progress",
+										 "request",		 "dead_letter", "assignment", "journal",
+										 "start_offset", "watermark"};
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{

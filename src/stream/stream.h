@@ -27,6 +27,13 @@ typedef enum OnError
 	ON_ERROR_HOLD_KEY
 } OnError;
 
+typedef enum OnLate
+{
+	ON_LATE_PROCESS,
+	ON_LATE_DEAD_LETTER,
+	ON_LATE_SKIP
+} OnLate;
+
 /* Settings that are not set are NULL or 0.  Durations are in microseconds. */
 typedef struct Stream
 {
@@ -70,6 +77,17 @@ typedef struct Stream
 	char *filter;
 	char *route_by;
 	Jsonb *target_options;
+
+	char *event_time; /* NULL exactly if the stream uses no time */
+	int64 max_delay;
+	int64 idle_after;
+	OnLate on_late;
+	char *on_watermark;
+	char *on_timer;
+
+	/* Both are set for a stream of fixed windows, which has its own rule of lateness. */
+	int64 window_size;
+	int64 window_step;
 
 	/* What the names of the processor and the tables meant when they were set; see accepted.c. */
 	char *processor_signature;

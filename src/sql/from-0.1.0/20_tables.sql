@@ -11,7 +11,13 @@ ALTER TABLE kafkastream_internal.stream
     ADD accepted_owners text[],
     ADD filter text,
     ADD route_by text,
-    ADD target_options jsonb;
+    ADD target_options jsonb,
+    ADD event_time text,
+    ADD max_delay interval NOT NULL DEFAULT '5 s',
+    ADD idle_after interval NOT NULL DEFAULT '1 min',
+    ADD on_late text,
+    ADD on_watermark text,
+    ADD on_timer text;
 
 CREATE FUNCTION kafkastream_internal.adopt_stream(stream_id integer) RETURNS void
     LANGUAGE sql
@@ -61,14 +67,21 @@ SELECT kafkastream_internal.adopt_stream(id) FROM kafkastream_internal.stream;
 
 ALTER TABLE kafkastream_internal.ledger
     ADD fingerprints bigint[] NOT NULL DEFAULT '{}',
-    ADD filtered integer NOT NULL DEFAULT 0;
+    ADD filtered integer NOT NULL DEFAULT 0,
+    ADD late integer NOT NULL DEFAULT 0,
+    ADD early integer NOT NULL DEFAULT 0;
 
-ALTER TABLE kafkastream_internal.progress ADD filtered bigint NOT NULL DEFAULT 0;
+ALTER TABLE kafkastream_internal.progress
+    ADD filtered bigint NOT NULL DEFAULT 0,
+    ADD late bigint NOT NULL DEFAULT 0,
+    ADD early bigint NOT NULL DEFAULT 0;
 
 ALTER TABLE kafkastream_internal.position
     ADD fingerprint bigint[] NOT NULL DEFAULT '{}',
     ADD log_changed boolean NOT NULL DEFAULT false,
-    ADD unfinished_since timestamptz;
+    ADD unfinished_since timestamptz,
+    ADD timed_offset bigint,
+    ADD highest_time timestamptz;
 
 ALTER TABLE kafkastream_internal.dead_letter ADD held_key bytea;
 

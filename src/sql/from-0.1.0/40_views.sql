@@ -31,7 +31,11 @@ SELECT s.id, s.name, s.owner, s.search_path, s.created_at, s.server, s.topic, s.
        coalesce(i.state, 'paused') AS intent,
        i.stream_id IS NOT NULL AS is_native, -- not fresh from a dump or a template
        i.since, i.error, i.error_sqlstate, i.error_topic, i.error_partition, i.error_offset,
-       s.filter, s.route_by, s.target_options
+       s.filter, s.route_by, s.target_options,
+       coalesce(s.event_time, CASE WHEN s.on_watermark IS NOT NULL OR s.on_timer IS NOT NULL
+                                   THEN 'kafka_timestamp' END) AS event_time,
+       s.max_delay, s.idle_after, coalesce(s.on_late, 'process') AS on_late, s.on_watermark,
+       s.on_timer
 FROM kafkastream_internal.stream s
 LEFT JOIN kafkastream_internal.intent i
        ON i.stream_id = s.id AND i.database = kafkastream_internal.this_database()
@@ -52,7 +56,8 @@ SELECT name, owner::text, server, topic, processor, target, start_from,
        dedup_by, dedup_ttl, group_id, state_tables, upstream, search_path,
        coalesce(group_id, 'kafkastream.' || pg_catalog.current_database() || '.' || name)
            AS consumer_group,
-       created_at, filter, route_by, target_options
+       created_at, filter, route_by, target_options,
+       event_time, max_delay, idle_after, on_late, on_watermark, on_timer
 FROM kafkastream_internal.visible_stream;
 
 CREATE OR REPLACE VIEW kafkastream.partitions WITH (security_barrier) AS
@@ -95,13 +100,25 @@ SELECT s.name AS stream,
             ELSE l.stall END AS current_error,
        CASE WHEN b.lag IS NOT NULL
             THEN greatest(pg_catalog.clock_timestamp() - b.unfinished_since, '0') END AS lag_time,
-       coalesce(g.filtered, 0) + coalesce(u.filtered, 0) AS filtered
+       coalesce(g.filtered, 0) + coalesce(u.filtered, 0) AS filtered,
+       CASE WHEN s.event_time IS NOT NULL THEN coalesce(w.watermark, '-infinity') END AS watermark,
+       CASE WHEN s.event_time IS NULL THEN NULL
+            WHEN s.intent = 'paused' THEN 'the stream is paused'
+            WHEN s.intent = 'running' THEN coalesce(w.held_by, 'the stream is starting')
+            WHEN s.error_topic IS NULL THEN 'the stream has failed'
+            ELSE pg_catalog.format('partition %s of topic "%s": the stream has failed at offset %s',
+                                   s.error_partition, s.error_topic, s.error_offset)
+            END AS watermark_held_by,
+       coalesce(g.late, 0) + coalesce(u.late, 0) AS late,
+       coalesce(g.early, 0) + coalesce(u.early, 0) AS early
 FROM kafkastream_internal.visible_stream s
 CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native) l
 LEFT JOIN kafkastream_internal.progress g ON g.stream_id = s.id
+LEFT JOIN kafkastream_internal.watermark w ON w.stream_id = s.id
 CROSS JOIN LATERAL (
     SELECT pg_catalog.sum(r.processed) AS processed, pg_catalog.sum(r.duplicates) AS duplicates,
-           pg_catalog.sum(r.filtered) AS filtered, pg_catalog.max(r.committed_at) AS last_commit_at
+           pg_catalog.sum(r.filtered) AS filtered, pg_catalog.max(r.committed_at) AS last_commit_at,
+           pg_catalog.sum(r.late) AS late, pg_catalog.sum(r.early) AS early
     FROM kafkastream_internal.ledger r WHERE r.stream_id = s.id
 ) u
 CROSS JOIN LATERAL (

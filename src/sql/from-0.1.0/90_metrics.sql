@@ -14,6 +14,11 @@ BEGIN ATOMIC
                 ('processed_total', 'Records processed.', '', s.processed),
                 ('duplicates_total', 'Records dropped as duplicates.', '', s.duplicates),
                 ('filtered_total', 'Records that were filtered out.', '', s.filtered),
+                ('late_total', 'Records that came after their cutoff.', '', s.late),
+                ('early_total', 'Records with a time in the future.', '', s.early),
+                ('watermark_timestamp_seconds', 'The event time that is complete.', '',
+                 CASE WHEN pg_catalog.isfinite(s.watermark)
+                      THEN extract(epoch FROM s.watermark) END),
                 ('retries_total', 'Failures that were followed by another try.', '', s.retries),
                 ('skipped_total', 'Offsets that seeks passed over.', '', s.skipped),
                 ('dead_letters', 'Records that are set aside.', '', s.dead_letters),

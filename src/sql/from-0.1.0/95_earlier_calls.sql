@@ -49,7 +49,13 @@ CREATE FUNCTION kafkastream.create_stream(
     or_replace boolean DEFAULT false,
     filter text DEFAULT NULL,
     route_by text DEFAULT NULL,
-    target_options jsonb DEFAULT NULL
+    target_options jsonb DEFAULT NULL,
+    event_time text DEFAULT NULL,
+    max_delay interval DEFAULT NULL,
+    idle_after interval DEFAULT NULL,
+    on_late text DEFAULT NULL,
+    on_watermark text DEFAULT NULL,
+    on_timer text DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_create_stream';
 
 CREATE FUNCTION kafkastream.alter_stream(
@@ -85,7 +91,13 @@ CREATE FUNCTION kafkastream.alter_stream(
     reset text[] DEFAULT NULL,
     filter text DEFAULT NULL,
     route_by text DEFAULT NULL,
-    target_options jsonb DEFAULT NULL
+    target_options jsonb DEFAULT NULL,
+    event_time text DEFAULT NULL,
+    max_delay interval DEFAULT NULL,
+    idle_after interval DEFAULT NULL,
+    on_late text DEFAULT NULL,
+    on_watermark text DEFAULT NULL,
+    on_timer text DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_alter_stream';
 
 CREATE FUNCTION kafkastream.produce(server text, topic text, value text, key text DEFAULT NULL,
