@@ -19,6 +19,7 @@
 #include "consumer/mode.h"
 #include "consumer/partitions.h"
 #include "consumer/retry.h"
+#include "format/options.h"
 #include "runtime/user_code.h"
 #include "stream/expression.h"
 #include "worker/screen.h"
@@ -71,8 +72,13 @@ plain_key(const Stream *stream, const WorkItem *record, const Fetched *fetched)
 
 	if (stream->ordering == ORDERING_PARTITION)
 		return record->partition + 1;
-	if (stream->ordering == ORDERING_NONE || !fetched->bytes.key)
+	if (stream->ordering == ORDERING_NONE)
 		return ITEM_UNORDERED;
+
+	/* Canal sends no keys, and any two of its events may change the same row. */
+	if (!fetched->bytes.key)
+		return options_is_change_envelope(stream->envelope) ? record->partition + 1
+															: ITEM_UNORDERED;
 	hash = hash_bytes_extended((const unsigned char *) fetched->bytes.key,
 							   (int) fetched->bytes.key_size, 0);
 	return hash == ITEM_UNORDERED ? 1 : hash;

@@ -25,6 +25,8 @@
 #include "format/convert/pick.h"
 #include "format/decoder.h"
 #include "format/event.h"
+#include "format/json/json.h"
+#include "format/names.h"
 #include "format/outer.h"
 #include "format/reader.h"
 
@@ -170,6 +172,10 @@ decoder_create_with_typmod(const FormatSettings *settings, RecordField field, Oi
 	decoder->converter = converter;
 	decoder->reader =
 		reader_create(options, field, is_text ? FORMAT_TEXT : format, converter->fields);
+
+	/* Such a decoder opens each record twice, which the cache must know to keep the first parse. */
+	if (decoder_avoids_notices(decoder) && decoder->reader->cache)
+		decoder->reader->cache->readers++;
 	if (field == RECORD_KEY)
 	{
 		decoder->reader->may_be_framed = is_text && format == FORMAT_JSON;
@@ -190,6 +196,19 @@ Decoder *
 decoder_create(const FormatSettings *settings, RecordField field, Oid type)
 {
 	return decoder_create_with_typmod(settings, field, type, -1);
+}
+
+Decoder *
+decoder_create_for_notices(const FormatSettings *settings)
+{
+	FormatSettings unshared = *settings;
+	Decoder *decoder;
+
+	/* It is asked about few records, so it is no reason to cache the parse of each. */
+	unshared.documents = NULL;
+	decoder = decoder_create(&unshared, RECORD_VALUE, JSONBOID);
+	decoder->reader->takes_several = true;
+	return decoder;
 }
 
 void
@@ -304,7 +323,7 @@ decode(Decoder *decoder, const Record *record, bool *isnull)
 	if (converter->fields)
 		result = decode_composite(decoder, record, whole, value);
 	else if (converter->type == JSONOID && reader->json.size > 0 &&
-			 !reader->source.document.has_nul)
+			 !reader->source.document.has_nul && !json_has_non_finite(value))
 	{
 		Span text = convert_text(&reader->source, reader->json.bytes, reader->json.size);
 
@@ -349,6 +368,66 @@ decoder_run(Decoder *decoder, const Record *record, bool *isnull)
 		PG_END_TRY();
 	}
 	convert_check_domain(converter, result, *isnull);
+	return result;
+}
+
+bool
+decoder_avoids_notices(const Decoder *decoder)
+{
+	const Source *source = &decoder->reader->source;
+
+	return source->field == RECORD_VALUE && decoder->converter->fields &&
+		   options_has_change_events(source->options);
+}
+
+/* Whether the decoder is for a composite that describes the event, and takes some of this value. */
+static bool
+fills_event_column(const Decoder *decoder, const Value *value)
+{
+	if (decoder->wants_row || !decoder->converter->fields)
+		return false;
+	value_foreach (field, value)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (fields_reads(decoder->converter->fields, names_of_field(field)))
+			return true;
+	}
+	return false;
+}
+
+static bool
+holds_only_notices(Decoder *decoder, const Record *record)
+{
+	Reader *reader = decoder->reader;
+	const Value *value;
+
+	if (!options_has_change_events(reader->source.options) || !reader_open(reader, record))
+		return false;
+	while ((value = reader_next(reader)))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (value->kind != VALUE_OBJECT || fills_event_column(decoder, value) ||
+			event_first(&reader->source, record, value).kind != EVENT_NONE)
+			return false;
+	}
+	return true;
+}
+
+bool
+decoder_passes_over(Decoder *decoder, const Record *record)
+{
+	MemoryContext context = CurrentMemoryContext;
+	volatile bool result = false;
+
+	PG_TRY();
+	{
+		result = holds_only_notices(decoder, record);
+	}
+	PG_CATCH();
+	{
+		convert_rethrow(&decoder->reader->source, context);
+	}
+	PG_END_TRY();
 	return result;
 }
 

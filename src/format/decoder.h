@@ -48,6 +48,18 @@ extern void decoder_refuse_nul(Decoder *decoder);
 /* The result is in the current memory context, or points into the record. */
 extern Datum decoder_run(Decoder *decoder, const Record *record, bool *isnull);
 
+/*
+ * Beside its changes, a capture tool sends notices that change no row, such as heartbeats and DDL.
+ * A composite has no use for a notice, unless it describes the whole event and has a column for one
+ * of the notice's fields.  decoder_avoids_notices() says whether the decoder is for a composite
+ * under a change envelope.  If so, ask decoder_passes_over() about a record before you decode it.
+ */
+extern bool decoder_avoids_notices(const Decoder *decoder);
+extern bool decoder_passes_over(Decoder *decoder, const Record *record);
+
+/* A decoder that serves only decoder_passes_over(), and passes over every notice. */
+extern Decoder *decoder_create_for_notices(const FormatSettings *settings);
+
 /* Whether bytes that cannot be decoded can raise this SQLSTATE. */
 extern bool decoder_may_raise(int sqlstate);
 

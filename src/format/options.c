@@ -74,6 +74,12 @@ options_envelope_name(const FormatOptions *options)
 	return envelope_names[options->envelope];
 }
 
+bool
+options_is_change_envelope(const char *name)
+{
+	return choice_find("envelope", name, envelope_names) >= ENVELOPE_DEBEZIUM;
+}
+
 static _Noreturn void
 refuse(const Value *option, const char *hint)
 {

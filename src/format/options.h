@@ -120,6 +120,9 @@ options_has_change_events(const FormatOptions *options)
 	return options->envelope >= ENVELOPE_DEBEZIUM;
 }
 
+/* The same for a stream's `envelope` setting. */
+extern bool options_is_change_envelope(const char *name);
+
 /* Whether Kafka Connect wrote the records, so that its ways of spelling values apply. */
 static inline bool
 options_is_from_connect(const FormatOptions *options)

@@ -59,8 +59,9 @@ typedef struct Processor
 	StageSetup setup;
 	const char *name;
 	const RecordTypes *types;
-	FuncExpr *expression; /* the function, with placeholders of its parameters' types */
-	List *decoded_types;  /* the OIDs of the types that the decoders produce */
+	FuncExpr *expression;	/* the function, with placeholders of its parameters' types */
+	List *decoded_types;	/* the OIDs of the types that the decoders produce */
+	Decoder *notice_finder; /* a parameter's decoder that has no use for heartbeats, or NULL */
 	bool takes_batch;
 
 	/* For the current batch. */
@@ -106,6 +107,8 @@ bind_field(Processor *processor, Parameter *parameter, Oid type, const FormatSet
 	processor->decoded_types = lappend_oid(processor->decoded_types, type);
 	parameter->source = SOURCE_DECODER;
 	parameter->decoder = decoder_create(format, parameter->field, type);
+	if (decoder_avoids_notices(parameter->decoder))
+		processor->notice_finder = parameter->decoder;
 }
 
 /*
@@ -406,6 +409,29 @@ call(Processor *processor, const Record *const *records, int count, Progress *pr
 	UpdateActiveSnapshotCommandId();
 }
 
+/*
+ * Copies the `count` records from position `first` to `kept`, and returns how many those are.  A
+ * heartbeat or the like, which the function would take for a delete, is filtered instead.
+ */
+static int
+drop_notices(Processor *processor, StageBatch *batch, int first, int count, const Record **kept)
+{
+	MemoryContext before = MemoryContextSwitchTo(processor->context->ecxt_per_tuple_memory);
+	int kept_count = 0;
+
+	for (int i = first; i < first + count; i++)
+	{
+		batch->progress->culprit = batch->records[i];
+		if (decoder_passes_over(processor->notice_finder, batch->records[i]))
+			batch->verdicts[i] = VERDICT_FILTERED;
+		else
+			kept[kept_count++] = batch->records[i];
+		ResetExprContext(processor->context);
+	}
+	MemoryContextSwitchTo(before);
+	return kept_count;
+}
+
 static void
 run(void *state, StageBatch *batch)
 {
@@ -413,6 +439,7 @@ run(void *state, StageBatch *batch)
 	Progress *progress = batch->progress;
 	const Record *const *records = batch->records;
 	int step = processor->takes_batch ? batch->count : 1;
+	const Record **kept = processor->notice_finder ? palloc(step * sizeof(Record *)) : NULL;
 	int done = 0;
 
 	Assert(ActiveSnapshotSet());
@@ -424,11 +451,15 @@ run(void *state, StageBatch *batch)
 	PushCopiedSnapshot(GetActiveSnapshot());
 	for (; done < batch->count; done += step)
 	{
+		int count;
+
 		CHECK_FOR_INTERRUPTS();
 		if (progress->before_call && !progress->before_call(progress, records[done + step - 1]))
 			break;
+		count = kept ? drop_notices(processor, batch, done, step, kept) : step;
 		progress->culprit = step == 1 ? records[done] : NULL;
-		call(processor, records + done, step, progress);
+		if (count > 0)
+			call(processor, kept ? kept : records + done, count, progress);
 	}
 	progress->culprit = NULL;
 	if (progress->after_calls)
@@ -443,6 +474,8 @@ decode(void *state, const Record *record)
 	const Processor *processor = state;
 	bool isnull;
 
+	if (processor->notice_finder && decoder_passes_over(processor->notice_finder, record))
+		return;
 	for (int i = 0; i < processor->parameter_count; i++)
 	{
 		if (processor->parameters[i].decoder)

@@ -31,10 +31,39 @@ def test_canals_events_apply_in_order_and_its_ddl_is_counted(db, topic, through_
             canal("UPDATE", 2, 1, old=[{"id": "1"}, {"id": "0"}]),
         ]
     )
-    settings = {"envelope": "canal", "ordering": "partition", "through_sql": through_sql}
+    settings = {"envelope": "canal", "through_sql": through_sql}
     table = Table(db, "id int PRIMARY KEY, v text", topic=topic, **settings)
     assert table.caught_up() == [(1, "UPDATE"), (2, "UPDATE")]
     assert db.status(table.name).filtered == 1
+
+
+def test_change_events_without_a_key_keep_their_partitions_order(db, topic):
+    """The first change fails, and the second must not overtake it."""
+    db.execute("CREATE TABLE t (id int PRIMARY KEY, v text CONSTRAINT held CHECK (v <> 'INSERT'))")
+    topic.produce([canal("INSERT", 1), canal("UPDATE", 1)])
+    db.create_stream("s", topic, target="t", envelope="canal", on_error="hold_key", max_attempts=2)
+    db.catch_up("s")
+    assert (db.count("t"), db.count("kafkastream.dead_letters")) == (0, 2)
+
+    db.execute("ALTER TABLE t DROP CONSTRAINT held")
+    db.call("retry_dead_letters", "s")
+    topic.send(canal("INSERT", 2))
+    db.catch_up("s")
+    assert db.rows("TABLE t ORDER BY id") == [(1, "UPDATE"), (2, "INSERT")]
+
+
+def test_a_batch_processor_gets_the_rows_between_heartbeats(db, topic):
+    db.execute("CREATE TABLE t (id int, at bigint)")
+    db.execute(
+        """CREATE FUNCTION see(v t[], r kafkastream.kafka_record[]) RETURNS void LANGUAGE sql AS
+           'INSERT INTO t SELECT v[i].id, r[i].offset FROM generate_subscripts(v, 1) i'"""
+    )
+    beat = {"ts_ms": 1}
+    topic.produce([beat, {"op": "c", "after": {"id": 7}}, beat, {"op": "d"}, beat])
+    db.create_stream("s", topic, processor="see", envelope="debezium")
+    db.catch_up("s")
+    assert db.rows("TABLE t ORDER BY at") == [(7, 1), (None, 3)]
+    assert db.status("s").filtered == 3
 
 
 def test_a_record_with_one_bad_row_is_set_aside_whole(db, topic):

@@ -226,6 +226,27 @@ SELECT kafkastream.create_stream('s', server => 'kafka', topic => 'topic', proce
 SELECT is(load(canal('INSERT', '[{"id":"1"}]')), '(1,INSERT)', 'a processor gets the row, with its paths');
 SELECT is(load(canal('DELETE', '[{"id":"1"}]')), '(,) (1,INSERT)', 'and NULL for a delete');
 SELECT bad(load(canal('INSERT', '[{"id":"1"},{"id":"2"}]')), 'holds 2 rows', 'and never one row of several');
+SELECT is(load(canal('ALTER', NULL, is_ddl => true)), 'filtered', 'DDL is not taken for a delete');
+
+-- Which processors see a message that changes no row.
+CREATE TYPE item_key AS (id int);
+CREATE DOMAIN some_item AS item NOT NULL;
+CREATE TYPE item_event AS (op text, after item);
+CREATE FUNCTION notices_for(parameters text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM kafkastream.drop_stream('s');
+    DROP FUNCTION see;
+    TRUNCATE t;
+    EXECUTE format('CREATE FUNCTION see(%s) RETURNS void STRICT LANGUAGE sql AS ''INSERT INTO t VALUES (1)''',
+                   parameters);
+    PERFORM kafkastream.create_stream('s', server => 'kafka', topic => 'topic', processor => 'see',
+                                      paused => true, envelope => 'debezium');
+    RETURN (SELECT string_agg(DISTINCT load(value, '{"serverName":"shop"}'), '; ') FROM notices);
+END $$;
+SELECT is(notices_for(parameters), 'filtered', 'see(' || parameters || ') is not called for a notice')
+FROM unnest(ARRAY['v item', 'v item[]', 'v some_item', 'kafka_key item_key, v item', 'v item_event']) parameters;
+SELECT is(load('{"op":"m"}'), '(1,)', 'a composite for the event gets a message that it has a field of');
+SELECT alike(notices_for('v jsonb'), '%(1,) (1,) (1,) (1,)', 'jsonb gets every message');
 
 SELECT * FROM finish();
 ROLLBACK;

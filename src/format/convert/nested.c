@@ -101,7 +101,7 @@ nested_to_json(Converter *converter, Source *source, const Value *value)
 	const Value *parsed = embedded ? parse_embedded(source, value, true) : value;
 	Span text;
 
-	if (embedded && !source->text_needs_care)
+	if (embedded && !source->text_needs_care && !json_has_non_finite(parsed))
 		text = (Span){value->bytes, value->size};
 	else
 		text = render_json(source, parsed);

@@ -240,7 +240,6 @@ read_non_finite(Parser *parser, const char *at, Value *value)
 		{
 			value->kind = VALUE_DOUBLE;
 			value->real = known[i].real;
-			parser->document->has_nul = true;
 			return at + strlen(known[i].word);
 		}
 	}
@@ -350,4 +349,16 @@ json_parse(Document *document, const char *bytes, size_t size)
 		}
 		at++;
 	}
+}
+
+bool
+json_has_non_finite(const Value *value)
+{
+	/* A finite number keeps its text, as a VALUE_NUMBER. */
+	for (uint32_t i = 0; i < value->span; i++)
+	{
+		if (value[i].kind == VALUE_DOUBLE)
+			return true;
+	}
+	return false;
 }

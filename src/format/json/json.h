@@ -10,6 +10,10 @@
 /* Reads exactly one value.  After a failure, the document's last value is the one at fault. */
 extern bool json_parse(Document *document, const char *bytes, size_t size);
 
+/* Whether the text of a parsed value had a bare NaN or Infinity, which PostgreSQL's json refuses.
+ */
+extern bool json_has_non_finite(const Value *value);
+
 static inline bool
 json_is_space(char c)
 {
