@@ -123,6 +123,21 @@ set_processor(StreamRow *row, const char *name)
 	dependencies_accept(row, function);
 }
 
+/* If the call gives on_watermark or on_timer, stores the function's qualified name. */
+static void
+set_callback(const Call *call, StreamRow *row, const char *setting)
+{
+	Oid function;
+
+	if (!argument(call, setting))
+		return;
+	(void) processor_name_qualify(text_argument(call, setting), &function);
+	stream_row_set_text(row, setting,
+						quote_qualified_identifier(get_namespace_name(get_func_namespace(function)),
+												   get_func_name(function)));
+	dependencies_accept(row, function);
+}
+
 /* Looks up a table that the caller has named, accepts it, and returns its qualified name. */
 static char *
 accept_table(StreamRow *row, const char *what, const char *name)
@@ -222,6 +237,8 @@ apply_arguments(const Call *call, StreamRow *row)
 		set_owner(row, get_role_oid(text_argument(call, "owner"), false));
 	if (argument(call, "processor"))
 		set_processor(row, text_argument(call, "processor"));
+	set_callback(call, row, "on_watermark");
+	set_callback(call, row, "on_timer");
 	if (argument(call, "target"))
 		set_target(row, text_argument(call, "target"));
 	if (argument(call, "state_tables"))

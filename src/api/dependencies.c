@@ -25,6 +25,7 @@
 #include "api/dependencies.h"
 #include "stream/accepted.h"
 #include "stream/expression.h"
+#include "time/callback.h"
 #include "worker/processor_name.h"
 
 typedef struct AcceptedList
@@ -164,6 +165,14 @@ add_expression(AcceptedList *accepted, const Stream *stream, Dependency which)
 	}
 }
 
+static void
+add_callback(AcceptedList *accepted, const Stream *stream, Dependency kind)
+{
+	const Callback *callback = callback_find(stream, kind);
+
+	add_object(accepted, callback->function, callback->owner);
+}
+
 void
 dependencies_store(StreamRow *row)
 {
@@ -180,6 +189,8 @@ dependencies_store(StreamRow *row)
 		signature = format_procedure_qualified(function);
 		add_object(&accepted, function, owner);
 	}
+	if (stream->on_watermark)
+		add_callback(&accepted, stream, DEPENDENCY_ON_WATERMARK);
 	if (stream_is_routed(stream))
 		add_schema(&accepted, stream);
 	else if (stream->target)

@@ -27,6 +27,7 @@
 #include "stream/request.h"
 #include "stream/start_offsets.h"
 #include "time/watermark.h"
+#include "time/watermark_call.h"
 
 /* Where partitions are to go: a value of start_from, and for 'group:NAME' that group's offsets. */
 typedef struct Start
@@ -309,6 +310,7 @@ static void
 start_time_afresh(Consumer *consumer)
 {
 	watermark_reset(consumer->stream->id);
+	watermark_call_reset(consumer->stream->id);
 	consumer->watermark = DT_NOBEGIN;
 }
 

@@ -12,6 +12,8 @@ typedef enum Dependency
 	DEPENDENCY_PROCESSOR,
 	DEPENDENCY_TARGET,
 	DEPENDENCY_STATE_TABLE,
+	DEPENDENCY_ON_WATERMARK,
+	DEPENDENCY_ON_TIMER,
 
 	/* The rest are expressions, and stand for a function or domain that the expression uses. */
 	DEPENDENCY_ORDER_BY,

@@ -60,6 +60,24 @@ typedef struct StageBatch
 	int done;
 } StageBatch;
 
+/* A stretch of event time that has become complete.  See time/watermark_call.c. */
+typedef struct Advance
+{
+	TimestampTz from; /* where the last call ended, or DT_NOBEGIN */
+
+	/*
+	 * Every on-time record before this is committed.  It can be DT_NOEND.  A stage may lower it to
+	 * keep its transaction short, but not as far as `from`.  Another call then follows at once.
+	 */
+	TimestampTz to;
+
+	/*
+	 * A stage may raise this from DT_NOBEGIN to the lowest `to` at which it will have work again,
+	 * unless more records come.  A quiet stream then needs no worker until that time.
+	 */
+	TimestampTz next;
+} Advance;
+
 /* What a stage is prepared for. */
 typedef struct StageSetup
 {
@@ -69,13 +87,13 @@ typedef struct StageSetup
 
 /*
  * All calls are made in a transaction, as the stream's owner, with an active snapshot.  Only
- * `applies`, `prepare` and `run` are required.
+ * `applies` and `prepare` are required.
  */
 typedef struct Stage
 {
 	bool (*applies)(const Stream *stream);
 
-	/* Before each run: locks the tables that the prepared state describes. */
+	/* Before each run or advance: locks the tables that the prepared state describes. */
 	void (*lock)(const Stream *stream);
 
 	/*
@@ -103,6 +121,12 @@ typedef struct Stage
 	/* After an error in this or a later `decode`: whether the stage would have dropped the record.
 	 */
 	bool (*would_drop)(void *state);
+
+	/*
+	 * The watermark has moved.  One such call runs at a time, beside the batches of other workers.
+	 * After an error it is made again, from the same time.  Memory is as for `run`.
+	 */
+	void (*advance)(void *state, Advance *advance);
 } Stage;
 
 #endif

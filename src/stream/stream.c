@@ -516,9 +516,9 @@ stream_delete(int32 id)
 void
 stream_delete_state(int32 id)
 {
-	static const char *const tables[] = {"intent",		 "ledger",		"position",	  "progress",
-										 "request",		 "dead_letter", "assignment", "journal",
-										 "start_offset", "watermark"};
+	static const char *const tables[] = {"intent",		 "ledger",		"position",		 "progress",
+										 "request",		 "dead_letter", "assignment",	 "journal",
+										 "start_offset", "watermark",	"watermark_call"};
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{

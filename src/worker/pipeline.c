@@ -24,12 +24,13 @@
 #include "stream/expression.h"
 #include "stream/filter.h"
 #include "table/stage.h"
+#include "time/watermark_call.h"
 #include "worker/pipeline.h"
 #include "worker/processor.h"
 
 /* In the order in which they run. */
-static const Stage *const stages[] = {&filter_stage, &dedup_stage, &processor_stage, &table_stage,
-									  &output_stage};
+static const Stage *const stages[] = {&filter_stage, &dedup_stage,	&processor_stage,
+									  &table_stage,	 &output_stage, &watermark_call_stage};
 
 #define STAGE_COUNT ((int) lengthof(stages))
 
@@ -173,24 +174,30 @@ finish_run(Run *run)
 	return result;
 }
 
+/* The caller clears is_running when it has finished without an error. */
+static PreparedStages *
+begin_running(Pipeline *pipeline)
+{
+	if (pipeline->is_running)
+		prepared_discard(&pipeline->stages);
+	pipeline->is_running = true;
+	return prepared_get(&pipeline->stages, prepare_stages, pipeline->stream);
+}
+
 static PipelineResult
 run_stages(Pipeline *pipeline, StageBatch next)
 {
 	Run run = {0};
 	PipelineResult result;
 
-	if (pipeline->is_running)
-		prepared_discard(&pipeline->stages);
-	pipeline->is_running = true;
-
 	next.progress->preparing = true;
-	run.prepared = prepared_get(&pipeline->stages, prepare_stages, pipeline->stream);
+	run.prepared = begin_running(pipeline);
 	next.progress->preparing = false;
 
 	document_cache_begin(&run.prepared->documents, next.count);
 	for (int i = 0; i < STAGE_COUNT && next.count > 0; i++)
 	{
-		if (!stages[i]->applies(pipeline->stream))
+		if (!stages[i]->run || !stages[i]->applies(pipeline->stream))
 			continue;
 		run.batches[i] = next;
 		run_stage(run.prepared, i, &run.batches[i]);
@@ -226,6 +233,67 @@ pipeline_run(Pipeline *pipeline, const Record *const *records, int count, Progre
 	MemoryContextSwitchTo(before);
 	MemoryContextDelete(context);
 	return result;
+}
+
+bool
+pipeline_follows_watermark(const Stream *stream)
+{
+	for (int i = 0; i < STAGE_COUNT; i++)
+	{
+		if (stages[i]->advance && stages[i]->applies(stream))
+			return true;
+	}
+	return false;
+}
+
+static void
+advance_stages(Pipeline *pipeline, Advance *all)
+{
+	PreparedStages *prepared = begin_running(pipeline);
+
+	all->next = DT_NOEND;
+	for (int i = 0; i < STAGE_COUNT; i++)
+	{
+		Advance one = {all->from, all->to, DT_NOBEGIN};
+
+		if (!stages[i]->advance || !stages[i]->applies(pipeline->stream))
+			continue;
+		if (stages[i]->lock)
+			stages[i]->lock(pipeline->stream);
+		stages[i]->advance(stage_state(prepared, i), &one);
+		Assert(one.from < one.to && one.to <= all->to);
+		all->to = one.to;
+		all->next = Min(all->next, one.next);
+	}
+	watermark_call_store(pipeline->stream->id, all->to);
+	pipeline->is_running = false;
+}
+
+Advance
+pipeline_advance(Pipeline *pipeline, TimestampTz to)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream advance", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext before = MemoryContextSwitchTo(context);
+	TimestampTz from = watermark_call_reached(pipeline->stream->id);
+	Advance advance = {from, Max(from, to), DT_NOBEGIN};
+
+	Assert(ActiveSnapshotSet());
+	user_code_depth++;
+	PG_TRY();
+	{
+		if (from < to)
+			advance_stages(pipeline, &advance);
+	}
+	PG_FINALLY();
+	{
+		user_code_depth--;
+	}
+	PG_END_TRY();
+
+	MemoryContextSwitchTo(before);
+	MemoryContextDelete(context);
+	return advance;
 }
 
 const char *

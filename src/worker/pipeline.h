@@ -24,6 +24,15 @@ extern Pipeline *pipeline_create(const Stream *stream);
 extern PipelineResult pipeline_run(Pipeline *pipeline, const Record *const *records, int count,
 								   Progress *progress);
 
+/* Whether the stream has any stage that pipeline_advance() would call. */
+extern bool pipeline_follows_watermark(const Stream *stream);
+
+/*
+ * Makes one call for the time from the last call's end up to `to`, which the committed watermark
+ * must have reached.  The result says how far the call got.
+ */
+extern Advance pipeline_advance(Pipeline *pipeline, TimestampTz to);
+
 /* What became of a batch's only record, in the word that the SQL calls return. */
 extern const char *pipeline_verdict_name(const PipelineResult *result);
 

@@ -1,0 +1,81 @@
+/*
+ * watermark_call.c
+ *		The calls that follow the watermark: how far they have got, and the user's on_watermark.
+ *
+ * When the committed watermark moves, the stages that have an `advance` get one call for the time
+ * that has become complete.  The call's transaction also stores where that time ends, and the next
+ * call starts there.  Say that calls have reached 10:00, and the watermark is now 10:05.  If the
+ * call for 10:00 to 10:05 commits, so does the mark 10:05.  If it fails, neither does, and the next
+ * call starts at 10:00 again.  So the calls cover all time exactly once.
+ */
+#include "postgres.h"
+
+#include "utils/timestamp.h"
+
+#include "common/internal.h"
+#include "time/callback.h"
+#include "time/watermark_call.h"
+
+TimestampTz
+watermark_call_reached(int32 stream)
+{
+	static Statement query = {
+		"SELECT to_time FROM kafkastream_internal.watermark_call WHERE stream_id = $1", {INT4OID}};
+	Rows rows = internal_run(&query, ARG_INT(stream));
+
+	return rows.count > 0 ? DatumGetTimestampTz(internal_value(&rows, 0, 0)) : DT_NOBEGIN;
+}
+
+void
+watermark_call_store(int32 stream, TimestampTz to)
+{
+	static Statement query = {"INSERT INTO kafkastream_internal.watermark_call VALUES ($1, $2) "
+							  "ON CONFLICT (stream_id) DO UPDATE SET to_time = $2",
+							  {INT4OID, TIMESTAMPTZOID}};
+
+	(void) internal_run(&query, ARG_INT(stream), ARG(TimestampTzGetDatum(to)));
+}
+
+void
+watermark_call_reset(int32 stream)
+{
+	static Statement query = {
+		"DELETE FROM kafkastream_internal.watermark_call WHERE stream_id = $1", {INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(stream));
+}
+
+static bool
+applies(const Stream *stream)
+{
+	return stream->on_watermark != NULL;
+}
+
+static void *
+prepare(const void *setup)
+{
+	return callback_find(((const StageSetup *) setup)->stream, DEPENDENCY_ON_WATERMARK);
+}
+
+static void
+name_call(void *argument)
+{
+	const Advance *advance = argument;
+
+	errcontext("on_watermark from %s to %s", pstrdup(timestamptz_to_str(advance->from)),
+			   pstrdup(timestamptz_to_str(advance->to)));
+}
+
+static void
+call(void *callback, Advance *advance)
+{
+	ErrorContextCallback context = {error_context_stack, name_call, advance};
+
+	error_context_stack = &context;
+	callback_begin(callback);
+	callback_call(callback,
+				  (Datum[]){TimestampTzGetDatum(advance->from), TimestampTzGetDatum(advance->to)});
+	error_context_stack = context.previous;
+}
+
+const Stage watermark_call_stage = {.applies = applies, .prepare = prepare, .advance = call};

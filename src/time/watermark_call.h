@@ -1,0 +1,22 @@
+/*
+ * watermark_call.h
+ *		The calls that follow the watermark: how far they have got, and the user's on_watermark.
+ */
+#ifndef KAFKASTREAM_TIME_WATERMARK_CALL_H
+#define KAFKASTREAM_TIME_WATERMARK_CALL_H
+
+#include "stream/stage.h"
+
+/* Calls on_watermark.  It takes no records. */
+extern const Stage watermark_call_stage;
+
+/* The time up to which calls have been made, or DT_NOBEGIN. */
+extern TimestampTz watermark_call_reached(int32 stream);
+
+/* Stores that time, in the transaction of the call. */
+extern void watermark_call_store(int32 stream, TimestampTz to);
+
+/* Has the next call start at DT_NOBEGIN again. */
+extern void watermark_call_reset(int32 stream);
+
+#endif
