@@ -29,12 +29,13 @@ typedef struct Operation
 {
 	const char *name;
 	EventKind kind;
+	bool is_insert;
 } Operation;
 
 static const Operation debezium_operations[] = {
-	{"c", EVENT_WRITE},
+	{"c", EVENT_WRITE, true},
 	{"u", EVENT_WRITE},
-	{"r", EVENT_WRITE},
+	{"r", EVENT_WRITE, true},
 	{"d", EVENT_DELETE},
 	{"t", EVENT_TRUNCATE},
 	{"m", EVENT_NONE},
@@ -42,8 +43,8 @@ static const Operation debezium_operations[] = {
 };
 
 static const Operation maxwell_operations[] = {
-	{"insert", EVENT_WRITE},		 {"update", EVENT_WRITE},
-	{"delete", EVENT_DELETE},		 {"bootstrap-insert", EVENT_WRITE},
+	{"insert", EVENT_WRITE, true},	 {"update", EVENT_WRITE},
+	{"delete", EVENT_DELETE},		 {"bootstrap-insert", EVENT_WRITE, true},
 	{"bootstrap-start", EVENT_NONE}, {"bootstrap-complete", EVENT_NONE},
 	{"heartbeat", EVENT_NONE},		 {"database-create", EVENT_NONE},
 	{"database-alter", EVENT_NONE},	 {"database-drop", EVENT_NONE},
@@ -53,10 +54,10 @@ static const Operation maxwell_operations[] = {
 
 /* Canal's other kinds of DDL are known by the field "isDdl". */
 static const Operation canal_operations[] = {
-	{"INSERT", EVENT_WRITE},	{"UPDATE", EVENT_WRITE},		{"DELETE", EVENT_DELETE},
-	{"INIT", EVENT_WRITE},		{"TRUNCATE", EVENT_TRUNCATE},	{"QUERY", EVENT_NONE},
-	{"GTID", EVENT_NONE},		{"XACOMMIT", EVENT_NONE},		{"XAROLLBACK", EVENT_NONE},
-	{"MHEARTBEAT", EVENT_NONE}, {"TIDB_WATERMARK", EVENT_NONE}, {NULL},
+	{"INSERT", EVENT_WRITE, true}, {"UPDATE", EVENT_WRITE},		   {"DELETE", EVENT_DELETE},
+	{"INIT", EVENT_WRITE, true},   {"TRUNCATE", EVENT_TRUNCATE},   {"QUERY", EVENT_NONE},
+	{"GTID", EVENT_NONE},		   {"XACOMMIT", EVENT_NONE},	   {"XAROLLBACK", EVENT_NONE},
+	{"MHEARTBEAT", EVENT_NONE},	   {"TIDB_WATERMARK", EVENT_NONE}, {NULL},
 };
 
 static const Operation *
@@ -70,9 +71,9 @@ find_operation(const Operation *operations, const Value *name)
 	return NULL;
 }
 
-/* `name` is a field that holds a string. */
-static EventKind
-kind_of(const Operation *operations, const Value *name)
+/* Starts the event in `whole`, whose operation is named by the string field `name`. */
+static Event
+start_event(const Operation *operations, const Value *name, const Value *whole)
 {
 	const Operation *operation = find_operation(operations, name);
 
@@ -82,7 +83,7 @@ kind_of(const Operation *operations, const Value *name)
 					   convert_printable(name->name, name->name_size),
 					   convert_printable(name->bytes, name->size)),
 				errhint("Check the stream's envelope."));
-	return operation->kind;
+	return (Event){operation->kind, whole, .is_insert = operation->is_insert};
 }
 
 /* The object's field of this name if it has this kind, or else NULL. */
@@ -161,7 +162,9 @@ read_debezium(Source *source, const Value *value)
 
 	if (!op && !is_debezium_notice(value, false))
 		refuse_envelope(value, "Debezium", "op");
-	if (!op || (event.kind = kind_of(debezium_operations, op)) == EVENT_NONE)
+	if (op)
+		event = start_event(debezium_operations, op, value);
+	if (event.kind == EVENT_NONE)
 		return event;
 
 	connector = value_member(value_member(value, "source"), "connector");
@@ -191,13 +194,17 @@ read_flattened(const Record *record, const Value *value)
 {
 	const Value *op = member_of_kind(value, "__op", VALUE_STRING);
 	const Value *deleted = value_member(value, "__deleted");
-	Event event = {op ? kind_of(debezium_operations, op) : EVENT_WRITE, value};
+	Event event = op ? start_event(debezium_operations, op, value) : (Event){EVENT_WRITE, value};
 	RecordHeader header;
+	char letter = '\0'; /* the operation in a header */
 
 	if (value->kind != VALUE_OBJECT)
 		return (Event){EVENT_WRITE, .whole = value, .after = value};
-	if (is_true(deleted) || (!op && !deleted && framing_find_header(record, "__op", &header) &&
-							 header.value && header.value_size == 1 && header.value[0] == 'd'))
+	if (!op && framing_find_header(record, "__op", &header) && header.value &&
+		header.value_size == 1)
+		letter = header.value[0];
+	event.is_insert |= letter == 'c' || letter == 'r';
+	if (is_true(deleted) || (!deleted && letter == 'd'))
 		event.kind = EVENT_DELETE;
 	else if (!op && !deleted && is_debezium_notice(value, true))
 		event.kind = EVENT_NONE;
@@ -225,11 +232,11 @@ static Event
 read_maxwell(const Value *value)
 {
 	const Value *type = member_of_kind(value, "type", VALUE_STRING);
-	Event event = {.whole = value};
+	Event event;
 
 	if (!type)
 		refuse_envelope(value, "Maxwell", "type");
-	event.kind = kind_of(maxwell_operations, type);
+	event = start_event(maxwell_operations, type, value);
 	if (event.kind != EVENT_NONE)
 		set_rows(&event, value_member(value, "data"), value_member(value, "old"));
 	return event;
@@ -320,7 +327,7 @@ read_canal(Source *source, const Value *value)
 	if (!type)
 		refuse_envelope(value, "Canal", "type");
 	if (!is_true(value_member(value, "isDdl")) || value_equals(type, "TRUNCATE"))
-		event.kind = kind_of(canal_operations, type);
+		event = start_event(canal_operations, type, value);
 	if (event.kind == EVENT_NONE || event.kind == EVENT_TRUNCATE)
 		return event;
 

@@ -33,6 +33,7 @@ typedef struct Event
 	Omission before_omits;
 	Omission after_omits;
 	bool is_mongodb;
+	bool is_insert; /* the event says that the row is new, or that it is from a snapshot */
 
 	/* Fields of `before` outside the source's key may be zeros that stand for unknown values. */
 	bool before_may_be_padded;

@@ -19,7 +19,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "format/embedded.h"
+#include "format/rows.h"
 #include "runtime/background.h"
 #include "table/change.h"
 #include "table/change_key.h"
@@ -244,7 +244,7 @@ static void
 append_history(ChangeReader *changes, const Event *event)
 {
 	Change *change = &changes->change;
-	const Value *row = event->kind == EVENT_WRITE ? event->after : event->before;
+	const Value *row = rows_of_event(event);
 	bool has_key;
 
 	table_row_read(changes->rows, change, event, row);
@@ -315,33 +315,6 @@ read_value(ChangeReader *changes, const Value *value, const Value *whole)
 	MemoryContextSwitchTo(caller);
 }
 
-/* The array whose elements stand in for the value, or NULL if the value stands for itself. */
-static const Value *
-find_list(const ChangeReader *changes, const Value *value)
-{
-	const Value *path = changes->options->rows;
-	Source *source = &changes->rows->reader->source;
-	const Value *list;
-
-	if (!path)
-		return changes->splits_arrays && value->kind == VALUE_ARRAY && value->size > 0 ? value
-																					   : NULL;
-
-	/* Go, for one, writes an empty list as null.  A null has no elements either. */
-	list = paths_find(source, value, paths_steps(path),
-					  options_for_column(changes->options, NULL).parse_json == true);
-	if (list && list->kind == VALUE_STRING &&
-		options_for_column(changes->options, NULL).parse_json == true)
-		list = embedded_parse(source, list);
-	if (list && (list->kind == VALUE_ARRAY || list->kind == VALUE_NULL))
-		return list;
-	convert_point_at(source, list);
-	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-			list ? errmsg("the value is not an array of rows")
-				 : errmsg("the record has nothing at the path of \"rows\""),
-			errhint("Check \"rows\" in format_options."));
-}
-
 static void
 read_tombstone(ChangeReader *changes)
 {
@@ -403,7 +376,7 @@ read_record(ChangeReader *changes, const Record *record)
 	changes->has_emitted = false;
 	while ((value = reader_next(reader)))
 	{
-		const Value *list = find_list(changes, value);
+		const Value *list = rows_find_list(&reader->source, value, changes->splits_arrays);
 
 		MemoryContextSwitchTo(changes->value_context);
 		if (!list)
