@@ -33,6 +33,7 @@
 #include "runtime/fence.h"
 #include "stream/access.h"
 #include "stream/dead_letter.h"
+#include "time/lateness.h"
 #include "worker/pipeline.h"
 
 KS_FUNCTION(ks_retry_dead_letters);
@@ -167,6 +168,11 @@ run_batch(const Stream *stream, RetryBatch *batch)
 	PushActiveSnapshot(GetTransactionSnapshot());
 	sink_begin(stream, records->partition, SINK_BATCH);
 	batch->result = pipeline_run(pipeline_create(stream), pointers, count, &progress);
+	for (int i = 0; stream->on_late == ON_LATE_DEAD_LETTER && i < count; i++)
+	{
+		if (records[i].is_judged && lateness_drops(stream, &records[i]))
+			lateness_raise(&records[i]);
+	}
 	if (!InSecurityRestrictedOperation())
 		try_deferred_constraints();
 	(void) dead_letter_delete(stream->id, ids, count);

@@ -14,7 +14,7 @@
 #include "schedule/offsets.h"
 
 #define INTERNAL_SCHEMA "kafkastream_internal"
-#define STATEMENT_MAX_ARGUMENTS 16
+#define STATEMENT_MAX_ARGUMENTS 20
 
 /*
  * A query and its argument types, which the first InvalidOid ends.  Declare it static, so that its

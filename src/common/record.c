@@ -114,10 +114,21 @@ record_field_by_name(const char *name)
 	return (RecordField) field;
 }
 
+RecordField
+record_timed_field_by_name(const char *name, bool has_time)
+{
+	if (has_time && strcmp(name, "kafka_event_time") == 0)
+		return RECORD_EVENT_TIME;
+	if (has_time && strcmp(name, "kafka_late_before") == 0)
+		return RECORD_LATE_BEFORE;
+	return record_field_by_name(name);
+}
+
 Oid
 record_field_type(const RecordTypes *types, RecordField field)
 {
-	return TupleDescAttr(types->record_desc, field)->atttypid;
+	return field > RECORD_FIELDS ? TIMESTAMPTZOID
+								 : TupleDescAttr(types->record_desc, field)->atttypid;
 }
 
 /*
@@ -191,7 +202,12 @@ record_field(const RecordTypes *types, const Record *record, RecordField field, 
 			return PointerGetDatum(record->value);
 		case RECORD_HEADERS:
 			return headers_to_datum(types, record);
+		case RECORD_EVENT_TIME:
+			return TimestampTzGetDatum(record->event_time);
+		case RECORD_LATE_BEFORE:
+			return TimestampTzGetDatum(record->late_before);
 		case RECORD_FIELDS:
+		case RECORD_TIMED_FIELDS:
 			break;
 	}
 	elog(ERROR, "unrecognized record field: %d", field);

@@ -51,7 +51,8 @@ typedef struct Record
 	 */
 	bool has_cutoff;
 	bool has_event_time;
-	uint8 timeliness; /* a Timeliness; see time/lateness.h */
+	bool is_early;
+	bool is_judged; /* it has passed the filter and reached time/stage.c */
 	TimestampTz event_time;
 	TimestampTz late_before;
 } Record;
@@ -77,7 +78,7 @@ typedef struct RecordHeader
 	int32 value_size;
 } RecordHeader;
 
-/* The attributes of kafka_record, in order. */
+/* The attributes of kafka_record, in order, and then what a stream with event_time adds. */
 typedef enum RecordField
 {
 	RECORD_TOPIC,
@@ -87,7 +88,11 @@ typedef enum RecordField
 	RECORD_KEY,
 	RECORD_VALUE,
 	RECORD_HEADERS,
-	RECORD_FIELDS
+	RECORD_FIELDS,
+
+	RECORD_EVENT_TIME,
+	RECORD_LATE_BEFORE,
+	RECORD_TIMED_FIELDS
 } RecordField;
 
 /* What the conversions need from the catalog.  Good until the catalog changes. */
@@ -120,6 +125,13 @@ extern void record_pack_headers(StringInfo packed, Datum headers);
 
 /* The field that a parameter or column such as "kafka_offset" stands for, or RECORD_FIELDS. */
 extern RecordField record_field_by_name(const char *name);
+
+/*
+ * The same, and with `has_time` also kafka_event_time and kafka_late_before.  Without event_time,
+ * those are ordinary names, as they were in version 0.1.0.
+ */
+extern RecordField record_timed_field_by_name(const char *name, bool has_time);
+
 extern Oid record_field_type(const RecordTypes *types, RecordField field);
 extern Datum record_field(const RecordTypes *types, const Record *record, RecordField field,
 						  bool *isnull);

@@ -45,6 +45,8 @@ typedef struct Consumer
 	struct Intake *intake;
 	struct Keying *keying;
 	struct Fairness *fairness;
+	struct Alignment *alignment;
+	struct Watermarking *watermarking;
 	struct Pool *pool;
 	struct Dispatch *dispatch;
 	struct Sampler *sampler;

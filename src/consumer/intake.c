@@ -18,6 +18,8 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "consumer/alignment.h"
+#include "consumer/cutoffs.h"
 #include "consumer/fairness.h"
 #include "consumer/intake.h"
 #include "consumer/keying.h"
@@ -123,14 +125,15 @@ intake_assign(Consumer *consumer, List *partitions)
 		partition->intake.assigned = true;
 		partition_fetched_up_to(partition,
 								offsets_next_missing(&position->done, partition->fetched));
-		described[foreach_current_index(cell)] =
-			(FetcherPartition){.topic = position->topic,
-							   .partition = position->partition,
-							   .offset = partition->fetched,
-							   .tag = partition,
-							   .fingerprint = &position->fingerprint,
-							   .first = partition->refresh.first,
-							   .may_be_compacted = partition->loss.may_be_compacted};
+		described[foreach_current_index(cell)] = (FetcherPartition){
+			.topic = position->topic,
+			.partition = position->partition,
+			.offset = position->is_timed && !consumer->is_stopped ? cutoffs_fetch_from(partition)
+																  : partition->fetched,
+			.tag = partition,
+			.fingerprint = &position->fingerprint,
+			.first = partition->refresh.first,
+			.may_be_compacted = partition->loss.may_be_compacted};
 	}
 	fetcher_assign(fetcher, described, list_length(partitions));
 	consumer->intake->assigned_count += list_length(partitions);
@@ -263,6 +266,8 @@ has_enough(const Consumer *consumer)
 static bool
 may_take(const Consumer *consumer)
 {
+	if (consumer->stream->event_time && keying_is_full(consumer))
+		return false;
 	return !has_enough(consumer) ||
 		   (consumer->intake->is_rationing &&
 			scheduler_load(consumer->scheduler)->bytes < consumer_queue_bytes());
@@ -303,17 +308,25 @@ take_record(Consumer *consumer, Partition *partition, const Fetched *fetched)
 {
 	Intake *intake = consumer->intake;
 	WorkItem *record;
+	bool is_done;
 
 	partition_fetched_up_to(partition, fetched->offset + 1);
 	partition_saw_timestamp(partition,
 							fetched->bytes.has_timestamp ? fetched->bytes.timestamp : NO_TIMESTAMP);
 	partition->intake.bytes_taken += sizeof(WorkItem) + fetched->bytes.value_size;
 	intake->record_at = consumer->now;
-	if (partition_is_done(partition, fetched->offset))
+	cutoffs_read_up_to(partition, fetched->offset + 1, false);
+	is_done = partition_is_done(partition, fetched->offset);
+	if (is_done && !partition->position.is_timed)
 		return;
 
 	record = batch_buffer_wrap(consumer->scheduler, fetched, partition->position.ordinal,
-							   partition->position.partition);
+							   partition->position.partition, partition->position.is_timed);
+	if (is_done)
+	{
+		keying_submit_done(consumer, partition, record);
+		return;
+	}
 	scheduler_track(consumer->scheduler, record);
 	retry_apply_skip(consumer, record);
 	intake->window_bytes += record->size;
@@ -388,7 +401,10 @@ take_fetched(Consumer *consumer)
 		if (kind == FETCHED_RECORD)
 			take_record(consumer, partition, &fetched);
 		else if (kind == FETCHED_END)
+		{
 			partition_fetched_up_to(partition, fetched.offset);
+			cutoffs_read_up_to(partition, fetched.offset, true);
+		}
 		else
 			take_break(consumer, partition, &fetched);
 	}
@@ -414,7 +430,7 @@ update_end_offsets(Consumer *consumer)
 			continue;
 		end = fetcher_end_offset(intake->fetcher, position->topic, position->partition);
 		partition_set_end(partition, Max(position->end_offset, end));
-		if (!(partition->intake.pauses & ~PAUSE_FAIRNESS))
+		if (!(partition->intake.pauses & ~(PAUSE_FAIRNESS | PAUSE_AHEAD)))
 			unfetched += Max(end - partition->fetched, 0);
 	}
 
@@ -461,6 +477,8 @@ intake_run(Consumer *consumer)
 		fairness_run(consumer);
 	}
 	keying_run(consumer);
+	if (consumer->stream->event_time && intake_is_fetching(consumer))
+		alignment_run(consumer);
 	if (should_gather(consumer))
 		scheduler_gather(consumer->scheduler);
 }

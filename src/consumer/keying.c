@@ -1,12 +1,14 @@
 /*
  * keying.c
- *		Gives each record its ordering key, and hands it to the scheduler.
+ *		Gives each record its ordering key and its event time, and hands it to the scheduler.
  *
- * A key that is the record's own key or its partition is known at once.  order_by needs a
- * transaction, so records wait for it in a queue for each partition, and get their keys in bulk.
+ * A key that is the record's own key or its partition is known at once, and so is an event time
+ * that is its Kafka timestamp.  Any other order_by or event_time needs a transaction, so records
+ * wait in a queue for each partition, and are evaluated in bulk.
  *
  * A record for which order_by fails blocks the rest of its partition, since any later record might
- * have the same key.
+ * have the same key.  A record for which event_time fails goes on without a time, since the filter
+ * may drop it; otherwise it fails in a worker as any bad record does.
  */
 #include "postgres.h"
 
@@ -15,6 +17,7 @@
 #include "utils/snapmgr.h"
 
 #include "common/prepared.h"
+#include "consumer/cutoffs.h"
 #include "consumer/keying.h"
 #include "consumer/mode.h"
 #include "consumer/partitions.h"
@@ -22,34 +25,50 @@
 #include "format/options.h"
 #include "runtime/user_code.h"
 #include "stream/expression.h"
+#include "time/event_time.h"
 #include "worker/screen.h"
 
 /* After this long we see to the workers, and come back. */
 #define KEYING_TIME MILLISECONDS(20)
 
+/* Done records that wait to give their times may take an eighth of the buffer. */
+#define DONE_SHARE 8
+
 typedef struct Keying
 {
 	List *partitions; /* those with records waiting */
-	Prepared order_by;
+	bool evaluates_time;
+	size_t done_bytes; /* of the waiting records that are done, and so not in the scheduler */
+	Prepared expressions;
 	Failure failure;
 } Keying;
+
+/* Each is NULL if the stream does not need it. */
+typedef struct Expressions
+{
+	Expression *order_by;
+	EventTime *event_time;
+} Expressions;
 
 /* One transaction's work on the queues. */
 typedef struct Pass
 {
 	Consumer *consumer;
-	Expression *volatile expression; /* NULL until it is compiled, and after the last record */
-	Partition *volatile partition;	 /* whose first waiting record an error is about */
+	const Expressions
+		*volatile expressions;	   /* NULL until they are compiled, and after the last record */
+	Partition *volatile partition; /* whose first waiting record an error is about */
 	Instant now;
 	Instant tick; /* the coarse clock's reading when `now` was taken */
 } Pass;
 
 Keying *
-keying_create(void)
+keying_create(const Consumer *consumer)
 {
+	const Stream *stream = consumer->stream;
 	Keying *keying = consumer_allocate(sizeof(Keying));
 
-	keying->order_by.parent = TopMemoryContext;
+	keying->evaluates_time = stream->event_time && !event_time_is_kafka_timestamp(stream);
+	keying->expressions.parent = TopMemoryContext;
 	return keying;
 }
 
@@ -84,17 +103,48 @@ plain_key(const Stream *stream, const WorkItem *record, const Fetched *fetched)
 	return hash == ITEM_UNORDERED ? 1 : hash;
 }
 
-void
-keying_submit(Consumer *consumer, Partition *partition, WorkItem *record, const Fetched *fetched)
+static void
+enqueue(Consumer *consumer, Partition *partition, WorkItem *record)
 {
-	if (!consumer->stream->order_by)
-	{
-		submit(consumer, record, plain_key(consumer->stream, record, fetched));
-		return;
-	}
 	if (!partition->keying.waiting.head)
 		consumer->keying->partitions = consumer_append(consumer->keying->partitions, partition);
 	item_list_append(&partition->keying.waiting, record);
+}
+
+void
+keying_submit(Consumer *consumer, Partition *partition, WorkItem *record, const Fetched *fetched)
+{
+	const Stream *stream = consumer->stream;
+	bool evaluates_time = consumer->keying->evaluates_time;
+
+	if (stream->event_time && !evaluates_time)
+		cutoffs_stamp(consumer, partition, record, batch_buffer_timestamp(record, DT_NOBEGIN));
+	if (!stream->order_by)
+		record->key = plain_key(stream, record, fetched);
+
+	if (stream->order_by || evaluates_time)
+		enqueue(consumer, partition, record);
+	else
+		submit(consumer, record, record->key);
+}
+
+void
+keying_submit_done(Consumer *consumer, Partition *partition, WorkItem *record)
+{
+	if (consumer->keying->evaluates_time)
+	{
+		consumer->keying->done_bytes += record->size;
+		enqueue(consumer, partition, record);
+		return;
+	}
+	cutoffs_stamp(consumer, partition, record, batch_buffer_timestamp(record, DT_NOBEGIN));
+	scheduler_free(consumer->scheduler, record);
+}
+
+bool
+keying_is_full(const Consumer *consumer)
+{
+	return consumer->keying->done_bytes > consumer_queue_bytes() / DONE_SHARE;
 }
 
 static void
@@ -112,12 +162,48 @@ keying_drop(Consumer *consumer, Partition *partition)
 	consumer->keying->partitions = list_delete_ptr(consumer->keying->partitions, partition);
 }
 
+/* Whether the partition's first waiting record still needs event_time evaluated. */
+static bool
+first_needs_time(const Consumer *consumer, const Partition *partition)
+{
+	return consumer->keying->evaluates_time &&
+		   !cutoffs_is_stamped(partition, partition->keying.waiting.head);
+}
+
+/* Gives the first waiting record its time.  It leaves the queue unless it needs order_by too. */
+static void
+stamp_first(Consumer *consumer, Partition *partition, TimestampTz time)
+{
+	WorkItem *record = partition->keying.waiting.head;
+
+	cutoffs_stamp(consumer, partition, record, time);
+	if (partition_is_done(partition, record->offset))
+	{
+		(void) item_list_pop(&partition->keying.waiting);
+		consumer->keying->done_bytes -= record->size;
+		if (record->attachment)
+			retry_detach(record, consumer);
+		scheduler_free(consumer->scheduler, record);
+	}
+	else if (!consumer->stream->order_by)
+		submit_first(consumer, partition, record->key);
+}
+
 /* A record that is to be set aside needs no key, and may have none. */
 static void
 submit_set_aside(Consumer *consumer, Partition *partition)
 {
-	while (partition->keying.waiting.head && retry_set_aside_for(partition->keying.waiting.head))
-		submit_first(consumer, partition, ITEM_UNORDERED);
+	const WorkItem *first;
+
+	while ((first = partition->keying.waiting.head) && retry_set_aside_for(first))
+	{
+		if (!first_needs_time(consumer, partition))
+			submit_first(consumer, partition, ITEM_UNORDERED);
+		else if (partition->position.crashes > 0)
+			stamp_first(consumer, partition, DT_NOBEGIN); /* event_time may be what crashed */
+		else
+			break;
+	}
 }
 
 static bool
@@ -140,12 +226,14 @@ evaluate_partition(void *argument)
 	while (may_go_on(pass))
 	{
 		const WorkItem *first = partition->keying.waiting.head;
+		TimestampTz time;
 		Record record;
 
 		if (first->attachment && retry_set_aside_for(first))
 		{
 			submit_set_aside(consumer, partition);
-			continue;
+			if (partition->keying.waiting.head != first)
+				continue;
 		}
 		batch_buffer_peek(first, topic, &record);
 		user_code_set_record(&record);
@@ -155,14 +243,29 @@ evaluate_partition(void *argument)
 			pass->now = clock_now();
 			user_code_start_timer(pass->now);
 		}
-		submit_first(consumer, partition, expression_hash(pass->expression, &record));
+		if (!first_needs_time(consumer, partition))
+			submit_first(consumer, partition,
+						 expression_hash(pass->expressions->order_by, &record));
+		else if (event_time_read(pass->expressions->event_time, &record, &time))
+			stamp_first(consumer, partition, time);
+		else
+			stamp_first(consumer, partition, DT_NOBEGIN);
 	}
 }
 
 static void *
-compile_order_by(const void *stream)
+compile_expressions(const void *argument)
 {
-	return expression_compile(stream, DEPENDENCY_ORDER_BY, stream_format(stream));
+	const Consumer *consumer = argument;
+	const Stream *stream = consumer->stream;
+	const FormatSettings *format = stream_format(stream);
+	Expressions *expressions = palloc0(sizeof(Expressions));
+
+	if (stream->order_by)
+		expressions->order_by = expression_compile(stream, DEPENDENCY_ORDER_BY, format);
+	if (consumer->keying->evaluates_time)
+		expressions->event_time = event_time_compile(stream, format);
+	return expressions;
 }
 
 /* A record that cannot be decoded costs a subtransaction.  Any other error ends the pass. */
@@ -171,14 +274,17 @@ evaluate_all(Pass *pass)
 {
 	Consumer *consumer = pass->consumer;
 	Keying *keying = consumer->keying;
-	Expression *expression;
+	const Expressions *expressions;
 	ListCell *cell;
 
 	consumer_begin(consumer);
 	PushActiveSnapshot(GetTransactionSnapshot());
-	expression = prepared_get(&keying->order_by, compile_order_by, consumer->stream);
-	expression_begin(expression);
-	pass->expression = expression;
+	expressions = prepared_get(&keying->expressions, compile_expressions, consumer);
+	if (expressions->order_by)
+		expression_begin(expressions->order_by);
+	if (expressions->event_time)
+		event_time_begin(expressions->event_time);
+	pass->expressions = expressions;
 
 	foreach (cell, keying->partitions)
 	{
@@ -190,13 +296,15 @@ evaluate_all(Pass *pass)
 		while (may_go_on(pass) && retry_has_room_for_undecodable(consumer) &&
 			   !screen_try(evaluate_partition, pass, &keying->failure))
 		{
-			if (retry_undecodable(consumer, partition->keying.waiting.head, &keying->failure))
+			if (first_needs_time(consumer, partition))
+				stamp_first(consumer, partition, DT_NOBEGIN);
+			else if (retry_undecodable(consumer, partition->keying.waiting.head, &keying->failure))
 				submit_first(consumer, partition, ITEM_UNORDERED);
 			else
 				partition->keying.key_at = NEVER;
 		}
 	}
-	pass->expression = NULL;
+	pass->expressions = NULL;
 	user_code_stop_timer();
 	user_code_end();
 	PopActiveSnapshot();
@@ -217,7 +325,7 @@ run_pass(Consumer *consumer, Partition *first_due)
 	}
 	PG_CATCH();
 	{
-		user_code_recover(&keying->failure, "order_by");
+		user_code_recover(&keying->failure, consumer->stream->order_by ? "order_by" : "event_time");
 		failed = true;
 	}
 	PG_END_TRY();
@@ -225,10 +333,18 @@ run_pass(Consumer *consumer, Partition *first_due)
 	if (!failed)
 		return;
 
-	prepared_discard(&keying->order_by);
-	if (!pass.expression)
+	prepared_discard(&keying->expressions);
+	if (!pass.expressions)
 		keying->failure.kind = FAILURE_ENVIRONMENT;
-	if ((record = pass.partition->keying.waiting.head))
+	if (!(record = pass.partition->keying.waiting.head))
+		return;
+
+	/* Where something else is down, the time must be waited for: later cutoffs depend on it. */
+	if (first_needs_time(consumer, pass.partition) &&
+		(keying->failure.kind == FAILURE_RECORD || keying->failure.kind == FAILURE_FINAL ||
+		 retry_set_aside_for(record)))
+		stamp_first(consumer, pass.partition, DT_NOBEGIN);
+	else
 		pass.partition->keying.key_at = retry_failed(consumer, record, &keying->failure, false);
 }
 

@@ -6,7 +6,7 @@
  * never waits for Kafka or for a worker.  A record passes through these files:
  *
  *		intake		takes it from the fetcher into the buffer
- *		keying		gives it its ordering key, and hands it to the scheduler
+ *		keying		gives it its ordering key and its event time, and hands it to the scheduler
  *		dispatch	sends it to a worker in a batch, and takes the worker's answer
  *		retry		decides what becomes of it if it failed, and when the stream stops
  *		partitions	folds its offset into the stored position
@@ -18,6 +18,12 @@
  *		loss		stops the stream if Kafka no longer has what a position stands for
  *		fairness	keeps deep partitions from taking every fetch
  *		mode		is what differs between a standalone stream and one in a group
+ *
+ * These keep the time of a stream with event_time:
+ *
+ *		cutoffs		gives each record the cutoff by which it is late or on time
+ *		watermarking	works out the watermark, and which partitions are idle
+ *		alignment	pauses a partition that is far ahead of the others
  *
  * And these look after the stream:
  *
@@ -42,6 +48,7 @@
 #include "common/prepared.h"
 #include "common/server.h"
 #include "common/settings.h"
+#include "consumer/alignment.h"
 #include "consumer/cores.h"
 #include "consumer/dispatch.h"
 #include "consumer/fairness.h"
@@ -56,12 +63,12 @@
 #include "consumer/retry.h"
 #include "consumer/sampler.h"
 #include "consumer/watchdog.h"
+#include "consumer/watermarking.h"
 #include "kafka/client.h"
 #include "runtime/background.h"
 #include "runtime/capacity.h"
 #include "runtime/fence.h"
 #include "runtime/user_code.h"
-#include "time/watermark.h"
 
 /* Unless the stream is idle, there is a round at least this often. */
 #define CATALOG_CHECK_INTERVAL SECONDS(1)
@@ -170,7 +177,6 @@ create_modules(Consumer *consumer)
 	const Stream *stream = consumer->stream;
 
 	consumer->now = clock_now();
-	consumer->watermark = stream->event_time ? watermark_read(stream->id) : DT_NOBEGIN;
 	consumer->scheduler =
 		scheduler_create(consumer->mode->separates_partitions, retry_detach, consumer);
 	governor_init(&consumer->governor, stream->workers, stream->batch_size, stream->rate_limit,
@@ -181,8 +187,10 @@ create_modules(Consumer *consumer)
 	consumer->placement = placement_create();
 	consumer->refresh = refresh_create(consumer);
 	consumer->intake = intake_create();
-	consumer->keying = keying_create();
+	consumer->keying = keying_create(consumer);
 	consumer->fairness = fairness_create();
+	consumer->alignment = alignment_create();
+	consumer->watermarking = watermarking_create(consumer);
 	consumer->pool = pool_create();
 	consumer->dispatch = dispatch_create();
 	consumer->sampler = sampler_create();

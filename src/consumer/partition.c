@@ -13,11 +13,12 @@
 
 #include "utils/timestamp.h"
 
+#include "consumer/cutoffs.h"
 #include "consumer/partition.h"
 #include "worker/batch_buffer.h"
 
 Partition *
-partition_create(const Position *position)
+partition_create(const Consumer *consumer, const Position *position)
 {
 	Partition *partition = consumer_allocate(sizeof(Partition));
 
@@ -26,6 +27,14 @@ partition_create(const Position *position)
 	partition->fetched = position->next_offset;
 	partition->saved_fingerprint = position->fingerprint;
 	partition->last_timestamp = NO_TIMESTAMP;
+
+	/* When a stream gains event_time, the records that are already done do not count. */
+	partition->position.is_timed = consumer->stream->event_time != NULL;
+	partition->changed |= partition->position.is_timed != position->is_timed;
+	if (position->is_timed)
+		cutoffs_restart(partition, position->timed_offset, position->highest_time);
+	else
+		cutoffs_restart(partition, position->next_offset, DT_NOBEGIN);
 	return partition;
 }
 
@@ -57,6 +66,11 @@ set_offset(Partition *partition, int64 offset)
 void
 partition_move(Partition *partition, int64 offset)
 {
+	const Position *position = &partition->position;
+
+	/* Records that are read again must not be late by the times of those that follow them. */
+	cutoffs_restart(partition, offset,
+					offset < position->timed_offset ? DT_NOBEGIN : position->highest_time);
 	set_offset(partition, offset);
 	offsets_normalize(&partition->position.done, offset);
 	partition->position.fingerprint = NO_FINGERPRINT;
@@ -233,6 +247,8 @@ partition_advance(const Consumer *consumer, Partition *partition)
 	/* The records that were dropped when the partition left only look finished. */
 	if (!partition->is_foreign)
 		advance_offsets(consumer, partition);
+	if (partition->position.is_timed)
+		cutoffs_advance(consumer, partition);
 	advance_fingerprint(partition);
 	if (partition->position.subscribed)
 		advance_unfinished_since(consumer, partition);

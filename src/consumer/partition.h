@@ -24,11 +24,13 @@ typedef enum LogCheck
 #define PAUSE_BUFFER_FULL 0x01 /* it has its share of the buffer */
 #define PAUSE_FAIRNESS 0x02	   /* it makes way for other partitions */
 #define PAUSE_BROKEN 0x04	   /* what the fetcher has from it must not be used */
+#define PAUSE_AHEAD 0x08	   /* it is far ahead of another in event time */
 
 /*
  * Any file may read any field.  The first fields are written by partition.c, through the functions
- * below, and each of the inner structs by the file of its name.  The one exception is
- * position.fingerprint, which the fetcher advances in place.
+ * below, and each of the inner structs by the file of its name.  The exceptions are
+ * position.fingerprint, which the fetcher advances in place, and the position's times, which
+ * belong to cutoffs.c.
  */
 typedef struct Partition
 {
@@ -52,9 +54,36 @@ typedef struct Partition
 
 	struct
 	{
-		ItemList waiting; /* the records that have no key yet */
+		ItemList waiting; /* the records that have no key or no event time yet */
 		Instant key_at;	  /* when the first of them may be tried */
 	} keying;
+
+	struct
+	{
+		int64 read;		  /* the next offset to come; below `fetched` while done records are read */
+		bool is_at_end;	  /* the fetcher has had nothing beyond that */
+		int64 stamped;	  /* the records below it have their cutoffs */
+		int64 last_timed; /* the offset of the last record with a time, or -1 */
+
+		/* Of the stamped records that have a time and are not early. */
+		TimestampTz highest; /* or DT_NOBEGIN */
+		int64 records;		 /* how many this process has seen */
+		Instant record_at;	 /* when the last one came */
+	} cutoffs;
+
+	struct
+	{
+		Instant answers_since; /* its leader has answered without a break since then, or 0 */
+		int64 end;			   /* by the last answer */
+		int64 earlier_end;	   /* and by the one before */
+		bool is_deleted;
+	} watermarking;
+
+	struct
+	{
+		TimestampTz time; /* cutoffs.highest and cutoffs.records at its mark */
+		int64 records;
+	} alignment;
 
 	struct
 	{
@@ -93,7 +122,7 @@ typedef struct Partition
 } Partition;
 
 /* `position.topic` must last as long as the process. */
-extern Partition *partition_create(const Position *position);
+extern Partition *partition_create(const Consumer *consumer, const Position *position);
 
 /* The lowest unfinished offset, as of now.  position.next_offset is as of the last fold. */
 extern int64 partition_next_offset(const Consumer *consumer, const Partition *partition);

@@ -16,6 +16,7 @@
 
 #include "consumer/mode.h"
 #include "consumer/partitions.h"
+#include "consumer/watermarking.h"
 #include "schedule/memory.h"
 
 #define FOLD_INTERVAL MILLISECONDS(250)
@@ -59,8 +60,9 @@ partitions_create(void)
 }
 
 static Partition *
-add_position(Partitions *partitions, Position position)
+add_position(Consumer *consumer, Position position)
 {
+	Partitions *partitions = consumer->partitions;
 	bool found;
 	TopicEntry *topic = hash_search(partitions->topics, position.topic, HASH_ENTER, &found);
 	Partition *partition;
@@ -74,7 +76,7 @@ add_position(Partitions *partitions, Position position)
 		MemoryContextSwitchTo(before);
 	}
 	position.topic = topic->name;
-	partition = partition_create(&position);
+	partition = partition_create(consumer, &position);
 
 	while (list_length(topic->partitions) <= position.partition)
 		topic->partitions = consumer_append(topic->partitions, NULL);
@@ -100,7 +102,7 @@ partitions_load(Consumer *consumer)
 
 	foreach (cell, positions)
 	{
-		Partition *partition = add_position(partitions, *(Position *) lfirst(cell));
+		Partition *partition = add_position(consumer, *(Position *) lfirst(cell));
 
 		if (has_unfolded)
 			ledger_save_position(consumer->stream->id, &partition->position);
@@ -144,12 +146,12 @@ partitions_find(const Consumer *consumer, const char *topic, int32 number)
 Partition *
 partitions_add(Consumer *consumer, const char *topic, int32 number)
 {
-	return add_position(consumer->partitions, (Position){.ordinal = partitions_count(consumer),
-														 .topic = unconstify(char *, topic),
-														 .partition = number,
-														 .next_offset = UNPLACED,
-														 .fingerprint = NO_FINGERPRINT,
-														 .unfinished_since = NO_TIMESTAMP});
+	return add_position(consumer, (Position){.ordinal = partitions_count(consumer),
+											 .topic = unconstify(char *, topic),
+											 .partition = number,
+											 .next_offset = UNPLACED,
+											 .fingerprint = NO_FINGERPRINT,
+											 .unfinished_since = NO_TIMESTAMP});
 }
 
 const text *const *
@@ -218,6 +220,7 @@ advance_all(Consumer *consumer)
 		partition_advance(consumer, partition);
 		consumer->partitions->has_changed |= partition->changed;
 	}
+	consumer->partitions->has_changed |= watermarking_advance(consumer);
 	return consumer->partitions->has_changed;
 }
 
@@ -236,6 +239,8 @@ save_all(Consumer *consumer)
 		if (consumer->mode->position_saved)
 			consumer->mode->position_saved(consumer, partition);
 	}
+
+	watermarking_save(consumer);
 
 	/* NULL would mean all batches, including those whose answers we have not seen. */
 	partitions->pending.batches = partitions->batches ? partitions->batches : &no_batches;

@@ -14,6 +14,7 @@
 #include "utils/builtins.h"
 
 #include "common/start_from.h"
+#include "consumer/cutoffs.h"
 #include "consumer/loss.h"
 #include "consumer/partitions.h"
 #include "consumer/placement.h"
@@ -312,6 +313,11 @@ start_time_afresh(Consumer *consumer)
 	watermark_reset(consumer->stream->id);
 	watermark_call_reset(consumer->stream->id);
 	consumer->watermark = DT_NOBEGIN;
+	partitions_foreach (partition, consumer)
+	{
+		cutoffs_restart(partition, partition->position.next_offset, DT_NOBEGIN);
+		partition->changed = true;
+	}
 }
 
 static void

@@ -13,6 +13,7 @@
 
 #include "utils/memutils.h"
 
+#include "consumer/cutoffs.h"
 #include "consumer/intake.h"
 #include "consumer/loss.h"
 #include "consumer/mode.h"
@@ -21,10 +22,12 @@
 #include "consumer/refresh.h"
 #include "consumer/report.h"
 #include "consumer/retry.h"
+#include "consumer/watermarking.h"
 #include "kafka/topics.h"
 
 #define REFRESH_INTERVAL SECONDS(2)
 #define IDLE_REFRESH_INTERVAL SECONDS(10)
+#define LEAST_REFRESH_INTERVAL MILLISECONDS(250)
 #define TROUBLE_INTERVAL MILLISECONDS(500)
 #define INCOMPLETE_INTERVAL MILLISECONDS(100)
 #define LISTING_INTERVAL SECONDS(5)
@@ -52,6 +55,7 @@ typedef struct Refresh
 	MemoryContext names_context;
 	List *names; /* of the stream's topics */
 	Step step;
+	Instant asked_at; /* when the request for offsets began */
 	Instant refresh_at;
 	Instant list_at;
 	Instant incomplete_since; /* some partition has not answered since then, or 0 */
@@ -100,6 +104,7 @@ request_metadata(Consumer *consumer)
 		partition_mark_read(partition);
 	metadata_start(refresh->client, &request);
 	refresh->step = STEP_DESCRIBING;
+	refresh->asked_at = consumer->now;
 }
 
 /* Keeps the names that the stream's pattern matches. */
@@ -293,6 +298,15 @@ set_targets(Consumer *consumer, const Metadata *metadata)
 	consumer->refresh->targeted_ticket = consumer->refresh->requested_ticket;
 }
 
+static int64
+refresh_interval(const Consumer *consumer)
+{
+	/* Only metadata shows that a partition is idle, and moves the watermark of a quiet topic. */
+	if (consumer->stream->event_time)
+		return Min(Max(consumer->stream->idle_after, LEAST_REFRESH_INTERVAL), REFRESH_INTERVAL);
+	return consumer->is_idle ? IDLE_REFRESH_INTERVAL : REFRESH_INTERVAL;
+}
+
 static void
 take_metadata(Consumer *consumer, const Metadata *metadata)
 {
@@ -316,6 +330,7 @@ take_metadata(Consumer *consumer, const Metadata *metadata)
 		if (verdict == LOSS_SUSPECTED)
 			report_trouble(consumer, &failure);
 		assign_partitions(consumer, metadata);
+		watermarking_take_metadata(consumer, metadata, refresh->asked_at);
 		refresh->trusted = true;
 		if (complete && all_exist && verdict == LOSS_ABSENT &&
 			refresh->targeted_ticket != refresh->requested_ticket)
@@ -330,8 +345,7 @@ take_metadata(Consumer *consumer, const Metadata *metadata)
 	else if (!placed)
 		refresh->refresh_at = consumer->now;
 	else
-		refresh->refresh_at =
-			consumer->now + (consumer->is_idle ? IDLE_REFRESH_INTERVAL : REFRESH_INTERVAL);
+		refresh->refresh_at = consumer->now + refresh_interval(consumer);
 }
 
 static void
@@ -347,6 +361,7 @@ poll_metadata(Consumer *consumer)
 	{
 		report_trouble(consumer, &failure);
 		intake_disconnect(consumer);
+		watermarking_lose_contact(consumer);
 		refresh->trusted = false;
 		refresh->settled = true;
 	}
@@ -417,9 +432,12 @@ answer_catch_up(Consumer *consumer)
 
 	partitions_foreach (partition, consumer)
 	{
+		/* After a crash, the watermark needs the times of records that are already done. */
+		int64 reached = partition->position.is_timed ? cutoffs_timed_offset(consumer, partition)
+													 : partition_next_offset(consumer, partition);
+
 		if (!partition->is_foreign)
-			left += Max(
-				partition->refresh.target - Max(partition_next_offset(consumer, partition), 0), 0);
+			left += Max(partition->refresh.target - Max(reached, 0), 0);
 	}
 	if (left == 0)
 	{

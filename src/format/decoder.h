@@ -25,6 +25,7 @@ typedef struct FormatSettings
 	Jsonb *options;
 	List *server_options; /* DefElem: those of the server and of the owner's user mapping */
 	struct DocumentCache *documents; /* NULL, or shared by the readers that have these settings */
+	bool has_event_time;
 } FormatSettings;
 
 typedef struct Decoder Decoder;

@@ -415,6 +415,7 @@ options_parse(const FormatSettings *settings)
 
 	options->server_options = settings->server_options;
 	options->documents = settings->documents;
+	options->has_event_time = settings->has_event_time;
 	read_formats(options, settings);
 	value_foreach (option, given)
 		check_name(options, option);

@@ -82,6 +82,7 @@ typedef struct FormatOptions
 	Envelope envelope;
 	List *server_options;
 	struct DocumentCache *documents;
+	bool has_event_time;
 
 	/* These options are kept as the user wrote them, once checked.  NULL if not set. */
 	const Value *paths;

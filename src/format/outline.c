@@ -500,7 +500,7 @@ outline_sql_name(Span name)
 		!value_check_text(&checked, name.bytes, name.size) || checked.has_nul)
 		return NULL;
 	snake = snake_case(name);
-	if (SystemAttributeByName(snake) || record_field_by_name(snake) != RECORD_FIELDS)
+	if (SystemAttributeByName(snake) || record_timed_field_by_name(snake, true) != RECORD_FIELDS)
 		snake = psprintf("%s_", snake);
 	if (!names_alike(name, (Span){snake, (int) strlen(snake)}))
 		return NULL;

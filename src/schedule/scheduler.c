@@ -391,6 +391,12 @@ scheduler_allocate(Scheduler *scheduler, size_t payload)
 }
 
 void
+scheduler_free(Scheduler *scheduler, WorkItem *item)
+{
+	item_free(&scheduler->pool, item);
+}
+
+void
 scheduler_track(Scheduler *scheduler, WorkItem *item)
 {
 	PartitionQueue *partition;

@@ -59,6 +59,9 @@ extern void scheduler_release_memory(Scheduler *scheduler);
 /* Returns an item with nothing set but its size, and room for `payload` bytes behind it. */
 extern WorkItem *scheduler_allocate(Scheduler *scheduler, size_t payload);
 
+/* Frees an item that was never tracked. */
+extern void scheduler_free(Scheduler *scheduler, WorkItem *item);
+
 /*
  * An item counts as unfinished from the first call, and can run from the second, by when its key
  * must be set.  Make each call in offset order within a partition.  An item without an offset runs

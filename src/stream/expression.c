@@ -254,10 +254,14 @@ analyze(Expression *expression, const Stream *stream, Dependency which)
 
 	planned = expression_planner((Expr *) node);
 	if (contain_mutable_functions((Node *) planned))
-		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
-				errmsg("\"%s\" must be immutable", expression->setting),
-				errdetail("A record must give the same result whenever it is read."),
-				errhint("Use only functions and casts that are marked IMMUTABLE, as in an index."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+			errmsg("\"%s\" must be immutable", expression->setting),
+			errdetail("A record must give the same result whenever it is read."),
+			which == DEPENDENCY_EVENT_TIME
+				? errhint("Leave out any cast to a time: text such as value->>'at' is read as one.")
+				: errhint(
+					  "Use only functions and casts that are marked IMMUTABLE, as in an index."));
 	return planned;
 }
 
@@ -455,9 +459,14 @@ expression_begin(Expression *expression)
 	expression->context->ecxt_param_list_info = expression->parameters;
 }
 
-/* The result is in the current memory context. */
-static Datum
-evaluate(Expression *expression, const Record *record, bool *isnull)
+Oid
+expression_type(const Expression *expression)
+{
+	return expression->type;
+}
+
+Datum
+expression_evaluate(Expression *expression, const Record *record, bool *isnull)
 {
 	ParamExternData *parameters = expression->context->ecxt_param_list_info->params;
 	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
@@ -492,7 +501,7 @@ expression_is_true(Expression *expression, const Record *record)
 {
 	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
 	bool isnull;
-	Datum result = evaluate(expression, record, &isnull);
+	Datum result = expression_evaluate(expression, record, &isnull);
 
 	Assert(expression->type == BOOLOID);
 	MemoryContextSwitchTo(before);
@@ -505,7 +514,7 @@ expression_hash(Expression *expression, const Record *record)
 {
 	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
 	bool isnull;
-	Datum result = evaluate(expression, record, &isnull);
+	Datum result = expression_evaluate(expression, record, &isnull);
 	uint64 hash = 0;
 
 	if (!isnull)
@@ -525,7 +534,7 @@ expression_equal(Expression *expression, const Record *a, const Record *b)
 	TypeCacheEntry *type = lookup_type_cache(expression->type, TYPECACHE_EQ_OPR_FINFO);
 	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
 	bool isnull;
-	Datum first = evaluate(expression, a, &isnull);
+	Datum first = expression_evaluate(expression, a, &isnull);
 	bool same = false;
 
 	if (!isnull)
@@ -533,7 +542,7 @@ expression_equal(Expression *expression, const Record *a, const Record *b)
 		Datum second;
 
 		first = datumCopy(first, type->typbyval, type->typlen);
-		second = evaluate(expression, b, &isnull);
+		second = expression_evaluate(expression, b, &isnull);
 		same = !isnull && DatumGetBool(FunctionCall2Coll(&type->eq_opr_finfo, expression->collation,
 														 first, second));
 	}
@@ -548,7 +557,7 @@ expression_image(Expression *expression, const Record *record)
 	const TypeCacheEntry *type = lookup_type_cache(expression->type, 0);
 	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
 	bool isnull;
-	Datum result = evaluate(expression, record, &isnull);
+	Datum result = expression_evaluate(expression, record, &isnull);
 	bytea *image;
 	Datum stored;
 
@@ -615,7 +624,7 @@ expression_bytes(Expression *expression, const Record *record)
 {
 	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
 	bool isnull;
-	Datum result = evaluate(expression, record, &isnull);
+	Datum result = expression_evaluate(expression, record, &isnull);
 	bytea *bytes = NULL;
 
 	isnull = isnull || is_empty(expression, result);

@@ -33,6 +33,12 @@ extern void expression_begin(Expression *expression);
 /* A UsedObject for each function and domain that the expression uses, accepted or not. */
 extern List *expression_objects(const Stream *stream, Dependency which);
 
+/* The type of the result, under any domains. */
+extern Oid expression_type(const Expression *expression);
+
+/* The result is in the current memory context, with whatever was needed to compute it. */
+extern Datum expression_evaluate(Expression *expression, const Record *record, bool *isnull);
+
 /* For DEPENDENCY_FILTER.  A null is not true. */
 extern bool expression_is_true(Expression *expression, const Record *record);
 

@@ -169,6 +169,9 @@ read_position(const Rows *rows, uint64 row)
 	position->unfinished_since = internal_is_null(rows, row, 13)
 									 ? NO_TIMESTAMP
 									 : DatumGetTimestampTz(internal_value(rows, row, 13));
+	position->is_timed = !internal_is_null(rows, row, 14);
+	position->timed_offset = DatumGetInt64(internal_value(rows, row, 14));
+	position->highest_time = DatumGetTimestampTz(internal_value(rows, row, 15));
 
 	if ((uint64) position->ordinal != row)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
@@ -190,8 +193,8 @@ ledger_load(int32 stream, bool *started, bool *has_unfolded)
 {
 	static Statement select_positions = {
 		"SELECT ordinal, topic, partition, next_offset, done, end_offset, cluster_id, topic_id, "
-		"subscribed, crashes, crash_offset, fingerprint, log_changed, unfinished_since "
-		"FROM kafkastream_internal.position "
+		"subscribed, crashes, crash_offset, fingerprint, log_changed, unfinished_since, "
+		"timed_offset, highest_time FROM kafkastream_internal.position "
 		"WHERE stream_id = $1 ORDER BY ordinal",
 		{INT4OID}};
 	static Statement select_ledger = {
@@ -234,12 +237,14 @@ ledger_save_position(int32 stream, const Position *position)
 {
 	static Statement query = {
 		"INSERT INTO kafkastream_internal.position "
-		"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, DEFAULT, $13, $14, $15) "
+		"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, DEFAULT, $13, $14, $15, "
+		"$16, $17) "
 		"ON CONFLICT (stream_id, ordinal) DO UPDATE SET (next_offset, done, end_offset, "
 		"cluster_id, topic_id, subscribed, crashes, crash_offset, fingerprint, log_changed, "
-		"unfinished_since) = ($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)",
+		"unfinished_since, timed_offset, highest_time) = "
+		"($5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)",
 		{INT4OID, INT4OID, TEXTOID, INT4OID, INT8OID, BYTEAOID, INT8OID, TEXTOID, TEXTOID, BOOLOID,
-		 INT4OID, INT8OID, INT8ARRAYOID, BOOLOID, TIMESTAMPTZOID}};
+		 INT4OID, INT8OID, INT8ARRAYOID, BOOLOID, TIMESTAMPTZOID, INT8OID, TIMESTAMPTZOID}};
 	const Fingerprint *fingerprint = &position->fingerprint;
 	int64 numbers[POSITION_NUMBERS] = {fingerprint->offset, fingerprint->end, fingerprint->checksum,
 									   fingerprint->leader_epoch};
@@ -254,7 +259,10 @@ ledger_save_position(int32 stream, const Position *position)
 						ARG_BOOL(position->log_changed),
 						position->unfinished_since == NO_TIMESTAMP
 							? ARG_NULL
-							: ARG(TimestampTzGetDatum(position->unfinished_since)));
+							: ARG(TimestampTzGetDatum(position->unfinished_since)),
+						position->is_timed ? ARG_BIGINT(position->timed_offset) : ARG_NULL,
+						position->is_timed ? ARG(TimestampTzGetDatum(position->highest_time))
+										   : ARG_NULL);
 }
 
 /* Deletes ledger rows, and adds their counts to the stream's row of `progress`. */

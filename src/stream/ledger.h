@@ -48,6 +48,11 @@ typedef struct Position
 	Fingerprint fingerprint;
 	bool log_changed;			  /* the fingerprint did not match, so the stream has stopped */
 	TimestampTz unfinished_since; /* the time of the first unfinished record, or NO_TIMESTAMP */
+
+	/* For a stream with event_time; see consumer/cutoffs.c. */
+	bool is_timed;
+	int64 timed_offset;		  /* at most next_offset */
+	TimestampTz highest_time; /* below timed_offset, or DT_NOBEGIN */
 } Position;
 
 /* What one fold stores besides the positions. */

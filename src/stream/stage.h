@@ -2,7 +2,7 @@
  * stage.h
  *		What a feature provides to take part in a batch.
  *
- * A batch goes through a stream's stages in a fixed order: filter, dedup, processor, target,
+ * A batch goes through a stream's stages in a fixed order: filter, time, dedup, processor, target,
  * forward.  Each stage gets all of the records that the stages before it let through.
  * worker/pipeline.c has the list, and makes the calls.
  */
@@ -43,6 +43,7 @@ typedef enum Verdict
 	VERDICT_PROCESSED,
 	VERDICT_DUPLICATE,
 	VERDICT_FILTERED,
+	VERDICT_LATE,
 	VERDICTS
 } Verdict;
 

@@ -458,6 +458,7 @@ stream_format(const Stream *stream)
 	format->key_format = stream->key_format;
 	format->envelope = stream->envelope;
 	format->options = stream->format_options;
+	format->has_event_time = stream->event_time != NULL;
 	format->server_options = server_options(stream->server, stream->owner);
 	return format;
 }

@@ -143,7 +143,8 @@ table_row_create(const Target *target, const FormatSettings *settings, const For
 
 	for (int i = 0; i < target->desc->natts; i++)
 	{
-		RecordField field = record_field_by_name(table_row_column_name(rows, i));
+		RecordField field =
+			record_timed_field_by_name(table_row_column_name(rows, i), options->has_event_time);
 
 		if (rows->fields->columns[i].converter)
 		{
@@ -171,7 +172,31 @@ table_row_clear(const RowReader *rows, Change *change)
 	change->unsent = NULL;
 }
 
-/* Converts a record's topic, partition, offset or timestamp to a column of another type. */
+/* An event time or a cutoff, for a column that is not a plain timestamptz. */
+static Value
+time_value(TimestampTz time, const Converter *converter)
+{
+	Value value = {.kind = VALUE_INTEGER, .logical = LOGICAL_TIMESTAMP, .span = 1};
+	bool is_number = converter->category == TYPCATEGORY_NUMERIC;
+
+	if (TIMESTAMP_NOT_FINITE(time))
+	{
+		const char *word = TIMESTAMP_IS_NOBEGIN(time) ? "-infinity" : "infinity";
+
+		return (Value){.kind = is_number ? VALUE_NULL : VALUE_STRING,
+					   .span = 1,
+					   .bytes = word,
+					   .size = strlen(word)};
+	}
+
+	/* A number gets milliseconds, as it does from kafka_timestamp.  So does a time too late for
+	 * more. */
+	value.scale = is_number || time > PG_INT64_MAX - RECORD_EPOCH_SHIFT ? 3 : 6;
+	value.integer = value.scale == 3 ? record_time_to_kafka(time) : time + RECORD_EPOCH_SHIFT;
+	return value;
+}
+
+/* Converts a record's topic, partition, offset or one of its times to a column of another type. */
 static Datum
 convert_record_field(const RowReader *rows, const Record *record, const RecordColumn *column,
 					 bool *isnull)
@@ -186,6 +211,10 @@ convert_record_field(const RowReader *rows, const Record *record, const RecordCo
 		value.bytes = VARDATA(record->topic);
 		value.size = VARSIZE(record->topic) - VARHDRSZ;
 	}
+	else if (column->field == RECORD_EVENT_TIME)
+		value = time_value(record->event_time, column->converter);
+	else if (column->field == RECORD_LATE_BEFORE)
+		value = time_value(record->late_before, column->converter);
 	else if (column->field != RECORD_TIMESTAMP)
 		value.integer = column->field == RECORD_OFFSET ? record->offset : record->partition;
 	else if (record->has_timestamp)

@@ -36,7 +36,7 @@ typedef struct RowReader
 	bool keeps_unsent;
 
 	RecordTypes *record_types;
-	RecordColumn record_columns[RECORD_FIELDS];
+	RecordColumn record_columns[RECORD_TIMED_FIELDS];
 	int record_column_count;
 	bool keeps_value; /* the table has a kafka_value column */
 } RowReader;

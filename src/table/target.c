@@ -225,7 +225,7 @@ read_deleted_at(Target *target)
 	target->deleted_at = find_updated_column(target, "deleted_at", target->options->deleted_at);
 	attribute = TupleDescAttr(target->desc, target->deleted_at);
 	if (attribute->atttypid != TIMESTAMPTZOID || attribute->attnotnull ||
-		record_field_by_name(target->options->deleted_at) != RECORD_FIELDS)
+		record_timed_field_by_name(target->options->deleted_at, true) != RECORD_FIELDS)
 		refuse_option(target, "deleted_at",
 					  psprintf("names \"%s\", which cannot mark a row as deleted",
 							   target->options->deleted_at),

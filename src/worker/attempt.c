@@ -19,6 +19,7 @@
 #include "output/outbox.h"
 #include "runtime/user_code.h"
 #include "stream/ledger.h"
+#include "time/lateness.h"
 #include "worker/attempt.h"
 #include "worker/holds.h"
 
@@ -167,9 +168,29 @@ write_dead_letters(const Stream *stream, const BatchRecord *records, int count)
 	{
 		if (batch_record_is_set_aside(each))
 			letters[found++] = (NewDeadLetter){&each->record, each->reason, each->hold};
+		else if (stream->on_late == ON_LATE_DEAD_LETTER && each->record.is_judged &&
+				 lateness_drops(stream, &each->record))
+			letters[found++] = (NewDeadLetter){&each->record, lateness_reason(&each->record)};
 	}
 	if (found > 0)
 		dead_letter_insert(stream->id, letters, found);
+}
+
+/* Counts all but the filtered records, whatever has become of them. */
+static void
+count_late_and_early(const Stream *stream, const BatchRecord *records, int count,
+					 LedgerEntry *entry)
+{
+	for (const BatchRecord *each = records; each < records + count; each++)
+	{
+		const Record *record = &each->record;
+
+		if (record->is_judged || (record->has_event_time && batch_record_is_set_aside(each)))
+		{
+			entry->late += lateness_is_counted(stream, record);
+			entry->early += record->is_early;
+		}
+	}
 }
 
 /* Runs the records or sets them aside, and returns the ledger row for those that are done. */
@@ -193,7 +214,7 @@ apply_records(Attempt *attempt)
 	outbox_end_packing();
 	done = run.done < count ? (int) ((const BatchRecord *) runnable[run.done] - attempt->records)
 							: attempt->count;
-	if (count < attempt->count)
+	if (count < attempt->count || run.counts[VERDICT_LATE] > 0)
 		write_dead_letters(attempt->worker->stream, attempt->records, done);
 
 	entry = (LedgerEntry){.processed = run.counts[VERDICT_PROCESSED],
@@ -202,6 +223,8 @@ apply_records(Attempt *attempt)
 						  .offsets = encode_offsets(attempt->records, done)};
 	for (int i = 0; i < done; i++)
 		ledger_add_record(&entry, &attempt->records[i].record);
+	if (attempt->worker->stream->event_time)
+		count_late_and_early(attempt->worker->stream, attempt->records, done, &entry);
 	attempt->result->done = done;
 	return entry;
 }

@@ -31,6 +31,7 @@ typedef struct Packed
 	uint32 value_at;
 	uint32 headers_size; /* they end where the record does */
 	bool has_timestamp;
+	bool has_times; /* a RecordTimes comes before the key */
 } Packed;
 
 typedef struct Label
@@ -77,9 +78,11 @@ put_bytes(Packed *packed, const char *data, size_t size)
 }
 
 WorkItem *
-batch_buffer_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal, int32 partition)
+batch_buffer_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal, int32 partition,
+				  bool has_times)
 {
-	size_t size = sizeof(Packed) + bytes_size(fetched->bytes.key, fetched->bytes.key_size) +
+	uint32 fixed_size = sizeof(Packed) + (has_times ? sizeof(RecordTimes) : 0);
+	size_t size = fixed_size + bytes_size(fetched->bytes.key, fetched->bytes.key_size) +
 				  bytes_size(fetched->bytes.value, fetched->bytes.value_size) +
 				  fetched->bytes.headers_size;
 	WorkItem *queued;
@@ -98,15 +101,31 @@ batch_buffer_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal, i
 	*packed = (Packed){.offset = fetched->offset,
 					   .timestamp = fetched->bytes.timestamp,
 					   .partition = partition,
-					   .size = sizeof(Packed),
+					   .size = fixed_size,
 					   .headers_size = fetched->bytes.headers_size,
-					   .has_timestamp = fetched->bytes.has_timestamp};
+					   .has_timestamp = fetched->bytes.has_timestamp,
+					   .has_times = has_times};
+	if (has_times)
+		*batch_buffer_times(queued) = (RecordTimes){.event_time = DT_NOBEGIN};
 	packed->key_at = put_bytes(packed, fetched->bytes.key, fetched->bytes.key_size);
 	packed->value_at = put_bytes(packed, fetched->bytes.value, fetched->bytes.value_size);
 	if (fetched->bytes.headers_size > 0)
 		memcpy((char *) packed + packed->size, fetched->bytes.headers, fetched->bytes.headers_size);
 	packed->size += fetched->bytes.headers_size;
 	return queued;
+}
+
+RecordTimes *
+batch_buffer_times(WorkItem *queued)
+{
+	Assert(packed_of(queued)->has_times);
+	return (RecordTimes *) ((Packed *) (queued + 1) + 1);
+}
+
+TimestampTz
+batch_buffer_timestamp(const WorkItem *queued, TimestampTz otherwise)
+{
+	return packed_of(queued)->has_timestamp ? packed_of(queued)->timestamp : otherwise;
 }
 
 static void
@@ -125,6 +144,16 @@ read_packed(const Packed *packed, const text *topic, Record *record)
 		.headers = base + packed->size - packed->headers_size,
 		.headers_size = packed->headers_size,
 	};
+	if (packed->has_times)
+	{
+		const RecordTimes *times = (const RecordTimes *) (packed + 1);
+
+		record->has_cutoff = true;
+		record->has_event_time = times->event_time != DT_NOBEGIN;
+		record->is_early = times->is_early;
+		record->event_time = times->event_time;
+		record->late_before = times->late_before;
+	}
 }
 
 void

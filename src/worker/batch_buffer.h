@@ -41,9 +41,25 @@ typedef struct SetAside
 /* Asked about each record that has an attachment.  Returns NULL for one that is to run. */
 typedef const SetAside *(*SetAsideLookup)(const WorkItem *record);
 
-/* Copies a fetched record into a new WorkItem.  The caller still has to set the item's key. */
+/* What a record carries in a stream with event_time.  consumer/cutoffs.c fills it in. */
+typedef struct RecordTimes
+{
+	TimestampTz event_time; /* DT_NOBEGIN if it has none that can be read */
+	TimestampTz late_before;
+	TimestampTz highest_before; /* of the times at earlier offsets */
+	bool is_early;
+} RecordTimes;
+
+/*
+ * Copies a fetched record into a new WorkItem.  The caller still has to set the item's key, and
+ * with `has_times` its RecordTimes.
+ */
 extern WorkItem *batch_buffer_wrap(Scheduler *scheduler, const Fetched *fetched, int32 ordinal,
-								   int32 partition);
+								   int32 partition, bool has_times);
+extern RecordTimes *batch_buffer_times(WorkItem *queued);
+
+/* The record's Kafka timestamp, or `otherwise` if it has none. */
+extern TimestampTz batch_buffer_timestamp(const WorkItem *queued, TimestampTz otherwise);
 
 /* Fills in `record` with pointers into an item that batch_buffer_wrap() made. */
 extern void batch_buffer_peek(const WorkItem *queued, const text *topic, Record *record);

@@ -24,13 +24,15 @@
 #include "stream/expression.h"
 #include "stream/filter.h"
 #include "table/stage.h"
+#include "time/stage.h"
 #include "time/watermark_call.h"
 #include "worker/pipeline.h"
 #include "worker/processor.h"
 
 /* In the order in which they run. */
-static const Stage *const stages[] = {&filter_stage, &dedup_stage,	&processor_stage,
-									  &table_stage,	 &output_stage, &watermark_call_stage};
+static const Stage *const stages[] = {&filter_stage,		&time_stage,  &dedup_stage,
+									  &processor_stage,		&table_stage, &output_stage,
+									  &watermark_call_stage};
 
 #define STAGE_COUNT ((int) lengthof(stages))
 
@@ -302,6 +304,8 @@ pipeline_verdict_name(const PipelineResult *result)
 	Assert(result->done == 1);
 	if (result->counts[VERDICT_FILTERED] > 0)
 		return "filtered";
+	if (result->counts[VERDICT_LATE] > 0)
+		return "late";
 	return result->counts[VERDICT_DUPLICATE] > 0 ? "duplicate" : "processed";
 }
 

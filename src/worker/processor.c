@@ -120,7 +120,7 @@ static void
 bind_parameter(Processor *processor, Parameter *parameter, const char *name, Oid type,
 			   Expr *default_expr, const FormatSettings *format)
 {
-	parameter->field = record_field_by_name(name);
+	parameter->field = record_timed_field_by_name(name, format->has_event_time);
 
 	if (type == processor->types->record || type == processor->types->record_array)
 	{
@@ -147,6 +147,9 @@ bind_parameter(Processor *processor, Parameter *parameter, const char *name, Oid
 							"give it another name.",
 							prefixed),
 				   "has a parameter called %s", parameter->label);
+		if (record_timed_field_by_name(name, true) != RECORD_FIELDS)
+			refuse(processor, "Give the stream an \"event_time\".",
+				   "has parameter %s, but the stream uses no event time", parameter->label);
 		if (strncmp(name, "kafka_", 6) == 0)
 			refuse(processor,
 				   "The fields are kafka_topic, kafka_partition, kafka_offset, kafka_timestamp, "

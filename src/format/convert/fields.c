@@ -167,7 +167,8 @@ add_column(Fields *fields, const FormatOptions *options, int index, ColumnOption
 	*bucket = index;
 
 	if (fields->use >= FIELDS_TABLE &&
-		(attribute->attgenerated || record_field_by_name(name) != RECORD_FIELDS))
+		(attribute->attgenerated ||
+		 record_timed_field_by_name(name, options->has_event_time) != RECORD_FIELDS))
 		return;
 	own = options_for_column(options, column->name);
 	own.epoch_unit = own.epoch_unit == OPTION_UNSET ? inherited.epoch_unit : own.epoch_unit;
