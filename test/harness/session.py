@@ -2,13 +2,23 @@
 
 import contextlib
 import select
+from datetime import UTC, datetime
 
 import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import namedtuple_row
+from psycopg.types.datetime import TimestamptzLoader
 from psycopg.types.json import Jsonb
 
 from harness.wait import PATIENCE, wait_until
+
+
+class TimeLoader(TimestamptzLoader):
+    """Python has no infinite time, so those load as its lowest and highest."""
+
+    def load(self, data):
+        infinite = {b"-infinity": datetime.min, b"infinity": datetime.max}.get(bytes(data))
+        return infinite.replace(tzinfo=UTC) if infinite else super().load(data)
 
 
 class Session:
@@ -46,6 +56,7 @@ class Session:
                 cursor_factory=psycopg.ClientCursor,
                 row_factory=namedtuple_row,
             )
+            self._connection.adapters.register_loader("timestamptz", TimeLoader)
             self._connection.add_notice_handler(self._keep_notice)
         return self._connection
 

@@ -72,7 +72,7 @@ class Timed:
         )
 
     def status(self):
-        """Python has no infinite time, so the watermark is in seconds."""
+        """With the watermark in seconds."""
         return self.db.row(
             """SELECT seconds(watermark) AS watermark, watermark_held_by AS held_by, late, early,
                       processed, filtered, duplicates, dead_letters, retries, state, lag
