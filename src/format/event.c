@@ -16,6 +16,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/formatting.h"
 
 #include "format/event.h"
 #include "format/framing.h"
@@ -271,18 +272,36 @@ decode_canal_bytes(Source *source, Value *cell)
 	cell->size = size;
 }
 
-/* The columns that "sqlType" gives JDBC's type BINARY, VARBINARY, LONGVARBINARY or BLOB. */
-static List *
-canal_binary_columns(const Value *types)
+/* Whether "mysqlType" gives the column one of the TEXT types. */
+static bool
+is_mysql_text(const Value *mysql_types, const Value *column)
 {
+	const Value *type = value_member(mysql_types, pnstrdup(column->name, column->name_size));
+
+	return type && type->kind == VALUE_STRING &&
+		   strstr(asc_tolower(type->bytes, type->size), "text");
+}
+
+/*
+ * The columns that "sqlType" gives JDBC's type BINARY, VARBINARY, LONGVARBINARY or BLOB.  MySQL
+ * logs TEXT as BLOB, and Canal corrects the type only if the column is not null in the event's last
+ * row.
+ */
+static List *
+canal_binary_columns(const Value *event)
+{
+	const Value *types = member_of_kind(event, "sqlType", VALUE_OBJECT);
+	const Value *mysql_types = member_of_kind(event, "mysqlType", VALUE_OBJECT);
 	List *columns = NIL;
 	int64_t type;
 
-	if (!types || types->size > CANAL_MAX_COLUMNS)
+	if (!types || types->size > CANAL_MAX_COLUMNS ||
+		(mysql_types && mysql_types->size > CANAL_MAX_COLUMNS))
 		return NIL;
 	value_foreach (column, types)
 	{
-		if (value_to_integer(column, &type) && ((type >= -4 && type <= -2) || type == 2004))
+		if (value_to_integer(column, &type) && ((type >= -4 && type <= -2) || type == 2004) &&
+			!is_mysql_text(mysql_types, column))
 			columns = lappend(columns, column);
 	}
 	return columns;
@@ -347,7 +366,7 @@ read_canal(Source *source, const Value *value)
 				errmsg("fields \"data\" and \"old\" of the change event list %u and %u rows",
 					   data->size, old->size));
 
-	binary_columns = canal_binary_columns(member_of_kind(value, "sqlType", VALUE_OBJECT));
+	binary_columns = canal_binary_columns(value);
 	mark_canal_cells(source, data, binary_columns);
 	if (old)
 		mark_canal_cells(source, old, binary_columns);

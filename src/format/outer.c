@@ -27,6 +27,8 @@ struct OuterPaths
 	Source headers;
 };
 
+static const Value null = {.kind = VALUE_NULL, .span = 1};
+
 OuterPaths *
 outer_create(const FormatOptions *options, const Fields *fields)
 {
@@ -67,6 +69,9 @@ fill(const OuterPaths *outer, Source *source, OuterRow row, int index, const Val
 
 	if (!value)
 		return;
+	if (source->options->json_null && value_is_text(value) &&
+		value_equals(value, source->options->json_null))
+		value = &null;
 	if (column->is_key)
 		fields_check_key(column, source, value);
 	row.values[index] = convert_value(column->converter, source, value, &row.nulls[index]);
@@ -92,7 +97,6 @@ as_bytes(const char *bytes, int size)
 static void
 fill_from_key(OuterPaths *outer, const Record *record, OuterRow row)
 {
-	static const Value null = {.kind = VALUE_NULL, .span = 1};
 	Reader *reader = outer->key_reader;
 	const Value *key = NULL;
 	ListCell *cell;

@@ -235,6 +235,31 @@ read_json(Reader *reader, const Record *record, Span bytes)
 	unwrap(reader, text);
 }
 
+/*
+ * A producer that hands JSON text to a serializer sends it as a string: "{\"id\": 1}".  So do
+ * Connect's sources that read text.  Under "parse_json", what the string holds takes its place.
+ */
+static void
+parse_whole_string(Reader *reader)
+{
+	Source *source = &reader->source;
+	const Value *root = source->document.values;
+	Span text;
+
+	if (source->field != RECORD_VALUE || root->kind != VALUE_STRING ||
+		options_for_column(source->options, NULL).parse_json != true)
+		return;
+	text = convert_trim(root->bytes, (int) root->size);
+	if (!starts_with(text, "{") && !starts_with(text, "["))
+		return;
+
+	/* The string may lie in the document's scratch space, which the parser reuses. */
+	text.bytes = memcpy(palloc(text.size), text.bytes, text.size);
+	if (!json_parse(&source->document, text.bytes, text.size))
+		refuse_document(source, "JSON in the string", NULL);
+	reader->json = text;
+}
+
 static void
 read_next_json(Reader *reader)
 {
@@ -244,6 +269,7 @@ read_next_json(Reader *reader)
 	if (!parse_first(reader, &text))
 		refuse_document(&reader->source, "JSON", json_hint(&reader->source.document, text));
 	unwrap(reader, text);
+	parse_whole_string(reader);
 }
 
 /*
@@ -364,6 +390,7 @@ parse(Reader *reader, const Record *record, Span bytes)
 	{
 		case FORMAT_JSON:
 			read_json(reader, record, bytes);
+			parse_whole_string(reader);
 			break;
 		case FORMAT_CSV:
 			framing_refuse_foreign(&reader->source, bytes);
@@ -371,6 +398,7 @@ parse(Reader *reader, const Record *record, Span bytes)
 			break;
 		case FORMAT_AVRO:
 			read_avro(reader, record, bytes);
+			parse_whole_string(reader);
 			break;
 		case FORMAT_TEXT:
 			if (reader->may_be_framed && registry_read_id(bytes.bytes, bytes.size, &id) > 0)

@@ -119,11 +119,7 @@ typedef struct Document
 	char *scratch;
 	size_t scratch_capacity;
 
-	/*
-	 * The input cannot be handed to PostgreSQL as it is: some name or string holds U+0000, or the
-	 * JSON text has a bare NaN or Infinity.
-	 */
-	bool has_nul;
+	bool has_nul; /* some name or string holds U+0000 */
 
 	/* The digits that the exponents of its numbers stand for; see convert/exponent.c. */
 	int64_t exponent_digits;

@@ -14,6 +14,7 @@
 #include "miscadmin.h"
 
 #include "format/framing.h"
+#include "format/json/json.h"
 #include "format/mongodb.h"
 #include "table/change_key.h"
 
@@ -80,18 +81,38 @@ starts_with(const Value *text, const char *prefix)
 	return text->size >= strlen(prefix) && memcmp(text->bytes, prefix, strlen(prefix)) == 0;
 }
 
-/* Taken as text, a structured key would match no row, and the delete would pass unnoticed. */
-static void
-refuse_structured_text(const Value *key)
+static bool
+takes_array(const Converter *converter)
 {
+	return converter->element || converter->type == JSONBOID;
+}
+
+/* Plain text such as "[::1]" has brackets too. */
+static bool
+is_json_array(const Value *key)
+{
+	Document document = {.allocator = convert_allocator()};
+
+	return starts_with(key, "[") && json_parse(&document, key->bytes, key->size);
+}
+
+/*
+ * Taken as text, a structured key would match no row, and the delete would pass unnoticed.
+ * `converter` is for the column that the key would fill, or NULL if there is none.
+ */
+static void
+refuse_structured_text(const Value *key, const Converter *converter)
+{
+	bool wants_brackets =
+		converter && (takes_array(converter) || converter->category == TYPCATEGORY_RANGE);
+
 	if (starts_with(key, "Struct{"))
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 				errmsg("\"%s\" is a Connect struct that StringConverter has printed",
 					   convert_printable(key->bytes, key->size)),
 				errhint("Set the connector's key.converter to JsonConverter, and key_format to "
 						"'json'. If the key is meant as it is, set key_format to 'text'."));
-	if (starts_with(key, "{") || starts_with(key, "\"") ||
-		(starts_with(key, "[") && key->bytes[key->size - 1] == ']'))
+	if (starts_with(key, "{") || starts_with(key, "\"") || (!wants_brackets && is_json_array(key)))
 		ereport(
 			ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 			errmsg("\"%s\" looks like JSON or Avro, not plain text",
@@ -111,10 +132,29 @@ is_mongodb_key(const KeyReader *keys, const Event *event, const Value *key)
 						  column >= 0 && strcmp(keys->fields->columns[column].name, "_id") == 0);
 }
 
-static bool
-takes_array(const Converter *converter)
+/*
+ * Debezium's key has fields of the row, so a path that renames a field applies to the key as well.
+ * With {"id": ["user_id"]}, the key's own "id" is another column of the source, and would find the
+ * wrong row.  For a longer path that leads nowhere in the key, the column's name still counts.
+ */
+static void
+follow_row_paths(const KeyReader *keys, Source *source, const Value *key)
 {
-	return converter->element || converter->type == JSONBOID;
+	const FormatOptions *options = source->options;
+
+	if (!options->paths || !options_has_change_events(options) || !options_is_from_connect(options))
+		return;
+	for (int i = 0; i < keys->fields->desc->natts; i++)
+	{
+		Steps steps = keys->rows->fields->columns[i].steps;
+		const Value *found;
+
+		if (!keys->fields->columns[i].converter || steps.count == 0)
+			continue;
+		found = paths_find(source, key, steps, false);
+		if (found || steps.count == 1)
+			keys->fields->matched[i] = found;
+	}
 }
 
 static bool
@@ -141,7 +181,7 @@ fill_from_value(KeyReader *keys, Change *change, const Event *event, Source *sou
 		int column = keys->whole_key_column;
 
 		if (!source->options->key_format_stated && key->kind == VALUE_CELL)
-			refuse_structured_text(key);
+			refuse_structured_text(key, column >= 0 ? fields->columns[column].converter : NULL);
 		if (column < 0)
 			return false;
 
@@ -160,6 +200,8 @@ fill_from_value(KeyReader *keys, Change *change, const Event *event, Source *sou
 		fields = keys->rows->fields;
 	}
 	fields_match_partial(fields, source, key);
+	if (fields == keys->fields)
+		follow_row_paths(keys, source, key);
 	for (int i = 0; i < fields->desc->natts; i++)
 	{
 		if (keys->fields->columns[i].converter)

@@ -115,6 +115,12 @@ SELECT bad(load(canal('INSERT', '[{"id":"1","blob":"\u0100"}]')), 'field "data[0
 SELECT bad(load(canal('INSERT', '[{"id":"1","other":"abcd"}]')), '"binary"',
            'canal: a string is not taken for base64');
 
+CALL given('id int PRIMARY KEY, v text, blob bytea', $$envelope => 'canal'$$);
+SELECT is(load(format('{"type":"INSERT","data":[{"id":"1","v":"%s","blob":"a"},{"id":"2","v":null,"blob":null}],
+                        "sqlType":{"v":-4,"blob":-4},"mysqlType":{"v":"%s","blob":"blob"}}', v, type)),
+          format('(1,%s,"\\x61") (2,,)', v), 'canal: a null in the last row does not make ' || type || ' binary')
+FROM (VALUES ('text', 'abc'), ('MEDIUMTEXT', 'żółw')) AS cases (type, v);
+
 -- A change event may be loaded whole, and other tools' events are recognized.
 CALL given('id int, data jsonb');
 SELECT is(load(canal('INSERT', '[]')), '(3,[])', 'a column may take an event''s data');
@@ -168,6 +174,10 @@ CALL given($$n int PRIMARY KEY, id text, origin text DEFAULT 'here'$$, $$envelop
            '{"paths": {"n": ["_id"]}}');
 SELECT is(load(mongo('c', '{"_id": 5, "id": "x"}')), '(5,x,here)', 'mongodb: a default applies');
 SELECT is(load(mongo('d', NULL), mongo_key('5')), '', 'mongodb: a path applies to the key');
+SELECT bad(load(format('[%s,%s]', mongo('c', '{"_id": 1}'), mongo('c', '{"_id": 2}'))), 'one a line',
+           'mongodb: an array of events');
+SELECT is(load(format(E'%s\n%s', mongo('c', '{"_id": 1}'), mongo('c', '{"_id": 2}'))), '(1,1,here) (2,2,here)',
+          'mongodb: an event on each line');
 
 -- Paths out of the row.
 CALL given('id int PRIMARY KEY, op text, lsn int, trace text, raw bytea, span int, tenant text',
@@ -226,6 +236,13 @@ SELECT kafkastream.create_stream('s', server => 'kafka', topic => 'topic', proce
 SELECT is(load(canal('INSERT', '[{"id":"1"}]')), '(1,INSERT)', 'a processor gets the row, with its paths');
 SELECT is(load(canal('DELETE', '[{"id":"1"}]')), '(,) (1,INSERT)', 'and NULL for a delete');
 SELECT bad(load(canal('INSERT', '[{"id":"1"},{"id":"2"}]')), 'holds 2 rows', 'and never one row of several');
+DROP FUNCTION see;
+CREATE FUNCTION see(v jsonb) RETURNS void LANGUAGE sql AS $$INSERT INTO t VALUES (jsonb_array_length(v->'data'))$$;
+CALL change($$processor => 'see', format_options => '{}'$$);
+SELECT is(load(canal('INSERT', '[{"id":"1"},{"id":"2"}]')), '(,) (1,INSERT) (2,)', 'jsonb takes them all');
+DROP FUNCTION see;
+CREATE FUNCTION see(v item) RETURNS void LANGUAGE sql AS 'INSERT INTO t VALUES (v.id, v.op)';
+CALL change($$processor => 'see'$$);
 SELECT is(load(canal('ALTER', NULL, is_ddl => true)), 'filtered', 'DDL is not taken for a delete');
 
 -- Which processors see a message that changes no row.

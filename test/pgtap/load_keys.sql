@@ -30,6 +30,19 @@ CALL given('email text PRIMARY KEY', $$envelope => 'flattened'$$);
 SELECT bad(load('{"id":1,"email":"","__deleted":"true","__lsn":5}', '{"id":1}'), 'column "email"',
            'a flattened delete is padded too');
 
+-- A path that renames a field applies to Debezium's key too.
+CALL given('order_id int PRIMARY KEY', $$envelope => 'debezium'$$, '{"paths": {"order_id": ["id"]}}');
+INSERT INTO t VALUES (0), (1);
+SELECT is(load(ev('d', '{"id":0}', NULL), '{"id":0}'), '(1)', 'the key confirms a zero under its own name');
+SELECT is(load(NULL, '{"id":1}'), '', 'a tombstone works when compaction has removed its delete');
+CALL change($$envelope => 'flattened'$$);
+SELECT is(load('{"id":1}') || load(NULL, '{"id":1}'), '(1)', 'and so does a flattened one');
+CALL given('id int PRIMARY KEY', $$envelope => 'debezium'$$, '{"paths": {"id": ["user_id"]}}');
+INSERT INTO t VALUES (5);
+SELECT is(load(NULL, '{"id":5}'), 'filtered', 'the source''s own "id" does not delete another row');
+CALL set_options('{"paths": {"id": ["doc", "id"]}}');
+SELECT is(load(NULL, '{"id":5}'), '', 'a nested path leaves the key to be matched by name');
+
 -- Kafka's own serializers.
 CALL given('id bigint PRIMARY KEY', $$mode => 'upsert'$$, '{"nul": "strip"}');
 INSERT INTO t VALUES (1), (49), (200), (-2);
@@ -46,6 +59,9 @@ CALL change($$key_format => 'integer'$$);
 SELECT is(load_bytes(NULL, int4send(-2)), '(1) (200)', 'an integer key has a sign');
 CALL change($$key_format => 'double'$$);
 SELECT is(load_bytes(NULL, float8send(200)), '(1)', 'a double key');
+SELECT bad(load(NULL, '1'), $$needs 'text'$$, 'digits are not a double');
+CALL change($$key_format => 'text'$$);
+SELECT is(load(NULL, '1'), '', 'digits are text');
 
 CALL given('kafka_key text PRIMARY KEY, n numeric', $$mode => 'upsert', format => 'long', key_format => 'integer'$$);
 SELECT is(load_bytes(int8send(-9007199254740993), int4send(7)), '(7,-9007199254740993)',
@@ -75,6 +91,11 @@ SELECT is(load('{"id":"a1"}') || load(NULL, key), '(a1)', 'as JSON, ' || key || 
 FROM unnest(ARRAY['{"id":"a1"}', '["a1"]', '"a1"']) key;
 CALL change($$key_format => 'text'$$);
 SELECT is(load('{}', 'Struct{id=a1}'), '(Struct{id=a1})', 'a key may be meant as it is');
+
+CALL given('id text PRIMARY KEY', $$mode => 'upsert'$$);
+SELECT is(load('{}', '[::1]'), '([::1])', 'text in brackets is no JSON');
+CALL given('id int[] PRIMARY KEY', $$mode => 'upsert'$$);
+SELECT is(load('{}', '[1,2]'), '("{1,2}")', 'and an array column takes a list');
 
 -- A JSON Schema's framing.
 CALL given('id int PRIMARY KEY', $$mode => 'upsert', key_format => 'json'$$);

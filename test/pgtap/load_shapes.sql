@@ -94,9 +94,12 @@ SELECT is(load('{"id":4,"page":{"user_agent":"m"}}'), '(1,) (2,) (3,) (4,m)', 't
 
 -- The options "null" and "parse_json".
 CALL given('n int DEFAULT 5, v text, doc jsonb');
-SELECT bad(load('{"n":""}'), 'field "n"', 'an empty string is no integer');
+SELECT bad(load('{"n":""}'), 'field "n"%"null"', 'an empty string is no integer');
 CALL set_options('{"null": ""}');
 SELECT is(load('{"n":"","v":"","doc":[""]}'), '(,,"[""""]")', '"null" applies to columns, and not inside them');
+
+CALL given('id int, n int', options => '{"null": "", "rows": ["items"], "paths": {"n": ["$event", "n"]}}');
+SELECT is(load('{"n":"","items":[{"id":1}]}'), '(1,)', 'it also applies to a path that leads out of the row');
 
 CALL given('doc jsonb, other jsonb, a int', options =>
            '{"parse_json": {"doc": true, "a": true}, "paths": {"a": ["text", "a"]}, "unknown_fields": "strict"}');
@@ -106,6 +109,24 @@ SELECT bad(load('{"doc":"x"}'), 'field "doc": invalid JSON', 'a string that hold
 SELECT bad(load('{"text":"x"}'), 'field "text": invalid JSON', 'also on a path');
 CALL given('id int', options => '{"parse_json": true, "rows": ["body"]}');
 SELECT is(load('{"body":"[{\"id\":1},{\"id\":2}]"}'), '(1) (2)', 'the rows may be in a string');
+
+-- A record that was encoded twice.
+CALL given('id int, v text', options => '{"parse_json": true}');
+SELECT is(load(to_json('{"id":1,"v":"a\"b"}'::text)::text), '(1,"a""b")', 'a string may hold the row');
+TRUNCATE t;
+SELECT is(load(to_json('[{"id":1},{"id":2}]'::text)::text), '(1,) (2,)', 'or several');
+SELECT bad(load('"{\"id\":}"'), 'field "id": invalid JSON in the string', 'but not broken JSON');
+SELECT bad(load('"null"'), 'not an object', 'and it is never a tombstone');
+CALL given('id int', $$envelope => 'connect'$$, '{"parse_json": true}');
+SELECT is(load(repeat('{"schema":{"type":"string"},"payload":"{\"id\":1}"}', 2)), '(1) (1)',
+          'the string may be Connect''s payload');
+
+-- Paths into a column that Debezium sends as a string of JSON.
+CALL given('id int PRIMARY KEY, n int', $$envelope => 'flattened'$$, '{"paths": {"n": ["doc", "a", "n"]}}');
+SELECT is(load('{"schema":{"type":"struct","fields":[{"field":"doc","type":"string","name":"io.debezium.data.Json"}]},
+                 "payload":{"id":1,"doc":"{\"a\":{\"n\":2}}"}}'), '(1,2)', 'a schema that says JSON is enough');
+CALL set_options('{"paths": {"n": ["doc", "a", "n"]}, "parse_json": true}');
+SELECT is(load('{"id":1,"doc":"__debezium_unavailable_value"}'), '(1,2)', 'an unsent column keeps what came from it');
 
 -- A wrong delimiter.
 CALL given('a int, b text', $$format => 'csv'$$, '{"header": true}');

@@ -46,6 +46,7 @@ SELECT plain(type, sent, expected) FROM (VALUES
     ('timestamptz', '{"seconds": 1, "minutes": 2}', 'bad: an object'),
     ('timestamptz', '"3/4/2026, 9:30:15\u202fAM"', 'bad: "date_order"'),
     ('timestamp', '[2026,3,4,9,30]', '2026-03-04 09:30:00'),
+    ('timestamp', '"202603040930"', '2026-03-04 09:30:00'),
     ('timestamp', '[2026,3,4,9]', 'bad: an array'),
     ('timestamp', '[2026,3,4,9,30,15,2,63,0]', 'bad: an array'),
     ('timestamp', '[2026,3,4,9,30,15,120]', 'bad: "epoch_unit"'),
@@ -211,6 +212,8 @@ SELECT plain('interval', sent, expected) FROM (VALUES
     ('"1:12:00:00.0000000"', '1 day 12:00:00'),
     ('"-00:30:00"', '-00:30:00'),
     ('"-P1DT2H"', '-1 days -02:00:00'),
+    -- ps
+    ('"1-02:03:04"', '1 day 02:03:04'),
     -- Go
     ('"1h30m0.5s"', '01:30:00.5'),
     ('"-1h30m0s"', '-01:30:00'),

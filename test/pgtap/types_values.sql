@@ -71,5 +71,28 @@ SELECT described('jsonb', 'string', 'data.Json', '"{\"a\": 1}"', '{"a": 1}');
 SELECT described('jsonb', 'string', 'data.Json', '"{"', 'bad: invalid JSON');
 SELECT plain('text', '{"string": "a"}', '{"string":"a"}');
 
+SELECT plain('bytea', sent, expected, jsonb_build_object('binary', form)) FROM (VALUES
+    ('base64', '"AP8"', '\x00ff'),
+    ('base64', '"_w"', '\xff'),
+    ('base64', '"AAAAA"', 'bad: "binary"'),
+    ('hex', '"0x00FF"', '\x00ff')) AS cases (form, sent, expected);
+SELECT plain('bytea', sent, expected) FROM (VALUES
+    ('[0, 255, -1]', '\x00ffff'),
+    ('[]', '\x'),
+    ('[256]', 'bad: an array'),
+    ('["1"]', 'bad: an array')) AS cases (sent, expected);
+SELECT debezium('bytea', '"AP8"', 'bad: "binary"');
+
+-- A value that is wrapped in an object needs a path, and a string that stands for NULL needs "null".
+SELECT plain(type, format('{"x": 1, "%s": %s}', field, sent), 'bad: "paths"') || E'\n' ||
+       plain(type, format('{"x": 1, "%s": %s}', field, sent), expected,
+             format('{"paths": {"v": ["v", "%s"]}}', field)::jsonb)
+FROM (VALUES ('int', 'int', '7', '7'), ('date', '$date', '"2026-03-04"', '2026-03-04'),
+             ('bytea', 'data', '[1]', '\x01'), ('boolean', 'boolean', 'true', 'true'))
+     AS cases (type, field, sent, expected);
+SELECT plain(type, sent, 'bad: "null"') || E'\n' ||
+       plain(type, sent, NULL, format('{"null": %s}', sent)::jsonb)
+FROM (VALUES ('numeric', '"N/A"'), ('date', '""'), ('uuid', '""'), ('boolean', '""')) AS cases (type, sent);
+
 SELECT * FROM finish();
 ROLLBACK;

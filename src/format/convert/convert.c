@@ -98,15 +98,30 @@ convert_refuse_limit(const Document *document)
 			errhint("A processor can take the record as bytea."));
 }
 
+/* For a field that its column's type refused with no hint: the likely way round, or NULL. */
+static char *
+suggest_option(const Source *source, const Value *field)
+{
+	if (!field->name || source->field != RECORD_VALUE || source->document.error)
+		return NULL;
+	if (field->kind == VALUE_OBJECT)
+		return "If the value is a field inside the object, name it with \"paths\" in "
+			   "format_options.";
+	if (field->kind == VALUE_STRING && field->size == 0 && source->options->format == FORMAT_JSON)
+		return "If an empty string stands for NULL, set \"null\": \"\" in format_options.";
+	return NULL;
+}
+
 void
 convert_rethrow(Source *source, MemoryContext context)
 {
+	const Value *field = source->current;
 	int category = ERRCODE_TO_CATEGORY(geterrcode());
 	char path[QUOTED_BYTES + 8];
 	ErrorData *error;
 	int size;
 
-	value_path(&source->document, source->current, path, sizeof(path));
+	value_path(&source->document, field, path, sizeof(path));
 	source->current = NULL;
 	if (category != ERRCODE_DATA_EXCEPTION && category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION &&
 		category != ERRCODE_PROGRAM_LIMIT_EXCEEDED && geterrcode() != ERRCODE_SYNTAX_ERROR)
@@ -115,6 +130,9 @@ convert_rethrow(Source *source, MemoryContext context)
 	MemoryContextSwitchTo(context);
 	error = CopyErrorData();
 	FlushErrorState();
+
+	if (!error->hint && path[0] != '\0' && category == ERRCODE_DATA_EXCEPTION)
+		error->hint = suggest_option(source, field);
 
 	/* Input functions quote their input, however long it is. */
 	size = pg_mbcliplen(error->message, (int) strlen(error->message), MESSAGE_BYTES);
@@ -324,6 +342,38 @@ into_uuid(Converter *converter, Source *source, const Value *value)
 	return valid ? PointerGetDatum(uuid) : convert_by_input(converter, source, value);
 }
 
+/* Rust and Node write bytes as an array of numbers from 0, and Java as one from -128. */
+static Datum
+array_to_bytea(Converter *converter, Source *source, const Value *array)
+{
+	bytea *result = palloc(VARHDRSZ + array->size);
+	char *next = VARDATA(result);
+	int64_t byte;
+
+	value_foreach (element, array)
+	{
+		if (value_is_text(element) || !value_to_integer(element, &byte) || byte < PG_INT8_MIN ||
+			byte > PG_UINT8_MAX)
+			convert_refuse(converter, source, array, NULL);
+		*next++ = (char) byte;
+	}
+	SET_VARSIZE(result, VARHDRSZ + array->size);
+	return PointerGetDatum(result);
+}
+
+/* The string with the padding that base64 for URLs leaves out. */
+static const Value *
+pad_base64(const Value *string)
+{
+	Value *padded = palloc(sizeof(Value));
+	uint32 size = TYPEALIGN(4, string->size);
+
+	*padded = *string;
+	padded->bytes = memcpy(memset(palloc(size), '=', size), string->bytes, string->size);
+	padded->size = size;
+	return padded;
+}
+
 /*
  * A string could be base64, hex or the bytes themselves, so an option or a schema must say which.
  */
@@ -336,6 +386,8 @@ into_bytea(Converter *converter, Source *source, const Value *value)
 	if (value->kind == VALUE_BYTES ||
 		(value_is_text(value) && (binary == BINARY_TEXT || !value->size)))
 		return PointerGetDatum(cstring_to_text_with_len(value->bytes, value->size));
+	if (value->kind == VALUE_ARRAY)
+		return array_to_bytea(converter, source, value);
 	if (!value_is_text(value))
 		convert_refuse(converter, source, value, NULL);
 
@@ -344,9 +396,16 @@ into_bytea(Converter *converter, Source *source, const Value *value)
 	if (binary == BINARY_HEX)
 	{
 		Span text = convert_as_text(source, value);
+		char *digits = pnstrdup(text.bytes, text.size);
 
-		return convert_string(converter, psprintf("\\x%s", pnstrdup(text.bytes, text.size)));
+		if (pg_strncasecmp(digits, "0x", 2) == 0)
+			digits += 2;
+		return convert_string(converter, psprintf("\\x%s", digits));
 	}
+
+	if (binary == BINARY_BASE64 && value->size % 4 != 0 &&
+		convert_base64(pad_base64(value), &decoded))
+		return PointerGetDatum(cstring_to_text_with_len(decoded.bytes, decoded.size));
 
 	/* Connect's JSON converter and Maxwell write bytes in base64. */
 	if (source->options->envelope != ENVELOPE_NONE && value->logical == LOGICAL_NONE)

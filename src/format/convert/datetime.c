@@ -34,7 +34,7 @@ is_compact_date(const Converter *converter, const Value *value)
 		return false;
 	if (value->size == 8)
 		return !memchr(value->bytes, '.', 8);
-	return value->size >= 14 && datetime_text_spells_date((Span){value->bytes, (int) value->size});
+	return value->size >= 12 && datetime_text_spells_date((Span){value->bytes, (int) value->size});
 }
 
 static bool

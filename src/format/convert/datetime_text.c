@@ -336,9 +336,13 @@ datetime_text_normalize(Converter *converter, Source *source, const Value *value
 
 	/* PostgreSQL reads 20260304093015 only with a "T" before the time, and a point after it. */
 	text = (Span){string, (int) strspn(string, DIGITS)};
-	if (text.size >= 14 && datetime_text_spells_date(text))
-		string = psprintf("%.8sT%.6s%s%s", string, string + 8,
-						  isdigit((unsigned char) string[14]) ? "." : "", string + 14);
+	if (text.size >= 12 && datetime_text_spells_date(text))
+	{
+		int end = Min(text.size, 14);
+
+		string = psprintf("%.8sT%.*s%s%s", string, end - 8, string + 8, text.size > end ? "." : "",
+						  string + end);
+	}
 
 	text = convert_text(source, string, (int) strlen(string));
 	string = pnstrdup(text.bytes, text.size);

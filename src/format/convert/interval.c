@@ -27,18 +27,19 @@ is_negated(const char *string)
 	return string[0] == '-' && (string[1] == 'P' || !strpbrk(string + 1, " +-"));
 }
 
-/* .NET's TimeSpan has its days before the time, after a point or a colon: 1.12:00:00. */
+/* Days may be joined to the time: by a point or a colon in .NET, and by a hyphen in ps and Slurm.
+ */
 static char *
 separate_days(char *string)
 {
 	char *end = string + strspn(string, DIGITS);
 	int colons = 0;
 
-	if (end == string || (*end != '.' && *end != ':'))
+	if (end == string || (*end != '.' && *end != ':' && *end != '-'))
 		return string;
 	for (const char *at = end + 1; *at == ':' || isdigit((unsigned char) *at); at++)
 		colons += *at == ':';
-	if (colons < (*end == '.' ? 1 : 2))
+	if (colons < (*end == ':' ? 2 : 1))
 		return string;
 	return psprintf("%.*s days %s", (int) (end - string), string, end + 1);
 }

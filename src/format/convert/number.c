@@ -316,6 +316,10 @@ check_spelling(Converter *converter, Source *source, const Value *value, Span te
 		if (pg_strcasecmp(digits, words[i]) == 0)
 			return text;
 	}
+	if (value->kind == VALUE_STRING && value->name && source->options->format == FORMAT_JSON)
+		convert_refuse(converter, source, value,
+					   "Send a number, or null for none. If this string stands for NULL, name it "
+					   "in \"null\" in format_options.");
 	convert_refuse(converter, source, value,
 				   value->kind == VALUE_CELL && value->name
 					   ? "Send plain digits, or name it in \"null\" or \"thousands_separator\" in "

@@ -15,6 +15,7 @@
 
 #include "format/convert/paths.h"
 #include "format/embedded.h"
+#include "format/envelope.h"
 #include "format/names.h"
 
 /* A node of the tree.  The root has no step. */
@@ -226,21 +227,32 @@ enter_string(const Value *string, Walk *walk)
 	return embedded_parse(walk->source, string);
 }
 
+/* If Debezium has not sent a column of JSON, it has not sent the fields inside it either. */
+static bool
+is_unsent(const FormatOptions *options, const Value *string)
+{
+	return (options_is_from_connect(options) || options->unavailable_value_stated) &&
+		   envelope_is_unavailable(options, string);
+}
+
 static bool
 descend(const Paths *paths, const Value *value, Walk *walk)
 {
+	bool holds_json =
+		value_is_text(value) && (walk->parses_strings || value->logical == LOGICAL_JSON);
+	bool unsent = holds_json && is_unsent(walk->source->options, value);
 	ListCell *cell;
 
 	check_stack_depth();
-	if (walk->parses_strings && value_is_text(value))
+	if (holds_json && !unsent)
 		value = enter_string(value, walk);
 	foreach (cell, paths->branches)
 	{
 		Paths *branch = lfirst(cell);
 
-		branch->member = value->kind == VALUE_ARRAY	 ? element_at(value, branch->position)
-						 : value->kind == VALUE_NULL ? value
-													 : NULL;
+		branch->member = value->kind == VALUE_ARRAY			   ? element_at(value, branch->position)
+						 : value->kind == VALUE_NULL || unsent ? value
+															   : NULL;
 	}
 	if (value->kind == VALUE_OBJECT && !match_object(paths, value, walk))
 		return false;
