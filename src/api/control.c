@@ -24,6 +24,7 @@
 #include "runtime/fence.h"
 #include "stream/ledger.h"
 #include "stream/request.h"
+#include "window/define.h"
 
 KS_FUNCTION(ks_pause_stream);
 KS_FUNCTION(ks_resume_stream);
@@ -71,6 +72,7 @@ ks_drop_stream(PG_FUNCTION_ARGS)
 		int32 id = stream->id;
 
 		group_drop(stream);
+		window_drop(stream);
 		dedup_store_drop(id);
 		stream_delete(id);
 		fence_at_commit(id);

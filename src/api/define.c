@@ -1,8 +1,8 @@
 /*
  * define.c
- *		create_stream() and alter_stream().
+ *		create_stream(), create_window() and alter_stream().
  *
- * Both calls build the stream's new row, check it as the stream's owner, store it, and restart the
+ * These calls build the stream's new row, check it as the stream's owner, store it, and restart the
  * stream when the transaction commits.  create_stream() starts from a row of defaults, and
  * alter_stream() from the stored row.
  *
@@ -40,11 +40,16 @@
 #include "stream/access.h"
 #include "stream/dead_letter.h"
 #include "stream/ledger.h"
+#include "window/define.h"
 #include "worker/pipeline.h"
 #include "worker/processor_name.h"
 
 KS_FUNCTION(ks_create_stream);
+KS_FUNCTION(ks_create_window);
 KS_FUNCTION(ks_alter_stream);
+
+/* A window's batch is stored by the page, and pre_aggregate gains more from a large one. */
+#define WINDOW_BATCH_SIZE 10000
 
 /* The SQL call, with the names of its parameters. */
 typedef struct Call
@@ -54,9 +59,9 @@ typedef struct Call
 } Call;
 
 /* These resolve names at run time, so setting any of them also stores the caller's search_path. */
-static const char *const code_settings[] = {"processor",  "target",		  "order_by",
-											"dedup_by",	  "filter",		  "route_by",
-											"event_time", "on_watermark", "on_timer"};
+static const char *const code_settings[] = {"processor", "target",	 "order_by",	 "dedup_by",
+											"filter",	 "route_by", "event_time",	 "on_watermark",
+											"on_timer",	 "query",	 "pre_aggregate"};
 
 static Call
 describe_call(FunctionCallInfo fcinfo)
@@ -184,6 +189,15 @@ set_target(StreamRow *row, const char *name)
 }
 
 static void
+set_row_type(StreamRow *row, const char *name)
+{
+	Oid relation = window_find_row_type(name);
+
+	stream_row_set_text(row, "row_type", stream_table_name(relation));
+	dependencies_accept(row, relation);
+}
+
+static void
 qualify_state_tables(StreamRow *row)
 {
 	int column = stream_row_column(row, "state_tables");
@@ -241,6 +255,8 @@ apply_arguments(const Call *call, StreamRow *row)
 	set_callback(call, row, "on_timer");
 	if (argument(call, "target"))
 		set_target(row, text_argument(call, "target"));
+	if (argument(call, "row_type"))
+		set_row_type(row, text_argument(call, "row_type"));
 	if (argument(call, "state_tables"))
 		qualify_state_tables(row);
 	if (argument(call, "start_from"))
@@ -378,7 +394,7 @@ check_time(const Call *call, const Stream *stream)
  * definition uses, and returns the definition.
  */
 static Stream *
-check_definition(const Call *call, StreamRow *row)
+check_definition(const Call *call, const Stream *before, StreamRow *row)
 {
 	const Stream *stream = stream_from_row(row);
 	SavedSession session;
@@ -386,7 +402,7 @@ check_definition(const Call *call, StreamRow *row)
 	check_owner(stream->owner);
 	(void) topics_parse(stream->topic);
 
-	refuse_if(!stream->processor && !stream->target && !stream->forward_to,
+	refuse_if(!stream->processor && !stream->target && !stream->forward_to && !stream->query,
 			  "the stream has nothing to do with its records",
 			  "Give it a \"processor\", a \"target\" or \"forward_to\".");
 	refuse_if(stream->forward_server && !stream->forward_to,
@@ -409,6 +425,10 @@ check_definition(const Call *call, StreamRow *row)
 	refuse_if(stream->on_error == ON_ERROR_HOLD_KEY && stream->ordering == ORDERING_NONE,
 			  "on_error => 'hold_key' has no key to hold under ordering => 'none'",
 			  "Use on_error => 'dead_letter', or another \"ordering\".");
+
+	window_define(before, row,
+				  argument(call, "query") || argument(call, "pre_aggregate") ||
+					  argument(call, "row_type"));
 
 	session = access_become_owner(stream);
 	for (Dependency kind = DEPENDENCY_FIRST_EXPRESSION; kind < DEPENDENCY_KINDS; kind++)
@@ -501,7 +521,7 @@ attach_dedup_store(const Stream *stream)
 static void
 redefine(const Call *call, const Stream *before, StreamRow *row, bool warn)
 {
-	Stream *after = check_definition(call, row);
+	Stream *after = check_definition(call, before, row);
 
 	group_define(before, after);
 
@@ -526,7 +546,7 @@ redefine(const Call *call, const Stream *before, StreamRow *row, bool warn)
 static bool
 create(const Call *call, StreamRow *row)
 {
-	Stream *stream = check_definition(call, row);
+	Stream *stream = check_definition(call, NULL, row);
 
 	stream->id = stream_insert(row);
 	if (stream->id == 0)
@@ -550,12 +570,11 @@ check_name(const char *name)
 			  psprintf("A name has 1 to %d bytes.", NAMEDATALEN - 1));
 }
 
-Datum
-ks_create_stream(PG_FUNCTION_ARGS)
+/* `row` has the defaults. */
+static void
+create_or_replace(Call call, StreamRow *row)
 {
-	char *name = arguments_text(fcinfo, 0, "name");
-	Call call = describe_call(fcinfo);
-	StreamRow *row;
+	char *name = arguments_text(call.fcinfo, 0, "name");
 	StreamRow *existing;
 
 	user_code_refuse_control_call();
@@ -570,14 +589,13 @@ ks_create_stream(PG_FUNCTION_ARGS)
 			  "\"dedup_ttl\" needs \"dedup_by\"",
 			  "Give the expression for a record's id, such as value->>'event_id'.");
 
-	row = stream_row_defaults();
 	set_owner(row, GetUserId());
 	stream_row_set_text(row, "search_path", current_search_path());
 	apply_arguments(&call, row);
 
 	existing = is_true(&call, "or_replace") ? lock_stream_row(name, true) : NULL;
-	if (!existing && create(&call, row))
-		PG_RETURN_VOID();
+	if (!stream_row_by_name(name, false) && create(&call, row))
+		return;
 	if (!is_true(&call, "or_replace"))
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 				errmsg("stream \"%s\" already exists", name),
@@ -593,7 +611,28 @@ ks_create_stream(PG_FUNCTION_ARGS)
 			(column == stream_row_column(row, "owner") && !argument(&call, "owner")))
 			row->values[column] = existing->values[column];
 	}
+	if (argument(&call, "query") && !argument(&call, "target"))
+		stream_row_set_text(row, "target", stream_from_row(existing)->target);
 	redefine(&call, stream_from_row(existing), row, argument(&call, "workers") != NULL);
+}
+
+Datum
+ks_create_stream(PG_FUNCTION_ARGS)
+{
+	create_or_replace(describe_call(fcinfo), stream_row_defaults());
+	PG_RETURN_VOID();
+}
+
+Datum
+ks_create_window(PG_FUNCTION_ARGS)
+{
+	Call call = describe_call(fcinfo);
+	StreamRow *row = stream_row_defaults();
+
+	refuse_if(!argument(&call, "query"), "\"query\" is required",
+			  "Give a SELECT from records, such as SELECT count(*) AS total FROM records.");
+	row->values[stream_row_column(row, "batch_size")] = Int32GetDatum(WINDOW_BATCH_SIZE);
+	create_or_replace(call, row);
 	PG_RETURN_VOID();
 }
 

@@ -195,6 +195,8 @@ dependencies_store(StreamRow *row)
 		add_schema(&accepted, stream);
 	else if (stream->target)
 		add_table(&accepted, stream, DEPENDENCY_TARGET, stream->target);
+	if (stream->row_type)
+		add_table(&accepted, stream, DEPENDENCY_ROW_TYPE, stream->row_type);
 	foreach (cell, stream->state_tables)
 		add_table(&accepted, stream, DEPENDENCY_STATE_TABLE, strVal(lfirst(cell)));
 	for (Dependency kind = DEPENDENCY_FIRST_EXPRESSION; kind < DEPENDENCY_KINDS; kind++)

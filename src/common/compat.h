@@ -84,6 +84,12 @@
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL)
 #endif
 
+#if PG_VERSION_NUM >= 180000
+#define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#else
+#define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#endif
+
 /* From 17, a background worker can connect as a role that lacks LOGIN. */
 #if PG_VERSION_NUM >= 170000
 #define compat_create_wait_set(events) CreateWaitEventSet(NULL, events)

@@ -29,6 +29,7 @@
 #include "stream/start_offsets.h"
 #include "time/watermark.h"
 #include "time/watermark_call.h"
+#include "window/store.h"
 
 /* Where partitions are to go: a value of start_from, and for 'group:NAME' that group's offsets. */
 typedef struct Start
@@ -312,6 +313,7 @@ start_time_afresh(Consumer *consumer)
 {
 	watermark_reset(consumer->stream->id);
 	watermark_call_reset(consumer->stream->id);
+	window_store_clear(consumer->stream->id);
 	consumer->watermark = DT_NOBEGIN;
 	partitions_foreach (partition, consumer)
 	{

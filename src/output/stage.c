@@ -17,10 +17,11 @@ typedef struct Forwarder
 	const char *server;
 } Forwarder;
 
+/* A window forwards its results, not its records. */
 static bool
 applies(const Stream *stream)
 {
-	return stream->forward_to != NULL;
+	return stream->forward_to && !stream->query;
 }
 
 static void *

@@ -47,7 +47,14 @@ CREATE TABLE kafkastream_internal.stream (
     idle_after interval NOT NULL DEFAULT '1 min',
     on_late text,
     on_watermark text,
-    on_timer text
+    on_timer text,
+    row_type text,
+    query text,
+    size interval,
+    step interval,
+    gap interval,
+    session_by text[],
+    pre_aggregate text
 );
 
 -- Completes a definition that comes from elsewhere.  One from a dump has another database's OIDs.

@@ -45,9 +45,13 @@ SELECT s.id, s.name, s.owner, s.search_path, s.created_at, s.server, s.topic, s.
        i.since, i.error, i.error_sqlstate, i.error_topic, i.error_partition, i.error_offset,
        s.filter, s.route_by, s.target_options,
        coalesce(s.event_time, CASE WHEN s.on_watermark IS NOT NULL OR s.on_timer IS NOT NULL
+                                        OR s.query IS NOT NULL
                                    THEN 'kafka_timestamp' END) AS event_time,
-       s.max_delay, s.idle_after, coalesce(s.on_late, 'process') AS on_late, s.on_watermark,
-       s.on_timer
+       s.max_delay, s.idle_after,
+       coalesce(s.on_late, CASE WHEN s.query IS NULL THEN 'process' ELSE 'dead_letter' END)
+           AS on_late,
+       s.on_watermark, s.on_timer,
+       s.row_type, s.query, s.size, s.step, s.gap, s.session_by, s.pre_aggregate
 FROM kafkastream_internal.stream s
 LEFT JOIN kafkastream_internal.intent i
        ON i.stream_id = s.id AND i.database = kafkastream_internal.this_database()
@@ -61,15 +65,16 @@ SELECT name, owner::text, server, topic, processor, target, start_from,
        coalesce(key_format, CASE WHEN envelope IN ('none', 'connect') THEN 'text' ELSE format END)
            AS key_format,
        format_options, envelope,
-       coalesce(mode, CASE WHEN envelope IN ('none', 'connect') THEN 'insert' ELSE 'upsert' END)
-           AS mode,
+       coalesce(mode, CASE WHEN envelope IN ('none', 'connect') OR query IS NOT NULL THEN 'insert'
+                           ELSE 'upsert' END) AS mode,
        forward_to,
        CASE WHEN forward_to IS NOT NULL THEN coalesce(forward_server, server) END AS forward_server,
        dedup_by, dedup_ttl, group_id, state_tables, upstream, search_path,
        coalesce(group_id, 'kafkastream.' || pg_catalog.current_database() || '.' || name)
            AS consumer_group,
        created_at, filter, route_by, target_options,
-       event_time, max_delay, idle_after, on_late, on_watermark, on_timer
+       event_time, max_delay, idle_after, on_late, on_watermark, on_timer,
+       row_type, query, size, step, gap, session_by, pre_aggregate
 FROM kafkastream_internal.visible_stream;
 
 CREATE VIEW kafkastream.partitions WITH (security_barrier) AS

@@ -31,6 +31,7 @@ static const struct
 	[DEPENDENCY_STATE_TABLE] = {"state_tables", "state table"},
 	[DEPENDENCY_ON_WATERMARK] = {"on_watermark", "on_watermark"},
 	[DEPENDENCY_ON_TIMER] = {"on_timer", "on_timer"},
+	[DEPENDENCY_ROW_TYPE] = {"row_type", "row_type"},
 	[DEPENDENCY_ORDER_BY] = {"order_by", "order_by's"},
 	[DEPENDENCY_DEDUP_BY] = {"dedup_by", "dedup_by's"},
 	[DEPENDENCY_FILTER] = {"filter", "filter's"},

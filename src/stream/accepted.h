@@ -14,6 +14,7 @@ typedef enum Dependency
 	DEPENDENCY_STATE_TABLE,
 	DEPENDENCY_ON_WATERMARK,
 	DEPENDENCY_ON_TIMER,
+	DEPENDENCY_ROW_TYPE,
 
 	/* The rest are expressions, and stand for a function or domain that the expression uses. */
 	DEPENDENCY_ORDER_BY,

@@ -377,6 +377,42 @@ get_rate(const StreamRow *row, const char *name)
 	return rate;
 }
 
+/* Returns 0 if it is not set. */
+static int64
+get_window_length(const StreamRow *row, const char *name)
+{
+	const Interval *interval = DatumGetIntervalP(get_datum(row, name));
+
+	if (interval && interval->month != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"%s\" cannot be in months or years, whose length varies", name),
+				errhint("Give it in days or less, such as '30 days'."));
+	return interval ? get_duration(row, name, false) : 0;
+}
+
+static void
+get_window_settings(const StreamRow *row, Stream *stream)
+{
+	stream->query = get_text(row, "query");
+	stream->row_type = get_text(row, "row_type");
+	stream->pre_aggregate = get_text(row, "pre_aggregate");
+	stream->gap = get_window_length(row, "gap");
+	stream->session_by = get_list(row, "session_by");
+	if (get_datum(row, "session_by") &&
+		array_contains_nulls(DatumGetArrayTypeP(get_datum(row, "session_by"))))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("\"session_by\" must not contain a null"));
+	stream->window_size = get_window_length(row, "size");
+	stream->window_step = get_window_length(row, "step");
+	if (stream->window_step == 0)
+		stream->window_step = stream->window_size;
+
+	/* Unless duplicates are dropped or keys held, nothing shows the order of a window's records. */
+	if (stream->query && stream->ordering == ORDERING_KEY && !stream->order_by &&
+		!stream->dedup_by && stream->on_error != ON_ERROR_HOLD_KEY)
+		stream->ordering = ORDERING_NONE;
+}
+
 /* The view visible_stream has the same defaults. */
 static void
 get_time_settings(const StreamRow *row, Stream *stream)
@@ -386,11 +422,13 @@ get_time_settings(const StreamRow *row, Stream *stream)
 	stream->on_watermark = get_text(row, "on_watermark");
 	stream->on_timer = get_text(row, "on_timer");
 	stream->event_time = get_text(row, "event_time");
-	if (!stream->event_time && (stream->on_watermark || stream->on_timer))
+	if (!stream->event_time && (stream->on_watermark || stream->on_timer || stream->query))
 		stream->event_time = pstrdup("kafka_timestamp");
 	stream->max_delay = get_duration(row, "max_delay", true);
 	stream->idle_after = get_duration(row, "idle_after", false);
-	stream->on_late = on_late ? choice_find("on_late", on_late, late_policies) : ON_LATE_PROCESS;
+	stream->on_late = stream->query ? ON_LATE_DEAD_LETTER : ON_LATE_PROCESS;
+	if (on_late)
+		stream->on_late = choice_find("on_late", on_late, late_policies);
 }
 
 Stream *
@@ -440,6 +478,7 @@ stream_from_row(const StreamRow *row)
 	stream->filter = get_text(row, "filter");
 	stream->route_by = get_text(row, "route_by");
 	stream->target_options = get_jsonb(row, "target_options");
+	get_window_settings(row, stream);
 	get_time_settings(row, stream);
 
 	stream->processor_signature = get_text(row, "processor_signature");
@@ -474,15 +513,23 @@ run_with_row(const char *sql, const StreamRow *row)
 }
 
 int32
+stream_reserve_id(StreamRow *row)
+{
+	Datum *id = &row->values[require_column(row, "id")];
+
+	if (DatumGetInt32(*id) == 0)
+		*id = Int32GetDatum((int32) nextval_internal(internal_table("stream_id_seq"), false));
+	return DatumGetInt32(*id);
+}
+
+int32
 stream_insert(StreamRow *row)
 {
-	int32 id = (int32) nextval_internal(internal_table("stream_id_seq"), false);
-	Rows rows;
+	int32 id = stream_reserve_id(row);
+	Rows rows = run_with_row("INSERT INTO kafkastream_internal.stream SELECT ($1).* "
+							 "ON CONFLICT (name) DO NOTHING",
+							 row);
 
-	row->values[require_column(row, "id")] = Int32GetDatum(id);
-	rows = run_with_row("INSERT INTO kafkastream_internal.stream SELECT ($1).* "
-						"ON CONFLICT (name) DO NOTHING",
-						row);
 	return rows.count > 0 ? id : 0;
 }
 
@@ -517,9 +564,9 @@ stream_delete(int32 id)
 void
 stream_delete_state(int32 id)
 {
-	static const char *const tables[] = {"intent",		 "ledger",		"position",		 "progress",
-										 "request",		 "dead_letter", "assignment",	 "journal",
-										 "start_offset", "watermark",	"watermark_call"};
+	static const char *const tables[] = {
+		"intent",	  "ledger",	 "position",	 "progress",  "request",		"dead_letter",
+		"assignment", "journal", "start_offset", "watermark", "watermark_call", "window_chunk"};
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{

@@ -85,6 +85,12 @@ typedef struct Stream
 	char *on_watermark;
 	char *on_timer;
 
+	char *query;	/* set exactly if the stream is a window */
+	char *row_type; /* schema-qualified */
+	char *pre_aggregate;
+	int64 gap;		  /* set for sessions */
+	List *session_by; /* of String */
+
 	/* Both are set for a stream of fixed windows, which has its own rule of lateness. */
 	int64 window_size;
 	int64 window_step;
@@ -140,6 +146,9 @@ extern void stream_row_set_accepted(StreamRow *row, List *objects, List *owners)
 
 /* Raises an error for a setting that is out of its range. */
 extern Stream *stream_from_row(const StreamRow *row);
+
+/* Gives a new row its id, unless it has one, and returns the id. */
+extern int32 stream_reserve_id(StreamRow *row);
 
 /* Returns the new id, or 0 if the name is taken. */
 extern int32 stream_insert(StreamRow *row);

@@ -24,10 +24,11 @@ typedef struct TableStage
 	RoutedWriter *routed;
 } TableStage;
 
+/* A window's target gets its results, not its records. */
 static bool
 applies(const Stream *stream)
 {
-	return stream->target != NULL;
+	return stream->target && !stream->query;
 }
 
 /* The tables of a routed target are locked as records name them. */

@@ -26,13 +26,14 @@
 #include "table/stage.h"
 #include "time/stage.h"
 #include "time/watermark_call.h"
+#include "window/stage.h"
 #include "worker/pipeline.h"
 #include "worker/processor.h"
 
 /* In the order in which they run. */
-static const Stage *const stages[] = {&filter_stage,		&time_stage,  &dedup_stage,
-									  &processor_stage,		&table_stage, &output_stage,
-									  &watermark_call_stage};
+static const Stage *const stages[] = {&filter_stage,	&time_stage,		  &dedup_stage,
+									  &processor_stage, &table_stage,		  &output_stage,
+									  &window_stage,	&watermark_call_stage};
 
 #define STAGE_COUNT ((int) lengthof(stages))
 

@@ -17,7 +17,14 @@ ALTER TABLE kafkastream_internal.stream
     ADD idle_after interval NOT NULL DEFAULT '1 min',
     ADD on_late text,
     ADD on_watermark text,
-    ADD on_timer text;
+    ADD on_timer text,
+    ADD row_type text,
+    ADD query text,
+    ADD size interval,
+    ADD step interval,
+    ADD gap interval,
+    ADD session_by text[],
+    ADD pre_aggregate text;
 
 CREATE FUNCTION kafkastream_internal.adopt_stream(stream_id integer) RETURNS void
     LANGUAGE sql

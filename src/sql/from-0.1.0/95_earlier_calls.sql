@@ -97,7 +97,14 @@ CREATE FUNCTION kafkastream.alter_stream(
     idle_after interval DEFAULT NULL,
     on_late text DEFAULT NULL,
     on_watermark text DEFAULT NULL,
-    on_timer text DEFAULT NULL
+    on_timer text DEFAULT NULL,
+    row_type text DEFAULT NULL,
+    query text DEFAULT NULL,
+    size interval DEFAULT NULL,
+    step interval DEFAULT NULL,
+    gap interval DEFAULT NULL,
+    session_by text[] DEFAULT NULL,
+    pre_aggregate text DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_alter_stream';
 
 CREATE FUNCTION kafkastream.produce(server text, topic text, value text, key text DEFAULT NULL,

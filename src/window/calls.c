@@ -1,0 +1,123 @@
+/*
+ * calls.c
+ *		The functions behind the view NAME_open: the open windows, and the rows of one.
+ *
+ * No role can name these functions, so they check no rights.  Whoever calls them does so through
+ * a window's view, which view.c describes.  They read with the calling query's snapshot.
+ */
+#include "postgres.h"
+
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "nodes/supportnodes.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "window/close.h"
+#include "window/statement.h"
+
+/* The rows of a window go to a temporary file beyond this size, or beyond a larger work_mem. */
+#define ROWS_KILOBYTES (32 * 1024)
+
+KS_FUNCTION(ks_open_windows);
+KS_FUNCTION(ks_window_rows);
+KS_FUNCTION(ks_unpack_rows);
+KS_FUNCTION(ks_window_rows_support);
+
+/* Starts the call's result, whose columns the query has listed. */
+static ReturnSetInfo *
+begin_result(FunctionCallInfo fcinfo, int kilobytes)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	MemoryContext caller;
+
+	if (!result || !IsA(result, ReturnSetInfo) || !(result->allowedModes & SFRM_Materialize) ||
+		!result->expectedDesc)
+		elog(ERROR, "a window's function was called outside FROM");
+	caller = MemoryContextSwitchTo(result->econtext->ecxt_per_query_memory);
+	result->returnMode = SFRM_Materialize;
+	result->setResult =
+		tuplestore_begin_heap(result->allowedModes & SFRM_Materialize_Random, false, kilobytes);
+	MemoryContextSwitchTo(caller);
+	return result;
+}
+
+static void
+put_window(const Window *window, void *argument)
+{
+	ReturnSetInfo *result = argument;
+	Datum values[] = {TimestampTzGetDatum(window->start), TimestampTzGetDatum(window->end),
+					  PointerGetDatum(window->key)};
+	bool nulls[lengthof(values)] = {false};
+
+	tuplestore_putvalues(result->setResult, result->expectedDesc, values, nulls);
+}
+
+Datum
+ks_open_windows(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = begin_result(fcinfo, work_mem);
+	const Stream *stream = stream_by_id(PG_GETARG_INT32(0));
+	Store *store;
+
+	if (!stream || !stream->query)
+		return 0;
+	store = store_open(stream->id, GetActiveSnapshot(), AccessShareLock);
+	if (stream->gap > 0)
+		find_all_sessions(store, put_window, result);
+	else
+	{
+		Window window = {.end = close_reached(stream->id, GetActiveSnapshot())};
+
+		while (find_fixed_window(store, stream, window.end, &window))
+			put_window(&window, result);
+	}
+	store_close(store);
+	return 0;
+}
+
+/* A call keeps its unpacker for the next window. */
+static Unpacker *
+unpacker_of(FunctionCallInfo fcinfo, const ReturnSetInfo *result)
+{
+	if (!fcinfo->flinfo->fn_extra)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
+
+		fcinfo->flinfo->fn_extra = pack_create_unpacker(result->expectedDesc);
+		MemoryContextSwitchTo(caller);
+	}
+	return fcinfo->flinfo->fn_extra;
+}
+
+Datum
+ks_window_rows(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = begin_result(fcinfo, Max(work_mem, ROWS_KILOBYTES));
+	Window window = {PG_GETARG_TIMESTAMPTZ(1), PG_GETARG_TIMESTAMPTZ(2), PG_GETARG_BYTEA_PP(3)};
+	Store *store = store_open(PG_GETARG_INT32(0), GetActiveSnapshot(), AccessShareLock);
+
+	find_rows(store, &window, unpacker_of(fcinfo, result), result->setResult);
+	store_close(store);
+	return 0;
+}
+
+Datum
+ks_unpack_rows(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = begin_result(fcinfo, Max(work_mem, ROWS_KILOBYTES));
+
+	pack_unpack(unpacker_of(fcinfo, result), PG_GETARG_BYTEA_PP(0), result->setResult);
+	return 0;
+}
+
+Datum
+ks_window_rows_support(PG_FUNCTION_ARGS)
+{
+	Node *request = (Node *) PG_GETARG_POINTER(0);
+
+	if (!IsA(request, SupportRequestRows))
+		PG_RETURN_POINTER(NULL);
+	((SupportRequestRows *) request)->rows = statement_expected_rows();
+	PG_RETURN_POINTER(request);
+}

@@ -1,0 +1,272 @@
+/*
+ * close.c
+ *		Closes the windows that the watermark has passed.
+ *
+ * One transaction lists the windows that are due, inserts the view's rows for them into the result
+ * table, forwards those rows, and deletes the chunks that no open window needs.  Our caller stores
+ * how far we got in the same transaction, so each window is closed exactly once.
+ *
+ * After an outage, a million windows can be due.  We close them in the order of their ends, and
+ * stop when the list is long or holds many rows.  The next transaction goes on from there.  It must
+ * start at a later time, so sessions that end at one instant share a transaction, if need be in
+ * several statements.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/relation.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "parser/analyze.h"
+#include "parser/parser.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "common/internal.h"
+#include "table/target.h"
+#include "window/close.h"
+#include "window/forward.h"
+#include "window/statement.h"
+#include "window/view.h"
+
+/* A list of windows is full at any of these.  A single window may have more rows. */
+#define MOST_WINDOWS 10000
+#define MOST_ROWS 500000
+#define MOST_CHUNKS 100000 /* that were looked at for the end of a session */
+
+typedef struct Closing
+{
+	const Stream *stream;
+	Oid view;
+	Store *store;
+	WindowList due;
+} Closing;
+
+TimestampTz
+close_reached(int32 stream, Snapshot snapshot)
+{
+	Oid schema = internal_schema();
+	Relation table = table_open(get_relname_relid("watermark_call", schema), AccessShareLock);
+	TimestampTz reached = DT_NOBEGIN;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool isnull;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(stream));
+	scan = systable_beginscan(table, get_relname_relid("watermark_call_pkey", schema), true,
+							  snapshot, 1, &key);
+	if ((tuple = systable_getnext(scan)))
+		reached = DatumGetTimestampTz(heap_getattr(tuple, 2, RelationGetDescr(table), &isnull));
+	systable_endscan(scan);
+	table_close(table, NoLock);
+	return reached;
+}
+
+/* close_windows() takes a lock on the view that conflicts with this one. */
+TimestampTz
+close_hold_off(const Stream *stream, Oid view)
+{
+	Snapshot snapshot;
+	TimestampTz reached;
+
+	LockRelationOid(view, ShareLock);
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	reached = close_reached(stream->id, snapshot);
+	UnregisterSnapshot(snapshot);
+	return reached;
+}
+
+/* Locks the result table, and checks it as any stream's target is checked. */
+static Oid
+lock_result_table(const Stream *stream)
+{
+	static const TargetOptions options = {.all = {.mode = TARGET_INSERT}};
+	Oid table = stream_find_table(stream->target, RowExclusiveLock, true);
+
+	if (!OidIsValid(table))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("result table %s does not exist", stream->target),
+				errhint("Create it again, or give its new name to alter_stream() as \"target\"."));
+	relation_close(
+		table_target_open(&(TargetSetup){.stream = stream, .options = &options}, table)->relation,
+		NoLock);
+	return table;
+}
+
+static char *
+list_columns(const Stream *stream, Oid table, TupleDesc columns)
+{
+	StringInfoData list;
+
+	initStringInfo(&list);
+	for (int i = 0; i < columns->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(columns, i);
+		const char *name = quote_identifier(NameStr(column->attname));
+
+		if (get_attnum(table, NameStr(column->attname)) <= 0)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("result table %s has no column %s", stream->target, name),
+					errhint("Run ALTER TABLE %s ADD %s %s.", stream->target, name,
+							format_type_with_typemod(column->atttypid, column->atttypmod)));
+		appendStringInfo(&list, "%s%s", i > 0 ? ", " : "", name);
+	}
+	return list.data;
+}
+
+static char *
+quoted_name(Oid relation)
+{
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)),
+									  get_rel_name(relation));
+}
+
+/* With forward_to, the statement also returns the rows.  RETURNING would lose a trigger's. */
+static void
+write_results(const Stream *stream, Oid view, const WindowList *windows)
+{
+	Oid table = lock_result_table(stream);
+	Relation relation = relation_open(view, AccessShareLock);
+	TupleDesc columns = CreateTupleDescCopy(RelationGetDescr(relation));
+	char *insert =
+		psprintf("INSERT INTO %s (%s)", quoted_name(table), list_columns(stream, table, columns));
+	char *sql = stream->forward_to ? psprintf("WITH result AS MATERIALIZED (TABLE %s), "
+											  "written AS (%s TABLE result) TABLE result",
+											  quoted_name(view), insert)
+								   : psprintf("%s TABLE %s", insert, quoted_name(view));
+	Forwarder *forwarder = stream->forward_to ? forward_create(stream, columns) : NULL;
+	Query *query =
+		parse_analyze_fixedparams(linitial(raw_parser(sql, RAW_PARSE_DEFAULT)), sql, NULL, 0, NULL);
+
+	relation_close(relation, NoLock);
+	statement_run(query, stream->id, windows, forwarder ? forward_row : NULL, forwarder);
+	if (forwarder)
+		forward_flush(forwarder);
+}
+
+void
+close_check(const Stream *stream, Oid view)
+{
+	write_results(stream, view, &(WindowList){0});
+}
+
+/* Error context callback. */
+static void
+name_windows(void *argument)
+{
+	const WindowList *due = argument;
+	char *first = pstrdup(timestamptz_to_str(DatumGetTimestampTz(due->ends[0])));
+
+	if (due->count == 1)
+		errcontext("closing the window that ends at %s", first);
+	else
+		errcontext("closing %d windows that end from %s to %s", due->count, first,
+				   timestamptz_to_str(DatumGetTimestampTz(due->ends[due->count - 1])));
+}
+
+static void
+close_due(Closing *closing)
+{
+	ErrorContextCallback callback = {error_context_stack, name_windows, &closing->due};
+
+	if (closing->due.count == 0)
+		return;
+	error_context_stack = &callback;
+	write_results(closing->stream, closing->view, &closing->due);
+	error_context_stack = callback.previous;
+	closing->due = (WindowList){0};
+}
+
+static bool
+is_full(const WindowList *due)
+{
+	return due->count >= MOST_WINDOWS || due->row_count >= MOST_ROWS;
+}
+
+/* A fixed window is due once the watermark has reached its end. */
+static void
+close_fixed_windows(Closing *closing, Advance *advance)
+{
+	TimestampTz reached = advance->from;
+	ChunkScan *scan;
+	Window window;
+
+	advance->next = DT_NOEND;
+	while (find_fixed_window(closing->store, closing->stream, reached, &window))
+	{
+		if (window.end > advance->to || is_full(&closing->due))
+		{
+			advance->next = window.end;
+			advance->to = Min(advance->to, window.end - 1);
+			break;
+		}
+		statement_add_window(&closing->due, &window);
+		reached = window.end;
+	}
+	close_due(closing);
+
+	scan = store_scan_by_time(closing->store, advance->from, advance->to);
+	while (store_next(scan, ForwardScanDirection))
+		store_delete(scan);
+}
+
+/* A session is due once the watermark is past its end, since a record at its end would join it. */
+static void
+close_sessions(Closing *closing, Advance *advance)
+{
+	ChunkScan *scan = store_scan_by_time(closing->store, advance->from, DT_NOEND);
+	MemoryContext list_context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream sessions", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(list_context);
+	const Chunk *chunk;
+
+	advance->next = DT_NOEND;
+	for (int seen = 1; (chunk = store_next(scan, ForwardScanDirection)); seen++)
+	{
+		TimestampTz end = chunk->extent.last_at;
+
+		if (end >= advance->to)
+		{
+			advance->next = end + 1;
+			break;
+		}
+		if (find_ends_session(closing->store, closing->stream, chunk))
+		{
+			Window session = find_take_session(closing->store, closing->stream, chunk);
+
+			statement_add_window(&closing->due, &session);
+		}
+		if (is_full(&closing->due) || seen == MOST_CHUNKS)
+		{
+			advance->to = end + 1;
+			close_due(closing);
+			MemoryContextReset(list_context);
+		}
+	}
+	close_due(closing);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+close_windows(const Stream *stream, Oid view, Advance *advance)
+{
+	Closing closing = {stream, view};
+
+	LockRelationOid(view, RowExclusiveLock);
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
+	closing.store = store_open(stream->id, GetActiveSnapshot(), RowExclusiveLock);
+	if (stream->gap > 0)
+		close_sessions(&closing, advance);
+	else
+		close_fixed_windows(&closing, advance);
+	store_close(closing.store);
+	PopActiveSnapshot();
+	CommandCounterIncrement();
+}

@@ -1,0 +1,327 @@
+/*
+ * define.c
+ *		What defining or dropping a stream does if the stream is a window.
+ *
+ * A window is a stream with a `query`.  Beside its row it has a view, which view.c describes, and a
+ * result table, which is its `target`.  We create both as the stream's owner.
+ *
+ * The query can be changed at any time, since that is how a failing one is corrected.  What the
+ * stored rows mean cannot change while there are any: which windows they are in, and their columns.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "commands/tablecmds.h"
+#include "commands/view.h"
+#include "executor/spi.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/ruleutils.h"
+
+#include "runtime/fence.h"
+#include "stream/access.h"
+#include "window/define.h"
+#include "window/fill.h"
+#include "window/store.h"
+#include "window/view.h"
+
+Oid
+window_find_row_type(const char *name)
+{
+	Oid type = DatumGetObjectId(DirectFunctionCall1(regtypein, CStringGetDatum(name)));
+	Oid relation = get_typ_typrelid(type);
+
+	if (!OidIsValid(relation))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("row_type %s is not a composite type or a table", name),
+				errhint("Create one with the fields that the query needs, as in CREATE TYPE click "
+						"AS (page text, user_id bigint)."));
+	if (isAnyTempNamespace(get_rel_namespace(relation)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("row_type %s is temporary", name),
+				errhint("Workers cannot see it. Create it in an ordinary schema."));
+	return relation;
+}
+
+static void
+refuse_if(bool is_wrong, const char *message, const char *hint)
+{
+	if (is_wrong)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s", message),
+				errhint("%s", hint));
+}
+
+static void
+check_kind_of_stream(const Stream *before, const Stream *stream)
+{
+	refuse_if(before && before->query && !stream->query,
+			  psprintf("stream \"%s\" is a window, and cannot be without \"query\"", stream->name),
+			  "To have an ordinary stream in its place, drop it first.");
+	refuse_if((!stream->query || (before && !before->query)) &&
+				  (stream->query || stream->row_type || stream->window_size ||
+				   stream->window_step || stream->gap || stream->session_by ||
+				   stream->pre_aggregate),
+			  psprintf("stream \"%s\" is not a window", stream->name),
+			  "Make a window with create_window(), under another name or after drop_stream().");
+}
+
+static void
+check_settings(const Stream *stream)
+{
+	bool is_fixed = stream->window_size > 0;
+
+	refuse_if(!stream->row_type, "\"row_type\" is required",
+			  "Name a composite type or a table with the fields that the query needs.");
+	refuse_if(is_fixed == (stream->gap > 0), "a window needs either \"size\" or \"gap\"",
+			  "Give size => '1 min' for fixed windows, or gap => '30 min' for sessions.");
+	refuse_if(!is_fixed && stream->window_step > 0, "\"step\" needs \"size\"",
+			  "Sessions have no step. Leave it out.");
+	refuse_if(stream->window_step > stream->window_size, "\"step\" must not be more than \"size\"",
+			  "Otherwise some records would be in no window.");
+	refuse_if(is_fixed && stream->session_by, "\"session_by\" needs \"gap\"",
+			  "In fixed windows, use GROUP BY in the query.");
+	refuse_if(!is_fixed && stream->pre_aggregate, "\"pre_aggregate\" needs \"size\"",
+			  "Sessions store their records. Leave it out.");
+	refuse_if(stream->on_late == ON_LATE_PROCESS, "a window cannot process late records",
+			  "Use on_late => 'dead_letter' or 'skip'.");
+	refuse_if(stream->processor || stream->on_timer,
+			  "a window cannot have a \"processor\" or \"on_timer\"",
+			  "To act on its results, use a trigger on the result table, or \"on_watermark\".");
+	refuse_if(stream->mode || stream->target_options || stream_is_routed(stream),
+			  "a window only inserts its results into one table",
+			  "Name one table as \"target\", and leave out \"mode\" and \"target_options\".");
+}
+
+static void
+run_ddl(const char *sql)
+{
+	SPI_connect();
+	if (SPI_execute(sql, false, 0) < 0)
+		elog(ERROR, "could not run %s", sql);
+	SPI_finish();
+	CommandCounterIncrement();
+}
+
+static char *
+quoted_name(Oid schema, const char *name)
+{
+	return quote_qualified_identifier(get_namespace_name(schema), name);
+}
+
+/* Where CREATE TABLE would put the relation.  Raises an error if the name is taken. */
+static Oid
+choose_schema(const char *name, const char *hint)
+{
+	Oid schema = RangeVarGetCreationNamespace(&(RangeVar){.relname = pstrdup(name)});
+
+	if (isAnyTempNamespace(schema))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
+				errmsg("no schema has been selected to create \"%s\" in", name),
+				errhint("Put a schema on the search_path that the stream's owner may create in."));
+	if (OidIsValid(get_relname_relid(name, schema)))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
+				errmsg("relation \"%s\" already exists", name), errhint("%s", hint));
+	return schema;
+}
+
+/* Whether `longer` has the columns of `shorter`, and then perhaps more. */
+static bool
+starts_with_columns(TupleDesc longer, TupleDesc shorter)
+{
+	for (int i = 0; i < shorter->natts; i++)
+	{
+		Form_pg_attribute a = TupleDescAttr(shorter, i);
+		Form_pg_attribute b = i < longer->natts ? TupleDescAttr(longer, i) : NULL;
+
+		if (!b || strcmp(NameStr(a->attname), NameStr(b->attname)) != 0 ||
+			a->atttypid != b->atttypid || a->atttypmod != b->atttypmod ||
+			a->attcollation != b->attcollation)
+			return false;
+	}
+	return true;
+}
+
+/* A SELECT of one row of nulls with these columns. */
+static char *
+select_nulls(TupleDesc columns)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	for (int i = 0; i < columns->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(columns, i);
+
+		appendStringInfo(&sql, "%s NULL::%s", i == 0 ? "SELECT" : ",",
+						 format_type_with_typemod(column->atttypid, column->atttypmod));
+		if (OidIsValid(column->attcollation))
+			appendStringInfo(&sql, " COLLATE %s", generate_collation_name(column->attcollation));
+		appendStringInfo(&sql, " AS %s", quote_identifier(NameStr(column->attname)));
+	}
+	return sql.data;
+}
+
+/*
+ * CREATE VIEW takes only text, so we create the view with the right columns, and then give it its
+ * query.  `view` is the present one, or InvalidOid.  Returns the new one.
+ */
+static Oid
+store_view(const Stream *stream, Oid view, Query *query)
+{
+	TupleDesc columns = view_result_columns(query);
+	char *name = OidIsValid(view) ? get_rel_name(view) : psprintf("%s" VIEW_SUFFIX, stream->name);
+	Oid schema = OidIsValid(view) ? get_rel_namespace(view)
+								  : choose_schema(name, "Give the window or that relation another "
+														"name.");
+
+	if (OidIsValid(view))
+	{
+		Relation relation = relation_open(view, AccessExclusiveLock);
+		bool can_replace = starts_with_columns(columns, RelationGetDescr(relation));
+
+		relation_close(relation, NoLock);
+		if (!can_replace)
+		{
+			ereport(NOTICE, errmsg("view \"%s\" gets other columns, and is created anew", name),
+					errdetail("It does not keep its grants."));
+			run_ddl(psprintf("DROP VIEW %s", quoted_name(schema, name)));
+			view = InvalidOid;
+		}
+	}
+	run_ddl(psprintf("CREATE %sVIEW %s AS %s", OidIsValid(view) ? "OR REPLACE " : "",
+					 quoted_name(schema, name), select_nulls(columns)));
+	view = get_relname_relid(name, schema);
+	StoreViewQuery(view, query, true);
+	CommandCounterIncrement();
+	return view;
+}
+
+static Oid
+create_result_table(const Stream *stream, Oid view)
+{
+	Oid schema = choose_schema(
+		stream->name,
+		psprintf("To add the results to that table, pass target => %s. Otherwise drop it, or give "
+				 "the window another name.",
+				 quote_literal_cstr(quote_identifier(stream->name))));
+
+	run_ddl(psprintf("CREATE TABLE %s AS TABLE %s WITH NO DATA", quoted_name(schema, stream->name),
+					 quoted_name(get_rel_namespace(view), get_rel_name(view))));
+	return get_relname_relid(stream->name, schema);
+}
+
+/*
+ * Stored rows are read by position.  So a column may be renamed or added at the end, but not moved,
+ * removed or given another type.
+ */
+static bool
+reads_the_same(TupleDesc before, TupleDesc after)
+{
+	for (int i = 0; i < before->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(before, i);
+		int moved_to = SPI_fnumber(after, NameStr(column->attname));
+
+		if (i >= after->natts || TupleDescAttr(after, i)->atttypid != column->atttypid ||
+			(moved_to > 0 && moved_to != i + 1))
+			return false;
+	}
+	return true;
+}
+
+static void
+require_no_rows(const Stream *stream, const char *what)
+{
+	fence_now(stream->id, stream->owner);
+	if (!store_is_empty(stream->id))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot change %s while stream \"%s\" has open windows", what, stream->name),
+				errhint("Create a second window beside it, or drop this one and create it anew."));
+}
+
+static Query *
+compose(const Stream *stream)
+{
+	Relation row_type = relation_open(fill_lock_row_type(stream), NoLock);
+	Query *query = view_compose(stream, RelationGetDescr(row_type));
+
+	relation_close(row_type, NoLock);
+	return query;
+}
+
+/* Returns the stream's view, locked, or InvalidOid. */
+static Oid
+prepare_change(const Stream *before, const Stream *stream, bool has_queries)
+{
+	Oid view;
+
+	if (before->window_size != stream->window_size || before->window_step != stream->window_step ||
+		before->gap != stream->gap || !equal(before->session_by, stream->session_by))
+		require_no_rows(before, "\"size\", \"step\", \"gap\" or \"session_by\"");
+
+	/* A closing that is under way, perhaps with a query that never ends, has the view locked. */
+	if (has_queries || before->owner != stream->owner)
+		fence_now(before->id, before->owner);
+	view = view_find(before);
+	if (OidIsValid(view) && before->owner != stream->owner)
+	{
+		ATExecChangeOwner(view, stream->owner, false, AccessExclusiveLock);
+		CommandCounterIncrement();
+	}
+	return view;
+}
+
+void
+window_define(const Stream *before, StreamRow *row, bool has_queries)
+{
+	Stream *stream = stream_from_row(row);
+	Oid view = InvalidOid;
+	SavedSession session;
+	Query *query;
+
+	check_kind_of_stream(before, stream);
+	if (!stream->query)
+		return;
+	check_settings(stream);
+	refuse_if(before && !stream->target, "a window cannot be without its result table",
+			  "Give another table as \"target\" instead.");
+	refuse_if(strlen(stream->name) + strlen(VIEW_SUFFIX) >= NAMEDATALEN,
+			  psprintf("invalid window name \"%s\"", stream->name),
+			  psprintf("A window's name has at most %d bytes, to leave room for \"%s\".",
+					   (int) (NAMEDATALEN - sizeof(VIEW_SUFFIX)), VIEW_SUFFIX));
+
+	if (before && before->pre_aggregate && !stream->pre_aggregate)
+		has_queries = true;
+	if (before)
+		view = prepare_change(before, stream, has_queries);
+	else
+		stream->id = stream_reserve_id(row);
+	if (!has_queries)
+		return;
+
+	session = access_become_owner(stream);
+	query = compose(stream);
+	if (OidIsValid(view) &&
+		!reads_the_same(view_read(view).stored_columns, view_describe(query).stored_columns))
+		require_no_rows(before, "the columns of \"records\"");
+	view = store_view(stream, view, query);
+	if (!stream->target)
+		stream_row_set_text(row, "target", stream_table_name(create_result_table(stream, view)));
+	access_restore_session(&session);
+}
+
+void
+window_drop(const Stream *stream)
+{
+	Oid view;
+
+	if (!stream->query)
+		return;
+	fence_now(stream->id, stream->owner);
+	view = view_find(stream);
+	if (OidIsValid(view))
+		run_ddl(psprintf("DROP VIEW %s", quoted_name(get_rel_namespace(view), get_rel_name(view))));
+}

@@ -1,0 +1,40 @@
+/*
+ * find.h
+ *		Works out from the stored chunks which windows there are, and reads their rows.
+ */
+#ifndef KAFKASTREAM_WINDOW_FIND_H
+#define KAFKASTREAM_WINDOW_FIND_H
+
+#include "stream/stream.h"
+#include "window/store.h"
+
+typedef struct Window
+{
+	TimestampTz start;
+	TimestampTz end;
+	const bytea *key; /* as in an Extent */
+	int64 row_count;
+} Window;
+
+/* Finds the first fixed window that has rows and ends after `after`.  Returns false if none has. */
+extern bool find_fixed_window(Store *store, const Stream *stream, TimestampTz after,
+							  Window *window);
+
+/* Whether no other chunk of the same session comes after this one.  Uses the scan by key. */
+extern bool find_ends_session(Store *store, const Stream *stream, const Chunk *chunk);
+
+/*
+ * Returns the session that the chunk ends, with a copy of the key, and deletes the session's
+ * chunks.  The store's snapshot still sees them.  Uses the scan by key.
+ */
+extern Window find_take_session(Store *store, const Stream *stream, const Chunk *last);
+
+/* Calls back for each session.  The window is good only during the call. */
+extern void find_all_sessions(Store *store, void (*found)(const Window *window, void *argument),
+							  void *argument);
+
+/* Adds the window's rows to `rows`.  Uses the scan by key. */
+extern void find_rows(Store *store, const Window *window, Unpacker *unpacker,
+					  Tuplestorestate *rows);
+
+#endif

@@ -1,0 +1,201 @@
+-- Creating, altering and dropping windows, and who may do what.
+BEGIN;
+SELECT no_plan();
+SET LOCAL search_path = public, kafkastream;
+SET LOCAL timezone = 'UTC';
+SET LOCAL client_min_messages = error;
+
+CREATE SERVER kafka FOREIGN DATA WRAPPER kafkastream OPTIONS ("bootstrap.servers" '127.0.0.1:1');
+CREATE TYPE click AS (page text, n int, score float8);
+CREATE TABLE taken (n int);
+CREATE TABLE blocked_open ();
+CREATE TEMP TABLE scratch (n int);
+CREATE FUNCTION take(kafka_record) RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION click(stream text, seconds int, n int DEFAULT 1) RETURNS text LANGUAGE sql
+    RETURN feed(stream, ROW('t', 0, 0, to_timestamp(seconds), NULL,
+                            convert_to(jsonb_build_object('page', 'a', 'n', n, 'extra', 5)::text, 'UTF8'),
+                            NULL)::kafka_record);
+
+-- Mistakes are refused at the call.
+SELECT throws_like(format($$SELECT create_window('w', 'kafka', 't', 'click', %L, size => '1 s')$$, query),
+                   message, query || ' is refused')
+FROM (VALUES ('SELECT 1 AS a; DROP TABLE taken', '"query" must be a single SELECT'),
+             ('', '"query" must be a single SELECT'),
+             ('DELETE FROM taken RETURNING n', '"query" must be a single SELECT'),
+             ('SELECT 1 AS a) x, (SELECT 2', 'syntax error%'),
+             ('WITH d AS (DELETE FROM taken RETURNING n) TABLE d', '%must be at the top level'),
+             ('SELECT n INTO other FROM records', '%INTO is not allowed here'),
+             ('SELECT $1 AS a', 'there is no parameter $1'),
+             ('SELECT absent FROM records', 'column "absent" does not exist'),
+             ('SELECT FROM records', '"query" returns no columns'),
+             ('SELECT count(*), count(n) FROM records', '%more than one column "count"'),
+             ('SELECT window_start', '%more than one column "window_start"'),
+             ('SELECT r FROM records r', '%pseudo-type record'),
+             ('TABLE scratch', '"query" reads a temporary table')) refusals (query, message);
+
+SELECT throws_like(format($$SELECT create_window('w', 'kafka', 't', 'click', 'TABLE records', %s)$$,
+                          settings), message, settings || ' is refused')
+FROM (VALUES ($$workers => 1$$, 'a window needs either "size" or "gap"'),
+             ($$size => '1 s', gap => '1 s'$$, 'a window needs either "size" or "gap"'),
+             ($$size => '0'$$, '"size" must be more than zero'),
+             ($$gap => '-1 s'$$, '"gap" must be more than zero'),
+             ($$size => '1 month'$$, '"size" cannot be in months%'),
+             ($$size => '1 s', step => '2 s'$$, '"step" must not be more than "size"'),
+             ($$gap => '1 s', step => '1 s'$$, '"step" needs "size"'),
+             ($$size => '1 s', session_by => '{page}'$$, '"session_by" needs "gap"'),
+             ($$gap => '1 s', session_by => '{absent}'$$, '%"absent", which is no column%'),
+             ($$gap => '1 s', session_by => '{page,NULL}'$$, '"session_by" must not contain a null'),
+             ($$gap => '1 s', session_by => '{score}'$$, '%cannot use column "score"%'),
+             ($$gap => '1 s', pre_aggregate => 'TABLE records'$$, '"pre_aggregate" needs "size"'),
+             ($$size => '1 s', pre_aggregate => 'TRUNCATE taken'$$, '"pre_aggregate" must be a single%'),
+             ($$size => '1 s', on_late => 'process'$$, 'a window cannot process late records'),
+             ($$size => '1 s', group_id => 'g'$$, 'a stream in a group cannot use event time'),
+             ($$size => '1 s', forward_to => 't'$$, 'the stream would read its own output'),
+             ($$size => '1 s', target => 'taken'$$, 'result table public.taken has no column window_start'),
+             ($$size => '1 s', target => 'public.*'$$, '%results into one table')
+     ) refusals (settings, message);
+
+SELECT throws_like(format($$SELECT create_window(%L, 'kafka', 't', %L, %L, size => '1 s')$$,
+                          name, row_type, query), message, message)
+FROM (VALUES ('w', 'click', NULL, '"query" is required'),
+             ('w', NULL, 'TABLE records', '"row_type" is required'),
+             ('w', 'absent', 'TABLE records', 'type "absent" does not exist'),
+             ('w', 'int', 'TABLE records', 'row_type int is not a composite type or a table'),
+             ('w', 'scratch', 'TABLE records', 'row_type scratch is temporary'),
+             ('taken', 'click', 'TABLE records', 'relation "taken" already exists'),
+             ('blocked', 'click', 'TABLE records', 'relation "blocked_open" already exists'),
+             (repeat('w', 59), 'click', 'TABLE records', 'invalid window name%')
+     ) refusals (name, row_type, query, message);
+
+SELECT create_stream('plain', 'kafka', 't', 'take', paused => true) \gset
+SELECT throws_like($$SELECT alter_stream('plain', size => '1 s')$$, 'stream "plain" is not a window',
+                   'an ordinary stream takes no window setting');
+
+-- A failing query holds its window until it is corrected.
+SELECT create_window('My "w"', 'kafka', 't', 'click', 'SELECT 10 / sum(n) AS share FROM records',
+                     size => '10 s', paused => true) \gset
+SELECT results_eq($$SELECT target, row_type, size::text, event_time, on_late, batch_size
+                    FROM streams WHERE name = 'My "w"'$$,
+                  $$VALUES ('public."My ""w"""', 'public.click', '00:00:10', 'kafka_timestamp',
+                            'dead_letter', 10000)$$, 'streams shows a window''s settings and defaults');
+SELECT drop_stream('My "w"') \gset
+
+SELECT create_window('w', 'kafka', 't', 'click', 'SELECT 10 / sum(n) AS share FROM records',
+                     size => '10 s', paused => true) \gset
+SELECT throws_like($$SELECT create_window('w', 'kafka', 't', 'click', 'TABLE records', size => '1 s')$$,
+                   'stream "w" already exists', 'the name of a window is taken');
+CREATE ROLE reader;
+GRANT SELECT ON w_open TO reader;
+SELECT click('w', 1, 0), click('w', 11, 5) \gset
+SELECT throws_ok($$SELECT advance_time('w', to_timestamp(10))$$, '22012', NULL, 'the query fails');
+SELECT alter_stream('w', query => 'SELECT 10 / greatest(sum(n), 1) AS share FROM records') \gset
+SELECT advance_time('w', to_timestamp(10)) \gset
+SELECT results_eq('SELECT share::int FROM w', 'VALUES (10)', 'once corrected, it has all of its rows');
+SELECT ok(has_table_privilege('reader', 'w_open', 'SELECT'), 'the view keeps its grants');
+
+SELECT throws_like($$SELECT alter_stream('w', query => 'SELECT sum(n) AS total FROM records')$$,
+                   'result table public.w has no column total', 'a new column must be added first');
+ALTER TABLE w ADD total numeric, ADD closed_by text DEFAULT 'us';
+SELECT alter_stream('w', query => 'SELECT sum(n) AS total FROM records') \gset
+SELECT results_eq('SELECT total::int FROM w_open', 'VALUES (5)', 'the view gets the new columns');
+
+-- What the stored rows mean cannot change.
+SELECT throws_like(format($$SELECT alter_stream('w', %s)$$, settings), message, settings || ' is refused')
+FROM (VALUES ($$size => '20 s'$$, 'cannot change "size"%has open windows'),
+             ($$step => '5 s'$$, 'cannot change "size"%has open windows'),
+             ($$pre_aggregate => 'SELECT sum(n) AS n FROM records'$$, 'cannot change the columns%'),
+             ($$reset => '{query}'$$, 'stream "w" is a window%'),
+             ($$reset => '{target}'$$, 'a window cannot be without its result table'),
+             ($$processor => 'take'$$, 'a window cannot have a "processor"%'),
+             ($$mode => 'upsert'$$, 'a window only inserts%')) refusals (settings, message);
+SELECT throws_like($$SELECT create_stream('w', 'kafka', 't', 'take', or_replace => true)$$,
+                   'stream "w" is a window%', 'a window is not replaced by an ordinary stream');
+
+ALTER TYPE click ADD ATTRIBUTE extra int;
+SELECT is(click('w', 12), 'processed', 'a new column of row_type does not stop the window');
+SELECT create_window('w', 'kafka', 't', 'click', 'SELECT sum(n) * 100 + sum(extra) AS total FROM records',
+                     size => '10 s', or_replace => true) \gset
+SELECT click('w', 13) \gset
+SELECT results_eq('SELECT total::int FROM w_open', 'VALUES (705)', 'and is null in the earlier rows');
+
+ALTER TYPE click DROP ATTRIBUTE page;
+SELECT throws_like($$SELECT click('w', 12)$$, '%no longer has a column "page"%', 'a dropped one does');
+SELECT throws_like($$SELECT alter_stream('w', row_type => 'click')$$, 'cannot change the columns%',
+                   'and the stored rows are not read as if they lacked it');
+
+-- Renames.
+CREATE SCHEMA elsewhere;
+ALTER TYPE click RENAME TO hit;
+ALTER TABLE w RENAME TO results;
+ALTER VIEW w_open RENAME TO live;
+ALTER VIEW live SET SCHEMA elsewhere;
+SELECT throws_like($$SELECT click('w', 14)$$, 'row_type public.click does not exist', 'a renamed type');
+CREATE TYPE click AS (page text, n int, score float8, extra int);
+SELECT is(click('w', 14), 'processed', 'can be replaced, and the view is found under any name');
+SELECT throws_like($$SELECT advance_time('w', to_timestamp(20))$$, 'result table public.w does not exist',
+                   'a renamed result table holds the window');
+SELECT alter_stream('w', target => 'results') \gset
+
+DROP VIEW elsewhere.live;
+SELECT throws_like($$SELECT advance_time('w', to_timestamp(20))$$, '%view%was dropped', 'so does no view');
+CREATE TABLE factor AS SELECT 2 AS factor;
+SELECT alter_stream('w', query => 'SELECT sum(n * factor) AS total FROM records, factor') \gset
+ALTER TABLE factor RENAME TO multiplier;
+SELECT advance_time('w', to_timestamp(20)) \gset
+SELECT results_eq('SELECT total::int, closed_by FROM results WHERE total IS NOT NULL', $$VALUES (16, 'us')$$,
+                  'nothing is lost meanwhile, and the query follows the tables that it reads');
+SELECT lives_ok($$SELECT alter_stream('w', size => '1 min')$$, 'with no open window, the size can change');
+
+SELECT drop_stream('w') \gset
+SELECT hasnt_view('w_open', 'drop_stream drops the view');
+SELECT is((SELECT count(*) FROM results), 2::bigint, 'and keeps the result table');
+
+-- A window has its owner's rights, and no more.
+CREATE ROLE app LOGIN;
+CREATE ROLE heir LOGIN;
+GRANT USAGE ON FOREIGN SERVER kafka TO app, heir;
+GRANT USAGE ON SCHEMA kafkastream TO app, reader;
+GRANT CREATE ON SCHEMA public TO app;
+SELECT throws_like(format($$SELECT create_window('o', 'kafka', 't', 'click', %L, size => '1 s',
+                                                 pre_aggregate => %L, owner => %L)$$,
+                          query, pre_aggregate, owner), message, message)
+FROM (VALUES ('TABLE multiplier', NULL, 'app', 'permission denied for table multiplier'),
+             ('TABLE records', 'TABLE multiplier', 'app', 'permission denied for table multiplier'),
+             ('SELECT * FROM kafkastream_internal.open_windows(1) w (n int)', NULL, 'app',
+              'permission denied for schema kafkastream_internal'),
+             ('TABLE records', NULL, 'heir', 'permission denied for schema public')
+     ) refusals (query, pre_aggregate, owner, message);
+
+GRANT SELECT ON multiplier TO app;
+SELECT create_window('o', 'kafka', 't', 'click', size => '10 s', owner => 'app', paused => true,
+                     pre_aggregate => 'SELECT current_user::text AS stored_by, n FROM records',
+                     query => 'SELECT stored_by, current_user::text, n * factor AS n
+                               FROM records, multiplier') \gset
+SELECT click('o', 1), click('o', 11), click('o', 21), advance_time('o', to_timestamp(10)) \gset
+SELECT results_eq('SELECT stored_by COLLATE "default", "current_user" COLLATE "default" FROM o',
+                  $$VALUES ('app', 'app')$$, 'both queries run as the owner');
+SELECT table_owner_is('o', 'app', 'who owns the result table');
+
+SET LOCAL ROLE reader;
+SELECT throws_like('TABLE o_open', 'permission denied for view o_open', 'the view is private');
+RESET ROLE;
+GRANT SELECT ON o_open TO reader;
+SET LOCAL ROLE reader;
+SELECT results_eq('SELECT n FROM o_open', 'VALUES (2), (2)', 'until it is granted');
+RESET ROLE;
+
+REVOKE SELECT ON multiplier FROM app;
+SELECT throws_like($$SELECT advance_time('o', to_timestamp(20))$$, 'permission denied for table multiplier',
+                   'a right that is revoked holds the window');
+ALTER VIEW o_open OWNER TO CURRENT_USER;
+SELECT throws_like($$SELECT advance_time('o', to_timestamp(20))$$, '%does not belong to the owner%',
+                   'the rights of another owner of the view are not used');
+
+GRANT SELECT ON multiplier TO heir;
+GRANT INSERT ON o TO heir;
+SELECT alter_stream('o', owner => 'heir'), advance_time('o', to_timestamp(20)) \gset
+SELECT view_owner_is('o_open', 'heir', 'a new owner of the stream gets the view');
+SELECT is((SELECT count(*) FROM o WHERE "current_user" = 'heir'), 1::bigint, 'and closes the windows');
+
+SELECT * FROM finish();
+ROLLBACK;
