@@ -45,7 +45,7 @@ typedef struct Partitions
 	bool has_changed;
 	Instant fold_at;
 
-	uint64 folds;
+	uint64 positions_saved;
 	XLogRecPtr last_fold;
 } Partitions;
 
@@ -236,6 +236,7 @@ save_all(Consumer *consumer)
 		if (!partition->changed)
 			continue;
 		partition_save(consumer, partition);
+		partitions->positions_saved++;
 		if (consumer->mode->position_saved)
 			consumer->mode->position_saved(consumer, partition);
 	}
@@ -247,7 +248,6 @@ save_all(Consumer *consumer)
 	ledger_fold(consumer->stream->id, &partitions->pending);
 	partitions->pending = (Fold){.started = partitions->pending.started};
 	partitions->has_changed = false;
-	partitions->folds++;
 }
 
 void
@@ -286,5 +286,5 @@ uint64
 partitions_flush(const Consumer *consumer)
 {
 	XLogFlush(consumer->partitions->last_fold);
-	return consumer->partitions->folds + 1;
+	return consumer->partitions->positions_saved + 1;
 }

@@ -49,7 +49,7 @@ extern void partitions_fold(Consumer *consumer, bool now);
 /* Folds in the current transaction, which will be flushed when it commits. */
 extern void partitions_save_durably(Consumer *consumer);
 
-/* Flushes the last fold, and returns a number above 0 that changes with every fold. */
+/* Flushes the last fold, and returns a number above 0 that changes with any stored position. */
 extern uint64 partitions_flush(const Consumer *consumer);
 
 #endif

@@ -127,8 +127,16 @@ watermarking_take_metadata(Consumer *consumer, const Metadata *metadata, Instant
 		if (has_unknown_partition(consumer, &metadata->topics[i]))
 			strlcpy(state->unknown_topic, metadata->topics[i].name, TOPIC_NAME_SIZE);
 	}
+
+	/* An answer that was long in coming marks the end of an outage too short to be reported. */
+	if (consumer->now - asked_at > ANSWER_LIFETIME)
+		watermarking_lose_contact(consumer);
 	partitions_foreach (partition, consumer)
 		take_partition(consumer, metadata, partition);
+
+	/* An idle consumer would put its fold off until the next request. */
+	if (consumer->is_idle)
+		partitions_fold(consumer, true);
 }
 
 void

@@ -2,7 +2,7 @@
 
 import contextlib
 import select
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -18,7 +18,7 @@ class TimeLoader(TimestamptzLoader):
 
     def load(self, data):
         infinite = {b"-infinity": datetime.min, b"infinity": datetime.max}.get(bytes(data))
-        return infinite.replace(tzinfo=UTC) if infinite else super().load(data)
+        return infinite.replace(tzinfo=timezone.utc) if infinite else super().load(data)
 
 
 class Session:

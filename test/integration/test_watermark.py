@@ -147,7 +147,7 @@ def test_partitions_of_a_long_backlog_advance_together(db, make_topic):
     for partition, count, padding in ((0, dense, "x" * 200), (1, sparse, "")):
         topic.produce(record(month * n // count, partition, p=padding) for n in range(count))
     db.execute(
-        "CREATE TABLE events (id bigserial, p text, kafka_partition int, kafka_event_time timestamptz)"
+        "CREATE TABLE events (id serial, p text, kafka_partition int, kafka_event_time timestamptz)"
     )
     db.create_stream(
         "s", topic, target="events", event_time="kafka_timestamp", workers=1, on_late="skip"

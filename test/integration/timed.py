@@ -1,11 +1,11 @@
 """A stream that stores each record's event time and cutoff, with times as seconds from a start."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from harness.topic import Record
 from harness.wait import wait_until
 
-START = datetime(2024, 1, 1, tzinfo=UTC)
+START = datetime(2024, 1, 1, tzinfo=timezone.utc)
 NEVER = float("-inf")
 
 # A record fails for as long as its offset is in `poison`.
