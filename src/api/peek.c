@@ -10,6 +10,8 @@
  * latest time that its partition has shown so far, which keeps each partition in offset order:
  * times 5, 3, 8 sort as 5, 5, 8.  Among records of the same time, the partitions alternate.
  *
+ * peek_sample() fetches in the same way, but keeps the records in memory and does not merge them.
+ *
  * We read no further than each partition's end at the call.  The Kafka clients belong to a memory
  * context, so an error or a cancel closes them too.
  */
@@ -24,6 +26,7 @@
 #include "utils/memutils.h"
 #include "utils/tuplesort.h"
 
+#include "api/peek.h"
 #include "common/arguments.h"
 #include "common/clock.h"
 #include "common/compat.h"
@@ -44,6 +47,9 @@ KS_FUNCTION(ks_peek);
 
 /* Kafka's offset for "latest", which to a reader of committed records is the last stable one. */
 #define STABLE_END (-1)
+
+/* About the most that a sample holds.  Each end of each partition may add one more record. */
+#define SAMPLE_BYTES (64 * 1024 * 1024)
 
 /* The result's columns are a record's fields, key_text and value_text.  The sort adds its keys. */
 enum
@@ -68,6 +74,10 @@ typedef struct PeekedPartition
 	/* What the current pass has read. */
 	int64 count;
 	TimestampTz latest_time;
+
+	/* For a sample: how many more records and bytes the current pass may take. */
+	int64 records_left;
+	int64 bytes_left;
 } PeekedPartition;
 
 typedef struct Peek
@@ -85,6 +95,9 @@ typedef struct Peek
 	TupleTableSlot *slot;
 	Tuplesortstate *sort;
 	int64 count; /* of the records in the sort */
+
+	List *sample;
+	MemoryContext sample_context;
 } Peek;
 
 /* Makes the descriptor and the slot for the sort's rows. */
@@ -387,6 +400,108 @@ peek_topic(FunctionCallInfo fcinfo, const char *server, char *name, StartFrom st
 	}
 	return_records(&peek, result);
 	tuplesort_end(peek.sort);
+}
+
+/* A Receiver that adds to the sample, and moves the partition's start past what it has read. */
+static bool
+receive_sample(Peek *peek, FetchedKind kind, const Fetched *fetched)
+{
+	PeekedPartition *partition = fetched->tag;
+	const RecordBytes *bytes = &fetched->bytes;
+	MemoryContext before;
+	Record *record;
+
+	if (kind == FETCHED_END || fetched->offset >= partition->end)
+	{
+		partition->start = partition->end;
+		return false;
+	}
+	before = MemoryContextSwitchTo(peek->sample_context);
+	record = palloc(sizeof(Record));
+	*record = record_from_bytes(bytes);
+	record->topic = peek->topic_text;
+	record->partition = partition->number;
+	record->offset = fetched->offset;
+	if (bytes->headers_size > 0)
+		record->headers = memcpy(palloc(bytes->headers_size), bytes->headers, bytes->headers_size);
+	peek->sample = lappend(peek->sample, record);
+	MemoryContextSwitchTo(before);
+
+	partition->start = fetched->offset + 1;
+	partition->records_left--;
+	partition->bytes_left -=
+		(int64) (bytes->key_size + bytes->value_size + bytes->headers_size + sizeof(Record));
+	return partition->start < partition->end && partition->records_left > 0 &&
+		   partition->bytes_left > 0;
+}
+
+/* How many records to take from each partition.  What a short one lacks goes to the others. */
+static int64
+sample_share(const Peek *peek, int64 wanted)
+{
+	int64 low = 1;
+	int64 high = wanted;
+
+	while (low < high)
+	{
+		int64 share = (low + high + 1) / 2;
+		int64 total = 0;
+
+		for (int i = 0; i < peek->partition_count; i++)
+			total += Min(share, Max(peek->partitions[i].end - peek->partitions[i].start, 0));
+		if (total <= wanted)
+			low = share;
+		else
+			high = share - 1;
+	}
+	return low;
+}
+
+static void
+fetch_sample(Peek *peek, int64 count, bool from_end)
+{
+	for (int i = 0; i < peek->partition_count; i++)
+	{
+		PeekedPartition *partition = &peek->partitions[i];
+
+		partition->records_left = count;
+		partition->bytes_left = SAMPLE_BYTES / 2 / peek->partition_count;
+		if (from_end)
+			partition->start = Max(partition->start, partition->end - count);
+	}
+	fetch_partitions(peek, false, receive_sample);
+}
+
+List *
+peek_sample(const char *server, List *options, char *name, int max_records, int *partition_count)
+{
+	Peek peek = {.options = options,
+				 .topic = name,
+				 .topic_text = cstring_to_text(name),
+				 .sample_context = CurrentMemoryContext};
+	const TopicMetadata *topic;
+	int64 share;
+
+	MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream client", ALLOCSET_DEFAULT_SIZES));
+	topic = metadata_run_for_topic(metadata_open(server, options), name, METADATA_NO_TIME, false);
+	*partition_count = topic->partition_count;
+	peek.partitions = palloc(topic->partition_count * sizeof(PeekedPartition));
+	for (int number = 0; number < topic->partition_count; number++)
+	{
+		const PartitionMetadata *reported = &topic->partitions[number];
+
+		if (reported->first < reported->end)
+			peek.partitions[peek.partition_count++] =
+				(PeekedPartition){number, reported->first, reported->first, reported->end};
+	}
+
+	fetch_partitions(&peek, true, receive_stable_end);
+	share = sample_share(&peek, max_records);
+	fetch_sample(&peek, share - share / 2, false);
+	fetch_sample(&peek, share / 2, true);
+	MemoryContextDelete(MemoryContextSwitchTo(peek.sample_context));
+	return peek.sample;
 }
 
 Datum

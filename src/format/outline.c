@@ -403,10 +403,14 @@ find_type(const Reader *reader, const Value *value)
 		return NULL;
 	if (has_connect_schema(reader))
 		type = envelope_as_avro(&reader->connect);
-	while (at < value && (type = branch_for(type, at)))
+	while (type && at < value)
 	{
-		const AvroMember *member = type->members;
+		const AvroMember *member;
 
+		type = branch_for(type, at);
+		if (!type)
+			break;
+		member = type->members;
 		for (at++; at + at->span <= value;)
 			at += at->span;
 		if (type->kind == AVRO_RECORD)

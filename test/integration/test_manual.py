@@ -80,7 +80,7 @@ def test_processor_examples_keep_the_latest_reading_and_count_them(db, make_topi
 
 
 def test_loading_examples_fill_a_table_and_mirror_another(db, make_topic):
-    loading, mirroring = examples("docs/loading.md")
+    loading, _, mirroring = examples("docs/loading.md")
     make_topic("payments").send({"account": "a2", "amount": 5})
     changes = [("c", 1, "new"), ("c", 2, "new"), ("u", 1, "paid"), ("d", 2, "new")]
     make_topic("shop.public.orders").produce(
@@ -94,6 +94,17 @@ def test_loading_examples_fill_a_table_and_mirror_another(db, make_topic):
 
     assert db.rows("TABLE payments") == [("a2", 5, None)]
     assert db.rows("TABLE orders") == [(1, "paid")]
+
+
+def test_first_look_prints_what_the_manual_shows_and_gexec_runs_it(db, make_topic):
+    query = examples("docs/loading.md")[1]
+    view = {"userId": 1, "url": "/", "seenAt": "2026-01-01T00:00:00Z", "device": {"os": "x"}}
+    make_topic("page-views").produce([view] * 1001)
+
+    assert "```\n" + "\n".join(psql(db, query)) + "\n```" in (ROOT / "docs/loading.md").read_text()
+    psql(db, query.replace(";", " \\gexec"))
+    db.catch_up("page_views")
+    assert db.count("page_views") == 1001
 
 
 def test_dedup_examples_forward_each_event_once_and_show_where_it_was(db, make_topic):
