@@ -202,7 +202,7 @@ explain_hold(const Consumer *consumer, const Partition *partition)
 	if (read < partition->watermarking.end)
 		return "it has records that are not read yet";
 	return partition->position.highest_time == DT_NOBEGIN
-			   ? "it has had no record with a time, and is not idle yet"
+			   ? "it has had no record with a usable time, and is not idle yet"
 			   : "it has no later record, and is not idle yet";
 }
 
@@ -265,7 +265,7 @@ watermarking_advance(Consumer *consumer)
 									lowest->position.topic, explain_hold(consumer, lowest)));
 	}
 	else if (highest == DT_NOBEGIN)
-		set_held_by(state, "no partition has had a record with a time");
+		set_held_by(state, "no partition has had a record with a usable time");
 	else
 	{
 		state->watermark = follow_clock(consumer, highest);

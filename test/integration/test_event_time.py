@@ -1,13 +1,14 @@
 """Cutoffs and lateness on a running stream: they follow from the log, and nothing is silent."""
 
 import random
+from datetime import timedelta
 
 import psycopg
 import pytest
 
+from harness.registry import Registry
 from harness.topic import Record
-from harness.wait import wait_until
-from timed import FROM_VALUE, NEVER, Timed, cutoffs_of, record, records
+from timed import FROM_VALUE, NEVER, START, Timed, cutoffs_of, record, records
 
 FOREVER = {"retention.ms": "-1"}
 
@@ -156,28 +157,96 @@ def test_unfinished_records_get_the_same_cutoffs_after_a_restart(db, make_topic,
     assert timed.column("cutoff") == cutoffs_of(times)
 
 
-def test_times_of_records_that_only_the_ledger_has_are_read_again(db, make_topic):
-    topic = make_topic(config=FOREVER)
-    timed = Timed(db)
-    topic.produce(records(10))
-    timed.create_stream(topic)
+def run_and_lose_the_fold(timed, topic, first, later):
+    """Pauses the stream as a crash leaves it: the ledger has moved next_offset, but has no times."""
+    db = timed.db
+    topic.produce(first)
     timed.caught_up()
     db.execute("CREATE TABLE before AS TABLE kafkastream_internal.position")
-    topic.produce(records(50, 20))
+    topic.produce(later)
     timed.caught_up()
 
-    # As after a crash before the fold: the ledger moves next_offset on, but has no times.
     db.call("pause_stream", "s")
-    wait_until(lambda: not db.pids("consumer"), "the consumer to stop")
     db.execute("""
         UPDATE kafkastream_internal.position
         SET (timed_offset, highest_time) = (SELECT timed_offset, highest_time FROM before);
         UPDATE kafkastream_internal.watermark SET watermark = '-infinity'""")
+
+
+@pytest.mark.parametrize(("retained_from", "highest"), [(0, 50), (2, 20)])
+def test_times_of_done_records_are_read_again_if_kafka_has_them(
+    db, make_topic, retained_from, highest
+):
+    topic = make_topic(config=FOREVER)
+    timed = Timed(db)
+    timed.create_stream(topic)
+    run_and_lose_the_fold(timed, topic, records(10), records(50, 20))
+    topic.delete_records_before(retained_from)
+
     db.call("resume_stream", "s")
-    assert timed.caught_up().watermark == 45
+    assert timed.caught_up().watermark == highest - 5
     topic.produce(records(30))
     assert timed.caught_up().processed == 4
-    assert timed.column("cutoff") == [NEVER, 5, 45, 45]
+    assert timed.column("cutoff") == [NEVER, 5, 45, highest - 5]
+
+
+def test_times_are_waited_for_while_the_registry_is_down(db, make_topic):
+    topic = make_topic(config=FOREVER)
+    field = {"name": "at", "type": {"type": "long", "logicalType": "timestamp-millis"}}
+    timed = Timed(db)
+    with Registry() as registry:
+        registry.attach(db)
+        write = registry.writer({"type": "record", "name": "event", "fields": [field]})
+        first, later, last = (write({"at": START + timedelta(seconds=t)}) for t in (10, 50, 20))
+        timed.create_stream(topic, format="avro", on_error="dead_letter", max_attempts=1)
+        run_and_lose_the_fold(timed, topic, [first], [later])
+        topic.produce([last])
+
+        registry.outage = 503
+        db.call("resume_stream", "s")
+        status = timed.wait_for(lambda status: status.state == "retrying", "the outage to show")
+        assert (status.processed, status.dead_letters) == (2, 0)
+
+        registry.outage = None
+        status = timed.caught_up()
+    assert (status.state, status.late, status.dead_letters) == ("running", 1, 0)
+    assert timed.column("cutoff") == [NEVER, 5, 45]
+
+
+def test_skipped_record_moves_the_cutoff_and_is_counted_if_late(db, make_topic):
+    topic = make_topic(config=FOREVER)
+    topic.produce(records(10, 50, 20, 46))
+    timed = Timed(db)
+    timed.poison(1, 2)
+    timed.create_stream(topic, ordering="partition", max_attempts=1)
+    for offset in (1, 2):
+        db.wait_for_status("s", state="failed", error_offset=offset)
+        db.call("skip_record", "s")
+
+    status = timed.caught_up()
+    assert (status.dead_letters, status.late, status.watermark) == (2, 1, 45)
+    assert timed.column("cutoff") == [NEVER, 45]
+
+
+@pytest.mark.slow
+def test_function_that_raises_or_hangs_in_event_time_fails_only_its_record(db, make_topic):
+    db.execute("""
+        CREATE FUNCTION time_of(v jsonb) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+        BEGIN
+            ASSERT NOT v ? 'raise';
+            LOOP EXIT WHEN NOT v ? 'hang'; END LOOP;
+            RETURN v->>'at';
+        END $$""")
+    topic = make_topic(config=FOREVER)
+    topic.produce([record(10), record(90, **{"raise": 1}), record(90, hang=1), record(20)])
+    timed = Timed(db)
+    timed.create_stream(
+        topic, event_time="time_of(value)", timeout="1 s", on_error="dead_letter", max_attempts=1
+    )
+
+    assert timed.caught_up().watermark == 15
+    errors = db.column('SELECT error_sqlstate FROM kafkastream.dead_letters ORDER BY "offset"')
+    assert errors == ["P0004", "57014"]
 
 
 def test_only_a_seek_to_earliest_starts_time_afresh(db, make_topic):

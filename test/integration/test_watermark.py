@@ -90,6 +90,33 @@ def test_watermark_is_read_in_the_callers_snapshot(db, make_topic):
 
 
 @pytest.mark.slow
+def test_watermark_keeps_moving_once_the_stream_has_given_up_its_workers(db, make_topic):
+    topic = make_topic(config=FOREVER)
+    topic.produce(records(100))
+    timed = Timed(db)
+    timed.create_stream(topic, idle_after=SOON)
+    timed.caught_up()
+    wait_until(lambda: not db.pids("worker"), "the workers to leave", timeout=120)
+    timed.wait_for_watermark(timed.status().watermark + 12)
+
+
+def test_added_partition_has_the_watermark_as_its_cutoff_and_then_holds_it(db, make_topic):
+    topic = make_topic(config=FOREVER)
+    topic.produce(records(100))
+    timed = Timed(db)
+    timed.create_stream(topic)
+    assert timed.caught_up().watermark == 95
+
+    topic.grow_to(2)
+    topic.produce(records(50, 120, partition=1))
+    timed.caught_up()
+    topic.produce(records(500))
+    status = timed.caught_up()
+    assert (status.late, status.watermark) == (1, 115)
+    assert timed.column("cutoff", partition=1) == [95, 95]
+
+
+@pytest.mark.slow
 def test_deleted_topic_of_a_pattern_becomes_idle(db, make_topic):
     gone = make_topic("timed-gone", config=FOREVER)
     gone.produce(records(10))
