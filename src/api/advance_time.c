@@ -15,6 +15,7 @@
 #include "api/lock.h"
 #include "runtime/fence.h"
 #include "stream/access.h"
+#include "time/timer_fire.h"
 #include "time/watermark.h"
 #include "worker/pipeline.h"
 
@@ -56,6 +57,12 @@ ks_advance_time(PG_FUNCTION_ARGS)
 	watermark_raise(stream->id, to, NULL);
 
 	session = access_become_owner(stream);
+	if (stream->on_timer)
+	{
+		PushActiveSnapshot(GetTransactionSnapshot());
+		timer_fire_all(stream, to);
+		PopActiveSnapshot();
+	}
 	for (bool done = !pipeline_follows_watermark(stream); !done;)
 	{
 		CHECK_FOR_INTERRUPTS();

@@ -7,7 +7,8 @@
  *
  *		1. The caller increments catch_up_asked, and keeps the result as its ticket, say 7.
  *		2. The consumer sees 7, and only then makes a metadata request for the end offsets.
- *		3. When its positions have reached those offsets, it sets catch_up_done to 7.
+ *		3. When its positions have reached those offsets, and the timers and the watermark call that
+ *		   are then due have run, it sets catch_up_done to 7.
  *		4. The caller, which polls, sees that.  It then waits until the rows that the stream has put
  *		   in the outbox so far are published.
  *
@@ -225,6 +226,8 @@ time_out(const Wait *wait)
 						  wait->group ? " in the whole group" : "");
 	else if (wait->group && wait->left == 0)
 		detail = "Its partitions are still moving.";
+	else if (wait->left == 0)
+		detail = "Its due timers, windows or on_watermark are still running.";
 
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("timed out waiting for stream \"%s\" to catch up", wait->stream->name),
@@ -272,6 +275,10 @@ wait_for(const Stream *stream, Instant deadline, bool may_commit)
 						errmsg("stream \"%s\" has %lld offsets to go, at %.0f records a second",
 							   wait.stream->name, (long long) wait.left,
 							   wait.status.activity.records_per_second));
+			else if (wait.left == 0 && !wait.group)
+				ereport(NOTICE,
+						errmsg("stream \"%s\" is running its due timers and watermark calls",
+							   wait.stream->name));
 			else
 				ereport(NOTICE,
 						errmsg("stream \"%s\" has not reached its topics yet", wait.stream->name));

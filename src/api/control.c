@@ -24,6 +24,8 @@
 #include "runtime/fence.h"
 #include "stream/ledger.h"
 #include "stream/request.h"
+#include "time/timer_fire.h"
+#include "time/watermark.h"
 #include "window/define.h"
 
 KS_FUNCTION(ks_pause_stream);
@@ -176,6 +178,22 @@ skip_unreadable(const Stream *stream, const RecordAddress *start)
 			"They cannot be read, so they become no dead letters. They count in status.skipped."));
 }
 
+/* A timer is a row, so we need no worker to set it aside. */
+static void
+skip_timer(const Stream *stream, const Failure *failure)
+{
+	bool is_wall = failure->record.partition == ADDRESS_WALL_TIMER;
+	DueKey key = {(uint64) failure->record.offset, DT_NOBEGIN,
+				  is_wall ? GetCurrentTimestamp() : watermark_read(stream->id),
+				  is_wall ? TIMER_WALL : TIMER_EVENT, .may_be_held = true};
+	DeadLetterReason reason = {failure->sqlstate, failure->attempts, failure->message};
+
+	fence_now(stream->id, stream->owner);
+	if (timer_set_aside(stream, &key, &reason, false))
+		ereport(NOTICE, errmsg("setting aside the timer that failed"));
+	change_intent(stream, STREAM_RUN);
+}
+
 Datum
 ks_skip_record(PG_FUNCTION_ARGS)
 {
@@ -186,7 +204,8 @@ ks_skip_record(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("stream \"%s\" is not stuck on a record", stream->name),
 				errhint("A record can be skipped in state failed or retrying."));
-	if (!failure.has_record || failure.sqlstate == ERRCODE_KS_POSITION_LOST)
+	if (!failure.has_record || failure.sqlstate == ERRCODE_KS_POSITION_LOST ||
+		failure.record.partition == ADDRESS_WATERMARK_CALL)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("stream \"%s\" is not stuck on a record", stream->name),
 				errhint("Follow the hint in current_error of kafkastream.status."));
@@ -194,6 +213,12 @@ ks_skip_record(PG_FUNCTION_ARGS)
 	if (failure.sqlstate == ERRCODE_KS_UNREADABLE && failure.kind == FAILURE_ENVIRONMENT)
 	{
 		skip_unreadable(stream, &failure.record);
+		PG_RETURN_VOID();
+	}
+
+	if (failure.record.partition < 0)
+	{
+		skip_timer(stream, &failure);
 		PG_RETURN_VOID();
 	}
 

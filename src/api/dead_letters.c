@@ -34,6 +34,7 @@
 #include "stream/access.h"
 #include "stream/dead_letter.h"
 #include "time/lateness.h"
+#include "time/timer_fire.h"
 #include "worker/pipeline.h"
 
 KS_FUNCTION(ks_retry_dead_letters);
@@ -64,6 +65,7 @@ typedef struct RetryBatch
 {
 	const int64 *ids;
 	int count;
+	bool is_timer;		/* a timer runs alone */
 	const bytea *value; /* if not NULL, these replace those of the first record */
 	const bytea *key;
 	PipelineResult result;
@@ -147,16 +149,13 @@ try_deferred_constraints(void)
 	CurrentResourceOwner = owner;
 }
 
-/* Runs the dead letters through the stream's stages, and deletes them. */
 static void
-run_batch(const Stream *stream, RetryBatch *batch)
+run_records(const Stream *stream, RetryBatch *batch)
 {
-	const int64 *ids = batch->ids;
 	int count = batch->count;
-	Record *records = dead_letter_read(stream->id, ids, count);
+	Record *records = dead_letter_read(stream->id, batch->ids, count);
 	const Record **pointers = palloc(count * sizeof(Record *));
 	Progress progress = {0};
-	SavedSession session = access_become_owner(stream);
 
 	for (int i = 0; i < count; i++)
 		pointers[i] = &records[i];
@@ -165,7 +164,6 @@ run_batch(const Stream *stream, RetryBatch *batch)
 	if (batch->key)
 		records->key = batch->key;
 
-	PushActiveSnapshot(GetTransactionSnapshot());
 	sink_begin(stream, records->partition, SINK_BATCH);
 	batch->result = pipeline_run(pipeline_create(stream), pointers, count, &progress);
 	for (int i = 0; stream->on_late == ON_LATE_DEAD_LETTER && i < count; i++)
@@ -173,9 +171,25 @@ run_batch(const Stream *stream, RetryBatch *batch)
 		if (records[i].is_judged && lateness_drops(stream, &records[i]))
 			lateness_raise(&records[i]);
 	}
+}
+
+/* Runs the dead letters through the stream's stages or its on_timer, and deletes them. */
+static void
+run_batch(const Stream *stream, RetryBatch *batch)
+{
+	SavedSession session = access_become_owner(stream);
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	if (batch->is_timer)
+	{
+		timer_retry(stream, batch->ids[0], batch->value, batch->key);
+		batch->result.done = 1;
+	}
+	else
+		run_records(stream, batch);
 	if (!InSecurityRestrictedOperation())
 		try_deferred_constraints();
-	(void) dead_letter_delete(stream->id, ids, count);
+	(void) dead_letter_delete(stream->id, batch->ids, batch->count);
 	sink_end(stream, NULL);
 	PopActiveSnapshot();
 	access_restore_session(&session);
@@ -303,6 +317,7 @@ retry_some(Retry *retry, const DeadLetter *letters, int count)
 
 	while (taken < Min(count, retry->batch_size) && bytes < BATCH_BYTES &&
 		   is_selected(retry, &letters[taken]) &&
+		   (taken == 0 || !(letters->is_timer || letters[taken].is_timer)) &&
 		   (takes_all_partitions(retry) || letters[taken].partition == letters->partition) &&
 		   !is_blocked(retry, &letters[taken]))
 	{
@@ -311,7 +326,7 @@ retry_some(Retry *retry, const DeadLetter *letters, int count)
 	}
 
 	if (taken > 0)
-		error = try_batch(retry->stream, &(RetryBatch){ids, taken});
+		error = try_batch(retry->stream, &(RetryBatch){ids, taken, letters->is_timer});
 	if (taken > 0 && !error)
 	{
 		retry->removed += taken;
@@ -371,7 +386,7 @@ ks_retry_dead_letters(PG_FUNCTION_ARGS)
 }
 
 /* Raises an error unless the dead letter is on this server, and is the first of its held key. */
-static void
+static DeadLetter
 check_may_run(const Stream *stream, int64 id)
 {
 	List *partitions = sink_hold_partitions(stream);
@@ -394,6 +409,7 @@ check_may_run(const Stream *stream, int64 id)
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("dead letter %lld waits behind an earlier record of its key", (long long) id),
 			errhint("Retry or discard dead letter %lld first.", (long long) earlier));
+	return letter;
 }
 
 Datum
@@ -401,7 +417,7 @@ ks_retry_dead_letter(PG_FUNCTION_ARGS)
 {
 	Stream *stream = lock_stream(fcinfo);
 	int64 id;
-	RetryBatch batch = {&id, 1, arguments_bytes(fcinfo, 2), arguments_bytes(fcinfo, 3)};
+	RetryBatch batch = {&id, 1, false, arguments_bytes(fcinfo, 2), arguments_bytes(fcinfo, 3)};
 	ErrorData *error;
 
 	if (PG_ARGISNULL(1))
@@ -410,7 +426,7 @@ ks_retry_dead_letter(PG_FUNCTION_ARGS)
 	id = PG_GETARG_INT64(1);
 
 	fence_now(stream->id, stream->owner);
-	check_may_run(stream, id);
+	batch.is_timer = check_may_run(stream, id).is_timer;
 	error = try_batch(stream, &batch);
 	if (error)
 		ReThrowError(error);

@@ -381,6 +381,10 @@ check_time(const Call *call, const Stream *stream)
 				  psprintf("\"%s\" needs \"event_time\"", dependent[i]),
 				  "Give the expression for a record's time, such as value->>'at' or "
 				  "kafka_timestamp.");
+	refuse_if(stream->on_timer && stream->ordering != ORDERING_KEY,
+			  "\"on_timer\" needs ordering => 'key'",
+			  "A timer belongs to a key. For a key that stands for the partition, use order_by => "
+			  "'ARRAY[topic, partition::text]'.");
 	if (stream->event_time && stream->group_id)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("a stream in a group cannot use event time"),
@@ -452,13 +456,13 @@ differ(const char *a, const char *b)
 static void
 check_held_keys(const Stream *before, const Stream *after)
 {
-	bool decodes_otherwise = differ(before->format, after->format) ||
-							 differ(before->key_format, after->key_format) ||
-							 differ(before->envelope, after->envelope);
+	bool hashes_otherwise =
+		!before->on_timer != !after->on_timer || differ(before->format, after->format) ||
+		differ(before->key_format, after->key_format) || differ(before->envelope, after->envelope);
 	uint64 *keys;
 
 	if (before->ordering == after->ordering && !differ(before->order_by, after->order_by) &&
-		!(after->order_by && decodes_otherwise))
+		!(after->order_by && hashes_otherwise))
 		return;
 
 	/* Otherwise a key could be put on hold between this check and our commit. */

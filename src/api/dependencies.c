@@ -189,6 +189,8 @@ dependencies_store(StreamRow *row)
 		signature = format_procedure_qualified(function);
 		add_object(&accepted, function, owner);
 	}
+	if (stream->on_timer)
+		add_callback(&accepted, stream, DEPENDENCY_ON_TIMER);
 	if (stream->on_watermark)
 		add_callback(&accepted, stream, DEPENDENCY_ON_WATERMARK);
 	if (stream_is_routed(stream))

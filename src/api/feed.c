@@ -8,15 +8,30 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
+#include "api/lock.h"
 #include "common/arguments.h"
 #include "group/sink.h"
 #include "kafka/topics.h"
+#include "runtime/fence.h"
 #include "stream/access.h"
 #include "stream/expression.h"
 #include "worker/pipeline.h"
 
 KS_FUNCTION(ks_feed);
 KS_FUNCTION(ks_feed_record);
+
+/* No worker may use a key's timers meanwhile, and only a new consumer would find ours. */
+static Stream *
+open_stream(FunctionCallInfo fcinfo)
+{
+	Stream *stream = access_stream(arguments_text(fcinfo, 0, "name"));
+
+	if (!stream->on_timer)
+		return stream;
+	stream = lock_stream(fcinfo);
+	fence_now(stream->id, stream->owner);
+	return stream;
+}
 
 static Datum
 feed(const Stream *stream, const Record *record)
@@ -43,7 +58,7 @@ feed(const Stream *stream, const Record *record)
 Datum
 ks_feed(PG_FUNCTION_ARGS)
 {
-	Stream *stream = access_stream(arguments_text(fcinfo, 0, "name"));
+	Stream *stream = open_stream(fcinfo);
 	List *topics = topics_parse(stream->topic);
 	Record record = arguments_record(fcinfo, 1);
 
@@ -54,7 +69,7 @@ ks_feed(PG_FUNCTION_ARGS)
 Datum
 ks_feed_record(PG_FUNCTION_ARGS)
 {
-	Stream *stream = access_stream(arguments_text(fcinfo, 0, "name"));
+	Stream *stream = open_stream(fcinfo);
 	Datum values[RECORD_FIELDS];
 	bool nulls[RECORD_FIELDS];
 	Record record;

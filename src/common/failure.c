@@ -178,7 +178,7 @@ failure_raise(const Failure *failure, const char *prefix)
 			errmsg_internal("%s%s", prefix ? prefix : "", message),
 			detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0,
 			context ? errcontext("%s", context) : 0,
-			failure->has_record
+			failure->has_record && record->partition >= 0
 				? errcontext("record in topic \"%s\", partition %d, at offset %lld", record->topic,
 							 record->partition, (long long) record->offset)
 				: 0);
@@ -191,7 +191,7 @@ failure_log(const Failure *failure, const char *stream, const char *outcome)
 
 	ereport(LOG, errcode(failure->sqlstate),
 			errmsg("kafkastream stream \"%s\" %s: %s", stream, outcome, failure->message),
-			failure->has_record
+			failure->has_record && record->partition >= 0
 				? errdetail("The record is in topic \"%s\", partition %d, at offset %lld.",
 							record->topic, record->partition, (long long) record->offset)
 				: 0);

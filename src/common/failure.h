@@ -27,6 +27,11 @@ typedef struct RecordAddress
 	int64 offset;
 } RecordAddress;
 
+/* Work that is no record has one of these as its partition.  A timer's offset is its key's hash. */
+#define ADDRESS_EVENT_TIMER (-1)
+#define ADDRESS_WALL_TIMER (-2)
+#define ADDRESS_WATERMARK_CALL (-3)
+
 typedef struct Failure
 {
 	FailureKind kind;

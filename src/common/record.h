@@ -7,6 +7,7 @@
 
 #include "access/htup.h"
 #include "access/tupdesc.h"
+#include "common/hashfn.h"
 #include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
 
@@ -112,6 +113,15 @@ typedef struct RecordTypes
 #define RECORD_EPOCH_SHIFT ((POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY)
 #define record_time_from_kafka(milliseconds) ((milliseconds) * 1000 - RECORD_EPOCH_SHIFT)
 #define record_time_to_kafka(timestamp) ((timestamp) / 1000 + RECORD_EPOCH_SHIFT / 1000)
+
+/* The hash of an ordering key's bytes.  It is stored, so it cannot change.  It is never 0. */
+static inline uint64
+record_hash_key(const char *bytes, int size)
+{
+	uint64 hash = hash_bytes_extended((const unsigned char *) bytes, size, 0);
+
+	return Max(hash, 1);
+}
 
 /* Looks up the types in the catalog.  The result is in the current memory context. */
 extern RecordTypes *record_types(void);

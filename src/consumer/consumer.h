@@ -49,6 +49,7 @@ typedef struct Consumer
 	struct Watermarking *watermarking;
 	struct Pool *pool;
 	struct Dispatch *dispatch;
+	struct Release *release; /* NULL without timers and watermark calls */
 	struct Sampler *sampler;
 	struct Retry *retry;
 	struct Report *report;

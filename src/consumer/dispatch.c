@@ -6,6 +6,9 @@
  * those into a segment of dynamic shared memory that we share with that one worker, and hand over
  * its mailbox.  The worker marks the records that it has committed, and hands the mailbox back.
  *
+ * A batch can also have items without an offset: timers, or a watermark call.  Those go last, and
+ * release.c describes them behind the records.
+ *
  * All segments together stay within a quarter of kafkastream.buffer_size.
  */
 #include "postgres.h"
@@ -16,6 +19,7 @@
 #include "consumer/dispatch.h"
 #include "consumer/intake.h"
 #include "consumer/partitions.h"
+#include "consumer/release.h"
 #include "consumer/retry.h"
 #include "runtime/background.h"
 #include "runtime/wakeup.h"
@@ -110,10 +114,40 @@ resize_segment(Consumer *consumer, PoolWorker *worker, size_t needed)
 }
 
 static size_t
-pack_batch(const Consumer *consumer, const PoolWorker *worker)
+pack_records(const Consumer *consumer, const PoolWorker *worker)
 {
-	return batch_buffer_pack(&worker->dispatch.batch, partitions_topics(consumer),
-							 retry_set_aside_for, segment_address(worker), segment_size(worker));
+	return batch_buffer_pack(&worker->dispatch.batch, worker->slot->mailbox.count,
+							 partitions_topics(consumer), retry_set_aside_for,
+							 segment_address(worker), segment_size(worker));
+}
+
+static DueBatch *
+due_batch_of(const PoolWorker *worker)
+{
+	return (DueBatch *) (segment_address(worker) + worker->slot->mailbox.due_at);
+}
+
+/* Fills the worker's segment, and says in the mailbox what is where. */
+static void
+pack_batch(Consumer *consumer, PoolWorker *worker)
+{
+	Mailbox *mailbox = &worker->slot->mailbox;
+	Batch *batch = &worker->dispatch.batch;
+	size_t due_size = 0;
+
+	mailbox->count = batch->count;
+	mailbox->has_due = consumer->release != NULL;
+	if (mailbox->has_due)
+	{
+		worker->dispatch.first_due = scheduler_put_records_first(batch, &mailbox->count);
+		due_size = due_batch_size(batch->count - mailbox->count);
+	}
+	mailbox->due_at = pack_records(consumer, worker);
+	if (resize_segment(consumer, worker, mailbox->due_at + due_size))
+		(void) pack_records(consumer, worker);
+	if (mailbox->has_due)
+		release_pack(consumer, worker->dispatch.first_due, batch->count - mailbox->count,
+					 due_batch_of(worker));
 }
 
 static void
@@ -122,14 +156,12 @@ send_batch(Consumer *consumer, PoolWorker *worker)
 	Dispatch *dispatch = consumer->dispatch;
 	Mailbox *mailbox = &worker->slot->mailbox;
 
-	if (resize_segment(consumer, worker, pack_batch(consumer, worker)))
-		(void) pack_batch(consumer, worker);
+	pack_batch(consumer, worker);
 
 	/* Numbering batches from the clock keeps new ledger rows clear of dead index entries. */
 	mailbox->sent_at = GetCurrentTimestamp();
 	mailbox->batch = dispatch->last_batch = Max(dispatch->last_batch + 1, mailbox->sent_at);
 	mailbox->segment = dsm_segment_handle(worker->dispatch.segment);
-	mailbox->count = worker->dispatch.batch.count;
 	mailbox->output_delay = Min(intake_time_behind(consumer) / 2, LONGEST_OUTPUT_DELAY);
 	mailbox->holds_version = retry_holds_version(consumer);
 	mailbox_hand_over(mailbox, MAILBOX_FULL, worker->process);
@@ -222,14 +254,37 @@ dispatch_run(Consumer *consumer)
 }
 
 static void
-delay_failed_record(Consumer *consumer, const Batch *batch, Mailbox *mailbox)
+delay_failed_item(Consumer *consumer, const Batch *batch, int index, Failure *failure)
 {
-	WorkItem *record = batch->first;
+	WorkItem *item = batch->first;
 
-	for (int i = 0; i < mailbox->failed_record; i++)
-		record = record->next;
-	scheduler_delay(consumer->scheduler, batch, record,
-					retry_failed(consumer, record, &mailbox->failure, true));
+	for (int i = 0; i < index; i++)
+		item = item->next;
+	scheduler_delay(consumer->scheduler, batch, item, retry_failed(consumer, item, failure, true));
+}
+
+/* Takes the answer about the items without an offset.  Returns the outcomes of the whole batch. */
+static const uint8 *
+take_due_answer(Consumer *consumer, PoolWorker *worker)
+{
+	Mailbox *mailbox = &worker->slot->mailbox;
+	const Batch *batch = &worker->dispatch.batch;
+	const DueBatch *due = due_batch_of(worker);
+	uint8 *outcomes = palloc(batch->count);
+
+	memset(outcomes, ITEM_RETURNED, batch->count);
+	memcpy(outcomes, batch_buffer_outcomes(segment_address(worker)), mailbox->count);
+	memset(outcomes + mailbox->count, ITEM_DONE, due->done);
+
+	release_take_answer(consumer, worker->dispatch.first_due, due);
+	if (due->done > 0)
+	{
+		retry_committed(consumer);
+		background_made_progress();
+	}
+	if (due->report.failed)
+		delay_failed_item(consumer, batch, mailbox->count + due->done, &mailbox->failure);
+	return outcomes;
 }
 
 void
@@ -240,6 +295,7 @@ dispatch_take_answer(Consumer *consumer, PoolWorker *worker)
 	const BatchReport *report = &mailbox->report;
 	Batch *batch = &worker->dispatch.batch;
 	bool only_set_aside = batch->first->alone && retry_set_aside_for(batch->first);
+	bool is_call = mailbox->has_due && due_batch_of(worker)->is_call;
 
 	if (report->records > 0)
 	{
@@ -256,14 +312,18 @@ dispatch_take_answer(Consumer *consumer, PoolWorker *worker)
 	if (mailbox->found_undecodable)
 		retry_report_set_aside(consumer, &mailbox->failure);
 	if (report->failed)
-		delay_failed_record(consumer, batch, mailbox);
+		delay_failed_item(consumer, batch, mailbox->failed_record, &mailbox->failure);
 
-	scheduler_settle(consumer->scheduler, batch, batch_buffer_outcomes(segment_address(worker)));
+	scheduler_settle(consumer->scheduler, batch,
+					 mailbox->has_due ? take_due_answer(consumer, worker)
+									  : batch_buffer_outcomes(segment_address(worker)));
 	Assert(!pool_worker_is_busy(worker));
 	dispatch->busy--;
 
-	/* Writing one dead letter says nothing of how fast the processor is. */
-	if (!only_set_aside)
+	/* Writing one dead letter, or a watermark call, says nothing of how fast the processor is. */
+	if (mailbox->count == 0)
+		report = &due_batch_of(worker)->report;
+	if (!only_set_aside && !is_call)
 		governor_batch_ended(&consumer->governor, report, dispatch->busy, consumer->now);
 	mailbox_hand_over(mailbox, MAILBOX_EMPTY, NULL);
 }

@@ -12,7 +12,6 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -87,8 +86,6 @@ submit(Consumer *consumer, WorkItem *record, uint64 key)
 static uint64
 plain_key(const Stream *stream, const WorkItem *record, const Fetched *fetched)
 {
-	uint64 hash;
-
 	if (stream->ordering == ORDERING_PARTITION)
 		return record->partition + 1;
 	if (stream->ordering == ORDERING_NONE)
@@ -98,9 +95,7 @@ plain_key(const Stream *stream, const WorkItem *record, const Fetched *fetched)
 	if (!fetched->bytes.key)
 		return options_is_change_envelope(stream->envelope) ? record->partition + 1
 															: ITEM_UNORDERED;
-	hash = hash_bytes_extended((const unsigned char *) fetched->bytes.key,
-							   (int) fetched->bytes.key_size, 0);
-	return hash == ITEM_UNORDERED ? 1 : hash;
+	return record_hash_key(fetched->bytes.key, (int) fetched->bytes.key_size);
 }
 
 static void

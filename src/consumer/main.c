@@ -24,6 +24,7 @@
  *		cutoffs		gives each record the cutoff by which it is late or on time
  *		watermarking	works out the watermark, and which partitions are idle
  *		alignment	pauses a partition that is far ahead of the others
+ *		release		queues the timers and the watermark calls that are due
  *
  * And these look after the stream:
  *
@@ -59,6 +60,7 @@
 #include "consumer/placement.h"
 #include "consumer/pool.h"
 #include "consumer/refresh.h"
+#include "consumer/release.h"
 #include "consumer/report.h"
 #include "consumer/retry.h"
 #include "consumer/sampler.h"
@@ -193,6 +195,7 @@ create_modules(Consumer *consumer)
 	consumer->watermarking = watermarking_create(consumer);
 	consumer->pool = pool_create();
 	consumer->dispatch = dispatch_create();
+	consumer->release = release_create(consumer);
 	consumer->sampler = sampler_create();
 	consumer->retry = retry_create();
 	consumer->report = report_create(consumer);
@@ -370,6 +373,7 @@ kafkastream_consumer_main(Datum unused)
 		begin_round(&loop);
 		pool_collect(consumer);
 		consumer->mode->run(consumer);
+		release_run(consumer);
 
 		/* Workers that have just answered get their next batches before we spend time on intake. */
 		dispatch_run(consumer);

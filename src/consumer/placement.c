@@ -27,6 +27,7 @@
 #include "stream/dead_letter.h"
 #include "stream/request.h"
 #include "stream/start_offsets.h"
+#include "time/timer_table.h"
 #include "time/watermark.h"
 #include "time/watermark_call.h"
 #include "window/store.h"
@@ -108,6 +109,12 @@ next_start(const Consumer *consumer)
 	if (!partitions_started(consumer))
 		return consumer->stream->start_from;
 	return seeks != NIL ? ((Request *) linitial(seeks))->start_from : NULL;
+}
+
+bool
+placement_has_seeks(const Consumer *consumer)
+{
+	return consumer->placement->seeks != NIL;
 }
 
 int64
@@ -314,6 +321,7 @@ start_time_afresh(Consumer *consumer)
 	watermark_reset(consumer->stream->id);
 	watermark_call_reset(consumer->stream->id);
 	window_store_clear(consumer->stream->id);
+	timer_table_clear(consumer->stream->id);
 	consumer->watermark = DT_NOBEGIN;
 	partitions_foreach (partition, consumer)
 	{

@@ -13,6 +13,9 @@ extern struct Placement *placement_create(void);
 /* Under the fence, once the partitions are loaded: reads the seeks that wait. */
 extern void placement_load(Consumer *consumer);
 
+/* Whether any seek has yet to be carried out. */
+extern bool placement_has_seeks(const Consumer *consumer);
+
 /* The time that the next metadata must have offsets for, or METADATA_NO_TIME. */
 extern int64 placement_time(const Consumer *consumer);
 

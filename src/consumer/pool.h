@@ -20,7 +20,8 @@ typedef struct PoolWorker
 	struct
 	{
 		dsm_segment *segment;
-		Batch batch; /* empty while the worker is idle */
+		WorkItem *first_due; /* the batch's first item without an offset, or NULL */
+		Batch batch;		 /* empty while the worker is idle */
 		Instant busy_since;
 	} dispatch;
 } PoolWorker;

@@ -7,7 +7,8 @@
  * partition is fetched before loss.c has checked its position against such an answer.
  *
  * catch_up() takes a ticket from the task and sets our latch.  We then ask for metadata, take each
- * partition's end as its target, and mark the ticket done when every position has reached that.
+ * partition's end as its target, and mark the ticket done when every position has reached that,
+ * and the timers and the watermark call that are then due have run.
  */
 #include "postgres.h"
 
@@ -20,6 +21,7 @@
 #include "consumer/partitions.h"
 #include "consumer/placement.h"
 #include "consumer/refresh.h"
+#include "consumer/release.h"
 #include "consumer/report.h"
 #include "consumer/retry.h"
 #include "consumer/watermarking.h"
@@ -66,6 +68,8 @@ typedef struct Refresh
 	/* The catch_up() tickets that the request in progress is for, and that the targets are for. */
 	uint64 requested_ticket;
 	uint64 targeted_ticket;
+	uint64 committed_ticket; /* its targets are reached, but perhaps not the timers that they made
+								due */
 	Instant check_targets_at;
 } Refresh;
 
@@ -80,7 +84,8 @@ refresh_create(const Consumer *consumer)
 	refresh->names = topics_parse(consumer->stream->topic);
 
 	task_lock(LW_SHARED);
-	refresh->requested_ticket = refresh->targeted_ticket = consumer->task->catch_up_done;
+	refresh->requested_ticket = refresh->targeted_ticket = refresh->committed_ticket =
+		consumer->task->catch_up_done;
 	task_unlock();
 	return refresh;
 }
@@ -424,6 +429,7 @@ answer_catch_up(Consumer *consumer)
 {
 	Refresh *refresh = consumer->refresh;
 	int64 left = 0;
+	bool is_done;
 
 	if (refresh->targeted_ticket == consumer->task->catch_up_done ||
 		!consumer_is_due(consumer, refresh->check_targets_at))
@@ -439,7 +445,14 @@ answer_catch_up(Consumer *consumer)
 		if (!partition->is_foreign)
 			left += Max(partition->refresh.target - Max(reached, 0), 0);
 	}
-	if (left == 0)
+	if (left == 0 && consumer->release && refresh->committed_ticket != refresh->targeted_ticket)
+	{
+		partitions_fold(consumer, true);
+		release_set_goal(consumer);
+		refresh->committed_ticket = refresh->targeted_ticket;
+	}
+	is_done = left == 0 && release_has_reached_goal(consumer);
+	if (is_done)
 	{
 		partitions_fold(consumer, true);
 		report_now(consumer);
@@ -447,8 +460,8 @@ answer_catch_up(Consumer *consumer)
 	}
 
 	task_lock(LW_EXCLUSIVE);
-	consumer->task->catch_up_left = left > 0 ? left : -1;
-	if (left == 0)
+	consumer->task->catch_up_left = is_done ? -1 : left;
+	if (is_done)
 		consumer->task->catch_up_done = refresh->targeted_ticket;
 	task_unlock();
 }

@@ -10,6 +10,9 @@
  *		record			try up to max_attempts times, and then follow on_error
  *		final			follow on_error at once
  *
+ * A key's first due timer fails as a record does.  A watermark call cannot be set aside, so any of
+ * its failures counts as one of the environment.
+ *
  * When record after record fails because of the environment, the whole stream slows to one batch
  * now and then, until one commits.
  *
@@ -22,6 +25,7 @@
 #include "consumer/dispatch.h"
 #include "consumer/mode.h"
 #include "consumer/partitions.h"
+#include "consumer/release.h"
 #include "consumer/report.h"
 #include "consumer/retry.h"
 #include "runtime/background.h"
@@ -311,15 +315,23 @@ give_up(Consumer *consumer, WorkItem *record, const Failure *failure, bool has_k
 	}
 	set_aside(record, failure, on_error == ON_ERROR_HOLD_KEY);
 	if (!retry->named || retry->named == record)
-		report_failure(consumer, failure, "sets a record aside");
+		report_failure(consumer, failure,
+					   record->offset == ITEM_NO_OFFSET ? "sets a timer aside"
+														: "sets a record aside");
 	return 0;
 }
 
 static void
 name_record(const Consumer *consumer, const WorkItem *record, Failure *failure)
 {
-	const Position *position = &partitions_at(consumer, record->partition)->position;
+	const Position *position;
 
+	if (record->offset == ITEM_NO_OFFSET)
+	{
+		release_name_item(record, failure);
+		return;
+	}
+	position = &partitions_at(consumer, record->partition)->position;
 	failure_name_record(failure, position->topic, position->partition, record->offset);
 }
 

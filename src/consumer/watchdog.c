@@ -60,13 +60,21 @@ describe_long_batch(const Consumer *consumer)
 	const char *ending = "\nHINT: The stream's \"timeout\" ends a batch. Cancelling the worker is "
 						 "safe, and runs the batch again.";
 	const PoolWorker *worker = slowest_worker(consumer);
-	const Position *position;
+	const char *work = "a batch with timers or a watermark call";
+	const WorkItem *first;
 	List *blockers = NIL;
 	uint32 event;
 
 	if (!worker || consumer->now - worker->dispatch.busy_since < TASK_STALL_TIME)
 		return NULL;
-	position = &partitions_at(consumer, worker->dispatch.batch.first->partition)->position;
+	first = worker->dispatch.batch.first;
+	if (first->offset != ITEM_NO_OFFSET)
+	{
+		const Position *position = &partitions_at(consumer, first->partition)->position;
+
+		work = psprintf("the batch that starts at offset %lld of partition %d of topic \"%s\"",
+						(long long) first->offset, position->partition, position->topic);
+	}
 	event = *(volatile uint32 *) &worker->process->wait_event_info;
 	if (lock_waits_is_lock(event))
 		blockers = lock_waits_blockers(worker->process->pid);
@@ -76,15 +84,11 @@ describe_long_batch(const Consumer *consumer)
 		ending = psprintf(", which process %d holds\nHINT: The stream goes on by itself once the "
 						  "transaction of that process has ended.",
 						  linitial_int(blockers));
-	return psprintf(
-		"worker %d has not finished the batch that starts at offset %lld of partition %d of topic "
-		"\"%s\": it %s%s",
-		worker->process->pid, (long long) worker->dispatch.batch.first->offset, position->partition,
-		position->topic,
-		event != 0 ? psprintf("waits for %s:%s", pgstat_get_wait_event_type(event),
-							  pgstat_get_wait_event(event))
-				   : "is running",
-		ending);
+	return psprintf("worker %d has not finished %s: it %s%s", worker->process->pid, work,
+					event != 0 ? psprintf("waits for %s:%s", pgstat_get_wait_event_type(event),
+										  pgstat_get_wait_event(event))
+							   : "is running",
+					ending);
 }
 
 static const char *

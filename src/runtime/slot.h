@@ -36,7 +36,9 @@ typedef struct Mailbox
 	/* The batch, written by the consumer. */
 	dsm_handle segment; /* holds the records; see worker/batch_buffer.h */
 	int64 batch;
-	int count;
+	int count;	   /* of its records, which can be 0 */
+	size_t due_at; /* where its DueBatch is, if `has_due`; see worker/due.h */
+	bool has_due;
 	uint64 holds_version; /* see holds_begin_batch(); 0 if no key has been held */
 	TimestampTz sent_at;
 	int64 output_delay; /* see outbox_allow_delay() */

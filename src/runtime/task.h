@@ -120,7 +120,7 @@ typedef struct Task
 	/* catch_up() takes a number, and waits for the consumer to get there. */
 	uint64 catch_up_asked;
 	uint64 catch_up_done;
-	int64 catch_up_left; /* offsets, or -1 */
+	int64 catch_up_left; /* offsets; 0 if only timers and watermark calls are left; or -1 */
 
 	/* For a stream: its name once a consumer has read it, and when a consumer last reported. */
 	char name[NAMEDATALEN];

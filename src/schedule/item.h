@@ -17,6 +17,9 @@
 
 #define ITEM_NO_OFFSET (-1)
 
+/* For an item without an offset that is not to wait behind the records of any partition. */
+#define ITEM_NO_PARTITION (-1)
+
 /* The head of a block of memory, with the caller's payload behind it. */
 typedef struct WorkItem
 {

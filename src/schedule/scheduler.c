@@ -27,6 +27,9 @@
 
 #define PREFETCH_STEPS 16
 
+/* Ends the rotation.  It is below every partition, ITEM_NO_PARTITION included. */
+#define END (-2)
+
 /* Items linked by `older` and `newer`, in the order in which they were tracked. */
 typedef struct Unfinished
 {
@@ -46,9 +49,9 @@ typedef struct PartitionQueue
 
 struct Scheduler
 {
-	PartitionQueue *partitions;
+	PartitionQueue *partitions; /* the array starts at ITEM_NO_PARTITION */
 	int32_t partition_count;
-	int32_t rotation_head; /* of the partitions that have ready items, or -1 */
+	int32_t rotation_head; /* of the partitions that have ready items, or END */
 	int32_t rotation_tail;
 
 	KeyTable keys;
@@ -153,8 +156,8 @@ requeue_key(Scheduler *scheduler, KeyQueue *queue, bool urgent)
 static void
 join_rotation(Scheduler *scheduler, int32_t partition)
 {
-	scheduler->partitions[partition].next_in_rotation = -1;
-	if (scheduler->rotation_head >= 0)
+	scheduler->partitions[partition].next_in_rotation = END;
+	if (scheduler->rotation_head != END)
 		scheduler->partitions[scheduler->rotation_tail].next_in_rotation = partition;
 	else
 		scheduler->rotation_head = partition;
@@ -166,7 +169,7 @@ static void
 leave_rotation(Scheduler *scheduler, int32_t partition)
 {
 	int32_t *link = &scheduler->rotation_head;
-	int32_t before = -1;
+	int32_t before = END;
 
 	for (; *link != partition; link = &scheduler->partitions[before].next_in_rotation)
 		before = *link;
@@ -179,7 +182,7 @@ static void
 rotate_to(Scheduler *scheduler, int32_t partition)
 {
 	leave_rotation(scheduler, partition);
-	if (scheduler->rotation_head < 0)
+	if (scheduler->rotation_head == END)
 		scheduler->rotation_tail = partition;
 	scheduler->partitions[partition].next_in_rotation = scheduler->rotation_head;
 	scheduler->rotation_head = partition;
@@ -215,7 +218,7 @@ park(Scheduler *scheduler, WorkItem *item, KeyQueue *queue)
 static WorkItem *
 next_ready(Scheduler *scheduler, const Batch *batch)
 {
-	while (scheduler->rotation_head >= 0)
+	while (scheduler->rotation_head != END)
 	{
 		WorkItem *item = scheduler->partitions[scheduler->rotation_head].ready.head;
 		KeyQueue *queue = keys_find(&scheduler->keys, item->key);
@@ -284,7 +287,7 @@ take_released(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 static void
 take_ready(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 {
-	int32_t served = -1;
+	int32_t served = END;
 
 	if (limit.one_partition && batch->count > 0 &&
 		scheduler->partitions[batch->first->partition].ready.head)
@@ -304,7 +307,7 @@ take_ready(Scheduler *scheduler, Batch *batch, BatchLimit limit)
 	}
 
 	/* The next batch starts with another partition. */
-	if (served >= 0 && served == scheduler->rotation_head)
+	if (served != END && served == scheduler->rotation_head)
 	{
 		scheduler->rotation_head = scheduler->partitions[served].next_in_rotation;
 		join_rotation(scheduler, served);
@@ -341,10 +344,12 @@ scheduler_create(bool one_partition, DetachCallback detach, void *argument)
 {
 	Scheduler *scheduler = memory_resize(NULL, sizeof(Scheduler));
 
-	*scheduler = (Scheduler){.rotation_head = -1,
+	*scheduler = (Scheduler){.rotation_head = END,
 							 .one_partition = one_partition,
 							 .detach = detach,
 							 .detach_argument = argument};
+	scheduler->partitions = memory_resize(NULL, sizeof(PartitionQueue));
+	*scheduler->partitions++ = (PartitionQueue){0};
 	keys_init(&scheduler->keys);
 	return scheduler;
 }
@@ -366,14 +371,14 @@ destroy_items(Scheduler *scheduler, const Unfinished *unfinished)
 void
 scheduler_destroy(Scheduler *scheduler)
 {
-	for (int32_t i = 0; i < scheduler->partition_count; i++)
+	for (int32_t i = ITEM_NO_PARTITION; i < scheduler->partition_count; i++)
 	{
 		destroy_items(scheduler, &scheduler->partitions[i].records);
 		destroy_items(scheduler, &scheduler->partitions[i].others);
 	}
 	keys_destroy(&scheduler->keys);
 	item_pool_clear(&scheduler->pool);
-	free(scheduler->partitions);
+	free(scheduler->partitions - 1);
 	free(scheduler->delayed.queues);
 	free(scheduler);
 }
@@ -405,9 +410,10 @@ scheduler_track(Scheduler *scheduler, WorkItem *item)
 	if (item->partition >= scheduler->partition_count)
 	{
 		int32_t count = 2 * item->partition + 1;
+		PartitionQueue *all =
+			memory_resize(scheduler->partitions - 1, (count + 1) * sizeof(PartitionQueue));
 
-		scheduler->partitions =
-			memory_resize(scheduler->partitions, count * sizeof(PartitionQueue));
+		scheduler->partitions = all + 1;
 		while (scheduler->partition_count < count)
 			scheduler->partitions[scheduler->partition_count++] = (PartitionQueue){0};
 	}
@@ -437,7 +443,7 @@ scheduler_submit(Scheduler *scheduler, WorkItem *item)
 void
 scheduler_gather(Scheduler *scheduler)
 {
-	while (scheduler->rotation_head >= 0)
+	while (scheduler->rotation_head != END)
 	{
 		WorkItem *item = pop_ready(scheduler);
 
@@ -469,6 +475,28 @@ scheduler_take(Scheduler *scheduler, int64_t now, int max_items, size_t max_byte
 	take_ready(scheduler, batch, limit);
 	take_released(scheduler, batch, limit);
 	return true;
+}
+
+WorkItem *
+scheduler_put_records_first(Batch *batch, int *records)
+{
+	ItemList first = {0};
+	ItemList last = {0};
+
+	*records = 0;
+	for (WorkItem *item = batch->first, *next; item; item = next)
+	{
+		next = item->next;
+		*records += item->offset != ITEM_NO_OFFSET;
+		item_list_append(item->offset != ITEM_NO_OFFSET ? &first : &last, item);
+	}
+	if (first.head && last.head)
+	{
+		first.tail->next = last.head;
+		batch->first = first.head;
+		batch->last = last.tail;
+	}
+	return last.head;
 }
 
 /* The queue of an item in `batch`.  An unordered item gets one only now. */

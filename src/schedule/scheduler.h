@@ -84,6 +84,12 @@ extern bool scheduler_take(Scheduler *scheduler, int64_t now, int max_items, siz
 						   Batch *batch);
 
 /*
+ * Moves the batch's items without an offset to its end, also past records of their own key.  Counts
+ * the records, and returns the first of the other items, or NULL.
+ */
+extern WorkItem *scheduler_put_records_first(Batch *batch, int *records);
+
+/*
  * Applies an ItemOutcome to each item of the batch, in which only the open items stay.  Keys are
  * independent, so any subset of them can finish.  Within one key, the items that are done must come
  * first, and those that are returned last.

@@ -201,9 +201,9 @@ CREATE TABLE kafkastream_internal.start_offset (
 CREATE TABLE kafkastream_internal.dead_letter (
     id bigserial,
     stream_id integer,
-    topic text COLLATE "C" NOT NULL,
-    partition integer NOT NULL,
-    "offset" bigint NOT NULL,
+    topic text COLLATE "C",
+    partition integer,
+    "offset" bigint,
     "timestamp" timestamptz,
     key bytea,
     value bytea,
@@ -216,6 +216,8 @@ CREATE TABLE kafkastream_internal.dead_letter (
     failed_at timestamptz NOT NULL DEFAULT pg_catalog.clock_timestamp(),
     replayable boolean NOT NULL DEFAULT true, -- false once its topic has been replaced
     held_key bytea, -- the bytes of the ordering key whose hash is in holds_key
+    -- The name of a timer, which has no topic.  Its time is in "timestamp", and its data in value.
+    timer text,
     PRIMARY KEY (stream_id, id)
 );
 CREATE INDEX dead_letter_holds_key ON kafkastream_internal.dead_letter (stream_id, holds_key)

@@ -108,7 +108,11 @@ SELECT s.name AS stream,
        greatest(g.last_commit_at, u.last_commit_at) AS last_commit_at,
        m.last_error,
        e.error_at AS last_error_at,
-       e.error_sqlstate, e.error_topic, e.error_partition, e.error_offset,
+       e.error_sqlstate,
+       -- A timer or a watermark call has a negative partition; see src/common/failure.h.
+       CASE WHEN e.error_partition >= 0 THEN e.error_topic END AS error_topic,
+       CASE WHEN e.error_partition >= 0 THEN e.error_partition END AS error_partition,
+       CASE WHEN e.error_partition >= 0 THEN e.error_offset END AS error_offset,
        a.restoring AS restoring_partitions,
        CASE WHEN a.restoring > 0 THEN l.restore_progress END AS restore_progress,
        CASE WHEN s.intent = 'failed' THEN m.last_error
@@ -122,12 +126,14 @@ SELECT s.name AS stream,
        CASE WHEN s.event_time IS NULL THEN NULL
             WHEN s.intent = 'paused' THEN 'the stream is paused'
             WHEN s.intent = 'running' THEN coalesce(w.held_by, 'the stream is starting')
-            WHEN s.error_topic IS NULL THEN 'the stream has failed'
+            WHEN s.error_topic IS NULL OR s.error_partition < 0 THEN 'the stream has failed'
             ELSE pg_catalog.format('partition %s of topic "%s": the stream has failed at offset %s',
                                    s.error_partition, s.error_topic, s.error_offset)
             END AS watermark_held_by,
        coalesce(g.late, 0) + coalesce(u.late, 0) AS late,
-       coalesce(g.early, 0) + coalesce(u.early, 0) AS early
+       coalesce(g.early, 0) + coalesce(u.early, 0) AS early,
+       (SELECT pg_catalog.count(*) FROM kafkastream_internal.timer t WHERE t.stream_id = s.id)
+           AS timers
 FROM kafkastream_internal.visible_stream s
 CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native) l
 LEFT JOIN kafkastream_internal.progress g ON g.stream_id = s.id
@@ -180,7 +186,8 @@ SELECT d.id, s.name AS stream, d.topic, d.partition, d."offset", d."timestamp",
        CASE WHEN s.mine THEN kafkastream_internal.as_text(d.value) END AS value_text,
        d.held,
        CASE WHEN s.mine THEN d.error END AS error,
-       d.error_sqlstate, d.attempts, d.failed_at
+       d.error_sqlstate, d.attempts, d.failed_at,
+       CASE WHEN s.mine THEN d.timer END AS timer
 FROM (SELECT id, name, kafkastream_internal.operates(owner) AS mine
       FROM kafkastream_internal.visible_stream) s
 JOIN kafkastream_internal.dead_letter d ON d.stream_id = s.id;

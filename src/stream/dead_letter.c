@@ -14,6 +14,7 @@
 #include "access/htup_details.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/timestamp.h"
 
 #include "common/internal.h"
 #include "stream/changes.h"
@@ -97,6 +98,58 @@ dead_letter_insert(int32 stream, const NewDeadLetter *letters, int count)
 	report_to_sink(stream, internal_run_array(&query, arguments));
 }
 
+void
+dead_letter_insert_timer(int32 stream, const DeadTimer *timer, const DeadLetterReason *reason,
+						 uint64 held_hash)
+{
+	static Statement query = {
+		"INSERT INTO kafkastream_internal.dead_letter (stream_id, key, timer, \"timestamp\", "
+		"value, "
+		"headers, held, holds_key, held_key, error, error_sqlstate, attempts) "
+		"VALUES ($1, $2, $3, $4, convert_to($5::text, 'UTF8'), '{}', false, nullif($6, 0), "
+		"CASE WHEN $6 <> 0 THEN $2 END, $7, $8, $9)",
+		{INT4OID, BYTEAOID, TEXTOID, TIMESTAMPTZOID, JSONBOID, INT8OID, TEXTOID, TEXTOID, INT4OID}};
+
+	(void) internal_run(&query, ARG_INT(stream), ARG(PointerGetDatum(timer->key)),
+						ARG(PointerGetDatum(timer->name)), ARG(TimestampTzGetDatum(timer->fire_at)),
+						timer->data ? ARG(PointerGetDatum(timer->data)) : ARG_NULL,
+						ARG_BIGINT((int64) held_hash), ARG_TEXT(reason->message),
+						ARG_TEXT(unpack_sql_state(reason->sqlstate)), ARG_INT(reason->attempts));
+}
+
+DeadTimer
+dead_letter_read_timer(int32 stream, int64 id, const bytea *value, const bytea *key)
+{
+	static Statement query = {
+		"SELECT coalesce($4, key), timer, \"timestamp\", "
+		"convert_from(coalesce($3, value), 'UTF8')::jsonb "
+		"FROM kafkastream_internal.dead_letter WHERE stream_id = $1 AND id = $2",
+		{INT4OID, INT8OID, BYTEAOID, BYTEAOID}};
+	Rows rows = internal_run(&query, ARG_INT(stream), ARG_BIGINT(id),
+							 value ? ARG(PointerGetDatum(value)) : ARG_NULL,
+							 key ? ARG(PointerGetDatum(key)) : ARG_NULL);
+
+	if (rows.count != 1)
+		elog(ERROR, "dead letters vanished under the fence");
+	return (DeadTimer){
+		DatumGetByteaP(internal_value(&rows, 0, 0)), DatumGetTextP(internal_value(&rows, 0, 1)),
+		DatumGetTimestampTz(internal_value(&rows, 0, 2)),
+		internal_is_null(&rows, 0, 3) ? NULL : DatumGetJsonbP(internal_value(&rows, 0, 3))};
+}
+
+bool
+dead_letter_holds(int32 stream, uint64 hash, const bytea *key)
+{
+	static Statement query = {"SELECT id FROM kafkastream_internal.dead_letter "
+							  "WHERE stream_id = $1 AND holds_key BETWEEN $2 AND $2 "
+							  "AND (held_key = $3) IS NOT FALSE ORDER BY holds_key LIMIT 1",
+							  {INT4OID, INT8OID, BYTEAOID}};
+
+	return internal_run(&query, ARG_INT(stream), ARG_BIGINT((int64) hash),
+						ARG(PointerGetDatum(key)))
+			   .count > 0;
+}
+
 bool
 dead_letter_find_holder(int32 stream, uint64 hash, List *except, int64 *id, bytea **key)
 {
@@ -139,7 +192,7 @@ int
 dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
 {
 	static Statement query = {"SELECT id, holds_key, coalesce(octet_length(value), 0), partition, "
-							  "sha256(held_key) "
+							  "sha256(held_key), timer IS NOT NULL "
 							  "FROM kafkastream_internal.dead_letter "
 							  "WHERE stream_id = $1 AND id > $2 ORDER BY id LIMIT $3",
 							  {INT4OID, INT8OID, INT4OID}};
@@ -152,6 +205,7 @@ dead_letter_list(int32 stream, int64 after, int limit, DeadLetter *letters)
 			internal_is_null(&rows, i, 1) ? 0 : DatumGetUInt64(internal_value(&rows, i, 1));
 		letters[i].size = DatumGetInt32(internal_value(&rows, i, 2));
 		letters[i].partition = DatumGetInt32(internal_value(&rows, i, 3));
+		letters[i].is_timer = DatumGetBool(internal_value(&rows, i, 5));
 		letters[i].has_key_digest = !internal_is_null(&rows, i, 4);
 		if (letters[i].has_key_digest)
 			memcpy(letters[i].key_digest, VARDATA_ANY(DatumGetByteaPP(internal_value(&rows, i, 4))),

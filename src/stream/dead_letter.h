@@ -10,6 +10,7 @@
 
 #include "common/sha2.h"
 #include "nodes/pg_list.h"
+#include "utils/jsonb.h"
 
 #include "common/failure.h"
 #include "common/record.h"
@@ -47,10 +48,32 @@ typedef struct DeadLetter
 	uint8 key_digest[PG_SHA256_DIGEST_LENGTH]; /* of the held key's bytes */
 	int64 size;								   /* of the record's value */
 	int32 partition;
+	bool is_timer;
 } DeadLetter;
+
+/* A timer that has failed.  Its row has no topic, partition or offset. */
+typedef struct DeadTimer
+{
+	const bytea *key;
+	const text *name;
+	TimestampTz fire_at;
+	const Jsonb *data; /* or NULL */
+} DeadTimer;
 
 /* Stores the dead letters, with ids in the order of the array. */
 extern void dead_letter_insert(int32 stream, const NewDeadLetter *letters, int count);
+
+/* Stores a timer.  Unless `held_hash` is 0, the row puts the timer's key on hold. */
+extern void dead_letter_insert_timer(int32 stream, const DeadTimer *timer,
+									 const DeadLetterReason *reason, uint64 held_hash);
+
+/* Reads a timer, with `value` as the text of its data and `key` as its key, unless those are NULL.
+ */
+extern DeadTimer dead_letter_read_timer(int32 stream, int64 id, const bytea *value,
+										const bytea *key);
+
+/* Whether a row holds the key with this hash and exactly these bytes. */
+extern bool dead_letter_holds(int32 stream, uint64 hash, const bytea *key);
 
 /*
  * Finds a row that holds a key with this hash, other than the keys in `except`, a list of bytea.

@@ -81,6 +81,7 @@ struct Expression
 	FmgrInfo *hash;
 	FmgrInfo output;
 	bool is_array;
+	bool stands_for_bytes; /* two results are one key only if expression_bytes() are equal */
 
 	/* For the current transaction. */
 	ExprState *state;
@@ -441,6 +442,11 @@ expression_compile(const Stream *stream, Dependency which, const FormatSettings 
 		decoder_pick(expression->decoders[VARIABLE_VALUE], &expression->picks);
 	error_context_stack = callback.previous;
 
+	/* A timer is stored with its key's bytes, and must be queued with that key's records. */
+	expression->stands_for_bytes = which == DEPENDENCY_ORDER_BY && stream->on_timer;
+	if (expression->stands_for_bytes)
+		expression_prepare_bytes(expression);
+
 	expression->parameters = parameters;
 	expression_begin(expression);
 	return expression;
@@ -509,8 +515,8 @@ expression_is_true(Expression *expression, const Record *record)
 	return !isnull && DatumGetBool(result);
 }
 
-uint64
-expression_hash(Expression *expression, const Record *record)
+static uint64
+hash_by_type(Expression *expression, const Record *record)
 {
 	MemoryContext before = MemoryContextSwitchTo(expression->context->ecxt_per_tuple_memory);
 	bool isnull;
@@ -525,6 +531,21 @@ expression_hash(Expression *expression, const Record *record)
 	}
 	MemoryContextSwitchTo(before);
 	ResetExprContext(expression->context);
+	return hash;
+}
+
+uint64
+expression_hash(Expression *expression, const Record *record)
+{
+	bytea *bytes;
+	uint64 hash;
+
+	if (!expression->stands_for_bytes)
+		return hash_by_type(expression, record);
+	if (!(bytes = expression_bytes(expression, record)))
+		return 0;
+	hash = record_hash_key(VARDATA(bytes), (int) VARSIZE(bytes) - VARHDRSZ);
+	pfree(bytes);
 	return hash;
 }
 

@@ -42,7 +42,10 @@ extern Datum expression_evaluate(Expression *expression, const Record *record, b
 /* For DEPENDENCY_FILTER.  A null is not true. */
 extern bool expression_is_true(Expression *expression, const Record *record);
 
-/* Equal results give equal hashes.  Only NULL gives 0. */
+/*
+ * Equal results give equal hashes.  Only NULL gives 0.  For the order_by of a stream with on_timer,
+ * this is record_hash_key() of expression_bytes().
+ */
 extern uint64 expression_hash(Expression *expression, const Record *record);
 
 /* Whether neither result is NULL, and the two are equal by their type's equality. */

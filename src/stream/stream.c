@@ -565,8 +565,9 @@ void
 stream_delete_state(int32 id)
 {
 	static const char *const tables[] = {
-		"intent",	  "ledger",	 "position",	 "progress",  "request",		"dead_letter",
-		"assignment", "journal", "start_offset", "watermark", "watermark_call", "window_chunk"};
+		"intent",		  "ledger",		  "position", "progress",	  "request",
+		"dead_letter",	  "assignment",	  "journal",  "start_offset", "watermark",
+		"watermark_call", "window_chunk", "timer"};
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{

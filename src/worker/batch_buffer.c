@@ -194,13 +194,14 @@ read_reason(const char *base, BatchRecord *record)
 }
 
 size_t
-batch_buffer_pack(const Batch *batch, const text *const *topics, SetAsideLookup lookup, char *base,
-				  size_t room)
+batch_buffer_pack(const Batch *batch, int count, const text *const *topics, SetAsideLookup lookup,
+				  char *base, size_t room)
 {
 	const text *last_topic = NULL;
-	size_t at = MAXALIGN(batch->count);
+	size_t at = MAXALIGN(count);
 
-	for (const WorkItem *queued = batch->first; queued; queued = queued->next)
+	for (const WorkItem *queued = batch->first; queued && queued->offset != ITEM_NO_OFFSET;
+		 queued = queued->next)
 	{
 		const text *topic = topics[queued->partition];
 		const SetAside *set_aside = queued->attachment ? lookup(queued) : NULL;

@@ -65,11 +65,11 @@ extern TimestampTz batch_buffer_timestamp(const WorkItem *queued, TimestampTz ot
 extern void batch_buffer_peek(const WorkItem *queued, const text *topic, Record *record);
 
 /*
- * Lays the batch out at `base`, and returns its size.  If that is more than `room`, the caller must
- * try again with a larger buffer.  `topics` is indexed by the partitions' ordinals, and partitions
- * of one topic must share one pointer.
+ * Lays out the batch's `count` records, which come first in it, at `base`.  Returns their size.  If
+ * that is more than `room`, the caller must try again with a larger buffer.  `topics` is indexed by
+ * the partitions' ordinals, and partitions of one topic must share one pointer.
  */
-extern size_t batch_buffer_pack(const Batch *batch, const text *const *topics,
+extern size_t batch_buffer_pack(const Batch *batch, int count, const text *const *topics,
 								SetAsideLookup lookup, char *base, size_t room);
 
 /* Returns an array of the buffer's `count` records, which point into the buffer. */

@@ -14,7 +14,7 @@
  * and 1.00 are.  We then evaluate order_by on the dead letter's record as well, and ask the type's
  * equality operator.  That works for any type, and stored bytes never have to be turned back into a
  * value.  A new dead letter takes over the key bytes of the dead letter that it matched, so that
- * all dead letters of one key have the same bytes.
+ * all dead letters of one key have the same bytes.  With on_timer, only equal bytes are one key.
  *
  * Finding that a key is free means reading every dead letter with its hash, so answers are cached.
  */
@@ -119,7 +119,8 @@ key_of(HoldFinder *finder, const Record *record)
 		return stream->ordering == ORDERING_PARTITION ? NULL : record->key;
 	if (!finder->order_by)
 		finder->order_by = expression_compile(stream, DEPENDENCY_ORDER_BY, stream_format(stream));
-	return expression_image(finder->order_by, record);
+	return stream->on_timer ? expression_bytes(finder->order_by, record)
+							: expression_image(finder->order_by, record);
 }
 
 static void
@@ -136,7 +137,7 @@ has_key_of_dead_letter(HoldFinder *finder, const Record *record, int64 id)
 	ErrorContextCallback callback = {error_context_stack, dead_letter_error_context, &id};
 	bool same;
 
-	if (!finder->order_by)
+	if (!finder->order_by || finder->stream->on_timer)
 		return false;
 	error_context_stack = &callback;
 	same = expression_equal(finder->order_by, record, dead_letter_read(finder->stream->id, &id, 1));

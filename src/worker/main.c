@@ -9,6 +9,7 @@
  *		batch			runs them, in several transactions if one record fails
  *		attempt			is one of those transactions, with its dead letters and its ledger row
  *		pipeline		takes the records through the stream's stages
+ *		due				then fires the batch's timers, or makes its watermark call
  *
  * A worker serves one generation of one stream.  It exits when that is over, or when the consumer
  * closes its mailbox.
@@ -31,6 +32,7 @@
 #include "runtime/user_code.h"
 #include "runtime/wakeup.h"
 #include "worker/batch.h"
+#include "worker/due.h"
 #include "worker/holds.h"
 #include "worker/worker.h"
 
@@ -173,6 +175,16 @@ do_upkeep(const Worker *worker)
 	}
 }
 
+static const char *
+describe_batch(const BatchRecord *records, int count, const DueBatch *due)
+{
+	if (count > 0)
+		return psprintf("%d record(s) from topic %s, partition %d, offset %lld", count,
+						text_to_cstring(records->record.topic), records->record.partition,
+						(long long) records->record.offset);
+	return due && due->is_call ? "watermark call" : "timers";
+}
+
 /* Runs the batch that is in the mailbox, and answers. */
 static void
 serve(Worker *worker)
@@ -180,16 +192,16 @@ serve(Worker *worker)
 	Mailbox *mailbox = &worker->slot->mailbox;
 	char *buffer = map_segment(mailbox->segment);
 	BatchRecord *records = batch_buffer_unpack(buffer, mailbox->count);
+	DueBatch *due = mailbox->has_due ? (DueBatch *) (buffer + mailbox->due_at) : NULL;
 
 	SetCurrentStatementStartTimestamp();
-	pgstat_report_activity(
-		STATE_RUNNING,
-		psprintf("stream %s: %d record(s) from topic %s, partition %d, offset %lld",
-				 worker->stream->name, mailbox->count, text_to_cstring(records->record.topic),
-				 records->record.partition, (long long) records->record.offset));
+	pgstat_report_activity(STATE_RUNNING, psprintf("stream %s: %s", worker->stream->name,
+												   describe_batch(records, mailbox->count, due)));
 	outbox_allow_delay(mailbox->output_delay);
 	holds_begin_batch(mailbox->holds_version);
 	batch_run(worker, records, batch_buffer_outcomes(buffer));
+	if (due)
+		due_run(worker, due);
 	mailbox->filled_backlog = wakeup_take_full_backlog(&mailbox->full_backlog);
 	hand_back(worker->slot, MAILBOX_ANSWERED);
 	do_upkeep(worker);

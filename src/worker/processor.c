@@ -32,6 +32,7 @@
 
 #include "worker/array_writer.h"
 #include "worker/processor.h"
+#include "worker/processor_keys.h"
 #include "worker/processor_name.h"
 
 /* Where a parameter's argument comes from. */
@@ -63,6 +64,7 @@ typedef struct Processor
 	List *decoded_types;	/* the OIDs of the types that the decoders produce */
 	Decoder *notice_finder; /* a parameter's decoder that has no use for heartbeats, or NULL */
 	bool takes_batch;
+	ProcessorKeys *keys; /* NULL unless the stream has timers */
 
 	/* For the current batch. */
 	FmgrInfo function;
@@ -283,6 +285,8 @@ prepare(const void *argument)
 				errdetail("Its result is ignored: what follows it gets the original record."),
 				errhint("To store or send something else, have the processor write it, or call "
 						"kafkastream.produce()."));
+	if (stream->on_timer)
+		processor->keys = processor_keys_prepare(setup, processor->takes_batch);
 	return processor;
 }
 
@@ -377,8 +381,9 @@ array_for(const Processor *processor, const Parameter *parameter, const Record *
 
 /* Calls the function once, for `count` records. */
 static void
-call(Processor *processor, const Record *const *records, int count, Progress *progress)
+call(void *state, const Record *const *records, int count, Progress *progress)
 {
+	Processor *processor = state;
 	MemoryContext before = MemoryContextSwitchTo(processor->context->ecxt_per_tuple_memory);
 	PgStat_FunctionCallUsage usage;
 
@@ -448,6 +453,8 @@ run(void *state, StageBatch *batch)
 	Assert(ActiveSnapshotSet());
 	progress->preparing = true;
 	begin_calls(processor);
+	if (processor->keys)
+		processor_keys_begin(processor->keys);
 	progress->preparing = false;
 
 	/* call() advances the snapshot, so it needs a copy of its own. */
@@ -461,12 +468,17 @@ run(void *state, StageBatch *batch)
 			break;
 		count = kept ? drop_notices(processor, batch, done, step, kept) : step;
 		progress->culprit = step == 1 ? records[done] : NULL;
-		if (count > 0)
+		if (count > 0 && processor->keys)
+			processor_keys_call(processor->keys, call, processor, kept ? kept : records + done,
+								count, progress);
+		else if (count > 0)
 			call(processor, kept ? kept : records + done, count, progress);
 	}
 	progress->culprit = NULL;
 	if (progress->after_calls)
 		progress->after_calls(progress);
+	if (processor->keys)
+		processor_keys_end(processor->keys);
 	PopActiveSnapshot();
 	batch->done = done;
 }

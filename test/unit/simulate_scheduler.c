@@ -411,6 +411,30 @@ a_timer_waits_for_its_key_and_holds_no_position(void)
 	scheduler_destroy(scheduler);
 }
 
+static void
+work_of_no_partition_takes_turns_and_runs_after_the_records(void)
+{
+	Batch batch;
+	WorkItem *timer;
+	int records;
+
+	scheduler = scheduler_create(false, detach, NULL);
+	timer = submit(ITEM_NO_PARTITION, ITEM_NO_OFFSET, 1, false);
+	for (int offset = 0; offset < 10000; offset++)
+		submit(7, offset, offset + 1, false);
+	CHECK(scheduler_take(scheduler, 1, 3, SIZE_MAX, &batch) && batch.first == timer);
+	CHECK(scheduler_put_records_first(&batch, &records) == timer);
+	CHECK(records == 2 && batch.first->offset == 0 && batch.last == timer && !timer->next);
+	scheduler_settle(scheduler, &batch, (const uint8_t[]){ITEM_DONE, ITEM_DONE, ITEM_DONE});
+
+	timer = submit(ITEM_NO_PARTITION, ITEM_NO_OFFSET, ITEM_UNORDERED, false);
+	CHECK(scheduler_take(scheduler, 1, 1, SIZE_MAX, &batch));
+	CHECK(!scheduler_put_records_first(&batch, &records) && records == 1);
+	scheduler_settle(scheduler, &batch, (const uint8_t[]){ITEM_DONE});
+	CHECK(scheduler_take(scheduler, 1, 1, SIZE_MAX, &batch) && batch.first == timer);
+	scheduler_destroy(scheduler);
+}
+
 int
 main(int argc, char **argv)
 {
@@ -421,6 +445,7 @@ main(int argc, char **argv)
 	}
 	RUN(every_record_runs_once_and_in_key_order);
 	RUN(a_timer_waits_for_its_key_and_holds_no_position);
+	RUN(work_of_no_partition_takes_turns_and_runs_after_the_records);
 	RUN(a_busy_key_does_not_starve_another_partition);
 	RUN(a_deep_partition_takes_turns_with_a_shallow_one);
 	return 0;

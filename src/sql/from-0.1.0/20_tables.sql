@@ -90,7 +90,8 @@ ALTER TABLE kafkastream_internal.position
     ADD timed_offset bigint,
     ADD highest_time timestamptz;
 
-ALTER TABLE kafkastream_internal.dead_letter ADD held_key bytea;
+ALTER TABLE kafkastream_internal.dead_letter ADD held_key bytea, ADD timer text,
+    ALTER topic DROP NOT NULL, ALTER partition DROP NOT NULL, ALTER "offset" DROP NOT NULL;
 
 -- For start_from => 'group:NAME': that group's offsets at the call, until the stream has moved there.
 CREATE TABLE kafkastream_internal.start_offset (

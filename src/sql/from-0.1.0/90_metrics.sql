@@ -19,6 +19,7 @@ BEGIN ATOMIC
                 ('watermark_timestamp_seconds', 'The event time that is complete.', '',
                  CASE WHEN pg_catalog.isfinite(s.watermark)
                       THEN extract(epoch FROM s.watermark) END),
+                ('timers', 'Timers that have yet to fire.', '', s.timers),
                 ('retries_total', 'Failures that were followed by another try.', '', s.retries),
                 ('skipped_total', 'Offsets that seeks passed over.', '', s.skipped),
                 ('dead_letters', 'Records that are set aside.', '', s.dead_letters),

@@ -1,0 +1,343 @@
+/*
+ * release.c
+ *		Queues the timers and the watermark calls that time has made due.
+ *
+ * The consumer keeps no timers in memory, only the earliest time at which each clock may have one.
+ * When the committed watermark or the wall clock passes that time, we walk through the table's
+ * index from there, and queue an item for each key that we meet.  The item says no more than "fire
+ * this key's timers before 10:05", so a stale item does nothing.  A walk pauses while many items
+ * are unfinished, which bounds our memory however many timers are due.
+ *
+ * With every answer, a worker tells us the earliest timer that it has written.  If the walk has
+ * passed that time already, the next walk starts there.  Other sessions write timers only under the
+ * fence, so a new consumer follows, whose first walk starts at the beginning.
+ *
+ * A watermark call is an item too.  It has no key, and there is one at a time.
+ */
+#include "postgres.h"
+
+#include "lib/ilist.h"
+#include "utils/hsearch.h"
+#include "utils/timestamp.h"
+
+#include "consumer/dispatch.h"
+#include "consumer/placement.h"
+#include "consumer/release.h"
+#include "consumer/retry.h"
+#include "time/watermark_call.h"
+
+/* Unfinished items take at most a quarter of the buffer. */
+#define MAX_ITEMS 32768
+#define BYTES_PER_ITEM 256
+
+/* Wall timers that come due this close together share a walk. */
+#define WALL_INTERVAL MILLISECONDS(5)
+
+/* feed() can give a stage work without our knowing, so its Advance.next counts only this long. */
+#define NEXT_CALL_LIFE SECONDS(60)
+
+/* What follows the WorkItem of a key.  That of a watermark call has nothing behind it. */
+typedef struct KeyItem
+{
+	dlist_node node;
+	DueKey key;
+	bool is_waiting; /* it has not been sent yet, and is in its clock's table */
+} KeyItem;
+
+typedef struct WaitingKey
+{
+	uint64 hash;
+	KeyItem *item;
+} WaitingKey;
+
+typedef struct Clock
+{
+	DueWalk walk;
+	TimestampTz
+		next; /* no timer is before this, but for those that have an item or are walked to */
+	TimestampTz goal;
+	HTAB *waiting; /* of WaitingKey, so that a key with many timers gets one item */
+} Clock;
+
+typedef struct Release
+{
+	Clock clocks[TIMER_CLOCKS];
+	dlist_head items; /* of KeyItem, the oldest first */
+	int item_count;
+	Instant wall_walk_at;
+
+	bool makes_calls;
+	const WorkItem *call; /* unfinished, or NULL */
+	TimestampTz called_to;
+	TimestampTz asked_to;	 /* by the last call that was sent */
+	TimestampTz next_call;	 /* no call is needed before the watermark gets there */
+	int64 committed_at_call; /* unless records have been committed since */
+	Instant called_at;
+} Release;
+
+Release *
+release_create(const Consumer *consumer)
+{
+	const Stream *stream = consumer->stream;
+	HASHCTL table = {.keysize = sizeof(uint64), .entrysize = sizeof(WaitingKey)};
+	Release *release;
+
+	if (!stream->on_timer && !pipeline_follows_watermark(stream))
+		return NULL;
+	release = consumer_allocate(sizeof(Release));
+	dlist_init(&release->items);
+	for (TimerClock clock = 0; clock < TIMER_CLOCKS; clock++)
+	{
+		release->clocks[clock].next = stream->on_timer ? DT_NOBEGIN : DT_NOEND;
+		if (stream->on_timer)
+			release->clocks[clock].waiting =
+				hash_create("kafkastream due keys", 64, &table, HASH_ELEM | HASH_BLOBS);
+	}
+	release->makes_calls = pipeline_follows_watermark(stream);
+	release->called_to = watermark_call_reached(stream->id);
+	release->next_call = DT_NOBEGIN;
+	return release;
+}
+
+static KeyItem *
+key_item_of(const WorkItem *item)
+{
+	Assert(item->offset == ITEM_NO_OFFSET && item->key != ITEM_UNORDERED);
+	return (KeyItem *) (item + 1);
+}
+
+static WorkItem *
+submit(Consumer *consumer, uint64 key, size_t payload)
+{
+	WorkItem *item = scheduler_allocate(consumer->scheduler, payload);
+
+	item->key = key;
+	item->offset = ITEM_NO_OFFSET;
+	item->partition = ITEM_NO_PARTITION;
+	item->alone = key == ITEM_UNORDERED;
+	scheduler_track(consumer->scheduler, item);
+	scheduler_submit(consumer->scheduler, item);
+	return item;
+}
+
+static void
+queue_key(Consumer *consumer, const DueKey *key)
+{
+	Release *release = consumer->release;
+	bool found;
+	WaitingKey *waiting =
+		hash_search(release->clocks[key->clock].waiting, &key->hash, HASH_ENTER, &found);
+
+	if (found)
+	{
+		waiting->item->key.from = Min(waiting->item->key.from, key->from);
+		waiting->item->key.until = Max(waiting->item->key.until, key->until);
+		return;
+	}
+	waiting->item = key_item_of(submit(consumer, key->hash, sizeof(KeyItem)));
+	*waiting->item = (KeyItem){.key = *key, .is_waiting = true};
+	dlist_push_tail(&release->items, &waiting->item->node);
+	release->item_count++;
+}
+
+/* Starts a walk if the clock has passed a timer, and takes a step if there is room for that. */
+static void
+walk_clock(Consumer *consumer, TimerClock which, TimestampTz now)
+{
+	Release *release = consumer->release;
+	Clock *clock = &release->clocks[which];
+	int most = (int) Min(consumer_queue_bytes() / 4 / BYTES_PER_ITEM, MAX_ITEMS);
+	int step = Max(most / 8, 1);
+	DueKey *keys;
+	int count;
+
+	if (due_walk_has_ended(&clock->walk))
+	{
+		if (clock->next >= now)
+			return;
+		clock->walk = DUE_WALK(which, clock->next, now);
+		clock->next = DT_NOEND;
+	}
+
+	/* Room comes when a batch ends, which starts another round. */
+	if (release->item_count + step > most)
+		return;
+	keys = palloc(step * sizeof(DueKey));
+	consumer_begin(consumer);
+	count = timer_table_walk(consumer->stream->id, &clock->walk, keys, step);
+	consumer_commit(consumer);
+
+	for (int i = 0; i < count; i++)
+		queue_key(consumer, &keys[i]);
+	if (due_walk_has_ended(&clock->walk))
+		clock->next = Min(clock->next, clock->walk.at);
+	consumer_wake_by(consumer, consumer->now);
+}
+
+static void
+walk_wall_clock(Consumer *consumer)
+{
+	Release *release = consumer->release;
+	const Clock *clock = &release->clocks[TIMER_WALL];
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (due_walk_has_ended(&clock->walk))
+	{
+		/* The wall clock can be set, so we look at it again within a second. */
+		if (clock->next >= now)
+		{
+			if (clock->next != DT_NOEND)
+				consumer_wake_by(consumer, consumer->now + Min(clock->next - now + 1, SECONDS(1)));
+			return;
+		}
+		if (!consumer_is_due(consumer, release->wall_walk_at))
+			return;
+		release->wall_walk_at = consumer->now + WALL_INTERVAL;
+	}
+	walk_clock(consumer, TIMER_WALL, now);
+}
+
+static bool
+needs_call(const Consumer *consumer)
+{
+	const Release *release = consumer->release;
+
+	if (!release->makes_calls || release->call || consumer->watermark <= release->called_to)
+		return false;
+	return consumer->watermark >= release->next_call ||
+		   dispatch_state(consumer).committed != release->committed_at_call ||
+		   consumer->now - release->called_at > NEXT_CALL_LIFE;
+}
+
+void
+release_run(Consumer *consumer)
+{
+	Release *release = consumer->release;
+
+	/* A seek may be about to drop the timers, and to take the watermark back. */
+	if (!release || placement_has_seeks(consumer))
+		return;
+	walk_clock(consumer, TIMER_EVENT, consumer->watermark);
+	walk_wall_clock(consumer);
+	if (needs_call(consumer))
+		release->call = submit(consumer, ITEM_UNORDERED, 0);
+}
+
+void
+release_pack(Consumer *consumer, WorkItem *first, int count, DueBatch *batch)
+{
+	Release *release = consumer->release;
+	const SetAside *set_aside = count > 0 ? retry_set_aside_for(first) : NULL;
+	WorkItem *item = first;
+
+	batch->count = count;
+	batch->is_call = count > 0 && first == release->call;
+	batch->sets_aside = set_aside != NULL;
+	if (set_aside)
+		batch->set_aside = *set_aside;
+	if (batch->is_call)
+	{
+		batch->advance.to = release->asked_to = consumer->watermark;
+		release->committed_at_call = dispatch_state(consumer).committed;
+		release->called_at = consumer->now;
+		return;
+	}
+
+	for (int i = 0; i < count; i++, item = item->next)
+	{
+		KeyItem *queued = key_item_of(item);
+
+		if (queued->is_waiting)
+			(void) hash_search(release->clocks[queued->key.clock].waiting, &item->key, HASH_REMOVE,
+							   NULL);
+		queued->is_waiting = false;
+
+		/* The key's records may have set earlier timers since the walk met it. */
+		batch->keys[i] = queued->key;
+		batch->keys[i].from = DT_NOBEGIN;
+		batch->keys[i].may_be_held = item->held;
+	}
+}
+
+void
+release_take_answer(Consumer *consumer, WorkItem *first, const DueBatch *batch)
+{
+	Release *release = consumer->release;
+	WorkItem *item = first;
+
+	for (TimerClock clock = 0; clock < TIMER_CLOCKS; clock++)
+		release->clocks[clock].next = Min(release->clocks[clock].next, batch->earliest[clock]);
+
+	if (batch->is_call && batch->done > 0)
+	{
+		release->call = NULL;
+		release->called_to = batch->advance.to;
+		release->next_call =
+			batch->advance.to < release->asked_to ? DT_NOBEGIN : batch->advance.next;
+		return;
+	}
+
+	/* A key with more timers gets a new item, so that its records and other keys have a turn. */
+	for (int i = 0; i < batch->done; i++, item = item->next)
+	{
+		KeyItem *queued = key_item_of(item);
+		DueKey rest = batch->keys[i];
+
+		dlist_delete(&queued->node);
+		release->item_count--;
+		if (rest.from == DT_NOBEGIN)
+			rest.from = queued->key.from;
+		if (rest.from < rest.until)
+			queue_key(consumer, &rest);
+	}
+}
+
+void
+release_name_item(const WorkItem *item, Failure *failure)
+{
+	int32 kind = ADDRESS_WATERMARK_CALL;
+
+	if (item->key != ITEM_UNORDERED)
+		kind =
+			key_item_of(item)->key.clock == TIMER_WALL ? ADDRESS_WALL_TIMER : ADDRESS_EVENT_TIMER;
+	failure_name_record(failure, "", kind, (int64) item->key);
+}
+
+void
+release_set_goal(Consumer *consumer)
+{
+	Release *release = consumer->release;
+
+	if (!release)
+		return;
+	release->clocks[TIMER_EVENT].goal = consumer->watermark;
+	release->clocks[TIMER_WALL].goal = GetCurrentTimestamp();
+	consumer_wake_by(consumer, consumer->now);
+}
+
+bool
+release_has_reached_goal(const Consumer *consumer)
+{
+	Release *release = consumer->release;
+	dlist_iter each;
+
+	if (!release)
+		return true;
+	if (release->called_to < release->clocks[TIMER_EVENT].goal &&
+		(release->call || needs_call(consumer)))
+		return false;
+	for (const Clock *clock = release->clocks; clock < release->clocks + TIMER_CLOCKS; clock++)
+	{
+		if (clock->next < clock->goal ||
+			(!due_walk_has_ended(&clock->walk) && clock->walk.at < clock->goal))
+			return false;
+	}
+	dlist_foreach (each, &release->items)
+	{
+		const DueKey *key = &dlist_container(KeyItem, node, each.cur)->key;
+
+		if (key->from < release->clocks[key->clock].goal)
+			return false;
+	}
+	return true;
+}

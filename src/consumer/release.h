@@ -1,0 +1,29 @@
+/*
+ * release.h
+ *		Queues the timers and the watermark calls that time has made due.
+ */
+#ifndef KAFKASTREAM_CONSUMER_RELEASE_H
+#define KAFKASTREAM_CONSUMER_RELEASE_H
+
+#include "consumer/consumer.h"
+#include "worker/due.h"
+
+/* In a transaction.  Returns NULL for a stream that has neither timers nor watermark calls. */
+extern struct Release *release_create(const Consumer *consumer);
+
+extern void release_run(Consumer *consumer);
+
+/* Describes a batch's `count` items without an offset, which start at `first`, for the worker. */
+extern void release_pack(Consumer *consumer, WorkItem *first, int count, DueBatch *batch);
+
+/* Takes the worker's answer about those items.  Call it before they are settled. */
+extern void release_take_answer(Consumer *consumer, WorkItem *first, const DueBatch *batch);
+
+/* Says in a failure which item without an offset it is about. */
+extern void release_name_item(const WorkItem *item, Failure *failure);
+
+/* For catch_up(): notes what is due now, and later tells whether all of that is done. */
+extern void release_set_goal(Consumer *consumer);
+extern bool release_has_reached_goal(const Consumer *consumer);
+
+#endif
