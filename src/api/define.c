@@ -40,6 +40,7 @@
 #include "stream/access.h"
 #include "stream/dead_letter.h"
 #include "stream/ledger.h"
+#include "table/evolve.h"
 #include "window/define.h"
 #include "worker/pipeline.h"
 #include "worker/processor_name.h"
@@ -176,7 +177,9 @@ set_target(StreamRow *row, const char *name)
 
 	if (!OidIsValid(schema))
 	{
-		stream_row_set_text(row, "target", accept_table(row, "target", name));
+		const char *future = table_evolve_name_future_target(stream_from_row(row), name);
+
+		stream_row_set_text(row, "target", future ? future : accept_table(row, "target", name));
 		return;
 	}
 	if (is_system_schema(schema))

@@ -29,12 +29,15 @@
 	object_aclcheck(ProcedureRelationId, oid, role, mode)
 #define compat_server_aclcheck(oid, role, mode) \
 	object_aclcheck(ForeignServerRelationId, oid, role, mode)
+#define compat_schema_aclcheck(oid, role, mode) \
+	object_aclcheck(NamespaceRelationId, oid, role, mode)
 #define compat_owns_database(oid, role) object_ownercheck(DatabaseRelationId, oid, role)
 #define compat_can_set_role(member, role) member_can_set_role(member, role)
 #define compat_parse_name(string) stringToQualifiedNameList(string, NULL)
 #else
 #define compat_function_aclcheck(oid, role, mode) pg_proc_aclcheck(oid, role, mode)
 #define compat_server_aclcheck(oid, role, mode) pg_foreign_server_aclcheck(oid, role, mode)
+#define compat_schema_aclcheck(oid, role, mode) pg_namespace_aclcheck(oid, role, mode)
 #define compat_owns_database(oid, role) pg_database_ownercheck(oid, role)
 #define compat_can_set_role(member, role) is_member_of_role(member, role)
 #define compat_parse_name(string) stringToQualifiedNameList(string)

@@ -11,6 +11,9 @@
 #define TOPIC_NAME_SIZE 250
 #define FAILURE_MESSAGE_SIZE 2048
 
+/* The record needs a new table or column.  Its worker makes that, and runs the record again. */
+#define ERRCODE_KS_MUST_EVOLVE MAKE_SQLSTATE('K', 'S', '0', '0', '5')
+
 typedef enum FailureKind
 {
 	FAILURE_NONE,

@@ -101,3 +101,14 @@ names_has_prefix(const char *name, Span prefix)
 	}
 	return false;
 }
+
+Span
+names_join(Span outer, Span inner)
+{
+	char *name = palloc(outer.size + 1 + inner.size);
+
+	memcpy(name, outer.bytes, outer.size);
+	name[outer.size] = '_';
+	memcpy(name + outer.size + 1, inner.bytes, inner.size);
+	return (Span){name, outer.size + 1 + inner.size};
+}

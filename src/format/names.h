@@ -24,6 +24,9 @@ extern bool names_alike(Span a, Span b);
 /* Whether the name starts with words that are like `prefix`, and goes on: "user_id" and "user". */
 extern bool names_has_prefix(const char *name, Span prefix);
 
+/* The name that "flatten" gives a field inside another: "user" and "id" make "user_id". */
+extern Span names_join(Span outer, Span inner);
+
 static inline bool
 names_equal(Span a, Span b)
 {

@@ -1,10 +1,12 @@
 /*
  * unused.c
- *		Checks on the fields of an object that fill no column.
+ *		Finds the fields of an object that fill no column, and checks them.
  *
  * By default such fields are ignored.  That would hide a stream that lacks its envelope: Canal's
  * {"id": 3, "data": [{"id": "11"}], ...} has an "id" of its own, and would load as row 3.  So a
  * known envelope whose rows go unused is always refused.  "unknown_fields" refuses more.
+ *
+ * A table also lists such fields in the view unmapped_fields, or under "evolve" adds their columns.
  */
 #include "postgres.h"
 
@@ -46,72 +48,125 @@ unused_check_envelope(const Fields *fields, const Source *source, const Value *o
 				  "Read the row inside it with \"paths\" in format_options, or use a processor."));
 }
 
-/* Whether any column takes the value, or one of the values inside it. */
-static bool
-holds_match(const Fields *fields, const Value *value, bool or_inside)
+/* The state of unused_visit(). */
+typedef struct Search
 {
-	Size size = (or_inside ? value->span : 1) * sizeof(Value);
+	const Value *object;
+	bool *is_used; /* for each value in the object */
+	UnusedCallback callback;
+	void *argument;
+} Search;
 
-	for (int i = 0; i < fields->desc->natts; i++)
-	{
-		if ((uintptr_t) fields->matched[i] - (uintptr_t) value < size)
-			return true;
-	}
-	return false;
+static inline void
+mark_used(const Search *search, const Value *value)
+{
+	if ((uintptr_t) value - (uintptr_t) search->object < search->object->span * sizeof(Value))
+		search->is_used[value - search->object] = true;
 }
 
-/* Refuses the first value inside a field that no column takes.  Arrays may have unused elements. */
-static void
-check_inside(const Fields *fields, Source *source, const Value *value)
+/* Whether a column takes the value, or one of the values inside it. */
+static bool
+holds_used(const Search *search, const Value *value)
 {
+	return memchr(search->is_used + (value - search->object), true, value->span) != NULL;
+}
+
+/* Visits the unused values inside a field that is read into.  Arrays may have unused elements. */
+static void
+search_inside(const Search *search, const Value *value, const UnusedField *parent)
+{
+	UnusedField field = {value, parent, .is_inner = true};
+
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
-	if (holds_match(fields, value, false) || list_member_ptr(fields->parsed_strings, value))
+	if (search->is_used[value - search->object])
 		return;
 	if (value->kind != VALUE_OBJECT && !(value->kind == VALUE_ARRAY && value->size == 0) &&
-		!holds_match(fields, value, true))
+		!holds_used(search, value))
 	{
-		convert_point_at(source, value);
+		search->callback(search->argument, &field);
+		return;
+	}
+	value_foreach (member, value)
+	{
+		if (value->kind == VALUE_OBJECT || holds_used(search, member))
+			search_inside(search, member, &field);
+	}
+}
+
+/* Whether a path or "flatten" looks inside the field. */
+static bool
+is_read_into(const Search *search, const Fields *fields, const Value *field)
+{
+	if (fields_has_path_through(fields, names_of_field(field)))
+		return true;
+	return fields->flatten && (field->kind == VALUE_OBJECT || field->kind == VALUE_NULL) &&
+		   (holds_used(search, field) || fields_reads_inside(fields, names_of_field(field)));
+}
+
+void
+unused_visit(const Fields *fields, const FormatOptions *options, const Value *object,
+			 UnusedCallback callback, void *argument)
+{
+	bool marks[256];
+	Search search = {object, marks, callback, argument};
+	ListCell *cell;
+
+	if (!fields->may_have_unused || fields->takes_whole_value)
+		return;
+	if (object->span > lengthof(marks))
+		search.is_used = palloc(object->span);
+	memset(search.is_used, false, object->span);
+	for (int i = 0; i < fields->desc->natts; i++)
+		mark_used(&search, fields->matched[i]);
+	foreach (cell, fields->used_otherwise)
+		mark_used(&search, lfirst(cell));
+
+	value_foreach (field, object)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (search.is_used[field - object])
+			continue;
+		if (is_read_into(&search, fields, field))
+			search_inside(&search, field, NULL);
+		else if (!event_is_metadata(options, field))
+			callback(argument, &(UnusedField){field});
+	}
+	if (search.is_used != marks)
+		pfree(search.is_used);
+}
+
+typedef struct Check
+{
+	const Fields *fields;
+	Source *source;
+} Check;
+
+static void
+check_field(void *argument, const UnusedField *field)
+{
+	const Check *check = argument;
+	const Value *value = field->value;
+
+	if (field->is_inner && check->source->options->unknown_fields == UNKNOWN_FIELDS_STRICT)
+	{
+		convert_point_at(check->source, value);
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("the value fills no column"),
 				errhint("Add a column and a path for it, or set \"unknown_fields\": \"error\" in "
 						"format_options to check only the outermost fields."));
 	}
-	value_foreach (member, value)
-	{
-		if (value->kind == VALUE_OBJECT || holds_match(fields, member, true))
-			check_inside(fields, source, member);
-	}
+	if (!field->is_inner && fields_find(check->fields, value->name, value->name_size) < 0)
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("field \"%s\" matches no column",
+					   convert_printable(value->name, value->name_size)),
+				errhint("Add the column, or set \"unknown_fields\": \"ignore\" in "
+						"format_options."));
 }
 
 void
 unused_check_fields(const Fields *fields, Source *source, const Value *object)
 {
-	const FormatOptions *options = source->options;
-
-	if (fields->takes_whole_value)
-		return;
-	value_foreach (field, object)
-	{
-		Span name = names_of_field(field);
-
-		CHECK_FOR_INTERRUPTS();
-		if (holds_match(fields, field, false))
-			continue;
-		if (fields_reads_inside(fields, name) &&
-			(!fields->flatten || field->kind == VALUE_OBJECT || field->kind == VALUE_NULL ||
-			 fields_has_path_through(fields, name)))
-		{
-			if (options->unknown_fields == UNKNOWN_FIELDS_STRICT)
-				check_inside(fields, source, field);
-		}
-		else if (fields_find(fields, name.bytes, name.size) < 0 &&
-				 !event_is_metadata(options, field))
-			ereport(
-				ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("field \"%s\" matches no column", convert_printable(name.bytes, name.size)),
-				errhint("Add the column, or set \"unknown_fields\": \"ignore\" in "
-						"format_options."));
-	}
+	unused_visit(fields, source->options, object, check_field, &(Check){fields, source});
 }
 
 void

@@ -125,10 +125,15 @@ quote_stably(const char *name)
 }
 
 char *
+stream_qualify_name(Oid schema, const char *table)
+{
+	return psprintf("%s.%s", quote_stably(get_namespace_name(schema)), quote_stably(table));
+}
+
+char *
 stream_table_name(Oid table)
 {
-	return psprintf("%s.%s", quote_stably(get_namespace_name(get_rel_namespace(table))),
-					quote_stably(get_rel_name(table)));
+	return stream_qualify_name(get_rel_namespace(table), get_rel_name(table));
 }
 
 Oid
@@ -565,9 +570,9 @@ void
 stream_delete_state(int32 id)
 {
 	static const char *const tables[] = {
-		"intent",		  "ledger",		  "position", "progress",	  "request",
-		"dead_letter",	  "assignment",	  "journal",  "start_offset", "watermark",
-		"watermark_call", "window_chunk", "timer"};
+		"intent",	   "ledger",		 "position",	 "progress",	 "request",
+		"dead_letter", "assignment",	 "journal",		 "start_offset", "unmapped",
+		"watermark",   "watermark_call", "window_chunk", "timer"};
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{

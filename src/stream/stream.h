@@ -167,6 +167,7 @@ extern void stream_set_intent(int32 id, StreamIntent intent, const Failure *fail
 
 /* Convert between a table and its qualified name, as streams and the changelog store it. */
 extern char *stream_table_name(Oid table);
+extern char *stream_qualify_name(Oid schema, const char *table);
 extern Oid stream_find_table(const char *name, LOCKMODE lock, bool missing_ok);
 
 /* Whether the target is a whole schema, so that each record picks its table. */

@@ -17,8 +17,10 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "format/row_key.h"
 #include "format/rows.h"
 #include "runtime/background.h"
 #include "table/change.h"
@@ -264,11 +266,40 @@ append_history(ChangeReader *changes, const Event *event)
 	emit(changes, change, CHANGE_WRITE);
 }
 
+/* Refuses all but an insert from a source that has no key either. */
+static void
+check_keyless(const ChangeReader *changes, const Event *event)
+{
+	if (row_key_outline(changes->options, changes->change.record, event) != NIL)
+		table_target_refuse_keyless(changes->target);
+	if (event->kind == EVENT_WRITE && event->is_insert)
+		return;
+	ereport(ERROR, errcode(ERRCODE_KS_BAD_RECORD),
+			errmsg("table \"%s\" has no primary key, so it can take only inserts",
+				   get_rel_name(changes->target->oid)),
+			event->kind == EVENT_WRITE && changes->options->envelope == ENVELOPE_FLATTENED
+				? errdetail("A flattened record is an insert only if its \"__op\" says so. "
+							"ExtractNewRecordState writes that with add.fields=op.")
+				: errdetail("The record is %s, and nothing identifies its row.",
+							event->kind == EVENT_WRITE ? "an update" : "a delete"),
+			errhint("Give the source table a primary key, or name its unique columns in Debezium's "
+					"message.key.columns. Add that primary key to this table too, and then retry "
+					"the record."));
+}
+
 static void
 read_event(ChangeReader *changes, const Event *event)
 {
 	if (event->kind == EVENT_NONE)
 		return;
+	if (changes->target->is_keyless && event->kind == EVENT_TRUNCATE)
+	{
+		check_single_partition(changes);
+		read_truncate(changes);
+		return;
+	}
+	if (changes->target->is_keyless)
+		check_keyless(changes, event);
 	if (!changes->target->upsert)
 	{
 		append_history(changes, event);
@@ -328,6 +359,8 @@ read_tombstone(ChangeReader *changes)
 
 	if (options->ignore_tombstones || (repeats && changes->target->upsert && !change->record->key))
 		return;
+	if (changes->target->is_keyless && (change->record->key || !repeats))
+		check_keyless(changes, &event);
 	if (changes->target->upsert)
 	{
 		table_row_read_key(rows, change, &event, NULL);

@@ -17,6 +17,8 @@
 #include "catalog/pg_type.h"
 
 #include "table/change_row.h"
+#include "table/needs.h"
+#include "table/unmapped.h"
 
 static void
 add_record_column(RowReader *rows, const FormatSettings *settings, int index, RecordField field)
@@ -129,6 +131,7 @@ table_row_create(const Target *target, const FormatSettings *settings, const For
 {
 	RowReader *rows = palloc0(sizeof(RowReader));
 	bool is_scalar = options_is_scalar_format(options->format);
+	bool evolves = target->options->evolve != EVOLVE_NONE && !is_scalar;
 	int filled = 0;
 	int last = -1;
 
@@ -159,8 +162,11 @@ table_row_create(const Target *target, const FormatSettings *settings, const For
 	rows->fields->may_match_nothing = rows->keeps_value;
 	rows->value_column = is_scalar ? choose_value_column(rows, filled, last) : -1;
 	if (is_scalar ? rows->value_column >= 0
-				  : filled > 0 || options_has_change_events(options) || options->rows)
+				  : filled > 0 || options_has_change_events(options) || options->rows || evolves)
 		rows->reader = reader_create(options, RECORD_VALUE, options->format, rows->fields);
+	if (evolves)
+		rows->needs = table_needs_create(RelationGetRelationName(target->relation), target->options,
+										 rows->fields, rows->reader);
 	return rows;
 }
 
@@ -349,11 +355,14 @@ table_row_read(RowReader *rows, Change *change, const Event *event, const Value 
 	else if (row)
 	{
 		Source *source = &rows->reader->source;
+		bool has_match = fields_match_partial(fields, source, row);
 
-		if (omission == OMISSION_UNCHANGED)
-			fields_match_partial(fields, source, row);
-		else
-			fields_match(fields, source, row);
+		if (rows->needs)
+			table_needs_check(rows->needs, row);
+		if (!has_match && omission != OMISSION_UNCHANGED)
+			fields_require_match(fields, row);
+		if (fields->may_have_unused && !rows->keeps_value)
+			table_unmapped_count(rows, change->record, row);
 		check_key_fields(rows);
 		drop_unsent(rows, change);
 		for (int i = 0; i < fields->desc->natts; i++)

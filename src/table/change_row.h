@@ -27,8 +27,9 @@ typedef struct RowReader
 	Reader *reader;	  /* NULL if no column comes from the value's contents */
 	int value_column; /* under a format without fields, the column that takes the value, or -1 */
 	OuterPaths *outer;
-	List *key_columns; /* those that fields_check_key() applies to */
-	bool *in_delete;   /* for each column, whether it is of the key or is the version */
+	struct Needs *needs; /* NULL unless the table evolves */
+	List *key_columns;	 /* those that fields_check_key() applies to */
+	bool *in_delete;	 /* for each column, whether it is of the key or is the version */
 
 	/* The columns in which to look for Debezium's placeholder, and whether the old value stays. */
 	List *unsent_columns;

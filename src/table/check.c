@@ -10,15 +10,20 @@
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_namespace.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
+#include "common/compat.h"
 #include "format/convert/fields.h"
+#include "format/outline.h"
 #include "table/check.h"
+#include "table/evolve.h"
 #include "table/replica.h"
 #include "table/route.h"
 #include "table/writer.h"
@@ -77,6 +82,81 @@ check_ordering(const TargetSetup *setup, const TableOptions *options)
 				errhint("Set ordering => 'partition'."));
 }
 
+/* What can be checked without any table. */
+static void
+check_all_tables(const TargetSetup *setup)
+{
+	check_ordering(setup, &setup->options->all);
+	if (setup->options->all.replica)
+		table_replica_check_right();
+}
+
+static void
+refuse_evolve_if(bool condition, const char *reason, const char *hint)
+{
+	if (condition)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("\"evolve\" in target_options %s", reason), errhint("%s", hint));
+}
+
+static void
+check_may_create(const Stream *stream)
+{
+	Oid schema = stream_is_routed(stream)
+					 ? stream_target_schema(stream)
+					 : RangeVarGetCreationNamespace(table_evolve_target_name(stream));
+
+	if (compat_schema_aclcheck(schema, GetUserId(), ACL_CREATE) != ACLCHECK_OK)
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied to create tables in schema %s", get_namespace_name(schema)),
+			errhint("Grant CREATE on it to the stream's owner, %s.",
+					GetUserNameFromId(GetUserId(), false)));
+}
+
+static void
+check_may_alter(const Target *target)
+{
+	refuse_evolve_if(target->relation->rd_rel->relkind == RELKIND_VIEW, "cannot change a view",
+					 "Name a table as the target, or set \"evolve\": \"none\".");
+	if (!has_privs_of_role(GetUserId(), target->relation->rd_rel->relowner))
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("must be owner of table %s to evolve it",
+				   RelationGetRelationName(target->relation)),
+			errhint("Make the stream's owner, %s, the table's owner, or set \"evolve\": \"none\".",
+					GetUserNameFromId(GetUserId(), false)));
+}
+
+void
+table_check_evolve(const TargetSetup *setup)
+{
+	const FormatOptions *format = setup->format;
+
+	if (!setup->options->evolves)
+		return;
+	refuse_evolve_if(setup->stream->group_id != NULL, "cannot be used in a group",
+					 "Each server would change only its own table, and could then not restore the "
+					 "rows of another. Alter the table yourself, on every server.");
+	refuse_evolve_if(options_is_scalar_format(format->format),
+					 psprintf("needs fields, which format '%s' does not have",
+							  options_format_name(format->format)),
+					 "Create the table yourself, and leave \"evolve\" out.");
+	refuse_evolve_if(format->format == FORMAT_CSV && format->header != HEADER_FIRST_LINE &&
+						 !format->columns,
+					 "needs names for the cells of CSV",
+					 "Set \"header\": true or \"columns\" in format_options.");
+	refuse_evolve_if(format->unknown_fields != UNKNOWN_FIELDS_IGNORE,
+					 "adds the fields that \"unknown_fields\" in format_options refuses",
+					 "Leave one of the two out.");
+	if (setup->options->all.evolve != EVOLVE_TABLES)
+		return;
+	check_may_create(setup->stream);
+	if (!stream_is_routed(setup->stream) &&
+		!OidIsValid(stream_find_table(setup->stream->target, NoLock, true)))
+		check_all_tables(setup);
+}
+
 void
 table_check_target(const TargetSetup *setup, Target *target)
 {
@@ -86,6 +166,8 @@ table_check_target(const TargetSetup *setup, Target *target)
 		check_right(target, ACL_SELECT);
 	if (target->upsert)
 		check_right(target, ACL_UPDATE);
+	if (target->options->evolve != EVOLVE_NONE)
+		check_may_alter(target);
 	check_partitions(target);
 	check_ordering(setup, target->options);
 	if (target->relation->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED)
@@ -100,6 +182,7 @@ table_check_target(const TargetSetup *setup, Target *target)
 static void
 check_named_table(const TargetSetup *setup, List *tables, const char *name)
 {
+	const char *hint = "Write the table's exact name, without its schema, or create it first.";
 	ListCell *cell;
 
 	foreach (cell, tables)
@@ -112,10 +195,19 @@ check_named_table(const TargetSetup *setup, List *tables, const char *name)
 		table_check_target(setup, table_writer_target(table_writer_create(setup, table->oid)));
 		return;
 	}
+	if (table_options_for(setup->options, name)->evolve == EVOLVE_TABLES)
+	{
+		const char *utf8 = pg_server_to_any(name, (int) strlen(name), PG_UTF8);
+		const char *created = outline_sql_name((Span){utf8, (int) strlen(utf8)});
+
+		if (created && strcmp(created, name) == 0)
+			return;
+		hint = "A table that \"evolve\" creates has its name in lower snake case. Write it so.";
+	}
 	ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 			errmsg("\"tables\" in target_options names \"%s\", which is no table of schema \"%s\"",
 				   name, get_namespace_name(stream_target_schema(setup->stream))),
-			errhint("Write the table's exact name, without its schema, or create it first."));
+			errhint("%s", hint));
 }
 
 /* A misspelled name in "paths" would leave its column empty.  One of the tables must have it. */
@@ -144,12 +236,11 @@ table_check_routed(const TargetSetup *setup)
 	List *tables = table_route_list_tables(setup->stream);
 	ListCell *cell;
 
-	check_ordering(setup, &setup->options->all);
-	if (setup->options->all.replica)
-		table_replica_check_right();
+	check_all_tables(setup);
 	foreach (cell, setup->options->tables)
 		check_named_table(setup, tables, ((const TableOptions *) lfirst(cell))->table);
-	if (setup->format->paths && !setup->stream->processor)
+	if (setup->format->paths && !setup->stream->processor &&
+		setup->options->all.evolve != EVOLVE_TABLES)
 	{
 		value_foreach (path, setup->format->paths)
 			check_routed_path(setup, tables, path);

@@ -10,6 +10,9 @@
 /* For a stream with one table.  The caller has locked it. */
 extern void table_check_target(const TargetSetup *setup, Target *target);
 
+/* For any target. */
+extern void table_check_evolve(const TargetSetup *setup);
+
 /* For a routed target. */
 extern void table_check_routed(const TargetSetup *setup);
 

@@ -18,6 +18,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "mb/pg_wchar.h"
+#include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
@@ -26,6 +27,7 @@
 #include "common/compat.h"
 #include "common/prepared.h"
 #include "format/names.h"
+#include "format/outline.h"
 #include "stream/expression.h"
 #include "table/route.h"
 
@@ -44,6 +46,7 @@ typedef struct Route
 struct Router
 {
 	const Stream *stream;
+	const TargetOptions *options;
 	MemoryContext context;
 	Expression *expression; /* NULL if the topic gives the name */
 	Prepared tables;		/* the result of table_route_list_tables() */
@@ -113,16 +116,30 @@ list_tables(const void *stream)
 	return table_route_list_tables(stream);
 }
 
-/* The stream waits, since setting the records aside would lose all that are meant for the table. */
-static _Noreturn void
-refuse_unknown(const Router *router, Span name)
+/*
+ * For a name that matches no table: returns the table that "evolve" may create.  Without that
+ * option the stream waits, since setting the records aside would lose all that are meant for it.
+ */
+static RangeVar *
+name_new_table(const Router *router, Span name)
 {
-	ereport(ERROR, errcode(ERRCODE_KS_RETRY_FOREVER),
-			errmsg("schema \"%s\" has no table that matches \"%s\"",
-				   get_namespace_name(find_schema(router->stream)),
-				   convert_printable(name.bytes, name.size)),
-			errhint("Create the table, and the stream goes on by itself. Or keep such records out "
-					"with \"topic\" or \"filter\", or send them elsewhere with \"route_by\"."));
+	char *schema = get_namespace_name(find_schema(router->stream));
+	char *table = outline_sql_name(name);
+
+	if (table_options_for(router->options, table ? table : "")->evolve != EVOLVE_TABLES)
+		ereport(ERROR, errcode(ERRCODE_KS_RETRY_FOREVER),
+				errmsg("schema \"%s\" has no table that matches \"%s\"", schema,
+					   convert_printable(name.bytes, name.size)),
+				errhint("Create the table, and the stream goes on by itself, or set \"evolve\": "
+						"\"tables\" in target_options. Or keep such records out with \"topic\" or "
+						"\"filter\", or send them elsewhere with \"route_by\"."));
+	if (!table)
+		ereport(
+			ERROR, errcode(ERRCODE_KS_BAD_RECORD),
+			errmsg("no table can be named after \"%s\"", convert_printable(name.bytes, name.size)),
+			errdetail("A name must fit in %d bytes, in the database's encoding.", NAMEDATALEN - 1),
+			errhint("Give the table a shorter name with \"route_by\"."));
+	return makeRangeVar(schema, table, -1);
 }
 
 /* The table of exactly that name, or InvalidOid.  A long name is not cut short, as in SQL. */
@@ -136,6 +153,7 @@ look_up_exactly(const Router *router, Span name)
 	return OidIsValid(table) && is_table(get_rel_relkind(table)) ? table : InvalidOid;
 }
 
+/* Returns InvalidOid if no table matches. */
 static Oid
 look_up(Router *router, Span name)
 {
@@ -163,9 +181,7 @@ look_up(Router *router, Span name)
 					errhint("Rename one of them, or give the exact name with \"route_by\"."));
 		found = table;
 	}
-	if (!found)
-		refuse_unknown(router, name);
-	return found->oid;
+	return found ? found->oid : InvalidOid;
 }
 
 /*
@@ -217,7 +233,7 @@ refuse_name(const char *what)
 }
 
 static Oid
-find_table(Router *router, Span name)
+find_table(Router *router, Span name, RangeVar **missing)
 {
 	char key[NAMES_MAX_BYTES + 1];
 	Route *route;
@@ -227,7 +243,10 @@ find_table(Router *router, Span name)
 	if (!pg_verify_mbstr(PG_UTF8, name.bytes, name.size, true))
 		refuse_name("not valid text");
 	if (name.size > NAMES_MAX_BYTES)
-		refuse_unknown(router, name);
+	{
+		*missing = name_new_table(router, name);
+		return InvalidOid;
+	}
 	memcpy(key, name.bytes, name.size);
 	key[name.size] = '\0';
 
@@ -242,6 +261,8 @@ find_table(Router *router, Span name)
 	}
 	if (route->batch != router->batch)
 		lock_table(router, route, name);
+	if (!OidIsValid(route->table))
+		*missing = name_new_table(router, name);
 	return route->table;
 }
 
@@ -263,17 +284,20 @@ after_last_dot(const text *topic)
 }
 
 Router *
-table_route_create(const Stream *stream, const FormatSettings *format)
+table_route_create(const TargetSetup *setup)
 {
+	const Stream *stream = setup->stream;
 	Router *router = palloc0(sizeof(Router));
 
 	router->stream = stream;
+	router->options = setup->options;
 	router->context = router->tables.parent = CurrentMemoryContext;
 	(void) find_schema(stream);
 	forget_routes(router);
 	if (stream->route_by)
 	{
-		router->expression = expression_compile(stream, DEPENDENCY_ROUTE_BY, format);
+		router->expression =
+			expression_compile(stream, DEPENDENCY_ROUTE_BY, setup->format_settings);
 		expression_prepare_bytes(router->expression);
 	}
 	return router;
@@ -288,19 +312,19 @@ table_route_begin(Router *router)
 }
 
 Oid
-table_route_find(Router *router, const Record *record)
+table_route_find(Router *router, const Record *record, RangeVar **missing)
 {
 	bytea *name;
 	Oid table;
 
 	Assert(router->batch > 0);
 	if (!router->expression)
-		return find_table(router, after_last_dot(record->topic));
+		return find_table(router, after_last_dot(record->topic), missing);
 
 	name = expression_bytes(router->expression, record);
 	if (!name)
 		refuse_name("null");
-	table = find_table(router, (Span){VARDATA_ANY(name), (int) VARSIZE_ANY_EXHDR(name)});
+	table = find_table(router, (Span){VARDATA_ANY(name), (int) VARSIZE_ANY_EXHDR(name)}, missing);
 	pfree(name);
 	return table;
 }

@@ -6,18 +6,21 @@
 #define KAFKASTREAM_TABLE_ROUTE_H
 
 #include "format/convert/convert.h"
-#include "stream/stream.h"
+#include "table/target.h"
 
 typedef struct Router Router;
 
 /* The router lives in the current memory context, and can be kept for later transactions. */
-extern Router *table_route_create(const Stream *stream, const FormatSettings *format);
+extern Router *table_route_create(const TargetSetup *setup);
 
 /* Starts a batch.  The current memory context must last for the batch. */
 extern void table_route_begin(Router *router);
 
-/* Returns the record's table, with RowExclusiveLock held.  Raises an error if there is none. */
-extern Oid table_route_find(Router *router, const Record *record);
+/*
+ * Returns the record's table, with RowExclusiveLock held.  If there is none but "evolve" may create
+ * it, returns InvalidOid and sets *missing to its name.  Otherwise raises an error.
+ */
+extern Oid table_route_find(Router *router, const Record *record, RangeVar **missing);
 
 typedef struct SchemaTable
 {

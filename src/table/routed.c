@@ -26,6 +26,7 @@
 #include "format/document_cache.h"
 #include "table/defaults.h"
 #include "table/direct_write.h"
+#include "table/evolve.h"
 #include "table/replica.h"
 #include "table/route.h"
 #include "table/routed.h"
@@ -108,14 +109,21 @@ must_keep_place(const RoutedWriter *routed, Oid oid)
 	return must;
 }
 
-/* Returns the record's table, locked. */
+/* Returns the record's table, locked; or NULL if it is missing, and the record does not need it. */
 static RoutedTable *
 find_table(RoutedWriter *routed, const Record *record)
 {
-	Oid oid = table_route_find(routed->router, record);
+	RangeVar *missing;
+	Oid oid = table_route_find(routed->router, record, &missing);
+	RoutedTable *table;
 	bool found;
-	RoutedTable *table = hash_search(routed->tables, &oid, HASH_ENTER, &found);
 
+	if (!OidIsValid(oid))
+	{
+		table_evolve_check_missing(routed->setup, missing, record);
+		return NULL;
+	}
+	table = hash_search(routed->tables, &oid, HASH_ENTER, &found);
 	if (!found)
 		*table = (RoutedTable){
 			.oid = oid, .routed = routed, .writer.parent = routed->context, .first = -1};
@@ -273,7 +281,7 @@ table_routed_create(const TargetSetup *setup)
 
 	routed->setup = setup;
 	routed->context = CurrentMemoryContext;
-	routed->router = table_route_create(setup->stream, setup->format_settings);
+	routed->router = table_route_create(setup);
 	routed->tables = hash_create("kafkastream routed tables", 64, &tables,
 								 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	return routed;
@@ -295,6 +303,11 @@ table_routed_run(RoutedWriter *routed, StageBatch *batch)
 		CHECK_FOR_INTERRUPTS();
 		batch->progress->culprit = batch->records[i];
 		table = find_table(routed, batch->records[i]);
+		if (!table)
+		{
+			batch->verdicts[i] = VERDICT_FILTERED;
+			continue;
+		}
 		if (table->version != prepared_catalog_version())
 		{
 			uint64 version = prepared_catalog_version();
@@ -327,6 +340,8 @@ table_routed_decode(RoutedWriter *routed, const Record *record)
 	/* Each record is a batch of its own, since an error gives up the locks of earlier ones. */
 	table_route_begin(routed->router);
 	table = find_table(routed, record);
+	if (!table)
+		return;
 	table_writer_decode(get_ready(table, NULL, NULL), record);
 	keep_writer(routed, table);
 }

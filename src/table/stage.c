@@ -7,19 +7,23 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "runtime/background.h"
 #include "table/check.h"
+#include "table/evolve.h"
 #include "table/replica.h"
 #include "table/routed.h"
 #include "table/stage.h"
+#include "table/unmapped.h"
 #include "table/writer.h"
 
 typedef struct TableStage
 {
 	TargetSetup setup;
 
-	/* One of these is NULL. */
+	/* At most one of these is set.  Neither is if "evolve" has yet to create the one table. */
 	TableWriter *single;
 	RoutedWriter *routed;
 } TableStage;
@@ -35,8 +39,29 @@ applies(const Stream *stream)
 static void
 lock(const Stream *stream)
 {
+	if (stream->target_options && background_is_ours())
+		table_evolve_hold_off(stream);
 	if (!stream_is_routed(stream))
-		(void) stream_find_table(stream->target, RowExclusiveLock, false);
+		(void) stream_find_table(stream->target, RowExclusiveLock, true);
+}
+
+static void
+prepare_single(TableStage *stage)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(stage));
+	Oid table = stream_find_table(stage->setup.stream->target, AccessShareLock,
+								  stage->setup.options->all.evolve == EVOLVE_TABLES);
+
+	stage->single = OidIsValid(table) ? table_writer_create(&stage->setup, table) : NULL;
+	MemoryContextSwitchTo(caller);
+}
+
+/* For a stream whose one table is yet to be created. */
+static void
+check_missing(const TableStage *stage, const Record *record)
+{
+	table_evolve_check_missing(&stage->setup, table_evolve_target_name(stage->setup.stream),
+							   record);
 }
 
 static void *
@@ -47,13 +72,12 @@ prepare(const void *argument)
 	TableStage *stage = palloc0(sizeof(TableStage));
 	const FormatOptions *format = options_parse(given->format);
 
-	stage->setup =
-		(TargetSetup){stream, given->format, format, table_options_parse(stream, format)};
+	stage->setup = (TargetSetup){stream, given->format, format, table_options_parse(stream, format),
+								 table_unmapped_create()};
 	if (stream_is_routed(stream))
 		stage->routed = table_routed_create(&stage->setup);
 	else
-		stage->single = table_writer_create(
-			&stage->setup, stream_find_table(stream->target, AccessShareLock, false));
+		prepare_single(stage);
 	return stage;
 }
 
@@ -62,9 +86,10 @@ check(void *state)
 {
 	TableStage *stage = state;
 
+	table_check_evolve(&stage->setup);
 	if (stage->routed)
 		table_check_routed(&stage->setup);
-	else
+	else if (stage->single)
 		table_check_target(&stage->setup, table_writer_target(stage->single));
 }
 
@@ -84,18 +109,50 @@ run_single(TableWriter *writer, StageBatch *batch)
 	table_replica_set(&role, false);
 }
 
+/* feed() and the retry of a dead letter have no worker to change the tables for them. */
+static void
+evolve_in_place(TableStage *stage, const StageBatch *batch)
+{
+	for (int i = 0; i < batch->count; i++)
+	{
+		batch->progress->culprit = batch->records[i];
+		table_evolve_in_place(&stage->setup, batch->records[i]);
+	}
+	if (!stage->routed)
+		prepare_single(stage);
+}
+
+static void
+run_missing(const TableStage *stage, StageBatch *batch)
+{
+	for (int i = 0; i < batch->count; i++)
+	{
+		batch->progress->culprit = batch->records[i];
+		check_missing(stage, batch->records[i]);
+		batch->verdicts[i] = VERDICT_FILTERED;
+	}
+}
+
 static void
 run(void *state, StageBatch *batch)
 {
 	TableStage *stage = state;
 
+	if (stage->setup.options->evolves && !background_is_ours())
+		evolve_in_place(stage, batch);
+
 	/* The processor may have written to the table, and those rows must be seen. */
 	PushCopiedSnapshot(GetTransactionSnapshot());
 	UpdateActiveSnapshotCommandId();
+	table_unmapped_begin(stage->setup.unmapped);
 	if (stage->routed)
 		table_routed_run(stage->routed, batch);
-	else
+	else if (stage->single)
 		run_single(stage->single, batch);
+	else
+		run_missing(stage, batch);
+	batch->progress->culprit = NULL;
+	table_unmapped_store(stage->setup.unmapped, stage->setup.stream);
 	PopActiveSnapshot();
 }
 
@@ -106,8 +163,10 @@ decode(void *state, const Record *record)
 
 	if (stage->routed)
 		table_routed_decode(stage->routed, record);
-	else
+	else if (stage->single)
 		table_writer_decode(stage->single, record);
+	else
+		check_missing(stage, record);
 }
 
 const Stage table_stage = {.applies = applies,

@@ -98,21 +98,57 @@ read_index(const Target *target, Oid oid)
 	return key;
 }
 
+#define PRIMARY_KEY_HINT \
+	"Add a primary key that is not deferrable, or use mode 'insert'. Or name the columns of a " \
+	"unique index with \"key\" in target_options."
+
+static bool
+has_primary_key(Relation table)
+{
+	list_free(RelationGetIndexList(table));
+	return OidIsValid(table->rd_pkindex);
+}
+
+void
+table_target_refuse_keyless(const Target *target)
+{
+	ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			errmsg("cannot upsert into \"%s\": it has no primary key to find rows by",
+				   get_rel_name(target->oid)),
+			errhint(PRIMARY_KEY_HINT));
+}
+
 static UniqueKey *
 find_primary_key(const Target *target)
 {
-	const char *hint =
-		"Add a primary key that is not deferrable, or use mode 'insert'. Or name the "
-		"columns of a unique index with \"key\" in target_options.";
 	UniqueKey *key;
 
-	list_free(RelationGetIndexList(target->relation));
-	if (!OidIsValid(target->relation->rd_pkindex))
-		refuse(target, "it has no primary key to find rows by", hint);
+	if (!has_primary_key(target->relation))
+		table_target_refuse_keyless(target);
 	key = read_index(target, target->relation->rd_pkindex);
 	if (!key)
-		refuse(target, "its primary key is deferrable or temporal", hint);
+		refuse(target, "its primary key is deferrable or temporal", PRIMARY_KEY_HINT);
 	return key;
+}
+
+/*
+ * A database can have tables without a key, and one of those must not stop its mirror.  Such a
+ * table is written as in mode 'insert', and change.c admits only the events that are inserts.
+ */
+static void
+allow_keyless(Target *target, const TargetSetup *setup)
+{
+	TableOptions *options;
+
+	if (target->options->mode != TARGET_UPSERT || target->options->key ||
+		!(stream_is_routed(setup->stream) || target->options->evolve == EVOLVE_TABLES) ||
+		!options_has_change_events(setup->format) || has_primary_key(target->relation))
+		return;
+	options = memcpy(palloc(sizeof(TableOptions)), target->options, sizeof(TableOptions));
+	options->mode = TARGET_INSERT;
+	options->version = options->deleted_at = NULL;
+	target->options = options;
+	target->is_keyless = true;
 }
 
 /* Finds a unique index on just the columns that "key" lists, in any order. */
@@ -276,8 +312,10 @@ table_target_open(const TargetSetup *setup, Oid table)
 	target->stream = setup->stream;
 	target->oid = table;
 	target->relation = relation_open(table, NoLock);
-	target->options = options =
-		table_options_for(setup->options, RelationGetRelationName(target->relation));
+	target->unmapped = setup->unmapped;
+	target->options = table_options_for(setup->options, RelationGetRelationName(target->relation));
+	allow_keyless(target, setup);
+	options = target->options;
 	target->upsert = options->mode == TARGET_UPSERT;
 	target->version = target->deleted_at = -1;
 	target->checks_bounds = target->relation->rd_rel->relispartition;

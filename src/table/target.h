@@ -18,15 +18,18 @@ typedef struct TargetSetup
 	const FormatSettings *format_settings;
 	const FormatOptions *format;
 	const TargetOptions *options;
+	struct Unmapped *unmapped; /* NULL if fields that fill no column are not counted */
 } TargetSetup;
 
 typedef struct Target
 {
 	const Stream *stream;
 	const TableOptions *options;
+	struct Unmapped *unmapped;
 	Oid oid;
 	TupleDesc desc;
 	bool upsert;
+	bool is_keyless; /* the mode is 'upsert', but the table has no key, so it only takes inserts */
 	bool checks_bounds; /* it is a partition, and each row must be checked to belong in it */
 
 	/* The table that the stream names, whose defaults count: this one, or one that it is a
@@ -108,6 +111,9 @@ extern bool table_target_updates(const Target *target, const bool *present, int 
 
 /* Whether two rows have equal keys, by the operators of the key's index. */
 extern bool table_target_same_key(Target *target, const Datum *a, const Datum *b);
+
+/* Raises the error for a keyless table that gets a record with a key. */
+extern _Noreturn void table_target_refuse_keyless(const Target *target);
 
 /* Raises the error for a CHANGE_UPDATE that finds no row. */
 extern _Noreturn void table_target_refuse_unsent(const char *column);

@@ -10,10 +10,16 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "nodes/value.h"
+#include "utils/builtins.h"
 
 #include "common/choice.h"
 #include "table/target_options.h"
+
+#define DEFAULT_MAX_COLUMNS 500
+#define DEFAULT_MAX_TABLES 1000
+#define HIGHEST_MAX_TABLES 1000000
 
 typedef struct Member
 {
@@ -110,15 +116,28 @@ read_boolean(const Member *option)
 	return option->value.type == jbvBool && option->value.val.boolean;
 }
 
-static void
-check_evolve(const Member *option)
+static Evolve
+read_evolve(const Member *option)
 {
-	if (option->value.type != jbvNull &&
-		(option->value.type != jbvString || strcmp(string_of(&option->value), "none") != 0))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("\"evolve\" in target_options can only be \"none\""),
-				errdetail("A stream does not create or alter tables."),
-				errhint("Leave \"evolve\" out, and create the tables and columns yourself."));
+	if (option->value.type == jbvNull)
+		return EVOLVE_NONE;
+	if (option->value.type != jbvString)
+		refuse("evolve", "Write \"none\", \"columns\" or \"tables\".");
+	return choice_find("evolve", string_of(&option->value), CHOICES("none", "columns", "tables"));
+}
+
+static int
+read_limit(const Member *option, int highest)
+{
+	double limit =
+		option->value.type != jbvNumeric
+			? 0
+			: DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow,
+												 NumericGetDatum(option->value.val.numeric)));
+
+	if (limit < 1 || limit > highest || limit != (int) limit)
+		refuse(option->name, psprintf("Give a whole number from 1 to %d.", highest));
+	return (int) limit;
 }
 
 static void
@@ -133,14 +152,16 @@ read_option(TableOptions *options, const Member *option)
 	else if (strcmp(option->name, "replica") == 0)
 		options->replica = read_boolean(option);
 	else if (strcmp(option->name, "evolve") == 0)
-		check_evolve(option);
+		options->evolve = read_evolve(option);
+	else if (strcmp(option->name, "max_columns") == 0)
+		options->max_columns = read_limit(option, MaxHeapAttributeNumber);
 	else
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("unknown option \"%s\" in target_options", option->name),
 				errhint("%s", options->table ? "The options for one table are key, version, "
-											   "deleted_at and replica."
-											 : "The options are key, version, deleted_at, replica "
-											   "and tables."));
+											   "deleted_at, replica, evolve and max_columns."
+											 : "The options are key, version, deleted_at, replica, "
+											   "evolve, max_columns, max_tables and tables."));
 }
 
 static void
@@ -178,6 +199,7 @@ read_tables(const Stream *stream, TargetOptions *options, const Member *tables)
 			read_option(own, lfirst(cell));
 		check_combination(own);
 		options->tables = lappend(options->tables, own);
+		options->evolves |= own->evolve != EVOLVE_NONE;
 	}
 }
 
@@ -197,6 +219,8 @@ table_options_parse(const Stream *stream, const FormatOptions *format)
 	ListCell *cell;
 
 	options->all.mode = read_mode(stream, format);
+	options->all.max_columns = DEFAULT_MAX_COLUMNS;
+	options->max_tables = DEFAULT_MAX_TABLES;
 	if (!stream->target_options)
 		return options;
 	if (!JB_ROOT_IS_OBJECT(stream->target_options))
@@ -210,13 +234,28 @@ table_options_parse(const Stream *stream, const FormatOptions *format)
 
 		if (strcmp(option->name, "tables") == 0)
 			tables = option;
+		else if (strcmp(option->name, "max_tables") == 0)
+			options->max_tables = read_limit(option, HIGHEST_MAX_TABLES);
 		else
 			read_option(&options->all, option);
 	}
 	check_combination(&options->all);
+	options->evolves = options->all.evolve != EVOLVE_NONE;
 	if (tables)
 		read_tables(stream, options, tables);
 	return options;
+}
+
+bool
+table_options_creates_tables(const Stream *stream)
+{
+	Jsonb *options = stream->target_options;
+	const JsonbValue *evolve =
+		options && JB_ROOT_IS_OBJECT(options)
+			? getKeyJsonValueFromContainer(&options->root, "evolve", strlen("evolve"), NULL)
+			: NULL;
+
+	return evolve && evolve->type == jbvString && strcmp(string_of(evolve), "tables") == 0;
 }
 
 const TableOptions *

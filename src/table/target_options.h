@@ -15,6 +15,13 @@ typedef enum TargetMode
 	TARGET_INSERT_IGNORE
 } TargetMode;
 
+typedef enum Evolve
+{
+	EVOLVE_NONE,
+	EVOLVE_COLUMNS,
+	EVOLVE_TABLES
+} Evolve;
+
 /* How one table is written.  Columns are named exactly, and are NULL or NIL if not set. */
 typedef struct TableOptions
 {
@@ -24,16 +31,23 @@ typedef struct TableOptions
 	const char *version;
 	const char *deleted_at;
 	bool replica;
+	Evolve evolve;
+	int max_columns; /* "evolve" adds no column to a table that has this many */
 } TableOptions;
 
 typedef struct TargetOptions
 {
 	TableOptions all;
-	List *tables; /* of TableOptions, each being `all` with that table's overrides applied */
+	List *tables;	/* of TableOptions, each being `all` with that table's overrides applied */
+	bool evolves;	/* for some table at least */
+	int max_tables; /* "evolve" creates no table in a schema that has this many */
 } TargetOptions;
 
 /* Raises an error, with a hint, for a setting or a combination that makes no sense. */
 extern TargetOptions *table_options_parse(const Stream *stream, const FormatOptions *format);
+
+/* Whether "evolve" is "tables".  This reads nothing else, and checks nothing. */
+extern bool table_options_creates_tables(const Stream *stream);
 
 /* The options for the table of that name. */
 extern const TableOptions *table_options_for(const TargetOptions *options, const char *table);

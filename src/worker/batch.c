@@ -10,12 +10,14 @@
  * transaction.  Only if it fails there, with nothing before it, is the failure surely its own.  We
  * report it, and the consumer takes records 60 to 100 back and decides what to do.
  *
- * Records that cannot be decoded are found in bulk instead; see screen.c.
+ * Records that cannot be decoded are found in bulk instead; see screen.c.  A record that needs a
+ * new table or column is not reported: we make the change, and go on.  See table/evolve.c.
  */
 #include "postgres.h"
 
 #include "worker/attempt.h"
 #include "worker/batch.h"
+#include "worker/evolve.h"
 #include "worker/screen.h"
 
 static bool
@@ -58,6 +60,7 @@ batch_run(Worker *worker, BatchRecord *records, uint8 *outcomes)
 	BatchReport report = {0};
 	Screen screen = {.worker = worker, .records = records};
 	int suspects_end = 0; /* a record below this has failed, but not yet with nothing before it */
+	int evolved_for = -1; /* the last record for which the tables were changed */
 	int count = mailbox->count; /* for the next attempt */
 
 	memset(outcomes, ITEM_RETURNED, mailbox->count);
@@ -86,6 +89,14 @@ batch_run(Worker *worker, BatchRecord *records, uint8 *outcomes)
 			count = screen.next - first;
 		else if (count == 1 || culprit == first)
 		{
+			if (evolved_for < first &&
+				evolve_if_needed(worker, &records[first].record, &result.failure))
+			{
+				evolved_for = first;
+				suspects_end = 0;
+				count = mailbox->count - first;
+				continue;
+			}
 			classify_failure(&screen, first, &result.failure);
 			report.failed = true;
 			mailbox->failed_record = first;

@@ -139,7 +139,7 @@ SELECT alike(refusal(format('CALL make(%L, %L, %L, %L)', 'direct',
              expected, options || ' is refused in mode ' || mode)
 FROM (VALUES ('upsert', '[]', '%must be a JSON object%'),
              ('upsert', '{"verison": "n"}', '%unknown option "verison"%version%'),
-             ('upsert', '{"evolve": "columns"}', '0A000%"evolve"%'),
+             ('upsert', '{"evolve": true}', '22023%"evolve"%'),
              ('upsert', '{"tables": {}}', '%needs a routed target%'),
              ('upsert', '{"replica": "true"}', '%"replica"%true or false%'),
              ('upsert', '{"key": []}', '%invalid value for "key"%'),

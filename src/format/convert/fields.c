@@ -466,7 +466,7 @@ follow_paths(Fields *fields, Source *source, const Value *object, bool parses_st
 
 	if (!paths_follow(fields->path_trees[parses_strings], object, &walk))
 		refuse_rivals(fields, walk.column, walk.rivals[0], walk.rivals[1]);
-	fields->parsed_strings = walk.parsed_strings;
+	fields->used_otherwise = walk.parsed_strings;
 }
 
 /* Applies the option "null" of JSON. */
@@ -480,13 +480,16 @@ replace_nulls(Fields *fields, const char *spelling)
 		const Value *value = fields->matched[i];
 
 		if (value && value_is_text(value) && value_equals(value, spelling))
+		{
 			fields->matched[i] = &null;
+			if (fields->may_have_unused)
+				fields->used_otherwise = lappend(fields->used_otherwise, (Value *) value);
+		}
 	}
 }
 
-/* Sets `matched`.  Returns true if it is already clear that the object is a row of this type. */
-static inline bool
-match_value(Fields *fields, Source *source, const Value *object)
+bool
+fields_match_partial(Fields *fields, Source *source, const Value *object)
 {
 	const FormatOptions *options = source->options;
 	bool is_object = object->kind == VALUE_OBJECT;
@@ -495,6 +498,8 @@ match_value(Fields *fields, Source *source, const Value *object)
 	memset(fields->matched, 0, fields->desc->natts * sizeof(Value *));
 	if (is_object)
 		tally = match_names(fields, object);
+	fields->used_otherwise = NIL;
+	fields->may_have_unused = tally.unused > 0 || tally.contested;
 	if (tally.has_sign && !fields->may_match_nothing)
 		unused_check_envelope(fields, source, object);
 	for (int i = 0; tally.contested && i < fields->desc->natts; i++)
@@ -518,16 +523,9 @@ match_value(Fields *fields, Source *source, const Value *object)
 }
 
 void
-fields_match_partial(Fields *fields, Source *source, const Value *object)
+fields_require_match(const Fields *fields, const Value *object)
 {
-	(void) match_value(fields, source, object);
-}
-
-void
-fields_match(Fields *fields, Source *source, const Value *object)
-{
-	if (match_value(fields, source, object) || fields->may_match_nothing ||
-		(!fields->reads_row && fields->use != FIELDS_NESTED))
+	if (fields->may_match_nothing || (!fields->reads_row && fields->use != FIELDS_NESTED))
 		return;
 	for (int i = 0; i < fields->desc->natts; i++)
 	{
@@ -535,6 +533,13 @@ fields_match(Fields *fields, Source *source, const Value *object)
 			return;
 	}
 	unused_refuse_value(object);
+}
+
+void
+fields_match(Fields *fields, Source *source, const Value *object)
+{
+	if (!fields_match_partial(fields, source, object))
+		fields_require_match(fields, object);
 }
 
 void

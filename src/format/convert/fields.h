@@ -47,7 +47,8 @@ typedef struct Fields
 	TupleDesc desc;
 	Column *columns;	   /* one for each attribute */
 	const Value **matched; /* each column's field in the last object, or NULL */
-	List *parsed_strings;  /* the strings in the last object that paths led into */
+	List *used_otherwise;  /* its strings that paths led into, or that stood for NULL */
+	bool may_have_unused;  /* some of its fields filled no column by their name */
 	bool may_match_nothing;
 	bool reads_row;			/* some column is filled from the row, and not by outer.c */
 	bool takes_whole_value; /* some column has the path [] */
@@ -69,8 +70,12 @@ extern Fields *fields_create(const FormatOptions *options, TupleDesc desc, Field
 /* Sets `matched`.  Raises an error for fields that compete, and if none matches. */
 extern void fields_match(Fields *fields, Source *source, const Value *object);
 
-/* The same for an object that holds only some of a row, and so may match no column. */
-extern void fields_match_partial(Fields *fields, Source *source, const Value *object);
+/*
+ * The two halves of fields_match().  The first alone suits an object that holds only some of a row.
+ * It returns true if the second has nothing to check.
+ */
+extern bool fields_match_partial(Fields *fields, Source *source, const Value *object);
+extern void fields_require_match(const Fields *fields, const Value *object);
 
 /* The matched fields as a composite Datum, with NULL for those that are missing. */
 extern Datum fields_to_composite(Fields *fields, Source *source);

@@ -1,0 +1,227 @@
+/*
+ * evolve.c
+ *		Creates and alters a target's tables, so that they can take a record.
+ *
+ * A batch must not run DDL.  Other batches hold locks on the table, so two that both needed a
+ * column would deadlock, and a rollback would undo the change.  A record that needs a change
+ * therefore fails, with ERRCODE_KS_MUST_EVOLVE.  Its worker commits the records before it, and
+ * then:
+ *
+ *	1. takes the stream's evolve lock.  Each batch shares that lock, so this waits for the running
+ *	   batches, and keeps new ones from starting;
+ *	2. reads the record again, since another worker may have made the change by now;
+ *	3. runs one CREATE TABLE or ALTER TABLE as the stream's owner, logs it, and commits;
+ *	4. goes on with its batch.
+ *
+ * While ALTER TABLE waits for a lock, every query on the table waits behind it.  After step 1 only
+ * other sessions can be in its way, so we give it a short lock_timeout, and try again later.
+ *
+ * needs.c says which columns a table lacks, and new_table.c what a new table looks like.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "executor/spi.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/regproc.h"
+#include "utils/ruleutils.h"
+#include "utils/snapmgr.h"
+
+#include "common/compat.h"
+#include "runtime/background.h"
+#include "table/evolve.h"
+#include "table/lock.h"
+#include "table/needs.h"
+#include "table/new_table.h"
+#include "table/route.h"
+
+#define DDL_LOCK_TIMEOUT "250ms"
+
+char *
+table_evolve_name_future_target(const Stream *stream, const char *name)
+{
+	RangeVar *table = makeRangeVarFromNameList(compat_parse_name(name));
+	Oid schema;
+
+	if (!table_options_creates_tables(stream) || OidIsValid(RangeVarGetRelid(table, NoLock, true)))
+		return NULL;
+	schema = RangeVarGetCreationNamespace(table);
+	return isAnyTempNamespace(schema) ? NULL : stream_qualify_name(schema, table->relname);
+}
+
+RangeVar *
+table_evolve_target_name(const Stream *stream)
+{
+	return makeRangeVarFromNameList(compat_parse_name(stream->target));
+}
+
+void
+table_evolve_hold_off(const Stream *stream)
+{
+	(void) table_lock_stream(stream, TABLE_LOCK_EVOLVE, ShareLock, true);
+}
+
+void
+table_evolve_check_missing(const TargetSetup *setup, const RangeVar *table, const Record *record)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream evolve", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	if (table_new_statement(setup, table, record))
+		ereport(ERROR, errcode(ERRCODE_KS_MUST_EVOLVE),
+				errmsg("table \"%s\" must be created for the record", table->relname));
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+static void
+append_clauses(StringInfo statement, List *columns, const char *verb, const char *before_type)
+{
+	ListCell *cell;
+
+	foreach (cell, columns)
+	{
+		const NeededColumn *column = lfirst(cell);
+
+		appendStringInfo(statement, "%s %s COLUMN %s %s%s", statement->len > 0 ? "," : "", verb,
+						 quote_identifier(column->name), before_type,
+						 format_type_with_typemod(column->type, -1));
+		if (OidIsValid(column->collation))
+			appendStringInfo(statement, " COLLATE %s", generate_collation_name(column->collation));
+	}
+}
+
+/* The statement that makes a table fit for the record, or NULL.  The caller has locked the table.
+ */
+static char *
+alter_statement(const TargetSetup *setup, Oid oid, const Record *record)
+{
+	const char *name = get_rel_name(oid);
+	const TableOptions *options = table_options_for(setup->options, name);
+	StringInfoData clauses;
+	Relation table;
+	TupleDesc desc;
+	Needs *needs;
+
+	if (options->evolve == EVOLVE_NONE)
+		return NULL;
+	table = relation_open(oid, NoLock);
+	table_target_check_owner(setup->stream, table);
+	desc = CreateTupleDescCopyConstr(RelationGetDescr(table));
+	relation_close(table, NoLock);
+
+	needs = table_needs_create_alone(name, options, setup->format, desc);
+	table_needs_visit(needs, record, table_needs_add_event, needs);
+	initStringInfo(&clauses);
+	append_clauses(&clauses, needs->widened, "ALTER", "TYPE ");
+	append_clauses(&clauses, needs->added, "ADD", "");
+	if (clauses.len == 0)
+		return NULL;
+	return psprintf("ALTER TABLE %s%s",
+					quote_qualified_identifier(get_namespace_name(get_rel_namespace(oid)), name),
+					clauses.data);
+}
+
+/* For PG_CATCH.  Says what to do about the errors that DDL is most likely to meet. */
+static _Noreturn void
+explain_error(MemoryContext context)
+{
+	ErrorData *error;
+
+	MemoryContextSwitchTo(context);
+	error = CopyErrorData();
+	FlushErrorState();
+	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
+	{
+		error->message = "\"evolve\" waits for another session to stop using the table";
+		error->hint = "The stream goes on by itself when that transaction ends.";
+	}
+	else if (!error->hint)
+		error->hint = "Remove the cause or change the table yourself, and the stream goes on. Or "
+					  "set \"evolve\": \"none\" in target_options.";
+	ReThrowError(error);
+}
+
+static void
+run_statement(const Stream *stream, const char *statement)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		SPI_connect();
+		if (SPI_execute(statement, false, 0) != SPI_OK_UTILITY)
+			elog(ERROR, "could not run %s", statement);
+		SPI_finish();
+	}
+	PG_CATCH();
+	{
+		explain_error(context);
+	}
+	PG_END_TRY();
+	CommandCounterIncrement();
+	ereport(LOG,
+			errmsg("kafkastream stream \"%s\" evolves its target: %s", stream->name, statement),
+			errhidestmt(true), errhidecontext(true));
+}
+
+void
+table_evolve_in_place(const TargetSetup *setup, const Record *record)
+{
+	const Stream *stream = setup->stream;
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream evolve", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	FormatSettings settings = *setup->format_settings;
+	TargetSetup own = {stream, &settings, .options = setup->options};
+	RangeVar *missing = NULL;
+	const char *statement;
+	Oid table;
+
+	/* Our readers go with this context, so the batch's readers must not count on them. */
+	settings.documents = NULL;
+	own.format = options_parse(&settings);
+	if (stream_is_routed(stream))
+	{
+		Router *router = table_route_create(&own);
+
+		table_route_begin(router);
+		table = table_route_find(router, record, &missing);
+	}
+	else
+	{
+		missing = table_evolve_target_name(stream);
+		table = stream_find_table(stream->target, RowExclusiveLock,
+								  own.options->all.evolve == EVOLVE_TABLES);
+	}
+
+	statement = OidIsValid(table) ? alter_statement(&own, table, record)
+								  : table_new_statement(&own, missing, record);
+	if (statement)
+		run_statement(stream, statement);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+void
+table_evolve_between_batches(const Stream *stream, const Record *record)
+{
+	TargetSetup setup = {stream};
+
+	/* This wait ends, because each batch has the stream's timeout or can be cancelled with it. */
+	(void) table_lock_stream(stream, TABLE_LOCK_EVOLVE, ExclusiveLock, true);
+	AcceptInvalidationMessages();
+	background_set_locally("lock_timeout", DDL_LOCK_TIMEOUT);
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	setup.format_settings = stream_format(stream);
+	setup.options = table_options_parse(stream, options_parse(setup.format_settings));
+	table_evolve_in_place(&setup, record);
+	PopActiveSnapshot();
+}
