@@ -17,6 +17,7 @@
 
 #include "miscadmin.h"
 
+#include "runtime/user_code.h"
 #include "time/event_time.h"
 #include "time/lateness.h"
 #include "time/stage.h"
@@ -74,21 +75,17 @@ admits(void *state, const Record *record)
 	return !lateness_drops(stage->stream, record);
 }
 
+/* Reads the times that are missing.  In a worker, each may take as long as the stream's timeout. */
 static void
-run(void *state, StageBatch *batch)
+read_missing_times(const TimeStage *stage, const StageBatch *batch, bool in_worker)
 {
-	const TimeStage *stage = state;
 	bool has_begun = false;
-
-	/* The records of one batch all come from Kafka, or none does. */
-	TimestampTz watermark =
-		batch->records[0]->has_cutoff ? DT_NOBEGIN : watermark_read(stage->stream->id);
 
 	for (int i = 0; i < batch->count; i++)
 	{
-		Record *record = unconstify(Record *, batch->records[i]);
-
-		if (!record->has_event_time && !has_begun)
+		if (batch->records[i]->has_event_time)
+			continue;
+		if (!has_begun)
 		{
 			batch->progress->preparing = true;
 			event_time_begin(stage->reader);
@@ -96,10 +93,32 @@ run(void *state, StageBatch *batch)
 			has_begun = true;
 		}
 		CHECK_FOR_INTERRUPTS();
-		batch->progress->culprit = record;
-		if (!record->has_cutoff)
+		batch->progress->culprit = batch->records[i];
+		if (in_worker)
+			user_code_start_timer(clock_now());
+		read_time(stage, unconstify(Record *, batch->records[i]));
+	}
+	if (has_begun && in_worker)
+		user_code_stop_timer();
+}
+
+static void
+run(void *state, StageBatch *batch)
+{
+	const TimeStage *stage = state;
+
+	/* The records of one batch all come from the consumer, or none does. */
+	bool in_worker = batch->records[0]->has_cutoff;
+	TimestampTz watermark = in_worker ? DT_NOBEGIN : watermark_read(stage->stream->id);
+
+	read_missing_times(stage, batch, in_worker);
+	for (int i = 0; i < batch->count; i++)
+	{
+		Record *record = unconstify(Record *, batch->records[i]);
+
+		if (!in_worker)
 			record->late_before = watermark;
-		if (!admits(state, record))
+		if (lateness_drops(stage->stream, record))
 			batch->verdicts[i] = VERDICT_LATE;
 		record->is_judged = true;
 	}

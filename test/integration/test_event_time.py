@@ -158,7 +158,7 @@ def test_unfinished_records_get_the_same_cutoffs_after_a_restart(db, make_topic,
 
 
 def run_and_lose_the_fold(timed, topic, first, later):
-    """Pauses the stream as a crash leaves it: the ledger has moved next_offset, but has no times."""
+    """Pauses the stream as a crash leaves it, with next_offset beyond the stored times."""
     db = timed.db
     topic.produce(first)
     timed.caught_up()
