@@ -561,3 +561,7 @@ def test_a_topic_without_rows_and_a_role_without_rights_are_refused(db, topic):
     assert "holds no rows" in refused(envelope="debezium")
     db.execute("SET ROLE pg_monitor")
     assert refused().startswith("42501")
+
+    db.execute("RESET ROLE; GRANT USAGE ON FOREIGN SERVER kafka TO pg_monitor; SET ROLE pg_monitor")
+    assert "ts_ms bigint" in db.call("infer_table", "kafka", str(topic))
+    db.execute("RESET ROLE")
