@@ -23,6 +23,7 @@ from harness.postgres import Postgres
 from harness.stage import staged
 from harness.system import CommandError, run_main
 from harness.topic import Record
+from harness.wait import wait_until
 
 HIERARCHIES = 20_000
 REPEATS = 10_000
@@ -38,7 +39,7 @@ def show(db, sql):
     """Print SQL and run it in psql, as the reader would."""
     sql = textwrap.dedent(sql).strip()
     print(textwrap.indent(sql, "   "))
-    quiet = "create_stream(" in sql
+    quiet = "create_stream(" in sql or "create_window(" in sql
     options = ["-Xq", "-v", "ON_ERROR_STOP=1", "-P", "footer=off", "-c", sql]
     output = db.server.client("psql", *options, dbname=db.dbname)
     if output and not quiet:
@@ -154,6 +155,33 @@ def check_totals(db, reports, completions):
     print("\nThe totals agree: nothing was lost and nothing ran twice.")
 
 
+def window_story(db, broker, reports):
+    """Read the same topic again, as a backlog."""
+    say("A window over the same topic: the fills of each two seconds, from any SELECT")
+    broker.create_topic("fills")
+    show(
+        db,
+        """
+        CREATE TYPE report AS (last_qty bigint, last_px numeric);
+        SELECT kafkastream.create_window('fills', server => 'kafka', topic => 'executions',
+                 row_type => 'report', size => '2 s', max_delay => '1 s', idle_after => '1 s',
+                 filter => $$(value->>'lastQty')::bigint > 0$$, dedup_by => 'sha256(raw_value)',
+                 forward_to => 'fills',
+                 query => 'SELECT count(*) AS fills, sum(last_qty) AS quantity,
+                                  percentile_disc(0.5) WITHIN GROUP (ORDER BY last_px) AS median_price
+                           FROM records');
+        """,
+    )
+    db.catch_up("fills")
+    say("The topic is quiet now, and its last window closes all the same")
+    wait_until(lambda: not db.count("fills_open"), "the last window to close")
+    show(db, "SELECT * FROM fills ORDER BY window_start;")
+    quantity = sum(int(report["lastQty"]) for report in reports)
+    if db.value("SELECT sum(quantity) FROM fills") != quantity:
+        raise CommandError("The windows do not add up to the quantity that was sent.")
+    print(f"   The windows add up to the {quantity} that was sent.")
+
+
 def orders_story(db, broker):
     reports = list(executions.reports(HIERARCHIES))
     records = as_delivered(reports)
@@ -184,6 +212,7 @@ def orders_story(db, broker):
     show(db, "CALL kafkastream.catch_up('orders');")
     show_state(db, reports[0]["orderId"])
     check_totals(db, reports, completions)
+    window_story(db, broker, reports)
 
 
 def own_cluster_story(db, brokers, topic):

@@ -158,12 +158,18 @@ def test_seek_to_earliest_computes_every_window_again_and_drop_leaves_the_result
     assert results(db) == rows_of([(0, 10, 10)])
 
 
+def wait_for_table_lock_wait(db):
+    waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'"
+    with db.another() as watcher:
+        wait_until(lambda: watcher.count(waiting), "a wait for the other transaction")
+
+
 def test_window_waits_for_a_transaction_that_has_fed_it(db, topic):
     create(db, topic, size="10 s")
     with db.another() as feeder, feeder.transaction():
         feeder.call("feed", "s", json.dumps(record(1, page="fed", n=1, mood="bad").value))
         send(topic, [10])
-        db.wait_for_lock_wait()
+        wait_for_table_lock_wait(db)
     db.catch_up("s")
     assert results(db) == [(0, 10, "fed", "bad", 1)]
 
@@ -175,8 +181,7 @@ def test_record_that_is_fed_while_its_window_closes_is_refused(db, topic):
         with db.transaction():
             db.call("advance_time", "s", "2025-01-01")
             feeding = pool.submit(feeder.call, "feed", "s", value)
-            with db.another() as watcher:
-                watcher.wait_for_lock_wait()
+            wait_for_table_lock_wait(db)
         with pytest.raises(psycopg.Error, match="has just been closed"):
             feeding.result()
 
