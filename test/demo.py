@@ -168,7 +168,7 @@ def window_story(db, broker, reports):
                  filter => $$(value->>'lastQty')::bigint > 0$$, dedup_by => 'sha256(raw_value)',
                  forward_to => 'fills',
                  query => 'SELECT count(*) AS fills, sum(last_qty) AS quantity,
-                                  percentile_disc(0.5) WITHIN GROUP (ORDER BY last_px) AS median_price
+                             percentile_disc(0.5) WITHIN GROUP (ORDER BY last_px) AS median_price
                            FROM records');
         """,
     )

@@ -6,10 +6,14 @@
  * table, forwards those rows, and deletes the chunks that no open window needs.  Our caller stores
  * how far we got in the same transaction, so each window is closed exactly once.
  *
- * After an outage, a million windows can be due.  We close them in the order of their ends, and
- * stop when the list is long or holds many rows.  The next transaction goes on from there.  It must
- * start at a later time, so sessions that end at one instant share a transaction, if need be in
- * several statements.
+ * After an outage, a million windows can be due, and we do not know what the query costs.  So we
+ * close them in the order of their ends, in steps of 1, 8, 64 and so on, each with one statement.
+ * The transaction ends once it has done enough or taken long enough, and the next goes on from
+ * there.  A step ends at a point in time, so it never splits the sessions that end at one instant.
+ *
+ * A step after the first runs in a subtransaction.  If it fails, we commit the steps before it and
+ * let the next transaction start small again.  So all windows before a failing one get closed, and
+ * the error that finally comes out names that window alone.
  */
 #include "postgres.h"
 
@@ -24,9 +28,11 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "common/clock.h"
 #include "common/internal.h"
 #include "table/target.h"
 #include "window/close.h"
@@ -34,15 +40,24 @@
 #include "window/statement.h"
 #include "window/view.h"
 
-/* A list of windows is full at any of these.  A single window may have more rows. */
+/* A statement or a transaction has done enough at any of these.  One window may have more rows. */
 #define MOST_WINDOWS 10000
 #define MOST_ROWS 500000
 #define MOST_CHUNKS 100000 /* that were looked at for the end of a session */
 
+#define MOST_TIME MILLISECONDS(250)
+#define STEP_GROWTH 8
+
+/* One transaction. */
 typedef struct Closing
 {
 	const Stream *stream;
 	Oid view;
+	int64 closed_windows;
+	int64 closed_rows;
+
+	/* The current step. */
+	int step_size;
 	Store *store;
 	WindowList due;
 } Closing;
@@ -180,13 +195,23 @@ close_due(Closing *closing)
 	error_context_stack = &callback;
 	write_results(closing->stream, closing->view, &closing->due);
 	error_context_stack = callback.previous;
+	closing->closed_windows += closing->due.count;
+	closing->closed_rows += closing->due.row_count;
 	closing->due = (WindowList){0};
 }
 
 static bool
-is_full(const WindowList *due)
+is_enough(int64 windows, int64 rows)
 {
-	return due->count >= MOST_WINDOWS || due->row_count >= MOST_ROWS;
+	return windows >= MOST_WINDOWS || rows >= MOST_ROWS;
+}
+
+static bool
+step_is_full(const Closing *closing)
+{
+	return closing->due.count >= closing->step_size ||
+		   is_enough(closing->closed_windows + closing->due.count,
+					 closing->closed_rows + closing->due.row_count);
 }
 
 /* A fixed window is due once the watermark has reached its end. */
@@ -200,7 +225,7 @@ close_fixed_windows(Closing *closing, Advance *advance)
 	advance->next = DT_NOEND;
 	while (find_fixed_window(closing->store, closing->stream, reached, &window))
 	{
-		if (window.end > advance->to || is_full(&closing->due))
+		if (window.end > advance->to || step_is_full(closing))
 		{
 			advance->next = window.end;
 			advance->to = Min(advance->to, window.end - 1);
@@ -224,27 +249,29 @@ close_sessions(Closing *closing, Advance *advance)
 	MemoryContext list_context =
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream sessions", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(list_context);
+	TimestampTz reached = advance->from;
 	const Chunk *chunk;
 
 	advance->next = DT_NOEND;
-	for (int seen = 1; (chunk = store_next(scan, ForwardScanDirection)); seen++)
+	for (int64 seen = 0; (chunk = store_next(scan, ForwardScanDirection)); seen++)
 	{
 		TimestampTz end = chunk->extent.last_at;
 
-		if (end >= advance->to)
+		if (end >= advance->to || (end > reached && (step_is_full(closing) || seen >= MOST_CHUNKS)))
 		{
 			advance->next = end + 1;
+			advance->to = Min(advance->to, end);
 			break;
 		}
+		reached = end;
 		if (find_ends_session(closing->store, closing->stream, chunk))
 		{
 			Window session = find_take_session(closing->store, closing->stream, chunk);
 
 			statement_add_window(&closing->due, &session);
 		}
-		if (is_full(&closing->due) || seen == MOST_CHUNKS)
+		if (is_enough(closing->due.count, closing->due.row_count))
 		{
-			advance->to = end + 1;
 			close_due(closing);
 			MemoryContextReset(list_context);
 		}
@@ -253,20 +280,72 @@ close_sessions(Closing *closing, Advance *advance)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+take_step(Closing *closing, Advance *step)
+{
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
+	closing->store = store_open(closing->stream->id, GetActiveSnapshot(), RowExclusiveLock);
+	if (closing->stream->gap > 0)
+		close_sessions(closing, step);
+	else
+		close_fixed_windows(closing, step);
+	store_close(closing->store);
+	PopActiveSnapshot();
+	CommandCounterIncrement();
+}
+
+/* Returns false if the step has failed, and has been rolled back.  A cancel is passed on. */
+static bool
+try_step(Closing *closing, Advance *step)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		take_step(closing, step);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return !error;
+}
+
 void
 close_windows(const Stream *stream, Oid view, Advance *advance)
 {
-	Closing closing = {stream, view};
+	Closing closing = {stream, view, .step_size = 1};
+	TimestampTz goal = advance->to;
+	Instant started_at;
 
 	LockRelationOid(view, RowExclusiveLock);
-	CommandCounterIncrement();
-	PushActiveSnapshot(GetLatestSnapshot());
-	closing.store = store_open(stream->id, GetActiveSnapshot(), RowExclusiveLock);
-	if (stream->gap > 0)
-		close_sessions(&closing, advance);
-	else
-		close_fixed_windows(&closing, advance);
-	store_close(closing.store);
-	PopActiveSnapshot();
-	CommandCounterIncrement();
+	started_at = clock_now();
+	take_step(&closing, advance);
+	while (advance->to < goal && closing.step_size < MOST_WINDOWS &&
+		   !is_enough(closing.closed_windows, closing.closed_rows) &&
+		   clock_now() - started_at < MOST_TIME)
+	{
+		Advance step = {advance->to, goal};
+
+		closing.step_size *= STEP_GROWTH;
+		if (!try_step(&closing, &step))
+			break;
+		advance->to = step.to;
+		advance->next = step.next;
+	}
 }

@@ -1,6 +1,7 @@
 """Windows on a running stream: closing, failures, seeks, and what survives the server."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -114,6 +115,22 @@ def test_failing_query_holds_its_window_and_says_why_until_it_is_corrected(db, t
     db.catch_up("s")
     assert results(db) == rows_of([(0, 10, 10), (10, 20, 10)])
     assert db.status("s").current_error is None
+
+
+@pytest.mark.parametrize("kind", [{"size": "1 s"}, {"gap": "500 ms"}], ids=["fixed", "sessions"])
+def test_backlog_closes_up_to_the_failing_window_and_names_it(db, topic, make_topic, kind):
+    output = make_topic()
+    topic.produce(record(t, t % 2, n=t - 50) for t in range(102))
+    query = "SELECT min(100 / n) AS n FROM records"
+    create(db, topic, query=query, forward_to=str(output), **kind)
+    error = db.wait_for_status("s", lambda status: status.current_error).current_error
+    assert re.search(r"closing the window that ends at \S+ \d\d:\d\d:(51|50\.5)", error)
+    assert db.column("SELECT seconds(window_start) FROM s ORDER BY 1") == list(range(50))
+
+    db.alter_stream("s", query=query.replace("/ n", "/ nullif(n, 0)"))
+    db.catch_up("s")
+    assert db.column("SELECT seconds(window_start) FROM s ORDER BY 1") == list(range(100))
+    assert len(output.read()) == 100
 
 
 def test_query_that_never_ends_can_be_corrected(db, topic):
