@@ -56,7 +56,7 @@ def send(topic, times):
 
 def results(db, relation="s"):
     return db.rows(
-        f"""SELECT seconds(window_start), seconds(window_end), page, mood::text, n::int
+        f"""SELECT seconds(window_start) AS a, seconds(window_end), page, mood::text, n::int
             FROM {relation} ORDER BY 1, 3"""
     )
 

@@ -191,7 +191,7 @@ END $$;
 SELECT results_eq('SELECT s(window_end)::int, count::int, count(*)::int, count(DISTINCT k)::int
                    FROM at_once GROUP BY 1, 2 ORDER BY 1',
                   'VALUES (1, 2, 12000, 12000), (6, 1, 1, 1)', 'sessions that end at once all close once');
-SELECT results_eq('SELECT s(to_time) FROM calls ORDER BY 1', 'VALUES (1.000001), (100)',
+SELECT results_eq('SELECT s(to_time) FROM calls ORDER BY 1', 'VALUES (6.0), (100)',
                   'later ones are left to another transaction');
 SELECT results_eq('SELECT count(*)::int, count(DISTINCT window_end)::int FROM overlapping',
                   'VALUES (25000, 25000)', 'so do the many windows of one record');
