@@ -32,6 +32,14 @@
 #define SHRINK_AFTER_MS 1000
 
 /*
+ * A fetch of 2 MB holds only 600 of Debezium's events with their schemas, which makes for many
+ * fetches and small batches.  So unless the user has set a limit, a fetch may grow to hold this
+ * many records, up to this size.
+ */
+#define LARGE_FETCH_RECORDS 2000
+#define LARGE_FETCH_BYTES (8 * 1024 * 1024)
+
+/*
  * librdkafka's limit on the queue's bytes counts only values.  To bound large keys and headers too,
  * we set its limit on records to as many as fit in PREFETCH_BYTES.
  */
@@ -181,6 +189,9 @@ fetch_limits_init(FetchLimits *limits, Client *client, rd_kafka_queue_t *queue, 
 							.username = option_list_value(options, "sasl.username"),
 							.password = option_list_value(options, "sasl.password")};
 	limits->wait_ms = limits->least_wait_ms;
+	if (!option_list_value(options, "fetch.max.bytes"))
+		limits->most_large_bytes =
+			Min(LARGE_FETCH_BYTES, client_setting(client, "receive.message.max.bytes") / 2);
 	set_limit(limits, "fetch.max.bytes", &limits->bytes, Min(FIRST_BYTES, limits->most_bytes));
 	set_limit(limits, "queued.min.messages", &limits->records, FIRST_RECORDS);
 }
@@ -244,6 +255,8 @@ resize_fetches(FetchLimits *limits)
 {
 	FetchTraffic *traffic = client_traffic(limits->client);
 	TimestampTz now = GetCurrentTimestamp();
+	double large = Min(LARGE_FETCH_RECORDS * limits->record_bytes, limits->most_large_bytes);
+	int most = Max(limits->most_bytes, (int) large);
 	int64 wanted;
 
 	limits->recent.fetched += pg_atomic_exchange_u32(&traffic->bytes, 0);
@@ -255,7 +268,7 @@ resize_fetches(FetchLimits *limits)
 	limits->resized_at = now;
 	wanted = GROWTH * (int64) pg_atomic_exchange_u32(&traffic->largest_answer, 0);
 	wanted = Min(Max(wanted, FIRST_BYTES), limits->allowed_bytes);
-	set_limit(limits, "fetch.max.bytes", &limits->bytes, (int) Min(wanted, limits->most_bytes));
+	set_limit(limits, "fetch.max.bytes", &limits->bytes, (int) Min(wanted, most));
 }
 
 void

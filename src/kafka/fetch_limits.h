@@ -34,6 +34,8 @@ typedef struct FetchLimits
 	int most_bytes;
 	int least_wait_ms;
 
+	int most_large_bytes; /* the limit for fetches of large records; 0 if the user has set one */
+
 	int64 taken_records; /* since the last adjustment */
 	int64 taken_bytes;
 	double record_bytes; /* mean size of a record */

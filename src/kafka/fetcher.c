@@ -29,7 +29,8 @@
 #include "kafka/log_cursor.h"
 #include "kafka/options.h"
 
-/* The most that fetch_limits.c lets a fetch grow to, unless the server's options say otherwise. */
+/* How far fetch_limits.c lets a fetch of small records grow, unless the server has its own limit.
+ */
 #define FETCH_BYTES 2097152
 
 /* librdkafka's limit, which cannot be changed. */

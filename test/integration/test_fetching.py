@@ -48,13 +48,13 @@ def fetch_limits(request):
     return wait, most
 
 
-@pytest.mark.parametrize("partitions", [1, pytest.param(1000, marks=pytest.mark.slow)])
-def test_fetches_grow_to_their_full_size_on_an_ordinary_topic(postgres, relay, partitions):
-    db = postgres.create_database(broker=relay)
+def first_and_largest_fetch(db, relay, partitions, record_size):
+    """The limits that a stream asks for while it reads 20 MB."""
     topic = relay.broker.create_topic(partitions=partitions)
     db.execute("CREATE TABLE notes (note text)")
     producer = relay.broker.new_producer({"batch.size": max(MEGABYTE // partitions, 2000)})
-    topic.produce(({"note": f"{n:500}"} for n in range(40_000)), producer)
+    notes = (f"{n:{record_size}}" for n in range(20_000_000 // record_size))
+    topic.produce(({"note": note} for note in notes), producer)
     sizes = []
 
     def note_size(request):
@@ -64,7 +64,21 @@ def test_fetches_grow_to_their_full_size_on_an_ordinary_topic(postgres, relay, p
     with relay.rewriting(FETCH, note_size):
         db.create_stream("s", topic, target="notes")
         db.catch_up("s")
-    assert (sizes[0], max(sizes)) == (4096, 2 * MEGABYTE)
+    return sizes[0], max(sizes)
+
+
+@pytest.mark.parametrize("partitions", [1, pytest.param(1000, marks=pytest.mark.slow)])
+def test_fetches_grow_to_their_full_size_on_an_ordinary_topic(postgres, relay, partitions):
+    db = postgres.create_database(broker=relay)
+    assert first_and_largest_fetch(db, relay, partitions, 500) == (4096, 2 * MEGABYTE)
+
+
+@pytest.mark.parametrize("stated", [None, MEGABYTE])
+def test_fetches_of_large_records_grow_further_unless_a_limit_is_stated(postgres, relay, stated):
+    db = postgres.create_database(broker=relay)
+    if stated:
+        db.execute(f"""ALTER SERVER kafka OPTIONS ("fetch.max.bytes" '{stated}')""")
+    assert first_and_largest_fetch(db, relay, 8, 5000) == (4096, stated or 8 * MEGABYTE)
 
 
 def test_the_wait_grows_for_a_broker_that_needs_longer_to_read(postgres, relay):
