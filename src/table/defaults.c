@@ -10,6 +10,7 @@
 #include "access/transam.h"
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/rel.h"
@@ -57,6 +58,22 @@ table_defaults_may_read_tables(Relation table)
 
 		if (!attribute->attisdropped && !attribute->attgenerated && !attribute->attidentity &&
 			calls_users_function(build_column_default(table, i + 1), NULL))
+			return true;
+	}
+	return false;
+}
+
+bool
+table_defaults_are_volatile(Relation table)
+{
+	for (int i = 0; i < RelationGetNumberOfAttributes(table); i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(table), i);
+
+		if (attribute->attisdropped)
+			continue;
+		if (attribute->attidentity ||
+			contain_volatile_functions(build_column_default(table, i + 1)))
 			return true;
 	}
 	return false;

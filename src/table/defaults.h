@@ -27,4 +27,7 @@ extern Default table_defaults_prepare(Relation table, int column, EState *estate
 /* Whether the default of any column calls a user's function. */
 extern bool table_defaults_may_read_tables(Relation table);
 
+/* Whether any column's default depends on the order of the rows, as nextval() does. */
+extern bool table_defaults_are_volatile(Relation table);
+
 #endif

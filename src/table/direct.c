@@ -81,7 +81,8 @@ is_plain(const Target *target, bool is_captured)
 					 (target->upsert ? ACL_UPDATE | ACL_DELETE : 0);
 
 	return relation->rd_rel->relkind != RELKIND_VIEW && !target->needs_on_conflict &&
-		   (is_captured || !table_replica_fires_triggers(relation, false)) && !relation->rd_rules &&
+		   (is_captured || !table_replica_fires_triggers(relation, target->options->replica)) &&
+		   !relation->rd_rules &&
 		   check_enable_rls(RelationGetRelid(relation), InvalidOid, true) != RLS_ENABLED &&
 		   pg_class_aclmask(RelationGetRelid(relation), GetUserId(), needed, ACLMASK_ALL) ==
 			   needed &&

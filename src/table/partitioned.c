@@ -7,6 +7,10 @@
  * and give the change to a DirectWriter for it.  As in SQL, the rights, policies and defaults that
  * count are those of the target, and the constraints and indexes are those of the partition.
  *
+ * Upserts that jump between partitions find none of a partition's index pages in the CPU's cache.
+ * So we queue them by partition, and apply one queue after another.  Changes to one key keep their
+ * order, and only a default such as nextval() could show the order of the others.
+ *
  * We handle only the usual case, and leave the rest to SQL: a partition that has triggers, is
  * foreign, or has its columns in other positions than the target; a partition key that is an
  * expression, is null or is left to its default; and a row that no partition takes.
@@ -16,8 +20,10 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/partition.h"
+#include "miscadmin.h"
 #include "partitioning/partbounds.h"
 #include "partitioning/partdesc.h"
+#include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/partcache.h"
 
@@ -27,6 +33,9 @@
 
 /* Each open partition has its own waiting rows, which can take a few hundred kilobytes. */
 #define MAX_OPEN_PARTITIONS 128
+
+#define MAX_QUEUED_BYTES ((Size) 1024 * 1024)
+#define PREFETCHED_BYTES 384
 
 /* The target, or a partition at any level below it that a change has reached. */
 typedef struct Partition
@@ -40,7 +49,9 @@ typedef struct Partition
 	PartitionDesc desc;
 	struct Partition **children; /* NULL for each that is not open */
 
-	DirectWriter *direct; /* otherwise */
+	/* Otherwise. */
+	DirectWriter *direct;
+	List *queue; /* of Change */
 } Partition;
 
 struct PartitionedWriter
@@ -50,6 +61,8 @@ struct PartitionedWriter
 	PartitionDirectory directory;
 	Partition root;
 	List *open; /* of Partition, without the root */
+
+	MemoryContext queue_context; /* NULL if each change is applied at once */
 };
 
 static void
@@ -80,6 +93,9 @@ table_partitioned_begin(Target *target)
 	writer->root.key_index = target->key ? target->key->index : InvalidOid;
 	writer->root.checks_bounds = target->checks_bounds;
 	read_children(writer, &writer->root);
+	if (target->upsert && !table_defaults_are_volatile(target->relation))
+		writer->queue_context =
+			AllocSetContextCreate(writer->context, "kafkastream changes", ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(caller);
 	return writer;
 }
@@ -159,7 +175,7 @@ begin_partition(PartitionedWriter *writer, Partition *partition)
 		return true;
 	}
 	if (relation->rd_rel->relkind != RELKIND_RELATION ||
-		table_replica_fires_triggers(relation, false))
+		table_replica_fires_triggers(relation, writer->target->options->replica))
 		return false;
 
 	target = table_target_for_partition(writer->target, relation, partition->key_index);
@@ -195,8 +211,9 @@ open_child(PartitionedWriter *writer, const Partition *parent, int position)
 	return begin_partition(writer, child) ? child : NULL;
 }
 
-DirectWriter *
-table_partitioned_find(PartitionedWriter *writer, const Change *change)
+/* Returns the change's partition, or NULL if the change needs SQL. */
+static Partition *
+find_partition(PartitionedWriter *writer, const Change *change)
 {
 	Partition *partition = &writer->root;
 
@@ -215,7 +232,89 @@ table_partitioned_find(PartitionedWriter *writer, const Change *change)
 		}
 		partition = partition->children[position];
 	}
-	return partition ? partition->direct : NULL;
+	return partition;
+}
+
+static Change *
+copy_change(const Change *change, TupleDesc desc)
+{
+	int count = desc->natts;
+	Change *copy = palloc(sizeof(Change) + count * (sizeof(Datum) + 2 * sizeof(bool)));
+
+	*copy = (Change){change->kind, change->record, (Datum *) (copy + 1), .unsent = change->unsent};
+	copy->nulls = memcpy(copy->values + count, change->nulls, count);
+	copy->present = memcpy(copy->nulls + count, change->present, count);
+	for (int i = 0; i < count; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, i);
+
+		copy->values[i] = change->nulls[i] || attribute->attbyval
+							  ? change->values[i]
+							  : datumCopy(change->values[i], false, attribute->attlen);
+	}
+	return copy;
+}
+
+/* The copies of a queue are far apart, and each is followed by its values. */
+static void
+prefetch_change(const Change *change)
+{
+	for (int at = 0; at < PREFETCHED_BYTES; at += 64)
+		__builtin_prefetch((const char *) change + at);
+}
+
+static void
+apply_queues(PartitionedWriter *writer)
+{
+	Progress *progress = writer->target->progress;
+	const Record *culprit = progress->culprit;
+	MemoryContext caller = MemoryContextSwitchTo(writer->queue_context);
+	ListCell *cell;
+
+	foreach (cell, writer->open)
+	{
+		Partition *partition = lfirst(cell);
+
+		if (partition->queue == NIL)
+			continue;
+		for (int i = 0; i < list_length(partition->queue); i++)
+		{
+			Change *change = list_nth(partition->queue, i);
+
+			CHECK_FOR_INTERRUPTS();
+			if (i + 1 < list_length(partition->queue))
+				prefetch_change(list_nth(partition->queue, i + 1));
+			progress->culprit = change->record;
+			(void) table_direct_add(partition->direct, change);
+		}
+		table_direct_flush(partition->direct);
+		partition->queue = NIL;
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(writer->queue_context);
+	progress->culprit = culprit;
+}
+
+bool
+table_partitioned_add(PartitionedWriter *writer, Change *change, bool *is_new)
+{
+	Partition *partition = find_partition(writer, change);
+	MemoryContext caller;
+
+	if (!partition)
+		return false;
+	if (!writer->queue_context)
+	{
+		*is_new |= table_direct_add(partition->direct, change);
+		return true;
+	}
+
+	caller = MemoryContextSwitchTo(writer->queue_context);
+	partition->queue = lappend(partition->queue, copy_change(change, writer->target->desc));
+	MemoryContextSwitchTo(caller);
+	if (MemoryContextMemAllocated(writer->queue_context, false) > MAX_QUEUED_BYTES)
+		apply_queues(writer);
+	return true;
 }
 
 void
@@ -223,6 +322,8 @@ table_partitioned_end(PartitionedWriter *writer)
 {
 	ListCell *cell;
 
+	if (writer->queue_context)
+		apply_queues(writer);
 	DestroyPartitionDirectory(writer->directory);
 	foreach (cell, writer->open)
 	{

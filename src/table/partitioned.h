@@ -13,12 +13,12 @@ typedef struct PartitionedWriter PartitionedWriter;
 extern PartitionedWriter *table_partitioned_begin(Target *target);
 
 /*
- * Returns the writer of the change's partition.  Returns NULL if the change needs SQL, and the
- * caller must then end this writer.
+ * Takes a change for its partition.  In mode 'insert_ignore', sets *is_new if that adds a row.
+ * Returns false if the change needs SQL, and the caller must then end this writer.
  */
-extern DirectWriter *table_partitioned_find(PartitionedWriter *writer, const Change *change);
+extern bool table_partitioned_add(PartitionedWriter *writer, Change *change, bool *is_new);
 
-/* Writes the rows that wait, and closes the partitions. */
+/* Makes the changes that wait, and closes the partitions. */
 extern void table_partitioned_end(PartitionedWriter *writer);
 
 #endif

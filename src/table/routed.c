@@ -179,10 +179,7 @@ get_ready(RoutedTable *table, ReplicaRole *role, Progress *progress)
 		TableWriter *writer = prepared_get(&table->writer, create_writer, table);
 
 		if (progress)
-		{
-			table_replica_set(role, table_writer_target(writer)->options->replica);
-			table_writer_begin(writer, progress);
-		}
+			table_writer_begin(writer, progress, role);
 	}
 	PG_CATCH();
 	{

@@ -99,8 +99,7 @@ run_single(TableWriter *writer, StageBatch *batch)
 	ReplicaRole role = {0};
 
 	batch->progress->preparing = true;
-	table_replica_set(&role, table_writer_target(writer)->options->replica);
-	table_writer_begin(writer, batch->progress);
+	table_writer_begin(writer, batch->progress, &role);
 	batch->progress->preparing = false;
 
 	for (int i = 0; i < batch->count; i++)

@@ -14,10 +14,11 @@
 #include "utils/fmgrprotos.h"
 #include "utils/timestamp.h"
 
+#include "stream/changes.h"
 #include "table/change.h"
+#include "table/defaults.h"
 #include "table/direct_write.h"
 #include "table/partitioned.h"
-#include "table/replica.h"
 #include "table/sql.h"
 #include "table/writer.h"
 
@@ -26,12 +27,14 @@ struct TableWriter
 	Target *target;
 	MemoryContext context;
 	ChangeReader *changes;
-	SqlWriter *sql; /* NULL until a change needs it */
+	SqlWriter *sql;			 /* NULL until a change needs it */
+	bool defaults_need_role; /* under "replica", a default calls a user's function */
 
 	/* Between begin and end. */
 	MemoryContext batch_context;	/* NULL while records are only being decoded */
 	DirectWriter *direct;			/* for an ordinary table, unless it needs SQL */
 	PartitionedWriter *partitioned; /* for a partitioned table, until a change needs SQL */
+	ReplicaRole *role;
 	bool uses_sql;
 	bool has_announced_delete;
 
@@ -104,6 +107,7 @@ add_through_sql(TableWriter *writer, Change *change)
 		table_partitioned_end(writer->partitioned);
 	writer->partitioned = NULL;
 
+	table_replica_set(writer->role, writer->target->options->replica);
 	if (!writer->sql)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(writer->context);
@@ -117,33 +121,23 @@ add_through_sql(TableWriter *writer, Change *change)
 	table_sql_add(writer->sql, change);
 }
 
-/* Returns NULL if the change needs SQL. */
-static DirectWriter *
-find_direct_writer(TableWriter *writer, const Change *change)
+/* Returns false if the change needs SQL. */
+static bool
+add_directly(TableWriter *writer, Change *change)
 {
-	if (change->kind == CHANGE_MOVE || change->kind == CHANGE_TRUNCATE)
-		return NULL;
-	return writer->partitioned ? table_partitioned_find(writer->partitioned, change)
-							   : writer->direct;
-}
-
-static void
-add_change(TableWriter *writer, Change *change)
-{
-	DirectWriter *direct = find_direct_writer(writer, change);
-
-	if (!direct)
-	{
-		add_through_sql(writer, change);
-		return;
-	}
+	if (change->kind == CHANGE_MOVE || change->kind == CHANGE_TRUNCATE ||
+		(!writer->direct && !writer->partitioned))
+		return false;
 	if (change->kind == CHANGE_DELETE && writer->target->deleted_at < 0 &&
 		!writer->has_announced_delete)
 	{
 		direct_write_announce(writer->target->relation, CMD_DELETE);
 		writer->has_announced_delete = true;
 	}
-	writer->has_new_row |= table_direct_add(direct, change);
+	if (writer->partitioned)
+		return table_partitioned_add(writer->partitioned, change, &writer->has_new_row);
+	writer->has_new_row |= table_direct_add(writer->direct, change);
+	return true;
 }
 
 /* Takes each change from change.c. */
@@ -159,8 +153,8 @@ take_change(void *argument, Change *change)
 	}
 	writer->has_change = true;
 	complete_change(writer->target, change);
-	if (writer->batch_context)
-		add_change(writer, change);
+	if (writer->batch_context && !add_directly(writer, change))
+		add_through_sql(writer, change);
 }
 
 TableWriter *
@@ -172,6 +166,8 @@ table_writer_create(const TargetSetup *setup, Oid table)
 	writer->target = table_target_open(setup, table);
 	writer->changes = table_change_create(writer->target, setup->format_settings, setup->format,
 										  take_change, writer);
+	writer->defaults_need_role = writer->target->options->replica &&
+								 table_defaults_may_read_tables(writer->target->relation);
 	relation_close(writer->target->relation, NoLock);
 	writer->target->relation = NULL;
 	return writer;
@@ -183,16 +179,32 @@ table_writer_target(TableWriter *writer)
 	return writer->target;
 }
 
+/*
+ * PostgreSQL drops all of its cached plans whenever session_replication_role changes.  A direct
+ * write fires no trigger in any case, so we put off the change until SQL is needed.
+ */
+static void
+begin_replica(TableWriter *writer)
+{
+	table_replica_check_right();
+	table_replica_check_capture(writer->target->relation);
+	if (writer->defaults_need_role || changes_sink)
+		table_replica_set(writer->role, true);
+}
+
 void
-table_writer_begin(TableWriter *writer, Progress *progress)
+table_writer_begin(TableWriter *writer, Progress *progress, ReplicaRole *role)
 {
 	Target *target = writer->target;
 
 	Assert(!writer->batch_context);
 	target->progress = progress;
 	target->relation = relation_open(target->oid, NoLock);
+	writer->role = role;
 	if (target->options->replica)
-		table_replica_check_capture(target->relation);
+		begin_replica(writer);
+	else
+		table_replica_set(role, false);
 	writer->batch_context = CurrentMemoryContext;
 	writer->uses_sql = writer->has_announced_delete = false;
 	if (target->relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)

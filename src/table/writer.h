@@ -5,6 +5,7 @@
 #ifndef KAFKASTREAM_TABLE_WRITER_H
 #define KAFKASTREAM_TABLE_WRITER_H
 
+#include "table/replica.h"
 #include "table/target.h"
 
 typedef struct TableWriter TableWriter;
@@ -18,10 +19,11 @@ extern TableWriter *table_writer_create(const TargetSetup *setup, Oid table);
 extern Target *table_writer_target(TableWriter *writer);
 
 /*
- * Opens the table.  The caller holds RowExclusiveLock and an active snapshot, and has set the
- * replica role as the table's options ask.  The current memory context must last until the end.
+ * Opens the table.  The caller holds RowExclusiveLock and an active snapshot.  The current memory
+ * context must last until the end.  The writer changes `role` as it needs, and the caller restores
+ * it after the last table.
  */
-extern void table_writer_begin(TableWriter *writer, Progress *progress);
+extern void table_writer_begin(TableWriter *writer, Progress *progress, ReplicaRole *role);
 
 /* The record's rows may wait, to be written together with those of the next records. */
 extern Verdict table_writer_apply(TableWriter *writer, const Record *record);

@@ -111,7 +111,21 @@ SELECT is(current_setting('session_replication_role'), 'origin', 'the caller kee
 SELECT is(path_taken('{"id": 0}'), 'direct', 'triggers that do not fire leave the table on the direct path');
 SELECT is(current_setting('session_replication_role'), 'origin', 'an error restores the setting');
 COMMIT;
-ALTER TABLE t ENABLE REPLICA TRIGGER see;
+
+-- The planner calls an immutable function, so this one counts how often its caller is planned.
+CREATE SEQUENCE plans;
+CREATE FUNCTION count_plan() RETURNS bigint IMMUTABLE LANGUAGE plpgsql AS $$BEGIN RETURN nextval('plans'); END$$;
+PREPARE planned AS SELECT count_plan() AS plans;
+EXECUTE planned \gset before_
+SELECT put('{"id": 1, "parent": 2}') \gset
+EXECUTE planned \gset after_
+SELECT is(:after_plans, :before_plans, 'a direct write under "replica" leaves cached plans alone');
+
+CREATE FUNCTION role_now() RETURNS text RETURN current_setting('session_replication_role');
+ALTER TABLE t ADD role text DEFAULT role_now();
+SELECT put('{"id": 9, "parent": 1}') \gset
+SELECT is(role, 'replica', 'a function in a default runs under the setting') FROM t WHERE id = 9;
+ALTER TABLE t ENABLE REPLICA TRIGGER see, DROP role;
 SELECT put('{"id": 2, "parent": 1}') \gset
 SELECT is(rows_of('roles_seen'), '(replica)', 'only a trigger that is enabled for replicas fires');
 

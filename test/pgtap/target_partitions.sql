@@ -62,4 +62,18 @@ SELECT is(count(*), 2000::bigint, 'a batch can reach more partitions than are ke
 SELECT is(count(*), 2000::bigint, 'and pruning finds each row')
 FROM generate_series(0, 1999) n WHERE (SELECT true FROM many WHERE id = n);
 
+DROP VIEW placed;
+CALL make('partitioned direct', 'id int PRIMARY KEY, v text, w text', 'upsert');
+SELECT put(json_agg(json_build_object('id', n % 100, CASE WHEN n < 2000 THEN 'v' ELSE 'w' END,
+                                      lpad(n::text, 1000, '0')) ORDER BY n)::text)
+FROM generate_series(0, 3999) n \gset
+SELECT results_eq('SELECT id, v::int, w::int FROM t ORDER BY id',
+                  'SELECT n, 1900 + n, 3900 + n FROM generate_series(0, 99) n',
+                  'each key''s changes keep their order through several megabytes of queues');
+
+CALL make('partitioned direct', 'id int PRIMARY KEY, n serial', 'upsert');
+SELECT put(json_agg(json_build_object('id', n) ORDER BY n)::text) FROM generate_series(1, 20) n \gset
+SELECT is(count(*), 20::bigint, 'a sequence numbers the rows in order across partitions')
+FROM t WHERE n = id;
+
 SELECT * FROM finish();
