@@ -56,6 +56,10 @@ class Bench:
     def topic(self, records=(), *, partitions=1):
         """A new topic that holds these (key, value) pairs, uncompressed."""
         topic = self.broker.create_topic(partitions=partitions)
+        return self.fill(topic, records)
+
+    def fill(self, topic, records):
+        """Produces (key, value) pairs into an empty topic, which is deleted after the job."""
         self._topics.append(topic)
         producer = self.broker.new_producer({"linger.ms": 50})
         producer.list_topics(topic.name, timeout=60)

@@ -58,15 +58,21 @@ def as_json(fields):
 
 
 class Orders:
-    """Every side must end with the same table. For an upsert, half of the keys are there before."""
+    """Every side must end with the same table. For an upsert, half of the keys are there before.
 
-    def __init__(self, bench, count, *, upsert=False):
+    `partitions` is the number of the table's hash partitions. `source` gives the rows to end with.
+    """
+
+    def __init__(self, bench, count, *, upsert=False, partitions=0, source=GENERATE):
         self.bench = bench
         self.count = count
-        self.source = GENERATE.format(count=count)
-        self.schema = (
-            f"CREATE TABLE orders ({COLUMNS.format(key='PRIMARY KEY' if upsert else '')});"
-        )
+        self.source = source.format(count=count)
+        columns = COLUMNS.format(key="PRIMARY KEY" if upsert else "")
+        layout = "PARTITION BY HASH (id)" if partitions else ""
+        self.schema = f"CREATE TABLE orders ({columns}) {layout};"
+        for n in range(partitions):
+            self.schema += f"""CREATE TABLE orders_{n} PARTITION OF orders
+                               FOR VALUES WITH (MODULUS {partitions}, REMAINDER {n});"""
         if upsert:
             self.schema += f"""INSERT INTO orders (id, note) SELECT n, repeat('x', 90)
                                FROM generate_series(0, {count} - 1, 2) n;"""
