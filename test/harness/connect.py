@@ -1,4 +1,4 @@
-"""A real Kafka Connect worker, and Debezium's PostgreSQL connector under one."""
+"""A real Kafka Connect worker, and Debezium's PostgreSQL connector and JDBC sink under one."""
 
 import contextlib
 import http.client
@@ -13,8 +13,16 @@ from harness.wait import wait_until
 CONNECT = [f"org.apache.kafka:connect-runtime:{ARTIFACTS[0].split(':')[2]}", *ARTIFACTS[1:]]
 DEBEZIUM = "io.debezium:debezium-connector-postgres:3.3.1.Final"
 
+JDBC_SINK_RUNTIME = ["org.apache.kafka:connect-runtime:4.2.1", "org.slf4j:slf4j-simple:1.7.36"]
+JDBC_SINK = "io.debezium:debezium-connector-jdbc:3.5.0.Final"
+JDBC_SINK_CLASS = "io.debezium.connector.jdbc.JdbcSinkConnector"
+
 # What a source server must be started with.
 SOURCE_SETTINGS = {"wal_level": "logical", "listen_addresses": "127.0.0.1"}
+
+
+def jdbc_sink_classpath():
+    return f"{cache.maven_classpath(*JDBC_SINK_RUNTIME)}:{cache.maven_classpath(JDBC_SINK)}"
 
 
 def write_properties(path, properties):
@@ -36,10 +44,12 @@ def admit_over_tcp(server, role):
 class Worker:
     """A standalone worker on loopback. As a context manager it is running inside the block.
 
-    `connectors` are the properties of those that it starts with.
+    `connectors` are the properties of those that it starts with, and `settings` the worker's own.
     """
 
-    def __init__(self, scratch, broker, classpath, connectors=(), jvm_options=JVM_OPTIONS):
+    def __init__(
+        self, scratch, broker, classpath, connectors=(), jvm_options=JVM_OPTIONS, settings=None
+    ):
         directory = make_directory(scratch, "connect")
         self.log_path = directory / "log"
         self.port = free_port()
@@ -51,6 +61,7 @@ class Worker:
             "value.converter": "org.apache.kafka.connect.json.JsonConverter",
             "offset.storage.file.filename": directory / "offsets",
             "plugin.discovery": "service_load",
+            **(settings or {}),
         }
         files = [write_properties(directory / "worker.properties", worker)]
         files += [write_properties(directory / f"{c['name']}.properties", c) for c in connectors]
@@ -113,7 +124,12 @@ def capturing(source, broker, connectors):
     properties = [common | dict.fromkeys(named, name) | own for name, own in connectors.items()]
     classpath = f"{cache.maven_classpath(*CONNECT)}:{cache.maven_classpath(DEBEZIUM)}"
 
-    with Worker(source.server.stage.scratch, broker, classpath, properties) as worker:
+    # The source's slot then shows soon what Kafka has taken.
+    settings = {"offset.flush.interval.ms": 500}
+
+    with Worker(
+        source.server.stage.scratch, broker, classpath, properties, settings=settings
+    ) as worker:
 
         def streaming():
             worker.require_running()
