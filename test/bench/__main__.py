@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from bench import jobs, results
 from bench.bench import Bench, Result
-from bench.peers import dedup, ingest, orders, slow
+from bench.peers import dedup, ingest, mirror, orders, slow
 from bench.peers.contest import BROKER_FLUSHES, Comparison
 from harness.kafka import Broker
 from harness.postgres import Postgres
@@ -20,7 +20,13 @@ SERVER_SETTINGS = {"fsync": "on", "max_worker_processes": 80}
 
 BROKER_JVM_OPTIONS = ["-Xmx1g", "-XX:TieredStopAtLevel=4"]
 
-PEERS = {"ingest": ingest.PEERS, "orders": orders.PEERS, "dedup": dedup.PEERS, "slow": slow.PEERS}
+PEERS = {
+    "ingest": ingest.PEERS,
+    "mirror": mirror.PEERS,
+    "orders": orders.PEERS,
+    "dedup": dedup.PEERS,
+    "slow": slow.PEERS,
+}
 
 
 def chosen(variable, known):
@@ -53,7 +59,7 @@ def main():
             plain = [item for item in found if isinstance(item, Result)]
             comparisons = [item for item in found if isinstance(item, Comparison)]
             results.store(name, conditions, [*map(asdict, plain)], [*map(asdict, comparisons)])
-            lines += [f"{name:<15}{result}" for result in plain]
+            lines += [f"{name:<18}{result}" for result in plain]
             last_lines += [f"{name} vs {each.peer}: {each.ratio:.2f}x" for each in comparisons]
 
     print(f"\n{conditions}; also in {results.PATH}", *lines, sep="\n")

@@ -10,6 +10,7 @@ PATH = ROOT / "docs" / "performance.svg"
 
 TITLES = {
     "ingest": "JSON into a table",
+    "mirror": "Debezium into 30 tables",
     "orders": "Order-fill matching",
     "dedup": "Dedup and forward",
     "slow": "A 4 ms processor, 64 at once",

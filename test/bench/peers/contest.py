@@ -42,12 +42,20 @@ class Workload:
     partitions = 1
     schema = ""
 
-    # The output's (table, column of the token), or None for a topic.
+    # The output's (table or SCHEMA.*, column of the token), or None for a topic.
     table = None
 
     def __init__(self, records, tokens):
         self.records = records
         self.tokens = tokens
+
+    def create_input(self, broker, config):
+        return broker.create_topic(partitions=self.partitions, config=config)
+
+    def send(self, producer, source, place):
+        """Produces one of the records into what create_input has made."""
+        key, value = self.records[place]
+        producer.produce(source.name, value, key)
 
     def check(self, output, count):
         """Requires the output of exactly the first `count` records."""
@@ -164,7 +172,7 @@ class Contest:
         primed = load.cut(count * WARM_UP)
         expected = len(load.expected(count))
         with self.prepared(side, primed) as (run, output):
-            backlog = self.withheld(run.input, load.records[primed:count])
+            backlog = self.withheld(run.input, range(primed, count))
             with self.primed(side, run, output, primed):
                 with (
                     Meter(self.processes(side, run)) as meter,
@@ -205,10 +213,10 @@ class Contest:
 
     def paced(self, topic, output, places):
         """Produces these records at PACE. Returns the seconds that each one with output took."""
-        records, tokens = self.workload.records, self.workload.tokens
+        tokens = self.workload.tokens
         awaited = {tokens[place]: place for place in places if tokens[place] is not None}
         producer = self.broker.new_producer({"linger.ms": 0})
-        producer.list_topics(topic.name, timeout=60)
+        producer.list_topics(timeout=60)
         sent, delays = {}, {}
         with output.arrivals() as arrivals:
             started = time.monotonic()
@@ -217,9 +225,8 @@ class Contest:
                 if elapsed > len(places) / PACE + 60:
                     raise CommandError(f"{len(awaited) - len(delays)} records never arrived")
                 for place in places[len(sent) : int(elapsed * PACE)]:
-                    key, value = records[place]
                     sent[place] = time.monotonic()
-                    producer.produce(topic.name, value, key)
+                    self.workload.send(producer, topic, place)
                 producer.poll(0)
                 for place in map(awaited.get, arrivals()):
                     require(place in sent, True, "output: one that no record has caused")
@@ -233,8 +240,8 @@ class Contest:
         before = self.topic_names()
         # Flushing the paced input, record by record, would be most of every side's latency.
         config = {"flush.messages": 1 << 62} if for_latency else {}
-        source = self.broker.create_topic(partitions=load.partitions, config=config)
-        self.withheld(source, load.records[:primed]).commit_transaction(60)
+        source = load.create_input(self.broker, config)
+        self.withheld(source, range(primed)).commit_transaction(60)
         sink = None if load.table else self.broker.create_topic(partitions=load.partitions)
         with contextlib.ExitStack() as stack:
             db, jdbc = None, {}
@@ -257,8 +264,8 @@ class Contest:
             output.visible_at(expected, lambda: side.require_healthy(run))
             yield
 
-    def withheld(self, topic, records):
-        """A producer that has written the records, in a transaction that is still open."""
+    def withheld(self, topic, places):
+        """A producer that has written these records, in a transaction that is still open."""
         producer = self.broker.new_producer(
             {
                 "transactional.id": str(uuid.uuid4()),
@@ -267,11 +274,11 @@ class Contest:
             }
         )
         producer.init_transactions(60)
-        producer.list_topics(topic.name, timeout=60)
+        producer.list_topics(timeout=60)
         producer.begin_transaction()
-        for number, (key, value) in enumerate(records):
-            producer.produce(topic.name, value, key)
-            while number % 1000 == 0 and len(producer) > 50_000:
+        for place in places:
+            self.workload.send(producer, topic, place)
+            while place % 1000 == 0 and len(producer) > 50_000:
                 producer.poll(0.01)
         require(producer.flush(120), 0, "number of unsent records")
         return producer

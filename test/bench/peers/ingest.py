@@ -9,8 +9,7 @@ from bench import loading
 from bench.bench import require
 from bench.peers import contest, tuning
 from bench.peers.sides import JVM_OPTIONS, JavaPeer, Side, Stream, section
-from harness import cache
-from harness.connect import Worker
+from harness.connect import JDBC_SINK_CLASS, Worker, jdbc_sink_classpath
 from harness.system import CommandError
 from harness.wait import wait_until
 
@@ -70,8 +69,6 @@ class KafkaConnect(Side):
 
     # Since 4.2 the JSON converter takes a schema as a setting, so Connect can read the same
     # records as the other sides instead of ones that each carry their schema.
-    RUNTIME = ("org.apache.kafka:connect-runtime:4.2.1", "org.slf4j:slf4j-simple:1.7.36")
-    SINK = "io.debezium:debezium-connector-jdbc:3.5.0.Final"
     FIELDS = (
         {"field": "id", "type": "int64"},
         {"field": "customer", "type": "string", "name": "io.debezium.data.Uuid"},
@@ -83,25 +80,31 @@ class KafkaConnect(Side):
 
     @contextlib.contextmanager
     def process(self, bench):
-        classpath = f"{cache.maven_classpath(*self.RUNTIME)}:{cache.maven_classpath(self.SINK)}"
-        worker = Worker(bench.stage.scratch, bench.broker, classpath, jvm_options=JVM_OPTIONS)
+        worker = Worker(
+            bench.stage.scratch, bench.broker, jdbc_sink_classpath(), jvm_options=JVM_OPTIONS
+        )
         with worker as self._worker:
             worker.wait_until_ready()
             yield [worker.process.pid]
 
-    @contextlib.contextmanager
-    def running(self, run):
-        settings = {
-            "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
+    def job_settings(self, run):
+        """What to read, and how to write it."""
+        return {
             "topics": run.input.name,
             "collection.name.format": "orders",
             "insert.mode": "insert",
-            "connection.username": run.jdbc["user"],
-            "connection.password": run.jdbc["password"],
             "key.converter": "org.apache.kafka.connect.converters.ByteArrayConverter",
             "value.converter": "org.apache.kafka.connect.json.JsonConverter",
             "value.converter.schemas.enable": "true",
             "value.converter.schema.content": json.dumps({"type": "struct", "fields": self.FIELDS}),
+        }
+
+    @contextlib.contextmanager
+    def running(self, run):
+        settings = {
+            "connector.class": JDBC_SINK_CLASS,
+            "connection.username": run.jdbc["user"],
+            "connection.password": run.jdbc["password"],
             "consumer.override.isolation.level": "read_committed",
             # A task a core.
             "tasks.max": min(tuning.CORES, run.input.partitions),
@@ -110,11 +113,12 @@ class KafkaConnect(Side):
             "dialect.postgres.unnest.insert.enabled": "true",
             "connection.url": f"{run.jdbc['url']}?reWriteBatchedInserts=true",
             **section("consumer.override", tuning.fetching(run)),
+            **self.job_settings(run),
         }
-        path = f"/connectors/{run.input}"
+        path = f"/connectors/{run.input.name}"
         self._worker.request("PUT", f"{path}/config", {k: str(v) for k, v in settings.items()})
         # The first task to join can have all the partitions for seconds.
-        group = f"connect-{run.input}"
+        group = f"connect-{run.input.name}"
         wait_until(
             lambda: busy_members(run.input.broker, group) == settings["tasks.max"],
             "every task to have partitions",
@@ -124,7 +128,7 @@ class KafkaConnect(Side):
 
     def require_healthy(self, run):
         self._worker.require_running()
-        for task in self._worker.request("GET", f"/connectors/{run.input}/status")["tasks"]:
+        for task in self._worker.request("GET", f"/connectors/{run.input.name}/status")["tasks"]:
             if task["state"] == "FAILED":
                 raise CommandError(f"a task of Kafka Connect has failed: {task['trace']}")
 

@@ -34,7 +34,10 @@ def await_quiet(progress, is_complete, require_healthy):
 
 
 class TableOutput:
-    """The token is a column. The server must have track_commit_timestamp on."""
+    """The token is a column. The server must have track_commit_timestamp on.
+
+    A `table` of SCHEMA.* stands for all of the tables that the schema has so far.
+    """
 
     def __init__(self, db, table, column):
         self.db = db
@@ -42,26 +45,41 @@ class TableOutput:
         self.column = column
         db.execute("SET max_parallel_workers_per_gather = 0")
 
+    def tables(self):
+        if not self.table.endswith(".*"):
+            return [self.table]
+        return self.db.column(
+            "SELECT format('%%I.%%I', schemaname, tablename) FROM pg_tables WHERE schemaname = %s",
+            self.table.removesuffix(".*"),
+        )
+
+    def _rows(self):
+        selects = (f"SELECT xmin, {self.column} FROM {table}" for table in self.tables())
+        return f"({' UNION ALL '.join(selects)}) output"
+
     def visible_at(self, count, require_healthy):
         await_quiet(
-            lambda: self.db.value("SELECT pg_relation_size(%s)", self.table),
-            lambda _size: self.db.count(self.table) >= count,
+            lambda: self.db.value(
+                "SELECT sum(pg_relation_size(t)) FROM unnest(%s::regclass[]) t", self.tables()
+            ),
+            lambda size: size and self.db.count(self._rows()) >= count,
             require_healthy,
         )
         return self.db.value(f"""
             SELECT extract(epoch FROM max(pg_xact_commit_timestamp(xmin)))::float8
-            FROM (SELECT xmin FROM {self.table} GROUP BY xmin) commits""")
+            FROM (SELECT xmin FROM {self._rows()} GROUP BY xmin) commits""")
 
     @contextlib.contextmanager
     def arrivals(self):
         """Gives a function that returns the tokens that are new. They must be consecutive."""
-        self.db.execute(f"CREATE INDEX ON {self.table} ({self.column})")
+        for table in self.tables():
+            self.db.execute(f"CREATE INDEX ON {table} ({self.column})")
         self.db.execute("SET enable_seqscan = off")
         self.db.execute(
-            f"PREPARE since (bigint) AS SELECT {self.column} FROM {self.table}"
+            f"PREPARE since (bigint) AS SELECT {self.column} FROM {self._rows()}"
             f" WHERE {self.column} >= $1"
         )
-        lowest_unseen = self.db.count(self.table)
+        lowest_unseen = self.db.count(self._rows())
         seen = set()
 
         def poll():
