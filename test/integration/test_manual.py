@@ -108,6 +108,31 @@ def test_first_look_prints_what_the_manual_shows_and_gexec_runs_it(db, make_topi
     assert db.count("page_views") == 1001
 
 
+def test_mirror_examples_create_a_table_from_its_events(db, make_topic):
+    creating, looking, own_tables = examples("docs/mirror.md")
+    fields = [
+        {"field": "id", "type": "int32"},
+        {"field": "placedOn", "type": "int32", "name": "io.debezium.time.Date"},
+    ]
+    schema = {"type": "struct", "fields": [{"field": "after", "type": "struct", "fields": fields}]}
+
+    def event(n):
+        payload = {"op": "c", "after": {"id": n, "placedOn": 20454}}
+        return Record({"schema": schema, "payload": payload}, {"id": n})
+
+    topic = make_topic("shop.public.orders")
+    topic.produce([event(1)])
+    assert psql(db, creating + looking) == ["running|0|", "1|2026-01-01"]
+
+    db.execute("CREATE TABLE mirror.days (day date PRIMARY KEY)")
+    db.execute(
+        "ALTER TABLE mirror.orders ADD FOREIGN KEY (placed_on) REFERENCES mirror.days NOT VALID"
+    )
+    psql(db, own_tables)
+    topic.produce([event(2)])
+    assert psql(db, looking)[1:] == ["1|2026-01-01", "2|2026-01-01"]
+
+
 def test_dedup_examples_forward_each_event_once_and_show_where_it_was(db, make_topic):
     forwarding, storing = examples("docs/dedup.md")
     make_topic("raw").produce({"event_id": f"e-{1015 + n % 4}"} for n in range(10))
