@@ -15,7 +15,9 @@ from harness.stage import staged
 from harness.system import free_port, unwind_on_termination
 from relay import Relay
 
-pytest.register_assert_rewrite("audit", "bank", "output", "populated", "soak", "traffic")
+pytest.register_assert_rewrite(
+    "audit", "bank", "output", "populated", "soak", "time_streams", "traffic"
+)
 
 # The servers that a test uses, each with where its log stood when the test began.
 WATCHED = pytest.StashKey[list]()
