@@ -48,9 +48,8 @@ decoder_check_settings(const FormatSettings *settings)
 		registry_check(options);
 }
 
-/* Whether the type, or any composite nested in it, has a column of this name. */
-static bool
-has_column(Oid type, const char *name)
+bool
+decoder_type_has_column(Oid type, const char *name)
 {
 	Oid element = get_base_element_type(type);
 	TupleDesc desc;
@@ -65,8 +64,8 @@ has_column(Oid type, const char *name)
 	{
 		Form_pg_attribute column = TupleDescAttr(desc, i);
 
-		if (!column->attisdropped &&
-			(strcmp(NameStr(column->attname), name) == 0 || has_column(column->atttypid, name)))
+		if (!column->attisdropped && (strcmp(NameStr(column->attname), name) == 0 ||
+									  decoder_type_has_column(column->atttypid, name)))
 			return true;
 	}
 	return false;
@@ -87,13 +86,14 @@ decoder_check_paths(const FormatSettings *settings, List *types)
 		ListCell *cell;
 
 		foreach (cell, types)
-			found = found || has_column(lfirst_oid(cell), name);
+			found = found || decoder_type_has_column(lfirst_oid(cell), name);
 		if (!found)
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 					errmsg("\"paths\" in format_options names \"%s\", which is no column of the "
-						   "stream's target or of its processor's types",
+						   "processor's types",
 						   name),
-					errhint("Write the column's exact name, and then the path to its field."));
+					errhint("Write the column's exact name, and then the path to its field. If the "
+							"column was renamed, change format_options with alter_stream."));
 	}
 }
 

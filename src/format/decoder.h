@@ -33,6 +33,9 @@ typedef struct Decoder Decoder;
 /* Raises an error, with a hint, for a setting or a combination that makes no sense. */
 extern void decoder_check_settings(const FormatSettings *settings);
 
+/* Whether the type, or any composite nested in it, has a column of this name. */
+extern bool decoder_type_has_column(Oid type, const char *name);
+
 /* Raises an error if "paths" names a column that none of these types has, at any depth. */
 extern void decoder_check_paths(const FormatSettings *settings, List *types);
 

@@ -16,6 +16,18 @@
 #include "format/names.h"
 #include "format/unused.h"
 
+/* A column "deleted" takes "__deleted" only if the object has no field of the column's own name. */
+static bool
+is_read(const Fields *fields, const Value *field)
+{
+	for (int i = 0; i < fields->desc->natts; i++)
+	{
+		if (fields->matched[i] == field)
+			return true;
+	}
+	return fields_reads_inside(fields, names_of_field(field));
+}
+
 void
 unused_check_envelope(const Fields *fields, const Source *source, const Value *object)
 {
@@ -33,7 +45,7 @@ unused_check_envelope(const Fields *fields, const Source *source, const Value *o
 		return;
 	for (size_t i = 0; i < lengthof(found.fields); i++)
 	{
-		if (found.fields[i] && fields_reads(fields, names_of_field(found.fields[i])))
+		if (found.fields[i] && is_read(fields, found.fields[i]))
 			return;
 	}
 	if (found.payload && fields_reads_inside(fields, names_of_field(found.payload)))
@@ -175,6 +187,11 @@ unused_refuse_value(const Value *value)
 	const char *hint = "Name the columns as the fields are named, or map them with \"paths\" in "
 					   "format_options, where the path [] is the whole value.";
 
+	if (value->kind == VALUE_STRING && value->size > 0 &&
+		(*value->bytes == '{' || *value->bytes == '['))
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("the value is a string, not an object with fields"),
+				errhint("If the string holds JSON, set \"parse_json\": true in format_options."));
 	if (value->kind != VALUE_OBJECT)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 				errmsg("the value is %s, not an object with fields",

@@ -22,9 +22,9 @@
 
 #include "format/row_key.h"
 #include "format/rows.h"
-#include "runtime/background.h"
 #include "table/change.h"
 #include "table/change_key.h"
+#include "table/path_check.h"
 
 struct ChangeReader
 {
@@ -54,46 +54,6 @@ allocate_change(Change *change, int count)
 	change->present = palloc(count * sizeof(bool));
 }
 
-/*
- * A column that was renamed would lose its path, and be left empty from then on.  If the stream has
- * a processor or several tables, the name may be meant for another of them.
- */
-static void
-check_paths(const ChangeReader *changes)
-{
-	const Fields *fields = changes->rows->fields;
-	const Stream *stream = changes->target->stream;
-
-	if (!changes->options->paths || stream->processor || stream_is_routed(stream))
-		return;
-	value_foreach (path, changes->options->paths)
-	{
-		int column = fields_find(fields, path->name, path->name_size);
-
-		if (column < 0 || fields->columns[column].path != path)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("\"paths\" in format_options names \"%s\", which is no column of \"%s\" "
-						   "that a field can fill",
-						   convert_printable(path->name, path->name_size),
-						   RelationGetRelationName(changes->target->relation)),
-					errhint("Write the column's exact name, and then the path to its field. If the "
-							"column was renamed, change format_options with alter_stream."));
-	}
-}
-
-/* Canal sends no key, and records without a key run in any order.  Only a person can act on it. */
-static void
-warn_of_disorder(const ChangeReader *changes)
-{
-	const Stream *stream = changes->target->stream;
-
-	if (changes->options->envelope == ENVELOPE_CANAL && changes->target->upsert &&
-		stream->ordering == ORDERING_KEY && !stream->order_by && !background_is_ours())
-		ereport(WARNING, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("Canal's records have no key, so an older change can overwrite a newer one"),
-				errhint("Set ordering => 'partition'."));
-}
-
 ChangeReader *
 table_change_create(Target *target, const FormatSettings *settings, const FormatOptions *options,
 					ChangeCallback apply, void *argument)
@@ -114,8 +74,8 @@ table_change_create(Target *target, const FormatSettings *settings, const Format
 	allocate_change(&changes->change, target->desc->natts);
 	allocate_change(&changes->old, target->desc->natts);
 	changes->change.old_values = changes->old.old_values = changes->old.values;
-	check_paths(changes);
-	warn_of_disorder(changes);
+	if (!stream_is_routed(target->stream))
+		table_path_check_single(target, options, rows->fields);
 
 	/* A table that takes the whole value gets one row from each record, unless "rows" is set. */
 	changes->splits_arrays = !rows->keeps_value && !fields_takes_array(rows->fields);
@@ -222,6 +182,8 @@ read_write(ChangeReader *changes, const Event *event)
 	Change *change = &changes->change;
 
 	table_row_read(changes->rows, change, event, event->after);
+	if (event->is_mongodb)
+		table_record_key_check_document(changes->keys, event->after);
 	if (table_record_key_missing(changes->target, change) >= 0)
 		table_record_key_require(changes->keys, change, event);
 	if (event->before && changes_key(changes, event))

@@ -16,6 +16,7 @@
 #include "format/framing.h"
 #include "format/json/json.h"
 #include "format/mongodb.h"
+#include "format/names.h"
 #include "table/change_key.h"
 
 #define REPLICA_IDENTITY_HINT \
@@ -257,6 +258,30 @@ table_record_key_require(KeyReader *keys, Change *change, const Event *event)
 					? errhint(REPLICA_IDENTITY_HINT)
 					: errhint("Send it in the value or in the key. A key of several fields needs a "
 							  "key_format other than 'text'."));
+}
+
+/*
+ * A delete from MongoDB holds only "_id", which fills a key column "id".  If the document has an
+ * "id" of its own, the row would be stored under that, and never be deleted.
+ */
+void
+table_record_key_check_document(const KeyReader *keys, const Value *document)
+{
+	const Fields *fields = keys->rows->fields;
+	int column = fields_find(fields, "_id", strlen("_id"));
+	const Value *id = value_member(document, "_id");
+	Source *source = &keys->rows->reader->source;
+	const Value *taken;
+
+	if (!id || column < 0 || !fields->columns[column].finds_row || fields->columns[column].path ||
+		!(taken = fields->matched[column]) || taken == id ||
+		names_equal(convert_as_text(source, taken), convert_as_text(source, id)))
+		return;
+	convert_point_at(source, taken);
+	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+			errmsg("the value differs from \"_id\", by which a delete would look for the row"),
+			errhint("Give key column \"%s\" the path [\"_id\"] in \"paths\" in format_options.",
+					table_row_column_name(keys->rows, column)));
 }
 
 static bool

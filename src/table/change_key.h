@@ -33,6 +33,12 @@ extern void table_record_key_require(KeyReader *keys, Change *change, const Even
 extern void table_record_key_of_delete(KeyReader *keys, Change *change, const Event *event);
 
 /*
+ * For a MongoDB document that table_row_read() has just read: refuses one whose row a delete would
+ * not find.
+ */
+extern void table_record_key_check_document(const KeyReader *keys, const Value *document);
+
+/*
  * Fills absent columns from the record's key: those of the target's key for an upsert, and
  * otherwise any.  Returns false if it fills none.
  */

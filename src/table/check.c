@@ -24,6 +24,7 @@
 #include "format/outline.h"
 #include "table/check.h"
 #include "table/evolve.h"
+#include "table/path_check.h"
 #include "table/replica.h"
 #include "table/route.h"
 #include "table/writer.h"
@@ -210,26 +211,6 @@ check_named_table(const TargetSetup *setup, List *tables, const char *name)
 			errhint("%s", hint));
 }
 
-/* A misspelled name in "paths" would leave its column empty.  One of the tables must have it. */
-static void
-check_routed_path(const TargetSetup *setup, List *tables, const Value *path)
-{
-	char *name =
-		pg_any_to_server(pnstrdup(path->name, path->name_size), (int) path->name_size, PG_UTF8);
-	ListCell *cell;
-
-	foreach (cell, tables)
-	{
-		if (get_attnum(((const SchemaTable *) lfirst(cell))->oid, name) > 0)
-			return;
-	}
-	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-			errmsg("\"paths\" in format_options names \"%s\", which is no column of any table in "
-				   "schema \"%s\"",
-				   name, get_namespace_name(stream_target_schema(setup->stream))),
-			errhint("Write the column's exact name, and then the path to its field."));
-}
-
 void
 table_check_routed(const TargetSetup *setup)
 {
@@ -239,10 +220,5 @@ table_check_routed(const TargetSetup *setup)
 	check_all_tables(setup);
 	foreach (cell, setup->options->tables)
 		check_named_table(setup, tables, ((const TableOptions *) lfirst(cell))->table);
-	if (setup->format->paths && !setup->stream->processor &&
-		setup->options->all.evolve != EVOLVE_TABLES)
-	{
-		value_foreach (path, setup->format->paths)
-			check_routed_path(setup, tables, path);
-	}
+	table_path_check_routed(setup);
 }

@@ -73,7 +73,7 @@ table_evolve_check_missing(const TargetSetup *setup, const RangeVar *table, cons
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream evolve", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 
-	if (table_new_statement(setup, table, record))
+	if (table && table_new_statement(setup, table, record))
 		ereport(ERROR, errcode(ERRCODE_KS_MUST_EVOLVE),
 				errmsg("table \"%s\" must be created for the record", table->relname));
 	MemoryContextSwitchTo(caller);
@@ -181,7 +181,7 @@ table_evolve_in_place(const TargetSetup *setup, const Record *record)
 	FormatSettings settings = *setup->format_settings;
 	TargetSetup own = {stream, &settings, .options = setup->options};
 	RangeVar *missing = NULL;
-	const char *statement;
+	const char *statement = NULL;
 	Oid table;
 
 	/* Our readers go with this context, so the batch's readers must not count on them. */
@@ -201,8 +201,10 @@ table_evolve_in_place(const TargetSetup *setup, const Record *record)
 								  own.options->all.evolve == EVOLVE_TABLES);
 	}
 
-	statement = OidIsValid(table) ? alter_statement(&own, table, record)
-								  : table_new_statement(&own, missing, record);
+	if (OidIsValid(table))
+		statement = alter_statement(&own, table, record);
+	else if (missing)
+		statement = table_new_statement(&own, missing, record);
 	if (statement)
 		run_statement(stream, statement);
 	MemoryContextSwitchTo(caller);

@@ -22,6 +22,7 @@ extern void table_evolve_hold_off(const Stream *stream);
 /*
  * For a record whose table does not exist.  Raises ERRCODE_KS_MUST_EVOLVE, or the reason why the
  * table cannot be created.  Returns if the record has no row, as a heartbeat or a tombstone.
+ * `table` is NULL if routing has already found that.
  */
 extern void table_evolve_check_missing(const TargetSetup *setup, const RangeVar *table,
 									   const Record *record);

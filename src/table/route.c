@@ -29,6 +29,7 @@
 #include "format/names.h"
 #include "format/outline.h"
 #include "stream/expression.h"
+#include "table/path_check.h"
 #include "table/route.h"
 
 /* One table can be spelled in countless ways, so at this many names we forget them all. */
@@ -46,10 +47,12 @@ typedef struct Route
 struct Router
 {
 	const Stream *stream;
-	const TargetOptions *options;
+	const TargetSetup *setup;
 	MemoryContext context;
 	Expression *expression; /* NULL if the topic gives the name */
 	Prepared tables;		/* the result of table_route_list_tables() */
+	Decoder *notices;
+	uint64 paths_version; /* of the catalog, when "paths" was last checked */
 	HTAB *routes;
 	uint64 batch;
 };
@@ -126,7 +129,7 @@ name_new_table(const Router *router, Span name)
 	char *schema = get_namespace_name(find_schema(router->stream));
 	char *table = outline_sql_name(name);
 
-	if (table_options_for(router->options, table ? table : "")->evolve != EVOLVE_TABLES)
+	if (table_options_for(router->setup->options, table ? table : "")->evolve != EVOLVE_TABLES)
 		ereport(ERROR, errcode(ERRCODE_KS_RETRY_FOREVER),
 				errmsg("schema \"%s\" has no table that matches \"%s\"", schema,
 					   convert_printable(name.bytes, name.size)),
@@ -210,6 +213,13 @@ lock_table(Router *router, Route *route, Span name)
 			UnlockRelationOid(locked, RowExclusiveLock);
 	}
 	route->batch = router->batch;
+
+	/* With the lock held, no column of this table can be renamed unnoticed. */
+	if (OidIsValid(route->table) && router->paths_version != route->version)
+	{
+		table_path_check_routed(router->setup);
+		router->paths_version = route->version;
+	}
 }
 
 static void
@@ -232,21 +242,17 @@ refuse_name(const char *what)
 					"such records out with \"filter\"."));
 }
 
+/* Returns InvalidOid if no table matches. */
 static Oid
-find_table(Router *router, Span name, RangeVar **missing)
+find_table(Router *router, Span name)
 {
 	char key[NAMES_MAX_BYTES + 1];
 	Route *route;
 
-	if (name.size == 0)
-		refuse_name("empty");
 	if (!pg_verify_mbstr(PG_UTF8, name.bytes, name.size, true))
 		refuse_name("not valid text");
 	if (name.size > NAMES_MAX_BYTES)
-	{
-		*missing = name_new_table(router, name);
 		return InvalidOid;
-	}
 	memcpy(key, name.bytes, name.size);
 	key[name.size] = '\0';
 
@@ -261,8 +267,6 @@ find_table(Router *router, Span name, RangeVar **missing)
 	}
 	if (route->batch != router->batch)
 		lock_table(router, route, name);
-	if (!OidIsValid(route->table))
-		*missing = name_new_table(router, name);
 	return route->table;
 }
 
@@ -290,10 +294,12 @@ table_route_create(const TargetSetup *setup)
 	Router *router = palloc0(sizeof(Router));
 
 	router->stream = stream;
-	router->options = setup->options;
+	router->setup = setup;
 	router->context = router->tables.parent = CurrentMemoryContext;
 	(void) find_schema(stream);
 	forget_routes(router);
+	if (options_has_change_events(setup->format))
+		router->notices = decoder_create_for_notices(setup->format_settings);
 	if (stream->route_by)
 	{
 		router->expression =
@@ -311,20 +317,37 @@ table_route_begin(Router *router)
 		expression_begin(router->expression);
 }
 
+/* Whether every table would pass over the record, as over a heartbeat or DDL. */
+static bool
+needs_no_table(Router *router, const Record *record)
+{
+	if (!record->value)
+		return router->setup->format->ignore_tombstones;
+	return router->notices && decoder_passes_over(router->notices, record);
+}
+
 Oid
 table_route_find(Router *router, const Record *record, RangeVar **missing)
 {
-	bytea *name;
+	bytea *result = NULL;
+	Span name = {0};
 	Oid table;
 
 	Assert(router->batch > 0);
 	if (!router->expression)
-		return find_table(router, after_last_dot(record->topic), missing);
+		name = after_last_dot(record->topic);
+	else if ((result = expression_bytes(router->expression, record)))
+		name = (Span){VARDATA_ANY(result), (int) VARSIZE_ANY_EXHDR(result)};
+	table = name.size > 0 ? find_table(router, name) : InvalidOid;
 
-	name = expression_bytes(router->expression, record);
-	if (!name)
-		refuse_name("null");
-	table = find_table(router, (Span){VARDATA_ANY(name), (int) VARSIZE_ANY_EXHDR(name)}, missing);
-	pfree(name);
+	*missing = NULL;
+	if (!OidIsValid(table) && !needs_no_table(router, record))
+	{
+		if (name.size == 0)
+			refuse_name(result ? "empty" : "null");
+		*missing = name_new_table(router, name);
+	}
+	if (result)
+		pfree(result);
 	return table;
 }

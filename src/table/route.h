@@ -18,7 +18,8 @@ extern void table_route_begin(Router *router);
 
 /*
  * Returns the record's table, with RowExclusiveLock held.  If there is none but "evolve" may create
- * it, returns InvalidOid and sets *missing to its name.  Otherwise raises an error.
+ * it, returns InvalidOid and sets *missing to its name.  For a record that needs none, such as a
+ * heartbeat, it returns InvalidOid and sets *missing to NULL.  Otherwise raises an error.
  */
 extern Oid table_route_find(Router *router, const Record *record, RangeVar **missing);
 

@@ -57,7 +57,6 @@ typedef struct Parameter
 
 typedef struct Processor
 {
-	StageSetup setup;
 	const char *name;
 	const RecordTypes *types;
 	FuncExpr *expression;	/* the function, with placeholders of its parameters' types */
@@ -255,7 +254,6 @@ prepare(const void *argument)
 				errmsg("function %s does not exist", name));
 	form = (Form_pg_proc) GETSTRUCT(tuple);
 	processor = palloc0(offsetof(Processor, parameters) + form->pronargs * sizeof(Parameter));
-	processor->setup = *setup;
 	processor->name = name;
 	processor->types = record_types();
 
@@ -285,6 +283,11 @@ prepare(const void *argument)
 				errdetail("Its result is ignored: what follows it gets the original record."),
 				errhint("To store or send something else, have the processor write it, or call "
 						"kafkastream.produce()."));
+
+	/* A column that is misspelled in "paths", or was renamed, would be left empty.  With a target,
+	 * table/path_check.c looks at both. */
+	if (!stream->target)
+		decoder_check_paths(setup->format, processor->decoded_types);
 	if (stream->on_timer)
 		processor->keys = processor_keys_prepare(setup, processor->takes_batch);
 	return processor;
@@ -311,20 +314,7 @@ begin_calls(Processor *processor)
 static void
 check(void *state)
 {
-	Processor *processor = state;
-	const char *target = processor->setup.stream->target;
-	List *types = list_copy(processor->decoded_types);
-
-	begin_calls(processor);
-
-	/* With a routed target, a name in "paths" may be for a table that does not exist yet. */
-	if (stream_is_routed(processor->setup.stream))
-		return;
-
-	/* A misspelled name in "paths" would leave its column empty. */
-	if (target)
-		types = lappend_oid(types, get_rel_type_id(stream_find_table(target, NoLock, false)));
-	decoder_check_paths(processor->setup.format, types);
+	begin_calls(state);
 }
 
 /* The parameter's argument for one record or, if it takes a batch, one element of its array. */

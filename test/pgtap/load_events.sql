@@ -39,6 +39,10 @@ SELECT bad(load('[1]'), 'not an object', 'flattened: a scalar is no row');
 
 CALL given('id int PRIMARY KEY, deleted boolean', $$mode => 'upsert'$$);
 SELECT is(load('{"id":1,"__deleted":"true"}'), '(1,t)', 'a column may take the mark of a delete');
+SELECT bad(load('{"id":1,"deleted":false,"__deleted":"true"}'), $$envelope => 'flattened'$$,
+           'but not while it takes a field of the source');
+CALL change($$envelope => 'flattened'$$);
+SELECT is(load('{"id":1,"deleted":false,"__deleted":"true"}'), '', 'whose name does not hide the delete');
 CALL given('id text PRIMARY KEY, status text, ddl text', $$envelope => 'flattened'$$);
 SELECT is(load('{"id":"a","status":"END","ddl":null}') || load('{"id":"a","status":"BEGIN"}'),
           '(a,END,)(a,BEGIN,)', 'flattened: a row that resembles a marker is a row');
@@ -178,6 +182,14 @@ SELECT bad(load(format('[%s,%s]', mongo('c', '{"_id": 1}'), mongo('c', '{"_id": 
            'mongodb: an array of events');
 SELECT is(load(format(E'%s\n%s', mongo('c', '{"_id": 1}'), mongo('c', '{"_id": 2}'))), '(1,1,here) (2,2,here)',
           'mongodb: an event on each line');
+
+CALL given('id text PRIMARY KEY', $$envelope => 'debezium'$$);
+SELECT is(load(mongo('c', '{"_id": {"$oid": "a"}, "id": "a"}')), '(a)', 'mongodb: "id" may repeat "_id"');
+SELECT bad(load(mongo('c', '{"_id": "b", "id": "own"}')), 'field "after.id"%["_id"]',
+           'mongodb: a row is not stored under a key that its delete lacks');
+CALL set_options('{"paths": {"id": ["_id"]}}');
+SELECT is(load(mongo('c', '{"_id": "b", "id": "own"}')) || load(mongo('d', NULL), mongo_key('"b"')),
+          '(a) (b)(a)', 'mongodb: a path settles it');
 
 -- Paths out of the row.
 CALL given('id int PRIMARY KEY, op text, lsn int, trace text, raw bytea, span int, tenant text',

@@ -92,6 +92,22 @@ SELECT alike(load('{"id":4,"page":{"user_agent":"m"}}'), 'ERROR 42703%names "ua"
 CALL set_options('{"paths": {"agent": ["page", "user_agent"]}}');
 SELECT is(load('{"id":4,"page":{"user_agent":"m"}}'), '(1,) (2,) (3,) (4,m)', 'the new name repairs it');
 
+CREATE TYPE visit AS (url text);
+CREATE FUNCTION see(v visit) RETURNS void LANGUAGE sql AS '';
+CALL change($$processor => 'see(visit)', format_options => '{"paths": {"agent": ["a"], "url": ["u"]}}'$$);
+SELECT alike(load('{"id":5,"a":"m","u":"x"}'), '%(5,m)', 'a path may be for the processor');
+ALTER TABLE t RENAME agent TO ua;
+SELECT alike(load('{"id":6,"a":"m","u":"x"}'), 'ERROR 42703%names "agent"%renamed%',
+             'a renamed column is noticed beside a processor');
+SELECT kafkastream.drop_stream('s') \gset
+SELECT kafkastream.create_stream('s', server => 'kafka', topic => 'topic', processor => 'see', paused => true,
+                                 format_options => '{"paths": {"url": ["u"]}}') \gset
+ALTER TYPE visit RENAME ATTRIBUTE url TO link;
+SELECT alike(load('{"link":null,"u":"x"}'), 'ERROR 42703%names "url"%renamed%', 'and in a processor''s own type');
+ALTER TYPE visit RENAME ATTRIBUTE link TO url;
+CALL given('id int, kafka_value visit', options => '{"paths": {"url": ["u"]}}');
+SELECT is(load('{"id":1,"u":"x"}'), '(1,"(x)")', 'a path may be for a composite in kafka_value');
+
 -- The options "null" and "parse_json".
 CALL given('n int DEFAULT 5, v text, doc jsonb');
 SELECT bad(load('{"n":""}'), 'field "n"%"null"', 'an empty string is no integer');
@@ -111,7 +127,9 @@ CALL given('id int', options => '{"parse_json": true, "rows": ["body"]}');
 SELECT is(load('{"body":"[{\"id\":1},{\"id\":2}]"}'), '(1) (2)', 'the rows may be in a string');
 
 -- A record that was encoded twice.
-CALL given('id int, v text', options => '{"parse_json": true}');
+CALL given('id int, v text');
+SELECT bad(load('"{\"id\":1}"'), '"parse_json"', 'a string is no row');
+CALL set_options('{"parse_json": true}');
 SELECT is(load(to_json('{"id":1,"v":"a\"b"}'::text)::text), '(1,"a""b")', 'a string may hold the row');
 TRUNCATE t;
 SELECT is(load(to_json('[{"id":1},{"id":2}]'::text)::text), '(1,) (2,)', 'or several');

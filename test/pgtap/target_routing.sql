@@ -83,6 +83,22 @@ SELECT alike(refusal($$SELECT alter_stream('s', format_options => '{"paths": {"l
 SELECT alter_stream('s', format_options => '{"paths": {"lsn": ["at"]}}', reset => '{target_options}') \gset
 SELECT send('orders', '{"id": 1, "at": 5}') AS one, send('returns', '{"id": 3, "at": 5}') AS other \gset
 SELECT is(rows_of('mirror.orders'), '(1,1,5)', 'and serves the tables that have it');
+ALTER TABLE mirror.orders RENAME lsn TO position;
+SELECT alike(refusal($$SELECT send('orders', '{"id": 1, "at": 6}')$$), '42703%names "lsn"%renamed%',
+             'a renamed column does not lose its path in silence');
+ALTER TABLE mirror.orders RENAME position TO lsn;
+
+-- Records that change no row need no table.
+SELECT create_stream('changes', server => 'kafka', topic => 'in', target => 'mirror.*', paused => true,
+                     envelope => 'maxwell', route_by => $$value->>'table'$$) \gset
+SELECT is(feed('changes', value), 'filtered', value || ' is passed over')
+FROM unnest(ARRAY['{"type": "heartbeat"}', '{"type": "database-create", "table": ""}',
+                  '{"type": "table-create", "table": "unknown"}']) value;
+SELECT alike(refusal($$SELECT feed('changes', '{"type": "insert", "table": "unknown", "data": {"id": 1}}')$$),
+             'KS001%no table that matches "unknown"%', 'a change still waits for its table');
+SELECT alike(refusal($$SELECT feed('changes', NULL::text, 'k')$$), '%table is null%', 'a tombstone names no table');
+SELECT alter_stream('changes', format_options => '{"tombstones": "ignore"}') \gset
+SELECT is(feed('changes', NULL::text, 'k'), 'filtered', 'and needs none if it is to be ignored');
 
 -- Owners
 CREATE ROLE target_routing_stranger;

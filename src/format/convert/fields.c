@@ -321,7 +321,7 @@ settle(const Fields *fields, int index, const Value *object)
 typedef struct Tally
 {
 	uint32 unused;	/* fields that fill no column */
-	bool has_sign;	/* one of the unused fields may betray an envelope */
+	bool has_sign;	/* a field that may betray an envelope may go unused */
 	bool contested; /* several fields match one column, which is left pointing at the object */
 } Tally;
 
@@ -344,11 +344,8 @@ match_names(Fields *fields, const Value *object)
 			fields->matched[i] = fields->matched[i] ? object : field;
 			used = true;
 		}
-		if (!used)
-		{
-			tally.unused++;
-			tally.has_sign |= match.is_sign;
-		}
+		tally.unused += !used;
+		tally.has_sign |= match.is_sign && (!used || !match.exact);
 	}
 	return tally;
 }
@@ -466,7 +463,7 @@ follow_paths(Fields *fields, Source *source, const Value *object, bool parses_st
 
 	if (!paths_follow(fields->path_trees[parses_strings], object, &walk))
 		refuse_rivals(fields, walk.column, walk.rivals[0], walk.rivals[1]);
-	fields->used_otherwise = walk.parsed_strings;
+	fields->used_otherwise = list_concat(fields->used_otherwise, walk.parsed_strings);
 }
 
 /* Applies the option "null" of JSON. */
@@ -500,13 +497,13 @@ fields_match_partial(Fields *fields, Source *source, const Value *object)
 		tally = match_names(fields, object);
 	fields->used_otherwise = NIL;
 	fields->may_have_unused = tally.unused > 0 || tally.contested;
-	if (tally.has_sign && !fields->may_match_nothing)
-		unused_check_envelope(fields, source, object);
 	for (int i = 0; tally.contested && i < fields->desc->natts; i++)
 	{
 		if (fields->matched[i] == object)
 			fields->matched[i] = settle(fields, i, object);
 	}
+	if (tally.has_sign && !fields->may_match_nothing)
+		unused_check_envelope(fields, source, object);
 
 	if (fields->flatten && is_object)
 		flatten(fields, object);
