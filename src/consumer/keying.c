@@ -188,9 +188,7 @@ stamp_first(Consumer *consumer, Partition *partition, TimestampTz time)
 static void
 submit_set_aside(Consumer *consumer, Partition *partition)
 {
-	const WorkItem *first;
-
-	while ((first = partition->keying.waiting.head) && retry_set_aside_for(first))
+	while (partition->keying.waiting.head && retry_set_aside_for(partition->keying.waiting.head))
 	{
 		if (!first_needs_time(consumer, partition))
 			submit_first(consumer, partition, ITEM_UNORDERED);
