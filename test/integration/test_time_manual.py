@@ -50,3 +50,35 @@ def test_trips_are_judged_as_the_table_of_cutoffs_shows(db, make_topic):
     assert psql(db, summing) == []
     produce(["09:01:30"])
     assert psql(db, "SET timezone = 'UTC';" + summing) == ["2025-03-03 09:00:00+00|20"]
+
+
+def produce_what_is_fed(example, topics):
+    """Produces the records that the example feeds, and then a later one in each topic."""
+    for topic, value in re.findall(r"\('(\w+)', +'(\{.*?\})'\)", example):
+        topics[topic].send(value)
+    for topic in topics.values():
+        topic.send({"order_id": "later", "ad": "later", "at": "2025-03-03T09:30:05Z"})
+
+
+def test_an_unpaid_order_gives_the_same_alert_when_fed_and_from_kafka(db, make_topic):
+    creating, testing = section("Timers")
+    topics = {name: make_topic(name) for name in ("orders", "payments")}
+    produce_what_is_fed(testing, topics)
+    *verdicts, alert = psql(db, "SET timezone = 'UTC';" + creating + testing)
+    assert verdicts == ["processed"] * 4
+    assert f"-- {alert.replace('|', ' | ')}\n" in testing
+
+    db.catch_up("unpaid")
+    assert psql(db, "SET timezone = 'UTC'; TABLE unpaid") == [alert]
+
+
+def test_the_interval_join_gives_the_same_pairs_when_fed_and_from_kafka(db, make_topic):
+    creating, testing = section("Following the watermark")
+    topics = {name: make_topic(name) for name in ("shown", "clicked")}
+    produce_what_is_fed(testing, topics)
+    pairs = ["a1|00:04:00", "a2|"]
+    assert psql(db, creating + testing) == ["processed"] * 4 + pairs
+
+    db.catch_up("outcomes")
+    assert psql(db, "SELECT ad, clicked_at - shown_at FROM outcomes ORDER BY ad") == pairs
+    assert db.column("SELECT ad FROM shown UNION ALL SELECT ad FROM clicked") == ["later"] * 2
