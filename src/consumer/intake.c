@@ -26,6 +26,7 @@
 #include "consumer/mode.h"
 #include "consumer/partitions.h"
 #include "consumer/refresh.h"
+#include "consumer/release.h"
 #include "consumer/report.h"
 #include "consumer/retry.h"
 #include "kafka/client.h"
@@ -444,15 +445,20 @@ update_end_offsets(Consumer *consumer)
  * When a key's records are spread over partitions, a processor would touch the key's rows again for
  * each partition.  Gathering puts them in one batch, but makes every partition wait for the whole
  * buffer, so it is only for fast processors.
+ *
+ * With timers it pays even in one partition, since a batch writes a key's timer once however often
+ * it is moved.  But a batch processor would then get many small calls; see worker/processor_keys.c.
  */
 static bool
 should_gather(const Consumer *consumer)
 {
 	double record_time = consumer->governor.record_time;
+	bool helps = consumer->stream->on_timer
+					 ? release_calls_for_each_record(consumer)
+					 : keys_span_partitions(consumer) && consumer->intake->assigned_count > 1;
 
-	return keys_span_partitions(consumer) && consumer->intake->assigned_count > 1 &&
-		   consumer->stream->workers > 1 && consumer->stream->rate_limit == 0 && record_time > 0 &&
-		   record_time < FAST_RECORD_TIME;
+	return helps && consumer->stream->workers > 1 && consumer->stream->rate_limit == 0 &&
+		   record_time > 0 && record_time < FAST_RECORD_TIME;
 }
 
 void

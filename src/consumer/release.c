@@ -12,7 +12,8 @@
  * passed that time already, the next walk starts there.  Other sessions write timers only under the
  * fence, so a new consumer follows, whose first walk starts at the beginning.
  *
- * A watermark call is an item too.  It has no key, and there is one at a time.
+ * A watermark call is an item too.  It has no key, and there is one at a time.  It waits for the
+ * event timers before its end, so that it sees what on_timer has done in that time.
  */
 #include "postgres.h"
 
@@ -65,11 +66,12 @@ typedef struct Release
 	dlist_head items; /* of KeyItem, the oldest first */
 	int item_count;
 	Instant wall_walk_at;
+	bool calls_for_each_record;
 
 	bool makes_calls;
 	const WorkItem *call; /* unfinished, or NULL */
 	TimestampTz called_to;
-	TimestampTz asked_to;	 /* by the last call that was sent */
+	TimestampTz asked_to;	 /* where the unfinished or the next call ends, if above called_to */
 	TimestampTz next_call;	 /* no call is needed before the watermark gets there */
 	int64 committed_at_call; /* unless records have been committed since */
 	Instant called_at;
@@ -94,7 +96,7 @@ release_create(const Consumer *consumer)
 				hash_create("kafkastream due keys", 64, &table, HASH_ELEM | HASH_BLOBS);
 	}
 	release->makes_calls = pipeline_follows_watermark(stream);
-	release->called_to = watermark_call_reached(stream->id);
+	release->asked_to = release->called_to = watermark_call_reached(stream->id);
 	release->next_call = DT_NOBEGIN;
 	return release;
 }
@@ -197,6 +199,25 @@ walk_wall_clock(Consumer *consumer)
 	walk_clock(consumer, TIMER_WALL, now);
 }
 
+/* Whether the timers before `until` are done, but for keys that have one before `from` too. */
+static bool
+have_fired(Release *release, TimerClock which, TimestampTz from, TimestampTz until)
+{
+	const Clock *clock = &release->clocks[which];
+	dlist_iter each;
+
+	if (clock->next < until || (!due_walk_has_ended(&clock->walk) && clock->walk.at < until))
+		return false;
+	dlist_foreach (each, &release->items)
+	{
+		const DueKey *key = &dlist_container(KeyItem, node, each.cur)->key;
+
+		if (key->clock == which && key->from >= from && key->from < until)
+			return false;
+	}
+	return true;
+}
+
 static bool
 needs_call(const Consumer *consumer)
 {
@@ -219,7 +240,13 @@ release_run(Consumer *consumer)
 		return;
 	walk_clock(consumer, TIMER_EVENT, consumer->watermark);
 	walk_wall_clock(consumer);
-	if (needs_call(consumer))
+	if (!needs_call(consumer))
+		return;
+
+	/* Timers that records keep setting in the past must not hold the call up for ever. */
+	if (release->asked_to <= release->called_to)
+		release->asked_to = consumer->watermark;
+	if (have_fired(release, TIMER_EVENT, release->called_to, release->asked_to))
 		release->call = submit(consumer, ITEM_UNORDERED, 0);
 }
 
@@ -237,7 +264,7 @@ release_pack(Consumer *consumer, WorkItem *first, int count, DueBatch *batch)
 		batch->set_aside = *set_aside;
 	if (batch->is_call)
 	{
-		batch->advance.to = release->asked_to = consumer->watermark;
+		batch->advance.to = release->asked_to;
 		release->committed_at_call = dispatch_state(consumer).committed;
 		release->called_at = consumer->now;
 		return;
@@ -267,6 +294,7 @@ release_take_answer(Consumer *consumer, WorkItem *first, const DueBatch *batch)
 
 	for (TimerClock clock = 0; clock < TIMER_CLOCKS; clock++)
 		release->clocks[clock].next = Min(release->clocks[clock].next, batch->earliest[clock]);
+	release->calls_for_each_record |= batch->calls_for_each_record;
 
 	if (batch->is_call && batch->done > 0)
 	{
@@ -290,6 +318,12 @@ release_take_answer(Consumer *consumer, WorkItem *first, const DueBatch *batch)
 		if (rest.from < rest.until)
 			queue_key(consumer, &rest);
 	}
+}
+
+bool
+release_calls_for_each_record(const Consumer *consumer)
+{
+	return consumer->release->calls_for_each_record;
 }
 
 void
@@ -319,25 +353,12 @@ bool
 release_has_reached_goal(const Consumer *consumer)
 {
 	Release *release = consumer->release;
-	dlist_iter each;
 
 	if (!release)
 		return true;
 	if (release->called_to < release->clocks[TIMER_EVENT].goal &&
 		(release->call || needs_call(consumer)))
 		return false;
-	for (const Clock *clock = release->clocks; clock < release->clocks + TIMER_CLOCKS; clock++)
-	{
-		if (clock->next < clock->goal ||
-			(!due_walk_has_ended(&clock->walk) && clock->walk.at < clock->goal))
-			return false;
-	}
-	dlist_foreach (each, &release->items)
-	{
-		const DueKey *key = &dlist_container(KeyItem, node, each.cur)->key;
-
-		if (key->from < release->clocks[key->clock].goal)
-			return false;
-	}
-	return true;
+	return have_fired(release, TIMER_EVENT, DT_NOBEGIN, release->clocks[TIMER_EVENT].goal) &&
+		   have_fired(release, TIMER_WALL, DT_NOBEGIN, release->clocks[TIMER_WALL].goal);
 }

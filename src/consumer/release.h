@@ -19,6 +19,9 @@ extern void release_pack(Consumer *consumer, WorkItem *first, int count, DueBatc
 /* Takes the worker's answer about those items.  Call it before they are settled. */
 extern void release_take_answer(Consumer *consumer, WorkItem *first, const DueBatch *batch);
 
+/* Whether a worker has found that the processor, which can set timers, takes single records. */
+extern bool release_calls_for_each_record(const Consumer *consumer);
+
 /* Says in a failure which item without an offset it is about. */
 extern void release_name_item(const WorkItem *item, Failure *failure);
 

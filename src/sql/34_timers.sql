@@ -14,7 +14,7 @@ CREATE TABLE kafkastream_internal.timer (
     key bytea NOT NULL,
     data jsonb,
     PRIMARY KEY (key_hash, stream_id, name, serial)
-);
+) WITH (fillfactor = 45); -- so that one batch can move all of a page's timers within that page
 CREATE INDEX timer_of_key ON kafkastream_internal.timer (key_hash, stream_id, wall, check_at, name);
 CREATE INDEX timer_due ON kafkastream_internal.timer (stream_id, wall, check_at, key_hash);
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.timer', '');

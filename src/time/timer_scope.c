@@ -19,6 +19,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "common/choice.h"
@@ -56,6 +57,7 @@ struct TimerScope
 	const Stream *stream;
 	TimerTable *table;
 	SubTransactionId subtransaction;
+	ResourceOwner owner;
 
 	/* For the current call. */
 	int depth; /* user_code_depth, which is higher in a feed() that the function makes */
@@ -119,6 +121,7 @@ timer_scope_begin(const Stream *stream)
 	scope->stream = stream;
 	scope->table = timer_table_open(stream->id);
 	scope->subtransaction = GetCurrentSubTransactionId();
+	scope->owner = CurrentResourceOwner;
 	scope->context = context;
 	scope->change_context =
 		AllocSetContextCreate(context, "kafkastream timer changes", ALLOCSET_DEFAULT_SIZES);
@@ -179,10 +182,14 @@ write_namesakes(TimerScope *scope, Change *last)
 void
 timer_scope_flush(TimerScope *scope)
 {
+	ResourceOwner caller = CurrentResourceOwner;
 	MemoryContext before;
 
 	if (!scope->last)
 		return;
+
+	/* We may be inside a user's cursor, and what the table opens now must outlast that. */
+	CurrentResourceOwner = scope->owner;
 	before = MemoryContextSwitchTo(scope->change_context);
 	for (Change *change = scope->last; change; change = change->previous)
 	{
@@ -193,6 +200,7 @@ timer_scope_flush(TimerScope *scope)
 	timer_table_release(scope->table);
 	CommandCounterIncrement();
 
+	CurrentResourceOwner = caller;
 	MemoryContextSwitchTo(before);
 	MemoryContextReset(scope->change_context);
 	scope->change_bytes = 0;

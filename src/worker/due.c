@@ -20,6 +20,7 @@
 #include "time/timer_fire.h"
 #include "worker/attempt.h"
 #include "worker/due.h"
+#include "worker/processor_keys.h"
 
 /* A key's timers leave dead index entries that its later ones in the transaction must step over. */
 #define MAX_ROUNDS 1000
@@ -182,4 +183,5 @@ due_run(Worker *worker, DueBatch *batch)
 	if (batch->count > 0 && !mailbox->report.failed && mailbox->report.records == mailbox->count)
 		run_items(worker, batch);
 	timer_table_take_earliest(batch->earliest);
+	batch->calls_for_each_record = processor_keys_are_single();
 }

@@ -24,6 +24,7 @@ typedef struct DueBatch
 	int done;
 	Advance advance;
 	TimestampTz earliest[TIMER_CLOCKS]; /* see timer_table_take_earliest() */
+	bool calls_for_each_record;			/* see processor_keys_are_single() */
 
 	DueKey keys[FLEXIBLE_ARRAY_MEMBER]; /* the worker updates those that are done */
 } DueBatch;

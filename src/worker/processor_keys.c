@@ -34,6 +34,14 @@ typedef struct KeyedRecord
 	int call;	  /* how many records before it have its key */
 } KeyedRecord;
 
+static bool are_single;
+
+bool
+processor_keys_are_single(void)
+{
+	return are_single;
+}
+
 ProcessorKeys *
 processor_keys_prepare(const StageSetup *setup, bool takes_batch)
 {
@@ -41,6 +49,7 @@ processor_keys_prepare(const StageSetup *setup, bool takes_batch)
 
 	keys->stream = setup->stream;
 	keys->takes_batch = takes_batch;
+	are_single = !takes_batch;
 	if (setup->stream->order_by)
 		keys->order_by = expression_compile(setup->stream, DEPENDENCY_ORDER_BY, setup->format);
 	return keys;

@@ -16,6 +16,9 @@ typedef void (*ProcessorCall)(void *processor, const Record *const *records, int
 /* For a stream with on_timer.  The result lasts as a stage's state does. */
 extern ProcessorKeys *processor_keys_prepare(const StageSetup *setup, bool takes_batch);
 
+/* Whether the processor that this process has last prepared so takes one record in a call. */
+extern bool processor_keys_are_single(void);
+
 /* These go around a batch's calls.  The second writes the timers. */
 extern void processor_keys_begin(ProcessorKeys *keys);
 extern void processor_keys_end(ProcessorKeys *keys);

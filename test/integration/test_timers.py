@@ -253,6 +253,19 @@ def test_a_failing_on_watermark_is_retried_while_records_go_on(db, topic):
     assert (db.status("s").current_error, db.status("s").dead_letters) == (None, 0)
 
 
+def test_on_watermark_waits_for_the_timers_before_its_end(db, topic):
+    start(db, topic, on_watermark="note")
+    db.execute("INSERT INTO poison VALUES ('a', 'KS001')")
+    topic.produce([record(0, "a", set=5), record(10)])
+    db.wait_for_status("s", lambda status: status.retries > 3)
+    assert db.count("calls WHERE to_time > at(5)") == 0
+
+    db.execute("DELETE FROM poison")
+    db.catch_up("s")
+    assert fired(db) == [("a", 5)]
+    check_calls(db, 10)
+
+
 def test_a_seek_to_earliest_starts_afresh_and_a_drop_leaves_nothing(db, topic):
     start(db, topic, on_watermark="note")
     topic.produce([record(0, "a", set=5), record(0, "b", set=50), record(10)])
@@ -290,10 +303,11 @@ def fire_some_and_block(db, topic):
         END $$""")
     db.execute("SELECT pg_advisory_lock(1)")
     topic.produce(record(0, f"k{n:03}", set=n + 1) for n in range(KEYS))
-    pass_time(topic, 200)
+    pass_time(topic, 50)
     start(db, topic, on_timer="ring_slowly", on_watermark="note", batch_size=10)
+    db.catch_up("s")
+    pass_time(topic, 200)
     wait_until(lambda: db.count("pg_locks WHERE locktype = 'advisory' AND NOT granted"), "a wait")
-    wait_until(lambda: db.count("fired") and db.count("calls"), "some timers and a call")
 
 
 def check_each_fired_once(db, topic):

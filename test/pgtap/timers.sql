@@ -129,8 +129,12 @@ CALL send(0, 'a', $$SELECT set_timer(t(9), 'wall', sql('SELECT set_timer(t(1), '
 SELECT is(log_until(10), 'a.wall@9 a.event@1', 'also on the other clock');
 
 CALL afresh();
-CALL send(0, 'a', $$SELECT count(set_timer(t(n % 7 + 1), n::text, jsonb_build_object('pad', repeat('x', 2000))))
-                    FROM generate_series(1, 3000) n$$);
+-- These are too many to keep in memory, so some are written while the loop's cursor is open.
+CALL send(0, 'a', $x$DO $$ DECLARE result record; BEGIN
+    FOR result IN SELECT set_timer(t(n % 7 + 1), n::text, jsonb_build_object('pad', repeat('x', 2000)))
+                  FROM generate_series(1, 3000) n LOOP
+    END LOOP;
+END $$ $x$);
 SELECT is(cardinality(string_to_array(log_until(9), ' ')), 3000, 'a key can have many timers');
 
 CALL afresh();
