@@ -14,9 +14,11 @@
 #include "catalog/heap.h"
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
+#include "datatype/timestamp.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
+#include "format/convert/epoch.h"
 #include "format/names.h"
 #include "format/outline.h"
 
@@ -68,6 +70,13 @@ type_of_logical(Logical logical, int scale)
 			return INT4OID;
 	}
 	return InvalidOid;
+}
+
+bool
+outline_exceeds_day(const Value *value)
+{
+	return value->kind != VALUE_NULL && value->logical == LOGICAL_TIME &&
+		   (uint64) epoch_logical_microseconds(value) > USECS_PER_DAY;
 }
 
 Oid
@@ -123,6 +132,8 @@ outline_common_type(Oid a, Oid b)
 		return OidIsValid(a) ? a : b;
 	if (number_rank(a) > number_rank(b))
 		return outline_common_type(b, a);
+	if ((a == TIMEOID && b == INTERVALOID) || (a == INTERVALOID && b == TIMEOID))
+		return INTERVALOID;
 	if (number_rank(a) == 0)
 		return (a == TEXTOID && b == UUIDOID) || (a == UUIDOID && b == TEXTOID) ? TEXTOID
 																				: JSONBOID;
@@ -363,6 +374,8 @@ describe(Span name, const AvroType *type, const Value *value, int absent_depth, 
 	outline->is_declared = OidIsValid(outline->type);
 	if (!outline->is_declared && value)
 		outline->type = outline_type_of(value);
+	if (outline->type == TIMEOID && value && outline_exceeds_day(value))
+		outline->type = INTERVALOID;
 	if (outline->type != JSONBOID)
 		return outline;
 

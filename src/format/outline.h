@@ -33,6 +33,9 @@ extern Outline *outline_of(const Reader *reader, const Value *value);
 /* The type that outline_of() gives a value that has no schema. */
 extern Oid outline_type_of(const Value *value);
 
+/* MySQL's TIME has the schema of a time of day, but can also be negative or last for days. */
+extern bool outline_exceeds_day(const Value *value);
+
 /* A type that takes the values of both types.  Either may be InvalidOid, for no values. */
 extern Oid outline_common_type(Oid a, Oid b);
 

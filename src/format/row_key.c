@@ -10,6 +10,8 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
+
 #include "format/names.h"
 #include "format/row_key.h"
 
@@ -76,6 +78,10 @@ outline_parsed_key(Reader *reader, const Event *event, const Value *key)
 				errmsg("\"%s\" looks like JSON, not plain text",
 					   convert_printable(key->bytes, key->size)),
 				errhint("Set key_format to 'json'; or to 'text' if it is meant as it is."));
+
+	/* In kafka_key, only jsonb takes JSON out of its quotes and its Connect schema. */
+	if (reader->format == FORMAT_JSON && (key->kind != VALUE_NUMBER || reader->json.size == 0))
+		outline->type = JSONBOID;
 	outline->name = (Span){"kafka_key", (int) strlen("kafka_key")};
 	return key->kind == VALUE_NULL ? NIL : list_make1(outline);
 }

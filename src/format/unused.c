@@ -67,6 +67,7 @@ typedef struct Search
 	bool *is_used; /* for each value in the object */
 	UnusedCallback callback;
 	void *argument;
+	bool follows_path; /* a path leads into the current field of the object */
 } Search;
 
 static inline void
@@ -83,18 +84,25 @@ holds_used(const Search *search, const Value *value)
 	return memchr(search->is_used + (value - search->object), true, value->span) != NULL;
 }
 
+/* A decimal may be written as an object, but is one value. */
+static bool
+has_fields(const Value *value)
+{
+	return value->kind == VALUE_OBJECT && value->logical == LOGICAL_NONE;
+}
+
 /* Visits the unused values inside a field that is read into.  Arrays may have unused elements. */
 static void
 search_inside(const Search *search, const Value *value, const UnusedField *parent)
 {
 	UnusedField field = {value, parent, .is_inner = true};
+	bool is_empty_list = search->follows_path && value->kind == VALUE_ARRAY && value->size == 0;
 
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
 	if (search->is_used[value - search->object])
 		return;
-	if (value->kind != VALUE_OBJECT && !(value->kind == VALUE_ARRAY && value->size == 0) &&
-		!holds_used(search, value))
+	if (!has_fields(value) && !is_empty_list && !holds_used(search, value))
 	{
 		search->callback(search->argument, &field);
 		return;
@@ -106,13 +114,10 @@ search_inside(const Search *search, const Value *value, const UnusedField *paren
 	}
 }
 
-/* Whether a path or "flatten" looks inside the field. */
 static bool
-is_read_into(const Search *search, const Fields *fields, const Value *field)
+is_flattened(const Search *search, const Fields *fields, const Value *field)
 {
-	if (fields_has_path_through(fields, names_of_field(field)))
-		return true;
-	return fields->flatten && (field->kind == VALUE_OBJECT || field->kind == VALUE_NULL) &&
+	return fields->flatten && (has_fields(field) || field->kind == VALUE_NULL) &&
 		   (holds_used(search, field) || fields_reads_inside(fields, names_of_field(field)));
 }
 
@@ -139,7 +144,8 @@ unused_visit(const Fields *fields, const FormatOptions *options, const Value *ob
 		CHECK_FOR_INTERRUPTS();
 		if (search.is_used[field - object])
 			continue;
-		if (is_read_into(&search, fields, field))
+		search.follows_path = fields_has_path_through(fields, names_of_field(field));
+		if (search.follows_path || is_flattened(&search, fields, field))
 			search_inside(&search, field, NULL);
 		else if (!event_is_metadata(options, field))
 			callback(argument, &(UnusedField){field});

@@ -33,6 +33,7 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
+#include "format/decoder.h"
 #include "runtime/background.h"
 #include "table/evolve.h"
 #include "table/lock.h"
@@ -63,7 +64,8 @@ table_evolve_target_name(const Stream *stream)
 void
 table_evolve_hold_off(const Stream *stream)
 {
-	(void) table_lock_stream(stream, TABLE_LOCK_EVOLVE, ShareLock, true);
+	if (stream->target_options)
+		(void) table_lock_stream(stream, TABLE_LOCK_EVOLVE, ShareLock, true);
 }
 
 void
@@ -97,8 +99,7 @@ append_clauses(StringInfo statement, List *columns, const char *verb, const char
 	}
 }
 
-/* The statement that makes a table fit for the record, or NULL.  The caller has locked the table.
- */
+/* The statement that makes a locked table fit for the record, or NULL. */
 static char *
 alter_statement(const TargetSetup *setup, Oid oid, const Record *record)
 {
@@ -130,16 +131,20 @@ alter_statement(const TargetSetup *setup, Oid oid, const Record *record)
 
 /* For PG_CATCH.  Says what to do about the errors that DDL is most likely to meet. */
 static _Noreturn void
-explain_error(MemoryContext context)
+explain_error(MemoryContext context, const char *awaited)
 {
 	ErrorData *error;
 
 	MemoryContextSwitchTo(context);
 	error = CopyErrorData();
 	FlushErrorState();
+
+	/* A statement that fails must not pass for a bad record. */
+	if (decoder_may_raise(error->sqlerrcode))
+		error->sqlerrcode = ERRCODE_KS_RETRY_FOREVER;
 	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
 	{
-		error->message = "\"evolve\" waits for another session to stop using the table";
+		error->message = psprintf("\"evolve\" waits for %s", awaited);
 		error->hint = "The stream goes on by itself when that transaction ends.";
 	}
 	else if (!error->hint)
@@ -162,7 +167,7 @@ run_statement(const Stream *stream, const char *statement)
 	}
 	PG_CATCH();
 	{
-		explain_error(context);
+		explain_error(context, "another session to stop using the table");
 	}
 	PG_END_TRY();
 	CommandCounterIncrement();
@@ -211,13 +216,31 @@ table_evolve_in_place(const TargetSetup *setup, const Record *record)
 	MemoryContextDelete(context);
 }
 
+/* A batch can wait for a user's lock without end, and all other batches would wait behind us. */
+static void
+wait_for_batches(const Stream *stream)
+{
+	MemoryContext context = CurrentMemoryContext;
+	int milliseconds = (int) Min(stream->timeout / 1000 + 1, PG_INT32_MAX);
+
+	background_set_locally("lock_timeout", psprintf("%d", milliseconds));
+	PG_TRY();
+	{
+		(void) table_lock_stream(stream, TABLE_LOCK_EVOLVE, ExclusiveLock, true);
+	}
+	PG_CATCH();
+	{
+		explain_error(context, "a batch that has run for longer than the stream's \"timeout\"");
+	}
+	PG_END_TRY();
+}
+
 void
 table_evolve_between_batches(const Stream *stream, const Record *record)
 {
 	TargetSetup setup = {stream};
 
-	/* This wait ends, because each batch has the stream's timeout or can be cancelled with it. */
-	(void) table_lock_stream(stream, TABLE_LOCK_EVOLVE, ExclusiveLock, true);
+	wait_for_batches(stream);
 	AcceptInvalidationMessages();
 	background_set_locally("lock_timeout", DDL_LOCK_TIMEOUT);
 

@@ -16,7 +16,10 @@ extern char *table_evolve_name_future_target(const Stream *stream, const char *n
 /* The name of a stream's one table, which need not exist. */
 extern RangeVar *table_evolve_target_name(const Stream *stream);
 
-/* For a worker's batch, before it locks a table: no table evolves until the transaction ends. */
+/*
+ * No table of the stream evolves until the transaction ends.  A worker's batch calls this first,
+ * because a processor or an expression may lock the target too.
+ */
 extern void table_evolve_hold_off(const Stream *stream);
 
 /*

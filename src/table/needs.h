@@ -24,15 +24,16 @@ typedef struct Needs
 	List *added;
 	List *widened;
 
+	int column_count; /* that the table has, and that count towards its limit with `added` */
+
 	/* The rest is private. */
 	const char *table;
 	const TableOptions *options;
 	Fields *fields;
 	Reader *reader;
 	MemoryContext context; /* for those two lists */
-	int column_count;
-	List *limits;	   /* of the ColumnLimit that a value could exceed */
-	uint64 schemas[8]; /* that the table is known to fit, each at its id modulo 8 */
+	List *limits;		   /* of the ColumnLimit that a value could exceed */
+	uint64 schemas[8];	   /* that the table is known to fit, each at its id modulo 8 */
 } Needs;
 
 /* For the reader of a table's rows.  That reader stops sharing its documents. */

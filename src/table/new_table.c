@@ -4,8 +4,9 @@
  *
  * A new table has, in this order:
  *
- *	- the columns that an empty table would need for the record's rows (needs.c);
- *	- a column for each of "paths" that leads to something in this record;
+ *	- the columns that the record's rows would need in a table with only the next ones (needs.c);
+ *	- a column for each of "paths".  In a routed target a path may be meant for other tables, so
+ *	  there it must lead to something in this record;
  *	- the columns of the record's key that the rows lack, and those that target_options name.
  *
  * Its primary key is the source's, unless "key" names another.  A table that only gains rows has
@@ -30,7 +31,8 @@ typedef struct NewTable
 	const Record *record;
 	Needs *needs;
 	bool has_row;
-	List *key; /* of Outline: the source's key */
+	List *paths; /* of NeededColumn */
+	List *key;	 /* of Outline: the source's key */
 } NewTable;
 
 static Span
@@ -50,6 +52,7 @@ type_at_path(const NewTable *table, const Event *event, const Value *path)
 	const Value *value = rows_of_event(event);
 	Steps steps = paths_steps(path);
 	const Value *origin = steps.count > 0 ? steps.first : NULL;
+	ColumnOptions column = options_for_column(format, pnstrdup(path->name, path->name_size));
 	Oid type;
 
 	if (value_equals(origin, "$headers"))
@@ -64,30 +67,67 @@ type_at_path(const NewTable *table, const Event *event, const Value *path)
 	if (value_equals(origin, "$key") || value_equals(origin, "$event"))
 		steps = (Steps){steps.first + 1, steps.count - 1};
 
-	value = value ? paths_find(&reader->source, value, steps, false) : NULL;
+	value = value ? paths_find(&reader->source, value, steps, column.parse_json == true) : NULL;
 	if (!value)
 		return InvalidOid;
 	type = outline_of(reader, value)->type;
 	return OidIsValid(type) ? type : TEXTOID;
 }
 
-static void
-add_paths(NewTable *table, const Event *event)
+/* A column of text for each of "paths". */
+static List *
+list_paths(const FormatOptions *format)
 {
-	if (!table->setup->format->paths)
-		return;
-	value_foreach (path, table->setup->format->paths)
-	{
-		Oid type = type_at_path(table, event, path);
-		char *name =
-			pg_any_to_server(pnstrdup(path->name, path->name_size), (int) path->name_size, PG_UTF8);
-		NeededColumn *column = table_needs_find(table->needs, names_of_field(path));
+	List *columns = NIL;
 
-		if (OidIsValid(type) && column)
-			*column = (NeededColumn){name, column->field, type};
-		else if (OidIsValid(type))
-			(void) table_needs_add(table->needs, names_of_field(path), name, type);
+	if (!format->paths)
+		return NIL;
+	value_foreach (path, format->paths)
+	{
+		NeededColumn *column = palloc(sizeof(NeededColumn));
+		char *name = pnstrdup(path->name, path->name_size);
+
+		*column = (NeededColumn){pg_any_to_server(name, (int) path->name_size, PG_UTF8),
+								 {name, (int) path->name_size},
+								 TEXTOID};
+		columns = lappend(columns, column);
 	}
+	return columns;
+}
+
+/* Gives the paths' columns their types, and drops those that are not for this table. */
+static void
+settle_paths(NewTable *table, const Event *event)
+{
+	ListCell *cell;
+
+	foreach (cell, table->paths)
+	{
+		NeededColumn *column = lfirst(cell);
+		Oid type = type_at_path(table, event,
+								value_member(table->setup->format->paths, column->field.bytes));
+
+		if (OidIsValid(type))
+			column->type = type;
+		else if (stream_is_routed(table->setup->stream))
+			table->paths = foreach_delete_current(table->paths, cell);
+	}
+}
+
+/* Reads the record as a table with only the paths' columns would. */
+static void
+visit_record(NewTable *table, RowsCallback callback)
+{
+	TupleDesc desc = CreateTemplateTupleDesc(list_length(table->paths));
+	ListCell *cell;
+
+	foreach (cell, table->paths)
+		TupleDescInitEntry(desc, (AttrNumber) (foreach_current_index(cell) + 1),
+						   ((const NeededColumn *) lfirst(cell))->name, TEXTOID, -1, 0);
+	table->needs =
+		table_needs_create_alone(table->name->relname, table->options, table->setup->format, desc);
+	table->needs->column_count = 0;
+	table_needs_visit(table->needs, table->record, callback, table);
 }
 
 /*
@@ -98,7 +138,9 @@ static void
 check_truncate(const NewTable *table)
 {
 	if (table->options->mode == TARGET_UPSERT && !table->setup->format->single_partition)
-		ereport(ERROR, errcode(ERRCODE_KS_BAD_RECORD),
+		ereport(ERROR,
+				errcode(table->setup->stream->on_error == ON_ERROR_STOP ? ERRCODE_KS_BAD_RECORD
+																		: ERRCODE_KS_RETRY_FOREVER),
 				errmsg("a truncate event cannot be applied in order with the other records"),
 				errdetail("Table \"%s\" does not exist yet.", table->name->relname),
 				errhint("For a topic with one partition, use ordering => 'partition' with "
@@ -116,34 +158,37 @@ takes_source_key(const NewTable *table)
 			(mode == TARGET_INSERT_IGNORE && !options_has_change_events(table->setup->format)));
 }
 
+/* The first row decides the paths' columns and the key. */
 static void
-add_event(void *argument, const Event *event)
+note_first_row(void *argument, const Event *event)
 {
 	NewTable *table = argument;
-	const Value *row = rows_of_event(event);
 
 	if (event->kind == EVENT_TRUNCATE)
 		check_truncate(table);
-	if (!row)
-		return;
-	table_needs_add_event(table->needs, event);
-	if (table->has_row)
+	if (table->has_row || !rows_of_event(event))
 		return;
 	table->has_row = true;
-	add_paths(table, event);
+	settle_paths(table, event);
 	if (takes_source_key(table))
 		table->key = row_key_outline(table->setup->format, table->record, event);
 }
 
-/* Makes sure of the column that an option names. */
 static void
+add_event(void *table, const Event *event)
+{
+	table_needs_add_event(((NewTable *) table)->needs, event);
+}
+
+/* Makes sure of the column that an option names. */
+static const NeededColumn *
 require_column(NewTable *table, const char *option, const char *name)
 {
 	const NeededColumn *column = table_needs_find(table->needs, to_utf8(name));
 	RecordField field = record_field_by_name(name);
 
 	if (column && strcmp(column->name, name) == 0)
-		return;
+		return column;
 	if (field == RECORD_FIELDS)
 		ereport(ERROR, errcode(ERRCODE_KS_BAD_RECORD),
 				errmsg("the record gives new table \"%s\" no column \"%s\", which \"%s\" in "
@@ -151,7 +196,7 @@ require_column(NewTable *table, const char *option, const char *name)
 					   table->name->relname, name, option),
 				errhint("New columns are named in lower snake case. Say where the value is with "
 						"\"paths\" in format_options, or create the table yourself."));
-	(void) table_needs_add(table->needs, to_utf8(name), name,
+	return table_needs_add(table->needs, to_utf8(name), name,
 						   field == RECORD_KEY ? TEXTOID
 											   : record_field_type(record_types(), field));
 }
@@ -165,7 +210,7 @@ add_key(NewTable *table)
 
 	foreach (cell, table->options->key)
 	{
-		require_column(table, "key", lfirst(cell));
+		(void) require_column(table, "key", lfirst(cell));
 		names = lappend(names, lfirst(cell));
 	}
 	foreach (cell, table->key)
@@ -191,12 +236,24 @@ add_key(NewTable *table)
 static void
 add_option_columns(NewTable *table)
 {
+	const char *version = table->options->version;
 	const char *deleted_at = table->options->deleted_at;
+	NeededColumn *column;
 
-	if (table->options->version)
-		require_column(table, "version", table->options->version);
-	if (deleted_at && !table_needs_find(table->needs, to_utf8(deleted_at)))
-		(void) table_needs_add(table->needs, to_utf8(deleted_at), deleted_at, TIMESTAMPTZOID);
+	if (version && require_column(table, "version", version)->type == TEXTOID)
+		ereport(ERROR, errcode(ERRCODE_KS_RETRY_FOREVER),
+				errmsg("\"version\" in target_options names \"%s\", which would be text in new "
+					   "table \"%s\"",
+					   version, table->name->relname),
+				errdetail("As text, version 10 would come before version 9."),
+				errhint("Create the table yourself, with its primary key and with that column as a "
+						"number or a timestamptz. The stream adds the other columns."));
+	if (!deleted_at)
+		return;
+	column = table_needs_find(table->needs, to_utf8(deleted_at));
+	if (!column)
+		column = table_needs_add(table->needs, to_utf8(deleted_at), deleted_at, TIMESTAMPTZOID);
+	*column = (NeededColumn){pstrdup(deleted_at), column->field, TIMESTAMPTZOID};
 }
 
 static void
@@ -221,11 +278,17 @@ table_new_statement(const TargetSetup *setup, const RangeVar *name, const Record
 	ListCell *cell;
 	List *key;
 
-	table.needs = table_needs_create_alone(name->relname, table.options, setup->format,
-										   CreateTemplateTupleDesc(0));
-	table_needs_visit(table.needs, record, add_event, &table);
+	table.paths = list_paths(setup->format);
+	visit_record(&table, note_first_row);
 	if (!table.has_row)
 		return NULL;
+	visit_record(&table, add_event);
+	foreach (cell, table.paths)
+	{
+		const NeededColumn *column = lfirst(cell);
+
+		(void) table_needs_add(table.needs, column->field, column->name, column->type);
+	}
 	if (table.needs->added == NIL)
 		ereport(ERROR, errcode(ERRCODE_KS_BAD_RECORD),
 				errmsg("the record has no field to make a column of new table \"%s\" from",

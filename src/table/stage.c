@@ -39,8 +39,6 @@ applies(const Stream *stream)
 static void
 lock(const Stream *stream)
 {
-	if (stream->target_options && background_is_ours())
-		table_evolve_hold_off(stream);
 	if (!stream_is_routed(stream))
 		(void) stream_find_table(stream->target, RowExclusiveLock, true);
 }

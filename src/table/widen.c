@@ -7,7 +7,10 @@
  *		smallint, integer, bigint			the next of these that is enough, or numeric
  *		numeric(p, s), timestamp(p), ...	the same type without its limit
  *		varchar(n)							text
+ *		time								interval, for a MySQL TIME such as 25:00
  *		real; date							double precision; timestamp, if a schema says so
+ *
+ * The same goes for the elements of an array.
  *
  * A length or a precision goes only when a value exceeds it.  PostgreSQL would round such a value
  * without an error, so we convert it without the limit, and look at the result.  A domain never
@@ -18,6 +21,7 @@
 #include "catalog/pg_type.h"
 #include "datatype/timestamp.h"
 #include "mb/pg_wchar.h"
+#include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
 
@@ -36,28 +40,32 @@ highest_of(Oid type)
 	return type == INT8OID ? PG_INT64_MAX : 0;
 }
 
-/* Whether the type's values are counts of microseconds. */
+/* Whether the type has a length or a precision that we can remove. */
 static bool
-is_time(Oid type)
+is_limited(Oid type, int32 typmod)
 {
-	return type == TIMESTAMPOID || type == TIMESTAMPTZOID || type == TIMEOID;
+	if (type == TIMESTAMPOID || type == TIMESTAMPTZOID || type == TIMEOID)
+		return typmod >= 0 && typmod < MAX_TIMESTAMP_PRECISION;
+	return (type == NUMERICOID || type == VARCHAROID) && typmod >= 0;
 }
 
 ColumnLimit *
 table_widen_limit(const FormatOptions *options, const Fields *fields, int column)
 {
-	const Converter *converter = fields->columns[column].converter;
+	const Converter *whole = fields->columns[column].converter;
+	bool is_array = whole && whole->element && whole->declared_type == whole->type;
+	const Converter *converter = is_array ? whole->element : whole;
 	Oid type = converter ? converter->declared_type : InvalidOid;
 	int64 highest = highest_of(type);
 	ColumnLimit *limit;
 
-	if (highest == 0 && !((type == NUMERICOID || type == VARCHAROID) && converter->typmod >= 0) &&
-		!(is_time(type) && converter->typmod >= 0 && converter->typmod < MAX_TIMESTAMP_PRECISION))
+	if (!converter || (highest == 0 && type != TIMEOID && !is_limited(type, converter->typmod)))
 		return NULL;
 	limit = palloc(sizeof(ColumnLimit));
 	*limit = (ColumnLimit){
-		column, type, converter->typmod, highest,
-		convert_create(options, highest > 0 ? NUMERICOID : type, -1, converter->column)};
+		column,	 is_array,
+		type,	 converter->typmod,
+		highest, convert_create(options, highest > 0 ? NUMERICOID : type, -1, converter->column)};
 	return limit;
 }
 
@@ -127,14 +135,15 @@ is_number(const Value *value)
 		   value->logical == LOGICAL_DECIMAL || value->logical == LOGICAL_SCALED;
 }
 
-Oid
-table_widen_for(const ColumnLimit *limit, Source *source, const Value *value)
+static Oid
+widen_scalar(const ColumnLimit *limit, Source *source, const Value *value)
 {
 	bool isnull;
 	Datum datum;
 
-	if ((limit->highest > 0 && !is_number(value)) ||
-		envelope_is_unavailable(source->options, value))
+	if (limit->type == TIMEOID && outline_exceeds_day(value))
+		return INTERVALOID;
+	if (limit->highest > 0 ? !is_number(value) : !is_limited(limit->type, limit->typmod))
 		return InvalidOid;
 	datum = convert_value(limit->unlimited, source, value, &isnull);
 	if (isnull)
@@ -144,6 +153,35 @@ table_widen_for(const ColumnLimit *limit, Source *source, const Value *value)
 	if (fits_typmod(limit, datum))
 		return InvalidOid;
 	return limit->type == VARCHAROID ? TEXTOID : limit->type;
+}
+
+/* The type that the widest element needs, in any number of dimensions. */
+static Oid
+widen_elements(const ColumnLimit *limit, Source *source, const Value *array)
+{
+	const Value *end = array + array->span;
+	Oid widest = InvalidOid;
+
+	for (const Value *at = array; at < end; at += at->kind == VALUE_ARRAY ? 1 : at->span)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (at->kind != VALUE_ARRAY && !table_widen_surely_fits(limit, at))
+			widest = outline_common_type(widest, widen_scalar(limit, source, at));
+	}
+	return widest;
+}
+
+Oid
+table_widen_for(const ColumnLimit *limit, Source *source, const Value *value)
+{
+	Oid element;
+
+	if (envelope_is_unavailable(source->options, value))
+		return InvalidOid;
+	if (!limit->is_array)
+		return widen_scalar(limit, source, value);
+	element = value->kind == VALUE_ARRAY ? widen_elements(limit, source, value) : InvalidOid;
+	return OidIsValid(element) ? get_array_type(element) : InvalidOid;
 }
 
 Oid
@@ -160,6 +198,6 @@ table_widen_to(Oid type, Oid declared)
 	if ((type == FLOAT4OID && declared == FLOAT8OID) ||
 		(type == DATEOID && declared == TIMESTAMPOID))
 		return declared;
-	common = highest_of(type) > 0 ? outline_common_type(type, declared) : type;
+	common = highest_of(type) > 0 || type == TIMEOID ? outline_common_type(type, declared) : type;
 	return common != type && common != JSONBOID ? common : InvalidOid;
 }

@@ -10,7 +10,8 @@
 /* What a column cannot hold. */
 typedef struct ColumnLimit
 {
-	int column; /* from 0 */
+	int column;	   /* from 0 */
+	bool is_array; /* the other fields then describe its elements */
 	Oid type;
 	int32 typmod;
 	int64 highest;		  /* of an integer column, and otherwise 0 */

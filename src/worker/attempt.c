@@ -19,6 +19,7 @@
 #include "output/outbox.h"
 #include "runtime/user_code.h"
 #include "stream/ledger.h"
+#include "table/evolve.h"
 #include "time/lateness.h"
 #include "worker/attempt.h"
 #include "worker/holds.h"
@@ -237,6 +238,10 @@ run_transaction(Attempt *attempt, int sequence)
 	LedgerEntry entry;
 
 	worker_begin(worker);
+	attempt->progress.preparing = true;
+	table_evolve_hold_off(worker->stream);
+	attempt->progress.preparing = false;
+
 	PushActiveSnapshot(GetTransactionSnapshot());
 	attempt->started_at = clock_now();
 	if (worker->slot->mailbox.holds_version != 0)

@@ -9,6 +9,7 @@
 
 #include "access/xact.h"
 
+#include "format/decoder.h"
 #include "runtime/user_code.h"
 #include "table/evolve.h"
 #include "worker/evolve.h"
@@ -45,8 +46,11 @@ evolve_if_needed(Worker *worker, const Record *record, Failure *failure)
 	MemoryContextSwitchTo(worker->batch_context);
 	worker_exit_if_evicted(worker);
 
-	/* The record's own faults have shown in the batch already, so this error is not one of them. */
-	if (!committed)
+	/*
+	 * The batch stopped at the first row that needed a change, so a later row may only now prove
+	 * the record bad.  Any other error would be the same for every record that needs the change.
+	 */
+	if (!committed && !decoder_may_raise(failure->sqlstate))
 		failure->kind = FAILURE_ENVIRONMENT;
 	return committed;
 }

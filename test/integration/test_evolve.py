@@ -6,6 +6,7 @@ import pytest
 
 from harness.registry import Registry
 from harness.topic import Record
+from harness.wait import wait_until
 from test_load_avro import logical, record
 from test_manual import examples, psql
 
@@ -92,6 +93,66 @@ def test_a_change_that_fails_sets_nothing_aside(db, topic):
     db.execute("DROP VIEW v")
     db.catch_up("s")
     assert db.rows("TABLE t") == [(2**40,)]
+
+
+def test_a_record_whose_later_row_is_bad_follows_on_error(db, topic):
+    db.execute("CREATE TABLE t (id int)")
+    bad = ['{"a": 1}\n{broken', [{"b": 1}, {"x" * 64: 1}], [{"c": 1}, {"d": 1}, {"e": 1}]]
+    topic.produce(Record(value, key="k") for value in [*bad, {"id": 1}])
+    options = {"evolve": "columns", "max_columns": 3}
+    db.create_stream("s", topic, target="t", target_options=options, on_error="dead_letter")
+    db.wait_for_status("s", processed=1, timeout=20)
+    assert db.count("kafkastream.dead_letters") == len(bad)
+    assert db.rows("TABLE t") == [(1,)]
+
+
+def hold_a_batch_in_its_processor(db, topic, gate, **settings):
+    """Start a stream whose processor reads the target, and then waits for `gate` if id is 1."""
+    db.execute("CREATE TABLE t (id int)")
+    db.execute(
+        "CREATE FUNCTION look(v jsonb) RETURNS void LANGUAGE plpgsql AS $$ BEGIN"
+        " PERFORM FROM t; PERFORM pg_advisory_xact_lock_shared((v->>'id')::int); END $$"
+    )
+    gate.execute("SELECT pg_advisory_lock(1)")
+    options = {"evolve": "columns"}
+    db.create_stream("s", topic, target="t", processor="look", target_options=options, **settings)
+    topic.produce([Record({"id": 1}, key="a")])
+    wait_until(lambda: waiting_locks(db) == ["ShareLock"], "the processor to wait")
+
+
+def waiting_locks(db):
+    return db.column(
+        "SELECT mode FROM pg_locks JOIN pg_database d ON d.oid = database"
+        " WHERE NOT granted AND datname = current_database() ORDER BY mode"
+    )
+
+
+def test_a_change_waits_for_a_processor_that_reads_the_target(db, topic):
+    with db.another() as gate:
+        hold_a_batch_in_its_processor(db, topic, gate, workers=2)
+        topic.produce([Record({"id": 2, "added": "a"}, key="b")])
+        wait_until(lambda: len(waiting_locks(db)) == 2, "the change to wait")
+        assert waiting_locks(db) == ["ExclusiveLock", "ShareLock"]
+    db.catch_up("s")
+    assert db.rows("TABLE t ORDER BY id") == [(1, None), (2, "a")]
+    assert db.status("s").retries == 0
+
+
+def test_a_change_does_not_wait_for_ever_behind_a_batch_that_is_blocked(db, topic):
+    db.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    options = {"evolve": "columns"}
+    db.create_stream(
+        "s", topic, target="t", mode="upsert", target_options=options, workers=2, timeout="1 s"
+    )
+    with db.another() as user, user.transaction():
+        user.execute("DELETE FROM t")
+        topic.produce([Record({"id": 1}, key="a")])
+        db.wait_for_lock_wait()
+        topic.produce([Record({"id": 2, "added": "a"}, key="b")])
+        status = db.wait_for_status("s", lambda status: status.current_error, timeout=20)
+        assert "waits for a batch" in status.current_error
+    db.catch_up("s")
+    assert db.rows("TABLE t ORDER BY id") == [(1, None), (2, "a")]
 
 
 def test_filtered_duplicate_and_broken_records_change_nothing(db, topic):

@@ -72,6 +72,18 @@ SELECT put(with_schema('{"field": "id", "type": "int32"}, {"field": "n", "type":
     {"field": "day", "type": "int32", "name": "org.apache.kafka.connect.data.Date"}', '{"id": 1, "n": null, "day": 1}'));
 SELECT is(columns_of('t'), 'id integer, n smallint, day date', 'a schema gives a type, even to a null');
 
+CALL make('direct', 'price_unit text, user_id int', 'insert', '{"evolve": "columns"}', 'connect',
+          format_options => '{"flatten": true}');
+SELECT put(with_schema(format('{"field": "price", %1$s}, {"field": "user", "type": "struct", "fields": [
+    {"field": "id", "type": "int32"}, {"field": "debt", %1$s},
+    {"field": "tags", "type": "array", "items": {"type": "string"}}]}',
+    '"type": "struct", "name": "io.debezium.data.VariableScaleDecimal",
+     "fields": [{"field": "scale", "type": "int32"}, {"field": "value", "type": "bytes"}]'),
+    '{"price": {"scale": 1, "value": "Dw=="}, "user": {"id": 7, "debt": {"scale": 2, "value": "Dw=="}, "tags": []}}'));
+SELECT is(columns_of('t') || ' ' || rows_of(),
+          'price_unit text, user_id integer, price numeric, user_debt numeric, user_tags text[] (,7,1.5,0.15,{})',
+          '"flatten" takes a decimal that is written as a struct, and an empty array, as one value');
+
 -- Wider columns.
 CREATE FUNCTION widened(type text, value text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
@@ -93,6 +105,10 @@ FROM (VALUES ('smallint', '-32768', 'smallint (-32768)'),
              ('numeric(4,2)', '1.005', 'numeric (1.005)'),
              ('varchar(2)', '"éé"', 'character varying(2) (éé)'),
              ('varchar(2)', '"ab "', 'text ("ab ")'),
+             ('numeric(4,2)[]', '[1.25, null]', 'numeric(4,2)[] ("{1.25,NULL}")'),
+             ('numeric(4,2)[]', '[[1.25], [1.005]]', 'numeric[] ("{{1.25},{1.005}}")'),
+             ('varchar(2)[]', '["abc"]', 'text[] ({abc})'),
+             ('smallint[]', '[1, 3000000000, 40000]', 'bigint[] ("{1,3000000000,40000}")'),
              ('time(1)', '"10:00:00.5"', 'time(1) without time zone (10:00:00.5)'),
              ('timestamptz(0)', '"2026-01-01T10:00:00.5Z"', 'timestamp with time zone ("2026-01-01 10:00:00.5+00")'))
     v (type, value, expected);
@@ -110,6 +126,16 @@ SELECT put(with_schema('{"field": "a", "type": "int64"}, {"field": "b", "type": 
     {"field": "f", "type": "string"}', '{"a": 1, "b": 0.1, "c": 1000, "d": [1], "e": 1, "f": null}'));
 SELECT is(columns_of('t'), 'a bigint, b double precision, c timestamp without time zone, d bigint[], e bigint, f uuid',
           'a schema widens columns, and narrows none');
+
+CALL make('direct', 'a time', 'insert', '{"evolve": "columns"}', 'connect');
+CREATE FUNCTION put_hours(field text, hours int) RETURNS text
+    RETURN put(with_schema(format('{"field": "%s", "type": "int64", "name": "io.debezium.time.MicroTime"}', field),
+                           format('{"%s": %s}', field, hours * 3600000000)));
+SELECT put_hours('a', 24);
+SELECT is(columns_of('t'), 'a time without time zone', 'a time of day stays one');
+SELECT put_hours('a', 25), put_hours('b', -1);
+SELECT is(columns_of('t') || ' ' || rows_of(), 'a interval, b interval (24:00:00,) (25:00:00,) (,-01:00:00)',
+          'a MySQL TIME that is no time of day needs an interval');
 
 CALL make('direct', 'v int', 'insert', '{"evolve": "columns"}');
 CREATE VIEW in_the_way AS TABLE t;
@@ -147,6 +173,9 @@ BEGIN
 END $$;
 SELECT is(created('{"v": 1}', 'a', mode => 'upsert'), 'v bigint, kafka_key text, PRIMARY KEY (kafka_key) (1,a)',
           'a key that is one value gets the column kafka_key');
+SELECT is(created(with_schema('{"field": "v", "type": "int32"}', '{"v": 1}'), '{"schema": {"type": "int32"}, "payload": 2}',
+                  envelope => 'connect', mode => 'upsert', key_format => 'json'),
+          'v integer, kafka_key jsonb, PRIMARY KEY (kafka_key) (1,2)', 'which takes a JSON key out of its schema');
 SELECT is(created('{"v": 1}', '{"id": 2}', mode => 'upsert', key_format => 'json'),
           'v bigint, id bigint, PRIMARY KEY (id) (1,2)', 'a key''s field need not be in the value');
 SELECT alike(refusal($$SELECT created('{"v": 1}', '{"id": 2}', mode => 'upsert')$$), '%key_format to ''json''%',
@@ -170,6 +199,29 @@ SELECT is(created(E'Id,Name\n1,a', NULL, format => 'csv', format_options => '{"h
 SELECT alike(refusal($$SELECT created('{"op": "c", "before": null, "after": {"id": 1}}', NULL)$$),
              '%envelope => ''debezium''%', 'an envelope does not become a table');
 SELECT alike(refusal($$SELECT created('7', NULL)$$), 'KS002%no field%', 'nor does a scalar');
+SELECT is(created(jsonb_build_object(repeat('a', 64), 1)::text, NULL,
+                  format_options => jsonb_build_object('paths', jsonb_build_object('short', ARRAY[repeat('a', 64)]))),
+          'short bigint (1)', 'a path gives a long field a column in a new table too');
+SELECT is(created('{"n": 1, "page": {"agent": "m"}, "userId": 2}', NULL,
+                  format_options => '{"paths": {"ua": ["page", "agent"], "who": ["userId"], "n": ["other"]}}'),
+          'n bigint, ua text, who bigint (,m,2)', 'a field that a path reads gets no second column');
+SELECT is(created('{"id": 1, "gone": "2026-01-01T00:00:00Z"}', NULL, '{"key": "id", "deleted_at": "gone"}', mode => 'upsert'),
+          'id bigint, gone timestamp with time zone, PRIMARY KEY (id) (1,"2026-01-01 00:00:00+00")',
+          '"deleted_at" is a timestamptz even if the source has that field');
+
+CALL mirror('{"version": "v"}', envelope => 'canal');
+CREATE FUNCTION put_version(v text) RETURNS text
+    RETURN put(format('{"type": "INSERT", "pkNames": ["id"], "data": [{"id": "1", "v": "%s"}]}', v));
+SELECT alike(refusal($$SELECT put_version('9'), put_version('10')$$), 'KS001%"version"%text%Create the table yourself%',
+             'a version is never text, in which 10 would come before 9');
+CREATE TABLE IF NOT EXISTS m.t (id int PRIMARY KEY, v int);
+SELECT put_version('9'), put_version('10');
+SELECT is(rows_of('m.t'), '(1,10)', 'and the hint works');
+
+CALL mirror(envelope => 'debezium');
+SELECT alter_stream('s', on_error => 'dead_letter');
+SELECT alike(refusal($$SELECT put('{"op": "t", "source": {}}')$$), 'KS001%truncate%',
+             'a truncate is not set aside because its table is missing');
 
 CALL mirror('{"tables": {"later": {"max_columns": 9}}}');
 CREATE TABLE m.fixed (a int);
@@ -184,6 +236,11 @@ SELECT create_stream('s', server => 'kafka', topic => 'in', target => 'fresh', p
                      target_options => '{"evolve": "tables"}');
 SELECT put('{"a": 1}');
 SELECT is(rows_of('public.fresh'), '(1)', 'a single target is created too');
+SELECT alter_stream('s', target => 'sparse', format_options => '{"paths": {"ua": ["page", "agent"]}}');
+SELECT is(refusal($$SELECT put('{"a": 1}'), put('{"a": 2, "page": {"agent": "m"}}')$$), 'no error',
+          'its first record need not have every path');
+SELECT results_eq('TABLE sparse', $$VALUES (1::bigint, NULL), (2, 'm')$$, 'since each path gets a column');
+SELECT alter_stream('s', target => 'fresh', format_options => '{}');
 SELECT alike(refusal($$SELECT alter_stream('s', target => 'other', target_options => '{"evolve": "columns"}')$$),
              '42P01%', 'but only under "tables"');
 

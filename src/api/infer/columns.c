@@ -21,7 +21,6 @@
 
 #include "api/infer/columns.h"
 #include "format/convert/datetime_text.h"
-#include "format/convert/epoch.h"
 #include "format/names.h"
 
 #define MAX_FIELDS 20000
@@ -192,23 +191,12 @@ widen(Seen *seen, Oid type)
 		return;
 	if ((old == DATEOID && type == TIMESTAMPOID) || (old == TIMESTAMPOID && type == DATEOID))
 		seen->type = TIMESTAMPOID;
-	else if ((old == TIMEOID && type == INTERVALOID) || (old == INTERVALOID && type == TIMEOID))
-		seen->type = INTERVALOID;
 	else
 	{
 		seen->is_mixed = true;
 		if (!is_structured(old) && !is_structured(type))
 			seen->type = TEXTOID;
 	}
-}
-
-/* MySQL's TIME has the schema of a time of day, but can also be negative or last for days. */
-static bool
-is_time_of_day(const Value *value)
-{
-	int64 microseconds = epoch_logical_microseconds(value);
-
-	return microseconds >= 0 && microseconds <= USECS_PER_DAY;
 }
 
 static void
@@ -225,8 +213,6 @@ observe(Seen *seen, const Outline *outline, const Value *value, bool may_guess)
 			type = type_of_text(value);
 			seen->is_guessed = true;
 		}
-		if (type == TIMEOID && value->logical == LOGICAL_TIME && !is_time_of_day(value))
-			type = INTERVALOID;
 		seen->has_string |=
 			value_is_text(value) && (value->kind == VALUE_CELL || value->logical == LOGICAL_NONE);
 		seen->has_non_epoch |=
