@@ -8,8 +8,8 @@ from dataclasses import asdict
 
 from bench import jobs, results
 from bench.bench import Bench, Result
-from bench.peers import dedup, ingest, mirror, orders, slow
-from bench.peers.contest import BROKER_FLUSHES, Comparison
+from bench.peers import dedup, ingest, mirror, nexmark, orders, slow, windows
+from bench.peers.contest import BROKER_FLUSHES, Comparison, labelled
 from harness.kafka import Broker
 from harness.postgres import Postgres
 from harness.stage import staged
@@ -26,6 +26,8 @@ PEERS = {
     "orders": orders.PEERS,
     "dedup": dedup.PEERS,
     "slow": slow.PEERS,
+    "windows": windows.PEERS,
+    "nexmark": nexmark.PEERS,
 }
 
 
@@ -60,7 +62,10 @@ def main():
             comparisons = [item for item in found if isinstance(item, Comparison)]
             results.store(name, conditions, [*map(asdict, plain)], [*map(asdict, comparisons)])
             lines += [f"{name:<18}{result}" for result in plain]
-            last_lines += [f"{name} vs {each.peer}: {each.ratio:.2f}x" for each in comparisons]
+            last_lines += [
+                f"{labelled(name, each.label)} vs {each.peer}: {each.ratio:.2f}x"
+                for each in comparisons
+            ]
 
     print(f"\n{conditions}; also in {results.PATH}", *lines, sep="\n")
     if last_lines:

@@ -2,6 +2,7 @@
 
 import sys
 from html import escape
+from itertools import groupby
 
 from bench import results
 from harness.system import ROOT
@@ -14,6 +15,8 @@ TITLES = {
     "orders": "Order-fill matching",
     "dedup": "Dedup and forward",
     "slow": "A 4 ms processor, 64 at once",
+    "windows": "Hopping windows",
+    "nexmark": "Nexmark",
 }
 
 WIDTH, MARGIN = 760, 20
@@ -45,12 +48,12 @@ def text(x, y, content, style="", anchor="start"):
     return f'<text {place} class="{style}">{escape(content)}</text>'
 
 
-def panel(job, comparisons, top):
-    """A job's bars, to a scale of their own. Returns the elements and where they end."""
+def panel(title, comparisons, top):
+    """A workload's bars, to a scale of their own. Returns the elements and where they end."""
     bars = [("kafkastream", "ours", comparisons[0]["ours"]["rate"], None)]
     bars += [(each["peer"], "peer", each["theirs"]["rate"], each["ratio"]) for each in comparisons]
     fastest = max(rate for _, _, rate, _ in bars)
-    elements = [text(MARGIN, top, TITLES[job], "job")]
+    elements = [text(MARGIN, top, title, "job")]
     y = top
     for name, style, rate, ratio in bars:
         y += ROW
@@ -73,8 +76,10 @@ def draw(jobs):
     ]
     y = 32
     for job in filter(jobs.__contains__, TITLES):
-        bars, y = panel(job, jobs[job]["peers"], y + 36)
-        elements += bars
+        for label, comparisons in groupby(jobs[job]["peers"], lambda each: each.get("label")):
+            title = f"{TITLES[job]}, {label}" if label else TITLES[job]
+            bars, y = panel(title, list(comparisons), y + 36)
+            elements += bars
 
     y += 16
     for conditions in sorted({measured["conditions"] for measured in jobs.values()}):

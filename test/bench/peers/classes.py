@@ -22,22 +22,32 @@ FLINK = [
     "org.apache.flink:flink-connector-base:2.2.1",
     "org.apache.flink:flink-connector-kafka:5.0.0-2.2",
 ]
+FLINK_SQL = [
+    *FLINK,
+    "org.apache.flink:flink-connector-files:2.2.1",
+    "org.apache.flink:flink-json:2.2.1",
+    "org.apache.flink:flink-table-api-java:2.2.1",
+    "org.apache.flink:flink-table-planner-loader:2.2.1",
+    "org.apache.flink:flink-table-runtime:2.2.1",
+]
 PARALLEL_CONSUMER = ["io.confluent.parallelconsumer:parallel-consumer-core:0.5.3.3"]
 
 LIBRARIES = {
     "CopyConsumer": STREAMS,
     "FlinkOrders": FLINK,
+    "FlinkSql": FLINK_SQL,
     "JdbcOrders": STREAMS,
     "ParallelSlow": PARALLEL_CONSUMER,
     "StreamsDedup": STREAMS,
     "StreamsOrders": STREAMS,
+    "StreamsWindows": STREAMS,
 }
 
 
 def compiled():
     """The directory of the drivers' classes. A warning is an error."""
     sources = sorted(SOURCES.glob("*.java"))
-    groups = [STREAMS, FLINK, PARALLEL_CONSUMER]
+    groups = [STREAMS, FLINK_SQL, PARALLEL_CONSUMER]
     name = f"drivers-{cache.digest(COMMON, groups, *(path.read_text() for path in sources))}"
     directory = ROOT / ".build" / name
     if not (directory / ".complete").exists():

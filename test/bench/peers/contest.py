@@ -7,6 +7,7 @@ can have done any of the timed work ahead.
 """
 
 import contextlib
+import itertools
 import math
 import os
 import statistics
@@ -41,6 +42,10 @@ class Workload:
 
     partitions = 1
     schema = ""
+    has_latency = True
+
+    # What tells it from the job's other workloads, if there are any.
+    label = ""
 
     # The output's (table or SCHEMA.*, column of the token), or None for a topic.
     table = None
@@ -89,16 +94,19 @@ class Figures:
     cpu_seconds: float
     broker_cpu_seconds: float
     peak_megabytes: float
-    p50_ms: float
-    p99_ms: float
+    p50_ms: float | None = None
+    p99_ms: float | None = None
 
     def __str__(self):
-        return (
+        throughput = (
             f"{self.rate:,.0f} records/s; for {self.records:,.0f} records "
             f"{self.cpu_seconds:.1f} CPU s, and {self.broker_cpu_seconds:.1f} in the broker; "
-            f"peak {self.peak_megabytes:,.0f} MB; "
-            f"p50 {self.p50_ms:.1f} ms and p99 {self.p99_ms:.1f} ms at {PACE:,} records/s"
+            f"peak {self.peak_megabytes:,.0f} MB"
         )
+        if self.p50_ms is None:
+            return throughput
+        latency = f"p50 {self.p50_ms:.1f} ms and p99 {self.p99_ms:.1f} ms at {PACE:,} records/s"
+        return f"{throughput}; {latency}"
 
 
 @dataclass
@@ -109,46 +117,61 @@ class Comparison:
     aim: float | None
     ours: Figures
     theirs: Figures
+    # Of the workload or of our side, where a job has several.
+    label: str
 
-    def verdict(self):
-        title, ratio = f"against {self.peer}", f"{self.ratio:.2f}x"
-        if self.must is None:
-            return Result(title, ratio, "reported only")
-        aim = f"aim {self.aim:g}x: {'met' if self.ratio >= self.aim else 'missed'}"
-        return Result(title, ratio, f"{aim}, must {self.must:g}x", self.ratio >= self.must)
+
+def verdict(title, ratio, must, aim):
+    if must is None:
+        return Result(title, f"{ratio:.2f}x", "reported only")
+    goal = f"aim {aim:g}x: {'met' if ratio >= aim else 'missed'}, must {must:g}x"
+    return Result(title, f"{ratio:.2f}x", goal, ratio >= must)
+
+
+def labelled(*parts):
+    return ", ".join(filter(None, parts))
 
 
 class Contest:
-    def __init__(self, bench, workload):
+    def __init__(self, bench):
         self.bench = bench
         self.broker = bench.broker
-        self.workload = workload
+        self.workload = None
         self.pids = {}
         bench.server.configure(SERVER_SETTINGS)
         bench.server.restart()
         self.password = admit_over_tcp(bench.server, "peer")
 
-    def compare(self, ours, peers):
-        """Yields a Result for each side, and a Result and a Comparison for each peer."""
-        sides = [ours, *peers]
+    def compare(self, workloads, ours, peers):
+        """Yields a Result for each side, and a Result and a Comparison for each pairing."""
         with contextlib.ExitStack() as stack:
             if BROKER_FLUSHES:
                 stack.enter_context(flushing_every_write(self.broker))
-            for side in sides:
+            for side in [*ours, *peers]:
                 self.pids[side] = stack.enter_context(side.process(self.bench))
-            for peer in peers:
-                self.warm_up(peer)
-            throughputs = self.medians(self.throughput, sides)
-            latencies = self.medians(self.latency, sides)
+            for workload in workloads:
+                self.workload = workload
+                yield from self.compare_on_workload(ours, peers)
 
-        figures = {side: Figures(*throughputs[side], *latencies[side]) for side in sides}
-        for side in sides:
-            yield Result(side.name, str(figures[side]))
+    def compare_on_workload(self, ours, peers):
+        sides, load = [*ours, *peers], self.workload
+        if load.label:
+            print(f"   {load.label}")
         for peer in peers:
-            ratio = figures[ours].rate / figures[peer].rate
-            found = Comparison(peer.name, ratio, peer.must, peer.aim, figures[ours], figures[peer])
-            yield found.verdict()
-            yield found
+            self.warm_up(peer)
+        throughputs = self.medians(self.throughput, sides)
+        latencies = self.medians(self.latency, sides) if load.has_latency else {}
+
+        figures = {side: Figures(*throughputs[side], *latencies.get(side, ())) for side in sides}
+        for side in sides:
+            yield Result(labelled(load.label, side.name), str(figures[side]))
+        for side, peer in itertools.product(ours, peers):
+            label = labelled(load.label, side.label)
+            ratio = figures[side].rate / figures[peer].rate
+            yield verdict(labelled(label, f"against {peer.name}"), ratio, peer.must, peer.aim)
+            yield Comparison(
+                peer.name, ratio, peer.must, peer.aim, figures[side], figures[peer], label
+            )
 
     def warm_up(self, peer):
         """Untimed runs, until the JVM's compiler has stopped making one much cheaper."""
@@ -250,7 +273,7 @@ class Contest:
                 url = f"jdbc:postgresql://127.0.0.1:{db.server.port}/{db.dbname}"
                 jdbc = {"url": url, "user": "peer", "password": self.password}
             output = TableOutput(db, *load.table) if load.table else TopicOutput(sink)
-            yield Run(source, sink, db, jdbc, for_latency), output
+            yield Run(source, sink, db, jdbc, for_latency, load), output
 
         # Kafka Streams has made some of its own.
         made = [name for name in self.topic_names() - before if name.startswith("topic-")]
@@ -317,6 +340,11 @@ def flushing_every_write(broker):
 
 def compare(bench, workload_type, ours, peers):
     """The results against those of the peers that PEERS asks for."""
+    return compare_each(bench, lambda: [workload_type(bench)], [ours], peers)
+
+
+def compare_each(bench, make_workloads, ours, peers):
+    """The same for several workloads, and several sides of ours. A peer keeps its process."""
     wanted = [peer for peer in peers if bench.wants_peer(peer.name)]
     if wanted:
-        yield from Contest(bench, workload_type(bench)).compare(ours, wanted)
+        yield from Contest(bench).compare(make_workloads(), ours, wanted)

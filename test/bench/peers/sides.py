@@ -27,10 +27,13 @@ class Run:
     db: object
     jdbc: dict
     for_latency: bool
+    workload: object
 
 
 class Side:
     name = None
+    # What tells it from our other sides, where a job has several.
+    label = ""
     must = aim = None
     uses_postgres = True
     schema = ""

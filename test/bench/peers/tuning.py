@@ -65,3 +65,31 @@ def streams(run, directory):
         **section("producer", PRODUCING),
     }
     return section("streams", settings)
+
+
+def flink(run, directory):
+    addresses = ["jobmanager.bind-host", "jobmanager.rpc.address", "rest.address"]
+    addresses += ["rest.bind-address", "taskmanager.bind-host", "taskmanager.host"]
+    settings = {
+        **dict.fromkeys(addresses, "127.0.0.1"),
+        "restart-strategy.type": "none",
+        # A subtask a core.
+        "parallelism.default": min(CORES, run.input.partitions),
+        # State on the heap is its fastest, and records pass between operators uncopied.
+        "state.backend.type": "hashmap",
+        "pipeline.object-reuse": "true",
+        # Fails the job if a type would fall back to the slow serializer, Kryo.
+        "pipeline.generic-types": "false",
+        # Output is visible only at a checkpoint, but each one writes all of the state.
+        "execution.checkpointing.interval": "10 ms" if run.for_latency else "1 s",
+        "execution.checkpointing.dir": (directory / "checkpoints").as_uri(),
+        # How long a record may wait for a network buffer to fill.
+        "execution.buffer-timeout.interval": "5 ms" if run.for_latency else "100 ms",
+    }
+    # Flink's default of an hour is more than a broker allows.
+    producing = producer(run) | {"transaction.timeout.ms": 600_000}
+    return (
+        section("flink", settings)
+        | section("consumer", consumer(run))
+        | section("producer", producing)
+    )

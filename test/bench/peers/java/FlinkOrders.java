@@ -5,20 +5,17 @@ import org.apache.flink.api.common.serialization.SerializationSchema;
 import org.apache.flink.api.common.state.ValueState;
 import org.apache.flink.api.common.state.ValueStateDescriptor;
 import org.apache.flink.api.java.tuple.Tuple2;
-import org.apache.flink.configuration.Configuration;
 import org.apache.flink.connector.base.DeliveryGuarantee;
 import org.apache.flink.connector.kafka.sink.KafkaRecordSerializationSchema;
 import org.apache.flink.connector.kafka.sink.KafkaSink;
 import org.apache.flink.connector.kafka.sink.TransactionNamingStrategy;
 import org.apache.flink.connector.kafka.source.KafkaSource;
-import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.KeyedProcessFunction;
 import org.apache.flink.util.Collector;
 
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
-import java.util.concurrent.atomic.AtomicBoolean;
 
 /** Order-fill matching in Flink, on a cluster inside this JVM. It emits keys and values. */
 final class FlinkOrders extends KeyedProcessFunction<String, Report, Tuple2<String, byte[]>> {
@@ -59,34 +56,15 @@ final class FlinkOrders extends KeyedProcessFunction<String, Report, Tuple2<Stri
     }
 
     private static AutoCloseable start(Settings settings) throws Exception {
-        var configuration = new Configuration();
-        settings.section("flink")
-                .forEach((name, value) -> configuration.setString((String) name, (String) value));
-        var environment = StreamExecutionEnvironment.createLocalEnvironment(configuration);
+        var environment =
+                StreamExecutionEnvironment.createLocalEnvironment(
+                        FlinkRunner.configuration(settings));
         environment
                 .fromSource(source(settings), WatermarkStrategy.noWatermarks(), "reports")
                 .keyBy(report -> report.rootId)
                 .process(new FlinkOrders())
                 .sinkTo(sink(settings));
-
-        JobClient job = environment.executeAsync();
-        var stopping = new AtomicBoolean();
-        var ended =
-                job.getJobExecutionResult()
-                        .handle(
-                                (result, error) -> {
-                                    if (!stopping.get()) {
-                                        Driver.fail(
-                                                new IllegalStateException(
-                                                        "the job has ended", error));
-                                    }
-                                    return result;
-                                });
-        return () -> {
-            stopping.set(true);
-            job.cancel().join();
-            ended.join();
-        };
+        return FlinkRunner.watch(environment.executeAsync());
     }
 
     private static KafkaSource<Report> source(Settings settings) {
