@@ -10,7 +10,6 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 
@@ -47,7 +46,9 @@ document_cache_find(DocumentCache *cache, const Record *record)
 {
 	if (!cache->entries)
 		return NULL;
-	for (uint32 at = murmurhash32((uint32) ((uintptr_t) record / MAXIMUM_ALIGNOF));; at++)
+
+	/* A batch's records are in an array, so this walks the entries in order, as CPU caches like. */
+	for (uint32 at = (uint32) ((uintptr_t) record / sizeof(Record));; at++)
 	{
 		CachedDocument *entry = &cache->entries[at & cache->mask];
 
