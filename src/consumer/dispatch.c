@@ -218,7 +218,10 @@ next_batch_size(Consumer *consumer)
 		return 0;
 	}
 
-	size = governor_batch_size(&consumer->governor, load->ready + load->parked, consumer->now);
+	/* A window's records are not shared out, since it gains more from large batches. */
+	size = governor_batch_size(&consumer->governor,
+							   consumer->stream->query ? PG_INT32_MAX : load->ready + load->parked,
+							   consumer->now);
 	consumer->dispatch->is_rate_limited = size == 0;
 	if (size == 0)
 		consumer_wake_by(consumer, governor_next_batch_at(&consumer->governor));

@@ -501,10 +501,19 @@ intake_waits_for_kafka(const Consumer *consumer)
 	return consumer->intake->fetcher_was_empty;
 }
 
+/* A window stores, and later reads, less for one large batch than for several small ones. */
+static bool
+waits_for_full_batch(const Consumer *consumer)
+{
+	return consumer->stream->query &&
+		   scheduler_load(consumer->scheduler)->ready < consumer->stream->batch_size;
+}
+
 bool
 intake_is_gathering(const Consumer *consumer)
 {
-	return consumer->intake->round_was_full && should_gather(consumer);
+	return consumer->intake->round_was_full &&
+		   (should_gather(consumer) || waits_for_full_batch(consumer));
 }
 
 int64
