@@ -7,14 +7,20 @@ CREATE TABLE kafkastream_internal.window_chunk (
     id bigserial,
     first_at timestamptz NOT NULL,
     last_at timestamptz NOT NULL,
+    key_hash bigint NOT NULL,
     stream_id integer NOT NULL,
     row_count integer NOT NULL,
     key bytea NOT NULL,
     rows bytea NOT NULL,
-    PRIMARY KEY (stream_id, key, last_at, id)
+    PRIMARY KEY (key_hash, last_at, id)
 ) WITH (toast_tuple_target = 8160);
 CREATE INDEX window_chunk_time ON kafkastream_internal.window_chunk (stream_id, last_at);
-ALTER TABLE kafkastream_internal.window_chunk ALTER rows SET STORAGE EXTERNAL;
+ALTER TABLE kafkastream_internal.window_chunk
+    ALTER key SET STORAGE PLAIN, ALTER rows SET STORAGE EXTERNAL,
+    -- No plan needs statistics of it, so spare autovacuum the work.
+    ALTER id SET STATISTICS 0, ALTER first_at SET STATISTICS 0, ALTER last_at SET STATISTICS 0,
+    ALTER key_hash SET STATISTICS 0, ALTER stream_id SET STATISTICS 0,
+    ALTER row_count SET STATISTICS 0, ALTER key SET STATISTICS 0, ALTER rows SET STATISTICS 0;
 ALTER SEQUENCE kafkastream_internal.window_chunk_id_seq CACHE 1000;
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.window_chunk', '');
 SELECT pg_catalog.pg_extension_config_dump('kafkastream_internal.window_chunk_id_seq', '');

@@ -43,9 +43,8 @@ begin_result(FunctionCallInfo fcinfo, int kilobytes)
 }
 
 static void
-put_window(const Window *window, void *argument)
+put_window(ReturnSetInfo *result, const Window *window)
 {
-	ReturnSetInfo *result = argument;
 	Datum values[] = {TimestampTzGetDatum(window->start), TimestampTzGetDatum(window->end),
 					  PointerGetDatum(window->key)};
 	bool nulls[lengthof(values)] = {false};
@@ -53,25 +52,49 @@ put_window(const Window *window, void *argument)
 	tuplestore_putvalues(result->setResult, result->expectedDesc, values, nulls);
 }
 
+static void
+put_fixed_windows(ReturnSetInfo *result, Store *store, const Stream *stream, TimestampTz closed)
+{
+	Window window = {.end = closed};
+
+	while (find_fixed_window(store, stream, window.end, &window))
+		put_window(result, &window);
+}
+
+static void
+put_sessions(ReturnSetInfo *result, Store *store, const Stream *stream, TimestampTz closed)
+{
+	ChunkScan *scan = store_scan_by_time(store, closed, DT_NOEND);
+	const Chunk *chunk;
+
+	while ((chunk = store_next(scan, ForwardScanDirection)))
+	{
+		Window session;
+
+		if (!find_ends_session(store, stream, chunk))
+			continue;
+		session = find_session(store, stream, chunk, false);
+		put_window(result, &session);
+		pfree(unconstify(bytea *, session.key));
+	}
+}
+
 Datum
 ks_open_windows(PG_FUNCTION_ARGS)
 {
 	ReturnSetInfo *result = begin_result(fcinfo, work_mem);
 	const Stream *stream = stream_by_id(PG_GETARG_INT32(0));
+	TimestampTz closed;
 	Store *store;
 
 	if (!stream || !stream->query)
 		return 0;
+	closed = close_reached(stream->id, GetActiveSnapshot());
 	store = store_open(stream->id, GetActiveSnapshot(), AccessShareLock);
 	if (stream->gap > 0)
-		find_all_sessions(store, put_window, result);
+		put_sessions(result, store, stream, closed);
 	else
-	{
-		Window window = {.end = close_reached(stream->id, GetActiveSnapshot())};
-
-		while (find_fixed_window(store, stream, window.end, &window))
-			put_window(&window, result);
-	}
+		put_fixed_windows(result, store, stream, closed);
 	store_close(store);
 	return 0;
 }

@@ -266,7 +266,7 @@ close_sessions(Closing *closing, Advance *advance)
 		reached = end;
 		if (find_ends_session(closing->store, closing->stream, chunk))
 		{
-			Window session = find_take_session(closing->store, closing->stream, chunk);
+			Window session = find_session(closing->store, closing->stream, chunk, true);
 
 			statement_add_window(&closing->due, &session);
 		}

@@ -85,31 +85,12 @@ find_ends_session(Store *store, const Stream *stream, const Chunk *chunk)
 	return true;
 }
 
-/* A session of no rows yet, which ends where the chunk does. */
-static Window
-begin_session(const Chunk *last)
+Window
+find_session(Store *store, const Stream *stream, const Chunk *last, bool delete_chunks)
 {
 	Datum key = datumCopy(PointerGetDatum(last->extent.key), false, -1);
-
-	return (Window){last->extent.first_at, last->extent.last_at,
-					(const bytea *) DatumGetPointer(key)};
-}
-
-/* Takes a key's chunks from the last to the first.  Returns false for one of an earlier session. */
-static bool
-extend_session(Window *session, const Chunk *chunk)
-{
-	if (chunk->extent.last_at < session->start)
-		return false;
-	session->start = Min(session->start, chunk->extent.first_at);
-	session->row_count += chunk->row_count;
-	return true;
-}
-
-Window
-find_take_session(Store *store, const Stream *stream, const Chunk *last)
-{
-	Window session = begin_session(last);
+	Window session = {last->extent.first_at, last->extent.last_at,
+					  (const bytea *) DatumGetPointer(key)};
 	TimestampTz high = session.end;
 
 	/*
@@ -122,35 +103,17 @@ find_take_session(Store *store, const Stream *stream, const Chunk *last)
 		ChunkScan *scan = store_scan_by_key(store, session.key, low, high);
 		const Chunk *chunk;
 
-		while ((chunk = store_next(scan, BackwardScanDirection)) && extend_session(&session, chunk))
-			store_delete(scan);
+		while ((chunk = store_next(scan, BackwardScanDirection)) &&
+			   chunk->extent.last_at >= session.start)
+		{
+			session.start = Min(session.start, chunk->extent.first_at);
+			session.row_count += chunk->row_count;
+			if (delete_chunks)
+				store_delete(scan);
+		}
 		high = low - 1;
 	}
 	return session;
-}
-
-static bool
-has_key(const Window *session, const Chunk *chunk)
-{
-	return datum_image_eq(PointerGetDatum(session->key), PointerGetDatum(chunk->extent.key), false,
-						  -1);
-}
-
-void
-find_all_sessions(Store *store, void (*found)(const Window *window, void *argument), void *argument)
-{
-	ChunkScan *scan = store_scan_by_key(store, NULL, DT_NOBEGIN, DT_NOEND);
-	const Chunk *chunk = store_next(scan, BackwardScanDirection);
-
-	while (chunk)
-	{
-		Window session = begin_session(chunk);
-
-		while (chunk && has_key(&session, chunk) && extend_session(&session, chunk))
-			chunk = store_next(scan, BackwardScanDirection);
-		found(&session, argument);
-		pfree(unconstify(bytea *, session.key));
-	}
 }
 
 void

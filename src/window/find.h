@@ -24,14 +24,11 @@ extern bool find_fixed_window(Store *store, const Stream *stream, TimestampTz af
 extern bool find_ends_session(Store *store, const Stream *stream, const Chunk *chunk);
 
 /*
- * Returns the session that the chunk ends, with a copy of the key, and deletes the session's
- * chunks.  The store's snapshot still sees them.  Uses the scan by key.
+ * Returns the session that the chunk ends, with a copy of the key.  If it deletes the session's
+ * chunks, the store's snapshot still sees them.  Uses the scan by key.
  */
-extern Window find_take_session(Store *store, const Stream *stream, const Chunk *last);
-
-/* Calls back for each session.  The window is good only during the call. */
-extern void find_all_sessions(Store *store, void (*found)(const Window *window, void *argument),
-							  void *argument);
+extern Window find_session(Store *store, const Stream *stream, const Chunk *last,
+						   bool delete_chunks);
 
 /* Adds the window's rows to `rows`.  Uses the scan by key. */
 extern void find_rows(Store *store, const Window *window, Unpacker *unpacker,

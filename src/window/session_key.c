@@ -22,7 +22,7 @@
 #include "window/pack.h"
 #include "window/session_key.h"
 
-/* A longer key is replaced by its SHA-256, so that it fits in an index entry. */
+/* A longer key is replaced by its SHA-256, so that every chunk has room for it. */
 #define LONGEST_KEY 64
 
 #define MARK_VALUES 'v'

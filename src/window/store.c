@@ -9,6 +9,10 @@
  * We scan the table's indexes ourselves.  The table is nearly empty while a stream is caught up and
  * huge during a backlog, so a planner's statistics on it would always be wrong.  Every scan has a
  * lower bound, which keeps it away from the dead entries of windows that have closed.
+ *
+ * Sessions look up a key for nearly every chunk.  So the index has a hash of the stream and the
+ * key, which is quicker to compare, and a scan passes over the chunks of other keys with the same
+ * hash.
  */
 #include "postgres.h"
 
@@ -18,6 +22,7 @@
 #include "access/tableam.h"
 #include "catalog/indexing.h"
 #include "commands/sequence.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -30,11 +35,14 @@
 /* With the other columns, a pack of this size fits in a page, and so is not toasted. */
 #define PACK_BYTES (BLCKSZ - 256)
 
+#define SCAN_KEYS 3
+
 typedef enum Column
 {
 	COLUMN_ID,
 	COLUMN_FIRST_AT,
 	COLUMN_LAST_AT,
+	COLUMN_KEY_HASH,
 	COLUMN_STREAM,
 	COLUMN_ROW_COUNT,
 	COLUMN_KEY,
@@ -47,7 +55,9 @@ struct ChunkScan
 	Store *store;
 	Relation index; /* NULL until the scan is first used */
 	IndexScanDesc scan;
+	ScanKeyData keys[SCAN_KEYS];
 	TupleTableSlot *slot;
+	const bytea *key; /* NULL in a scan by time */
 	Chunk chunk;
 };
 
@@ -108,12 +118,20 @@ store_close(Store *store)
 	table_close(store->table, NoLock);
 }
 
+static Datum
+hash_key(const Store *store, const bytea *key)
+{
+	return hash_any_extended((const unsigned char *) VARDATA_ANY(key), (int) VARSIZE_ANY_EXHDR(key),
+							 store->stream);
+}
+
 void
 store_insert(Store *store, const Extent *extent, const Packer *packer, StringInfo rows)
 {
 	bool nulls[COLUMNS] = {false};
 	Datum values[COLUMNS] = {[COLUMN_FIRST_AT] = TimestampTzGetDatum(extent->first_at),
 							 [COLUMN_LAST_AT] = TimestampTzGetDatum(extent->last_at),
+							 [COLUMN_KEY_HASH] = hash_key(store, extent->key),
 							 [COLUMN_STREAM] = Int32GetDatum(store->stream),
 							 [COLUMN_KEY] = PointerGetDatum(extent->key)};
 
@@ -143,55 +161,54 @@ store_insert(Store *store, const Extent *extent, const Packer *packer, StringInf
 	resetStringInfo(rows);
 }
 
-/* A scan has the same number of keys each time that it is restarted. */
+/* Both indexes start with one column that `first` gives, and go on with last_at. */
 static ChunkScan *
-restart_scan(Store *store, ChunkScan *scan, const char *index, ScanKey keys, int count)
+restart_scan(Store *store, ChunkScan *scan, const char *index, RegProcedure equals, Datum first,
+			 TimestampTz low, TimestampTz high)
 {
 	MemoryContext caller = MemoryContextSwitchTo(store->context);
 
-	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(store->stream));
 	if (!scan->index)
 	{
 		scan->store = store;
 		scan->index = index_open(get_relname_relid(index, store->schema), AccessShareLock);
-		scan->scan = compat_index_beginscan(store->table, scan->index, store->snapshot, count);
+		scan->scan = compat_index_beginscan(store->table, scan->index, store->snapshot, SCAN_KEYS);
 		scan->slot = table_slot_create(store->table, NULL);
+		ScanKeyInit(&scan->keys[0], 1, BTEqualStrategyNumber, equals, 0);
+		ScanKeyInit(&scan->keys[1], 2, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE, 0);
+		ScanKeyInit(&scan->keys[2], 2, BTLessEqualStrategyNumber, F_TIMESTAMPTZ_LE, 0);
 	}
-	index_rescan(scan->scan, keys, count, NULL, 0);
+	scan->keys[0].sk_argument = first;
+	scan->keys[1].sk_argument = TimestampTzGetDatum(low);
+	scan->keys[2].sk_argument = TimestampTzGetDatum(high);
+	index_rescan(scan->scan, scan->keys, SCAN_KEYS, NULL, 0);
 	MemoryContextSwitchTo(caller);
 	return scan;
-}
-
-static void
-set_time_keys(ScanKey keys, AttrNumber column, TimestampTz low, TimestampTz high)
-{
-	ScanKeyInit(&keys[0], column, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
-				TimestampTzGetDatum(low));
-	ScanKeyInit(&keys[1], column, BTLessEqualStrategyNumber, F_TIMESTAMPTZ_LE,
-				TimestampTzGetDatum(high));
 }
 
 ChunkScan *
 store_scan_by_time(Store *store, TimestampTz low, TimestampTz high)
 {
-	ScanKeyData keys[3];
-
-	set_time_keys(&keys[1], 2, low, high);
-	return restart_scan(store, &store->by_time, "window_chunk_time", keys, lengthof(keys));
+	return restart_scan(store, &store->by_time, "window_chunk_time", F_INT4EQ,
+						Int32GetDatum(store->stream), low, high);
 }
 
 ChunkScan *
 store_scan_by_key(Store *store, const bytea *key, TimestampTz low, TimestampTz high)
 {
-	ScanKeyData keys[4];
+	store->by_key.key = key;
+	return restart_scan(store, &store->by_key, "window_chunk_pkey", F_INT8EQ, hash_key(store, key),
+						low, high);
+}
 
-	if (key)
-		ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_BYTEAEQ, PointerGetDatum(key));
-	else
-		ScanKeyInit(&keys[1], 2, BTGreaterEqualStrategyNumber, F_BYTEAGE,
-					PointerGetDatum(store_no_key()));
-	set_time_keys(&keys[2], 3, low, high);
-	return restart_scan(store, &store->by_key, "window_chunk_pkey", keys, lengthof(keys));
+static bool
+has_wanted_key(const ChunkScan *scan, const Datum *values)
+{
+	const bytea *key = (const bytea *) DatumGetPointer(values[COLUMN_KEY]);
+
+	return DatumGetInt32(values[COLUMN_STREAM]) == scan->store->stream &&
+		   VARSIZE_ANY_EXHDR(key) == VARSIZE_ANY_EXHDR(scan->key) &&
+		   memcmp(VARDATA_ANY(key), VARDATA_ANY(scan->key), VARSIZE_ANY_EXHDR(key)) == 0;
 }
 
 const Chunk *
@@ -199,10 +216,14 @@ store_next(ChunkScan *scan, ScanDirection direction)
 {
 	const Datum *values = scan->slot->tts_values;
 
-	CHECK_FOR_INTERRUPTS();
-	if (!index_getnext_slot(scan->scan, direction, scan->slot))
-		return NULL;
-	slot_getallattrs(scan->slot);
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!index_getnext_slot(scan->scan, direction, scan->slot))
+			return NULL;
+		slot_getallattrs(scan->slot);
+	} while (scan->key && !has_wanted_key(scan, values));
+
 	scan->chunk = (Chunk){{DatumGetTimestampTz(values[COLUMN_FIRST_AT]),
 						   DatumGetTimestampTz(values[COLUMN_LAST_AT]),
 						   (const bytea *) DatumGetPointer(values[COLUMN_KEY])},

@@ -54,8 +54,8 @@ extern void store_insert(Store *store, const Extent *extent, const Packer *packe
 
 /*
  * Start or restart a scan of the chunks whose last_at is from `low` to `high`, inclusive.  A store
- * has one scan of each kind.  The first is in the order of last_at, and the second in the order of
- * key, last_at and id.  A null key means every key.
+ * has one scan of each kind.  Both are in the order of last_at, and a key's chunks then in the
+ * order of id.  `key` must last as long as the scan is used.
  */
 extern ChunkScan *store_scan_by_time(Store *store, TimestampTz low, TimestampTz high);
 extern ChunkScan *store_scan_by_key(Store *store, const bytea *key, TimestampTz low,

@@ -109,6 +109,15 @@ DO $$ BEGIN
 END $$;
 SELECT is(shown('keys'), '0-10:1 0-10:1 0-10:2 0-10:3', 'keys of any length are equal as in GROUP BY');
 
+-- A chunk that only just overflows a page must not get its key compressed.
+CREATE TYPE padded AS (b text, pad text);
+CALL make('brim', 'SELECT count(*) FROM records', $$gap => '10 s', session_by => '{b}'$$, 'padded');
+DO $$ BEGIN
+    PERFORM feed('brim', jsonb_build_object('at', at(0), 'b', repeat('k', 50), 'pad', repeat('x', size)))
+    FROM generate_series(7900, 8100, 4) size;
+END $$;
+SELECT is(shown('brim_open'), '0-10:51', 'rows of about a page share their session');
+
 -- Any SELECT.
 CREATE TABLE pages AS SELECT * FROM (VALUES ('a', 'Home'), ('b', 'Shop'), ('c', 'Help')) p (page, title);
 CREATE TABLE query (name text, query text, expected text);
