@@ -152,7 +152,7 @@ install_packages() {
 	need_postgresql
 	[[ $purpose == demo && -n ${BROKERS:-} ]] || need_java
 	if [[ $purpose == test ]]; then
-		need openssl
+		need openssl libpcre2-8-0
 		need_clang
 	fi
 	[[ -z ${CASSERT:-} ]] || need_postgresql_build_tools
@@ -166,6 +166,21 @@ install_packages() {
 		apt_install "${missing[@]}"
 	fi
 }
+
+# Installing the package would start a web server on port 80, so it is only unpacked.
+unpack_nginx() (
+	directory=$KAFKASTREAM_CACHE/nginx
+
+	[[ ! -e $directory/.complete ]] || return 0
+	echo "Unpacking nginx from apt's package, into $directory"
+	update_apt
+	rm -rf "$directory"
+	mkdir "$directory"
+	cd "$directory"
+	apt-get download -qq -o APT::Sandbox::User="$(id -un)" nginx
+	dpkg-deb --extract nginx_*.deb .
+	touch .complete
+)
 
 # One environment for each set of pins, so that checkouts with different pins share the cache.
 install_python_packages() {
@@ -192,6 +207,7 @@ fi
 exec {lock}>"$KAFKASTREAM_CACHE/setup.lock"
 flock "$lock"
 install_packages
+[[ $purpose != test ]] || unpack_nginx
 install_python_packages
 exec {lock}>&-
 
