@@ -17,6 +17,7 @@
 #include "kafka/topics.h"
 #include "runtime/fence.h"
 #include "stream/access.h"
+#include "table/target_options.h"
 
 static void
 refuse_if(bool refused, const char *message, const char *reason, const char *hint)
@@ -86,6 +87,12 @@ check_settings(const Stream *stream)
 			  "in a group, the \"target\" must be one of the \"state_tables\"",
 			  "After a failover, rows of any other table can be loaded again on another server.",
 			  "Add it to \"state_tables\".");
+	refuse_if(stream->target && stream->target_options &&
+				  table_options_parse(stream, options_parse(stream_format(stream)))->evolves,
+			  "\"evolve\" in target_options cannot be used in a group",
+			  "Each server would change only its own table, and could then not restore the rows of "
+			  "another.",
+			  "Alter the table yourself, on every server.");
 }
 
 void

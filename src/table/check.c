@@ -136,9 +136,6 @@ table_check_evolve(const TargetSetup *setup)
 
 	if (!setup->options->evolves)
 		return;
-	refuse_evolve_if(setup->stream->group_id != NULL, "cannot be used in a group",
-					 "Each server would change only its own table, and could then not restore the "
-					 "rows of another. Alter the table yourself, on every server.");
 	refuse_evolve_if(options_is_scalar_format(format->format),
 					 psprintf("needs fields, which format '%s' does not have",
 							  options_format_name(format->format)),

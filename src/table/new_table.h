@@ -8,7 +8,7 @@
 #include "table/target.h"
 
 /* Returns NULL if the record has no row.  Raises an error if no table can be made for it. */
-extern char *table_new_statement(const TargetSetup *setup, const RangeVar *table,
+extern char *table_new_statement(const TargetSetup *setup, const RangeVar *name,
 								 const Record *record);
 
 #endif

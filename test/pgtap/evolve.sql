@@ -276,6 +276,11 @@ FROM (VALUES ($$CALL mirror('{"evolve": "all"}')$$, '22023%evolve%'),
              ($$CALL mirror(format_options => '{"unknown_fields": "error"}')$$, '22023%"unknown_fields"%'))
     v (call, expected);
 
+CREATE TABLE shared (id int PRIMARY KEY, kafka_partition int NOT NULL);
+SELECT alike(refusal($$SELECT create_stream('g', server => 'kafka', topic => 'in', target => 'shared', paused => true,
+                 group_id => 'g', state_tables => '{shared}', target_options => '{"evolve": "columns"}')$$),
+             '22023%"evolve"%in a group%', 'a group cannot evolve its table');
+
 CREATE ROLE evolve_owner LOGIN;
 GRANT USAGE ON SCHEMA kafkastream, m TO evolve_owner;
 GRANT USAGE ON FOREIGN SERVER kafka TO evolve_owner;
