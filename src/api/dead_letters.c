@@ -155,7 +155,7 @@ run_records(const Stream *stream, RetryBatch *batch)
 	int count = batch->count;
 	Record *records = dead_letter_read(stream->id, batch->ids, count);
 	const Record **pointers = palloc(count * sizeof(Record *));
-	Progress progress = {0};
+	Progress progress = {.call_maker = CALLS_BY_STAGE};
 
 	for (int i = 0; i < count; i++)
 		pointers[i] = &records[i];

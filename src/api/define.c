@@ -60,9 +60,9 @@ typedef struct Call
 } Call;
 
 /* These resolve names at run time, so setting any of them also stores the caller's search_path. */
-static const char *const code_settings[] = {"processor", "target",	 "order_by",	 "dedup_by",
-											"filter",	 "route_by", "event_time",	 "on_watermark",
-											"on_timer",	 "query",	 "pre_aggregate"};
+static const char *const code_settings[] = {
+	"processor",  "target",		  "order_by", "dedup_by", "filter",		   "route_by",
+	"event_time", "on_watermark", "on_timer", "query",	  "pre_aggregate", "request"};
 
 static Call
 describe_call(FunctionCallInfo fcinfo)
@@ -117,6 +117,15 @@ current_search_path(void)
 							 quote_identifier(get_namespace_name(lfirst_oid(cell))));
 	}
 	return path.data;
+}
+
+static void
+set_request(StreamRow *row, const char *name)
+{
+	Oid function;
+
+	stream_row_set_text(row, "request", processor_name_qualify(name, &function));
+	dependencies_accept(row, function);
 }
 
 static void
@@ -254,6 +263,8 @@ apply_arguments(const Call *call, StreamRow *row)
 		set_owner(row, get_role_oid(text_argument(call, "owner"), false));
 	if (argument(call, "processor"))
 		set_processor(row, text_argument(call, "processor"));
+	if (argument(call, "request"))
+		set_request(row, text_argument(call, "request"));
 	set_callback(call, row, "on_watermark");
 	set_callback(call, row, "on_timer");
 	if (argument(call, "target"))
@@ -358,6 +369,24 @@ refuse_if(bool contradictory, const char *message, const char *hint)
 }
 
 static void
+check_request(const Call *call, const Stream *stream)
+{
+	refuse_if(
+		!stream->request && (stream->request_server || argument(call, "in_flight") ||
+							 argument(call, "request_timeout")),
+		"\"request_server\", \"in_flight\" and \"request_timeout\" need \"request\"",
+		"Name the function that returns each http_request. To stop making calls, use reset => "
+		"'{request, request_server}' in alter_stream().");
+	refuse_if(stream->request && !stream->request_server, "\"request\" needs \"request_server\"",
+			  "Name a server of the foreign-data wrapper kafkastream_http.");
+	refuse_if(stream->request && (stream->group_id || stream->query),
+			  stream->query ? "a window cannot make HTTP calls"
+							: "a stream in a group cannot make HTTP calls",
+			  "Make the calls in a stream of their own, and pass its results on with "
+			  "kafkastream.produce().");
+}
+
+static void
 check_target(const Stream *stream)
 {
 	refuse_if(stream->mode && !stream->target, "\"mode\" needs a \"target\"",
@@ -409,7 +438,8 @@ check_definition(const Call *call, const Stream *before, StreamRow *row)
 	check_owner(stream->owner);
 	(void) topics_parse(stream->topic);
 
-	refuse_if(!stream->processor && !stream->target && !stream->forward_to && !stream->query,
+	refuse_if(!stream->processor && !stream->target && !stream->forward_to && !stream->query &&
+				  !stream->request,
 			  "the stream has nothing to do with its records",
 			  "Give it a \"processor\", a \"target\" or \"forward_to\".");
 	refuse_if(stream->forward_server && !stream->forward_to,
@@ -425,6 +455,7 @@ check_definition(const Call *call, const Stream *before, StreamRow *row)
 			"Forward to a topic that \"topic\" does not cover.");
 	}
 	check_target(stream);
+	check_request(call, stream);
 	check_time(call, stream);
 	refuse_if(stream->order_by && stream->ordering != ORDERING_KEY,
 			  "\"order_by\" needs ordering => 'key'",

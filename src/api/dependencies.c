@@ -189,6 +189,13 @@ dependencies_store(StreamRow *row)
 		signature = format_procedure_qualified(function);
 		add_object(&accepted, function, owner);
 	}
+	if (stream->request)
+	{
+		Oid owner;
+		Oid function = processor_name_find_request(stream, &owner);
+
+		add_object(&accepted, function, owner);
+	}
 	if (stream->on_timer)
 		add_callback(&accepted, stream, DEPENDENCY_ON_TIMER);
 	if (stream->on_watermark)

@@ -11,6 +11,7 @@
 #include "api/lock.h"
 #include "common/arguments.h"
 #include "group/sink.h"
+#include "http/answer.h"
 #include "kafka/topics.h"
 #include "runtime/fence.h"
 #include "stream/access.h"
@@ -55,6 +56,19 @@ feed(const Stream *stream, const Record *record)
 	return CStringGetTextDatum(pipeline_verdict_name(&result));
 }
 
+/* The calls of version 0.1.0 have no such argument. */
+static const Answer *
+read_response(FunctionCallInfo fcinfo, int index, const Stream *stream)
+{
+	if (PG_NARGS() <= index || PG_ARGISNULL(index))
+		return NULL;
+	if (!stream->request)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("stream \"%s\" makes no calls, and so takes no \"response\"", stream->name),
+				errhint("Leave \"response\" out, or give the stream a \"request\"."));
+	return answer_from_datum(PG_GETARG_DATUM(index));
+}
+
 Datum
 ks_feed(PG_FUNCTION_ARGS)
 {
@@ -63,6 +77,7 @@ ks_feed(PG_FUNCTION_ARGS)
 	Record record = arguments_record(fcinfo, 1);
 
 	record.topic = cstring_to_text(topics != NIL ? linitial(topics) : stream->topic);
+	record.answer = read_response(fcinfo, 4, stream);
 	return feed(stream, &record);
 }
 
@@ -82,5 +97,6 @@ ks_feed_record(PG_FUNCTION_ARGS)
 		values[field] = GetAttributeByNum(PG_GETARG_HEAPTUPLEHEADER(1), (AttrNumber) (field + 1),
 										  &nulls[field]);
 	record_from_fields(&record, values, nulls);
+	record.answer = read_response(fcinfo, 2, stream);
 	return feed(stream, &record);
 }

@@ -46,6 +46,8 @@ static const char *const bottlenecks[BOTTLENECKS] = {
 	[BOTTLENECK_RATE_LIMIT] = "rate limit",
 	[BOTTLENECK_RETRIES] = "retries",
 	[BOTTLENECK_OUTBOX] = "outbox",
+	[BOTTLENECK_IN_FLIGHT] = "in flight",
+	[BOTTLENECK_REMOTE] = "remote",
 };
 
 /* A result row, filled in from left to right. */
@@ -177,6 +179,7 @@ ks_live_status(PG_FUNCTION_ARGS)
 	add(&row, true, Float8GetDatum(restored));
 	add(&row, true, BoolGetDatum(!task_registry || error_is_current(&status)));
 	add_text(&row, status.stall[0] ? status.stall : NULL);
+	add(&row, known, Int32GetDatum(activity->in_flight));
 
 	return finish_row(fcinfo, &row);
 }

@@ -14,6 +14,9 @@
 /* The record needs a new table or column.  Its worker makes that, and runs the record again. */
 #define ERRCODE_KS_MUST_EVOLVE MAKE_SQLSTATE('K', 'S', '0', '0', '5')
 
+/* The records that reached the processor are not those that `request` had.  They start afresh. */
+#define ERRCODE_KS_ASK_AGAIN MAKE_SQLSTATE('K', 'S', '0', '0', '7')
+
 typedef enum FailureKind
 {
 	FAILURE_NONE,

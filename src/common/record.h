@@ -56,6 +56,9 @@ typedef struct Record
 	bool is_judged; /* it has passed the filter and reached time/stage.c */
 	TimestampTz event_time;
 	TimestampTz late_before;
+
+	/* For a stream with `request`: what its call gave, or NULL if that function has not had it. */
+	const struct Answer *answer;
 } Record;
 
 /* A record on its way from or to Kafka, as plain bytes.  A NULL key or value is a null. */

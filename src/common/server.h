@@ -1,6 +1,6 @@
 /*
  * server.h
- *		A cluster's options, from its foreign server and a role's user mapping.
+ *		A cluster's or an HTTP service's options, from its foreign server and a role's user mapping.
  */
 #ifndef KAFKASTREAM_COMMON_SERVER_H
 #define KAFKASTREAM_COMMON_SERVER_H
@@ -21,5 +21,8 @@ extern Oid server_mapping(const char *name, Oid role);
 
 /* Like server_options(), for a result of server_mapping().  Checks no privilege. */
 extern List *server_mapping_options(const char *name, Oid mapping);
+
+/* Like server_options(), for a server of the wrapper kafkastream_http. */
+extern List *server_http_options(const char *name, Oid role);
 
 #endif

@@ -50,6 +50,7 @@ typedef struct Consumer
 	struct Pool *pool;
 	struct Dispatch *dispatch;
 	struct Release *release; /* NULL without timers and watermark calls */
+	struct Calls *calls;	 /* NULL without HTTP calls */
 	struct Sampler *sampler;
 	struct Retry *retry;
 	struct Report *report;

@@ -9,6 +9,9 @@
  * A batch can also have items without an offset: timers, or a watermark call.  Those go last, and
  * release.c describes them behind the records.
  *
+ * In a stream with `request`, calls.c stands between us and the scheduler, and each record goes
+ * with its response.
+ *
  * All segments together stay within a quarter of kafkastream.buffer_size.
  */
 #include "postgres.h"
@@ -16,6 +19,7 @@
 #include "utils/freepage.h"
 #include "utils/timestamp.h"
 
+#include "consumer/calls.h"
 #include "consumer/dispatch.h"
 #include "consumer/intake.h"
 #include "consumer/partitions.h"
@@ -134,6 +138,7 @@ pack_batch(Consumer *consumer, PoolWorker *worker)
 	Mailbox *mailbox = &worker->slot->mailbox;
 	Batch *batch = &worker->dispatch.batch;
 	size_t due_size = 0;
+	size_t size;
 
 	mailbox->count = batch->count;
 	mailbox->has_due = consumer->release != NULL;
@@ -143,8 +148,16 @@ pack_batch(Consumer *consumer, PoolWorker *worker)
 		due_size = due_batch_size(batch->count - mailbox->count);
 	}
 	mailbox->due_at = pack_records(consumer, worker);
-	if (resize_segment(consumer, worker, mailbox->due_at + due_size))
+	size = MAXALIGN(mailbox->due_at + due_size);
+	if (consumer->calls)
+	{
+		mailbox->answers_at = size;
+		size += calls_packed_size(worker);
+	}
+	if (resize_segment(consumer, worker, size))
 		(void) pack_records(consumer, worker);
+	if (consumer->calls)
+		calls_pack(worker, segment_address(worker) + mailbox->answers_at);
 	if (mailbox->has_due)
 		release_pack(consumer, worker->dispatch.first_due, batch->count - mailbox->count,
 					 due_batch_of(worker));
@@ -192,11 +205,19 @@ check_backlog(Consumer *consumer)
 		consumer_wake_by(consumer, dispatch->check_backlog_at);
 }
 
+static int64
+records_to_share(const Consumer *consumer)
+{
+	/* A window's records are not shared out, since it gains more from large batches. */
+	if (consumer->stream->query)
+		return PG_INT32_MAX;
+	return consumer->calls ? calls_answered(consumer) : dispatch_waiting(consumer);
+}
+
 /* The most records for the next batch, or 0 if none may start now. */
 static int
 next_batch_size(Consumer *consumer)
 {
-	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
 	int limit = retry_batch_limit(consumer);
 	int size;
 
@@ -212,16 +233,15 @@ next_batch_size(Consumer *consumer)
 	check_backlog(consumer);
 	if (waits_for_output(consumer))
 		return 0;
-	if (!scheduler_has_work(consumer->scheduler, consumer->now))
+	if (consumer->calls && calls_answered(consumer) == 0)
+		return 0;
+	if (!consumer->calls && !scheduler_has_work(consumer->scheduler, consumer->now))
 	{
 		consumer_wake_by(consumer, scheduler_next_retry(consumer->scheduler));
 		return 0;
 	}
 
-	/* A window's records are not shared out, since it gains more from large batches. */
-	size = governor_batch_size(&consumer->governor,
-							   consumer->stream->query ? PG_INT32_MAX : load->ready + load->parked,
-							   consumer->now);
+	size = governor_batch_size(&consumer->governor, records_to_share(consumer), consumer->now);
 	consumer->dispatch->is_rate_limited = size == 0;
 	if (size == 0)
 		consumer_wake_by(consumer, governor_next_batch_at(&consumer->governor));
@@ -250,25 +270,39 @@ dispatch_run(Consumer *consumer)
 		if (consumer->dispatch->busy >= pool_allowance(consumer) ||
 			(size = next_batch_size(consumer)) == 0)
 			return;
-		(void) scheduler_take(consumer->scheduler, consumer->now, size,
-							  batch_bytes(consumer, worker), &worker->dispatch.batch);
+		if (consumer->calls)
+			calls_take(consumer, size, batch_bytes(consumer, worker), worker);
+		else
+			(void) scheduler_take(consumer->scheduler, consumer->now, size,
+								  batch_bytes(consumer, worker), &worker->dispatch.batch);
 		send_batch(consumer, worker);
 	}
 }
 
+/* `failed` is the index of the item that the mailbox's failure is about, or -1. */
 static void
-delay_failed_item(Consumer *consumer, const Batch *batch, int index, Failure *failure)
+settle(Consumer *consumer, PoolWorker *worker, const uint8 *outcomes, int failed)
 {
+	Failure *failure = &worker->slot->mailbox.failure;
+	Batch *batch = &worker->dispatch.batch;
 	WorkItem *item = batch->first;
 
-	for (int i = 0; i < index; i++)
+	if (consumer->calls)
+	{
+		calls_settle(consumer, worker, outcomes, failed, failure);
+		return;
+	}
+	for (int i = 0; i < failed; i++)
 		item = item->next;
-	scheduler_delay(consumer->scheduler, batch, item, retry_failed(consumer, item, failure, true));
+	if (failed >= 0)
+		scheduler_delay(consumer->scheduler, batch, item,
+						retry_failed(consumer, item, failure, true));
+	scheduler_settle(consumer->scheduler, batch, outcomes);
 }
 
 /* Takes the answer about the items without an offset.  Returns the outcomes of the whole batch. */
 static const uint8 *
-take_due_answer(Consumer *consumer, PoolWorker *worker)
+take_due_answer(Consumer *consumer, PoolWorker *worker, int *failed)
 {
 	Mailbox *mailbox = &worker->slot->mailbox;
 	const Batch *batch = &worker->dispatch.batch;
@@ -286,7 +320,7 @@ take_due_answer(Consumer *consumer, PoolWorker *worker)
 		background_made_progress();
 	}
 	if (due->report.failed)
-		delay_failed_item(consumer, batch, mailbox->count + due->done, &mailbox->failure);
+		*failed = mailbox->count + due->done;
 	return outcomes;
 }
 
@@ -299,6 +333,8 @@ dispatch_take_answer(Consumer *consumer, PoolWorker *worker)
 	Batch *batch = &worker->dispatch.batch;
 	bool only_set_aside = batch->first->alone && retry_set_aside_for(batch->first);
 	bool is_call = mailbox->has_due && due_batch_of(worker)->is_call;
+	int failed = report->failed ? mailbox->failed_record : -1;
+	const uint8 *outcomes;
 
 	if (report->records > 0)
 	{
@@ -314,12 +350,9 @@ dispatch_take_answer(Consumer *consumer, PoolWorker *worker)
 	}
 	if (mailbox->found_undecodable)
 		retry_report_set_aside(consumer, &mailbox->failure);
-	if (report->failed)
-		delay_failed_item(consumer, batch, mailbox->failed_record, &mailbox->failure);
-
-	scheduler_settle(consumer->scheduler, batch,
-					 mailbox->has_due ? take_due_answer(consumer, worker)
-									  : batch_buffer_outcomes(segment_address(worker)));
+	outcomes = mailbox->has_due ? take_due_answer(consumer, worker, &failed)
+								: batch_buffer_outcomes(segment_address(worker));
+	settle(consumer, worker, outcomes, failed);
 	Assert(!pool_worker_is_busy(worker));
 	dispatch->busy--;
 
@@ -329,6 +362,14 @@ dispatch_take_answer(Consumer *consumer, PoolWorker *worker)
 	if (!only_set_aside && !is_call)
 		governor_batch_ended(&consumer->governor, report, dispatch->busy, consumer->now);
 	mailbox_hand_over(mailbox, MAILBOX_EMPTY, NULL);
+}
+
+int64
+dispatch_waiting(const Consumer *consumer)
+{
+	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
+
+	return load->ready + load->parked + (consumer->calls ? calls_answered(consumer) : 0);
 }
 
 int

@@ -28,6 +28,9 @@ extern void dispatch_drop_segment(Consumer *consumer, PoolWorker *worker);
 /* Whether a batch could start now, given an idle worker. */
 extern bool dispatch_has_batch(Consumer *consumer);
 
+/* How many items wait for a batch, or for a call to start. */
+extern int64 dispatch_waiting(const Consumer *consumer);
+
 /* How many batches are running. */
 extern int dispatch_busy(const Consumer *consumer);
 

@@ -7,6 +7,7 @@
  *
  *		intake		takes it from the fetcher into the buffer
  *		keying		gives it its ordering key and its event time, and hands it to the scheduler
+ *		calls		makes its HTTP call, if the stream has a request function; asking runs that
  *		dispatch	sends it to a worker in a batch, and takes the worker's answer
  *		retry		decides what becomes of it if it failed, and when the stream stops
  *		partitions	folds its offset into the stored position
@@ -50,6 +51,7 @@
 #include "common/server.h"
 #include "common/settings.h"
 #include "consumer/alignment.h"
+#include "consumer/calls.h"
 #include "consumer/cores.h"
 #include "consumer/dispatch.h"
 #include "consumer/fairness.h"
@@ -181,8 +183,8 @@ create_modules(Consumer *consumer)
 	consumer->now = clock_now();
 	consumer->scheduler =
 		scheduler_create(consumer->mode->separates_partitions, retry_detach, consumer);
-	governor_init(&consumer->governor, stream->workers, stream->batch_size, stream->rate_limit,
-				  consumer->now);
+	governor_init(&consumer->governor, stream->workers, stream->batch_size,
+				  stream->request ? 0 : stream->rate_limit, consumer->now);
 	governor_set_cores(&consumer->governor, cores_count());
 
 	consumer->partitions = partitions_create();
@@ -196,6 +198,7 @@ create_modules(Consumer *consumer)
 	consumer->pool = pool_create();
 	consumer->dispatch = dispatch_create();
 	consumer->release = release_create(consumer);
+	consumer->calls = calls_create(consumer);
 	consumer->sampler = sampler_create();
 	consumer->retry = retry_create();
 	consumer->report = report_create(consumer);
@@ -276,6 +279,7 @@ static void
 release_memory(const Consumer *consumer)
 {
 	scheduler_release_memory(consumer->scheduler);
+	calls_close_connections(consumer);
 	internal_free_plans();
 	InvalidateSystemCaches();
 	background_return_memory();
@@ -301,13 +305,13 @@ begin_round(Loop *loop)
 
 	if (consumer->wake_at > consumer->now)
 	{
-		WaitEvent events[3];
+		WaitEvent events[4];
 		int count = WaitEventSetWait(loop->wait_set, clock_timeout(consumer->wake_at, clock_now()),
 									 events, lengthof(events), PG_WAIT_EXTENSION);
 
 		for (int i = 0; i < count; i++)
 		{
-			if (events[i].events & WL_SOCKET_READABLE)
+			if ((events[i].events & WL_SOCKET_READABLE) && events[i].fd == client_wakeup_socket())
 				client_clear_wakeups();
 		}
 	}
@@ -360,10 +364,12 @@ kafkastream_consumer_main(Datum unused)
 												   consumer->is_stopped ? "looking at" : "reading",
 												   consumer->stream->topic));
 
-	loop.wait_set = compat_create_wait_set(3);
+	loop.wait_set = compat_create_wait_set(4);
 	AddWaitEventToSet(loop.wait_set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
 	AddWaitEventToSet(loop.wait_set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
 	AddWaitEventToSet(loop.wait_set, WL_SOCKET_READABLE, client_wakeup_socket(), NULL, NULL);
+	if (consumer->calls)
+		AddWaitEventToSet(loop.wait_set, WL_SOCKET_READABLE, calls_socket(consumer), NULL, NULL);
 
 	if (consumer->is_stopped)
 		update_stopped_stream(&loop);
@@ -374,10 +380,12 @@ kafkastream_consumer_main(Datum unused)
 		pool_collect(consumer);
 		consumer->mode->run(consumer);
 		release_run(consumer);
+		calls_collect(consumer);
 
 		/* Workers that have just answered get their next batches before we spend time on intake. */
 		dispatch_run(consumer);
 		intake_run(consumer);
+		calls_start(consumer);
 		dispatch_run(consumer);
 
 		pool_resize(consumer);

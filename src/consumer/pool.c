@@ -286,8 +286,7 @@ static void
 start_workers(Consumer *consumer)
 {
 	Pool *pool = consumer->pool;
-	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
-	int64 useful = Max(list_length(pool->workers) + load->ready + load->parked, 1);
+	int64 useful = Max(list_length(pool->workers) + dispatch_waiting(consumer), 1);
 
 	while (list_length(pool->workers) < Min(pool_allowance(consumer), useful))
 	{

@@ -21,6 +21,7 @@ typedef struct PoolWorker
 	{
 		dsm_segment *segment;
 		WorkItem *first_due; /* the batch's first item without an offset, or NULL */
+		List *calls;		 /* those that the batch is made of; see calls.c */
 		Batch batch;		 /* empty while the worker is idle */
 		Instant busy_since;
 	} dispatch;

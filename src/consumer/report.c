@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "consumer/calls.h"
 #include "consumer/dispatch.h"
 #include "consumer/refresh.h"
 #include "consumer/report.h"
@@ -84,7 +85,6 @@ current_state(const Consumer *consumer)
 static Bottleneck
 current_bottleneck(const Consumer *consumer)
 {
-	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
 	const Governor *governor = &consumer->governor;
 	DispatchState dispatch = dispatch_state(consumer);
 	PoolState pool = pool_state(consumer);
@@ -92,7 +92,9 @@ current_bottleneck(const Consumer *consumer)
 
 	if (busy > 0 && sampler_saw_lock_waits(consumer))
 		return BOTTLENECK_CONTENTION;
-	if (load->ready + load->parked == 0)
+	if (consumer->calls && calls_bottleneck(consumer) != BOTTLENECK_NONE)
+		return calls_bottleneck(consumer);
+	if (dispatch_waiting(consumer) == 0)
 		return retry_has_trouble(consumer) ? BOTTLENECK_RETRIES : BOTTLENECK_INPUT;
 	if (retry_has_trouble(consumer) && busy == 0)
 		return BOTTLENECK_RETRIES;
@@ -141,14 +143,14 @@ report_now(Consumer *consumer)
 {
 	Report *report = consumer->report;
 	TaskActivity *activity = &report->activity;
-	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
 	const char *stall = watchdog_describe_stall(consumer, report->bottleneck);
 	TaskState state = report->published_state = current_state(consumer);
 	Task *task = consumer->task;
 
 	activity->workers = pool_state(consumer).ready;
 	activity->busy_workers = dispatch_busy(consumer);
-	activity->queued = load->ready + load->parked;
+	activity->queued = dispatch_waiting(consumer);
+	activity->in_flight = consumer->calls ? calls_open(consumer) : 0;
 	activity->record_milliseconds = consumer->governor.record_time / 1000;
 	report->publish_at = consumer->now + REPORT_INTERVAL;
 

@@ -10,6 +10,7 @@
 
 #include "utils/wait_event.h"
 
+#include "consumer/calls.h"
 #include "consumer/dispatch.h"
 #include "consumer/intake.h"
 #include "consumer/lock_waits.h"
@@ -95,11 +96,11 @@ static const char *
 describe_waiting_records(const Consumer *consumer, Bottleneck bottleneck)
 {
 	Watchdog *watchdog = consumer->watchdog;
-	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
+	int open_calls = consumer->calls ? calls_open(consumer) : 0;
 	int64 committed = dispatch_state(consumer).committed;
 
 	if (committed != watchdog->committed || dispatch_busy(consumer) > 0 ||
-		load->ready + load->parked == 0)
+		dispatch_waiting(consumer) + open_calls == 0)
 		watchdog->progressed_at = consumer->now;
 	watchdog->committed = committed;
 	if (consumer->now - watchdog->progressed_at < TASK_STALL_TIME)
@@ -109,6 +110,10 @@ describe_waiting_records(const Consumer *consumer, Bottleneck bottleneck)
 		return "the stream waits for its output to be published\nHINT: See kafkastream.publishers.";
 	if (bottleneck == BOTTLENECK_RATE_LIMIT)
 		return "the stream waits for its \"rate_limit\"";
+	if (open_calls > 0 && !pool_state(consumer).has_backlog)
+		return psprintf("the stream waits for HTTP server \"%s\" to answer\nHINT: The stream's "
+						"\"request_timeout\" ends a call.",
+						consumer->stream->request_server);
 	return "the stream waits for a worker\nHINT: Check that max_worker_processes leaves a slot for "
 		   "one.";
 }

@@ -538,6 +538,21 @@ dedup_claim(int32 store, DedupClaim *claims, int count, int64 ttl)
 }
 
 bool
+dedup_holds(int32 store, const bytea *id)
+{
+	DedupClaim claim = {.id = id};
+	Candidate candidate = {hash_of(store, id), &claim};
+	Search search = {&candidate};
+	ShardAccess access;
+
+	begin_access(&access, store, DEDUP_SHARD_OF(candidate.hash));
+	locate(&access, &candidate, 1);
+	search_segments(&access, &search);
+	end_access(&access);
+	return search.found && search.expires_at > GetCurrentTimestamp();
+}
+
+bool
 dedup_forget(int32 store, const bytea *id)
 {
 	DedupClaim claim = {.id = id};

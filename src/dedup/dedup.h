@@ -24,6 +24,9 @@ typedef struct DedupClaim
  */
 extern void dedup_claim(int32 store, DedupClaim *claims, int count, int64 ttl);
 
+/* Whether the store holds the id, unexpired and committed.  It waits for no transaction. */
+extern bool dedup_holds(int32 store, const bytea *id);
+
 /* Deletes the id's entry.  Returns whether the store held the id, unexpired. */
 extern bool dedup_forget(int32 store, const bytea *id);
 

@@ -107,6 +107,38 @@ run(void *state, StageBatch *batch)
 	}
 }
 
+static uint64
+hash_id(const bytea *id)
+{
+	return 1 | hash_bytes_extended((const unsigned char *) VARDATA_ANY(id),
+								   (int) VARSIZE_ANY_EXHDR(id), 0);
+}
+
+static void
+foresee(void *state, StageBatch *batch)
+{
+	const Deduplicator *dedup = state;
+	int32 store;
+
+	batch->progress->preparing = true;
+	expression_begin(dedup->expression);
+	store = dedup_store_open(dedup->stream->name, false);
+	batch->progress->preparing = false;
+
+	for (int i = 0; i < batch->count; i++)
+	{
+		const bytea *id;
+
+		CHECK_FOR_INTERRUPTS();
+		batch->progress->culprit = batch->records[i];
+		id = expression_bytes(dedup->expression, batch->records[i]);
+		if (id && store != 0 && dedup_holds(store, id))
+			batch->verdicts[i] = VERDICT_DUPLICATE;
+		else if (id)
+			batch->ids[i] = hash_id(id);
+	}
+}
+
 /* The records that did not run will come again, and must not look like duplicates then. */
 static void
 take_back(void *state, const StageBatch *batch)
@@ -154,9 +186,7 @@ decode(void *state, const Record *record)
 
 	dedup->last_id = expression_bytes(dedup->expression, record);
 	if (dedup->last_id)
-		dedup->last_hash =
-			1 | hash_bytes_extended((const unsigned char *) VARDATA_ANY(dedup->last_id),
-									(int) VARSIZE_ANY_EXHDR(dedup->last_id), 0);
+		dedup->last_hash = hash_id(dedup->last_id);
 }
 
 static bool
@@ -181,6 +211,7 @@ would_drop(void *state)
 const Stage dedup_stage = {.applies = applies,
 						   .prepare = prepare,
 						   .run = run,
+						   .foresee = foresee,
 						   .take_back = take_back,
 						   .decode = decode,
 						   .would_drop = would_drop};

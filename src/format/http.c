@@ -1,20 +1,18 @@
 /*
  * http.c
- *		GET requests to a schema registry: the only code that uses libcurl.
+ *		GET requests to a schema registry.
  *
- * A request runs on libcurl's multi interface, so that the wait can check for interrupts.  No
- * redirect or proxy is followed: the credentials go only to the address that the server names.
+ * A request runs on libcurl's multi interface, so that the wait can check for interrupts.
  */
 #include "postgres.h"
 
-#include <curl/curl.h>
 #include <signal.h>
 
 #include "miscadmin.h"
 
+#include "common/transfer.h"
 #include "format/http.h"
 
-#define CONNECT_TIMEOUT_MS 5000L
 #define REQUEST_TIMEOUT_MS 20000L
 #define INTERRUPT_CHECK_MS 50
 
@@ -57,66 +55,19 @@ receive(char *bytes, size_t one, size_t size, void *argument)
 	return size;
 }
 
-static CURLcode
-set_pem(CURL *request, CURLoption option, const char *pem)
-{
-	struct curl_blob blob = {(void *) pem, pem ? strlen(pem) : 0, CURL_BLOB_COPY};
-
-	return pem ? curl_easy_setopt(request, option, &blob) : CURLE_OK;
-}
-
-/* Sets the address, time limits and credentials.  Returns false if libcurl refuses any. */
 static bool
 configure(CURL *request, const FormatOptions *options, const char *url, HttpResponse *response)
 {
-	const char *given[lengthof(http_option_names)];
-	int failed = 0;
+	TransferAccess access = {
+		.ca_file = options_of_server(options, http_option_names[OPTION_CA_FILE]),
+		.ca_pem = options_of_server(options, http_option_names[OPTION_CA]),
+		.user_info = options_of_server(options, http_option_names[OPTION_USER]),
+		.certificate_pem = options_of_server(options, http_option_names[OPTION_CERTIFICATE]),
+		.key_pem = options_of_server(options, http_option_names[OPTION_KEY])};
 
-	for (int i = 0; http_option_names[i]; i++)
-		given[i] = options_of_server(options, http_option_names[i]);
-
-	failed |= curl_easy_setopt(request, CURLOPT_URL, url);
-#if LIBCURL_VERSION_NUM >= 0x075500
-	failed |= curl_easy_setopt(request, CURLOPT_PROTOCOLS_STR, "http,https");
-#else
-	failed |= curl_easy_setopt(request, CURLOPT_PROTOCOLS, CURLPROTO_HTTP | CURLPROTO_HTTPS);
-#endif
-#if LIBCURL_VERSION_NUM >= 0x075700
-	/* Otherwise a cancel would wait for the name server. */
-	curl_easy_setopt(request, CURLOPT_QUICK_EXIT, 1L);
-#endif
-
-	/* The postmaster's environment must not send credentials elsewhere. */
-	curl_easy_setopt(request, CURLOPT_PROXY, "");
-	failed |= curl_easy_setopt(request, CURLOPT_NOSIGNAL, 1L);
-	failed |= curl_easy_setopt(request, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
-	failed |= curl_easy_setopt(request, CURLOPT_TIMEOUT_MS, REQUEST_TIMEOUT_MS);
-	failed |= curl_easy_setopt(request, CURLOPT_USERAGENT, "kafkastream");
-	failed |= curl_easy_setopt(request, CURLOPT_WRITEFUNCTION, receive);
-	failed |= curl_easy_setopt(request, CURLOPT_WRITEDATA, response);
-
-	/* CURLOPT_USERPWD would take a '%' in the password for an escape. */
-	if (given[OPTION_USER])
-	{
-		size_t size = strcspn(given[OPTION_USER], ":");
-
-		failed |= curl_easy_setopt(request, CURLOPT_USERNAME, pnstrdup(given[OPTION_USER], size));
-		failed |= curl_easy_setopt(request, CURLOPT_PASSWORD,
-								   given[OPTION_USER] + size + (given[OPTION_USER][size] == ':'));
-	}
-	if (given[OPTION_CA] || given[OPTION_CA_FILE])
-	{
-		curl_easy_setopt(request, CURLOPT_CAPATH, NULL);
-		failed |= curl_easy_setopt(request, CURLOPT_CAINFO, given[OPTION_CA_FILE]);
-	}
-	failed |= set_pem(request, CURLOPT_CAINFO_BLOB, given[OPTION_CA]);
-	failed |= set_pem(request, CURLOPT_SSLCERT_BLOB, given[OPTION_CERTIFICATE]);
-	failed |= set_pem(request, CURLOPT_SSLKEY_BLOB, given[OPTION_KEY]);
-
-	/* With no password, OpenSSL would ask the terminal for the password of an encrypted key. */
-	if (given[OPTION_KEY])
-		failed |= curl_easy_setopt(request, CURLOPT_KEYPASSWD, "");
-	return !failed;
+	return transfer_configure(request, url, &access, REQUEST_TIMEOUT_MS) &&
+		   curl_easy_setopt(request, CURLOPT_WRITEFUNCTION, receive) == CURLE_OK &&
+		   curl_easy_setopt(request, CURLOPT_WRITEDATA, response) == CURLE_OK;
 }
 
 /* Runs the one transfer in `transfers` to its end.  An interrupt raises an error. */
@@ -150,16 +101,13 @@ perform(CURLM *transfers)
 HttpResponse
 http_get(const FormatOptions *options, const char *url)
 {
-	static bool initialized = false;
-
 	/* Pages that no byte is written to cost nothing. */
 	HttpResponse response = {.body = palloc(HTTP_MAX_BODY)};
 	CURLM *transfers;
 	CURL *request;
 
-	if (!initialized && curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+	if (!transfer_init())
 		return (HttpResponse){.failure = "libcurl could not be initialized"};
-	initialized = true;
 
 	transfers = curl_multi_init();
 	request = curl_easy_init();

@@ -1,6 +1,6 @@
 /*
  * http.h
- *		GET requests to a schema registry: the only code that uses libcurl.
+ *		GET requests to a schema registry.
  */
 #ifndef KAFKASTREAM_HTTP_H
 #define KAFKASTREAM_HTTP_H

@@ -39,6 +39,9 @@ typedef struct Mailbox
 	int count;	   /* of its records, which can be 0 */
 	size_t due_at; /* where its DueBatch is, if `has_due`; see worker/due.h */
 	bool has_due;
+	size_t
+		answers_at;	  /* where the answers of its HTTP calls are, or 0; see worker/batch_buffer.h */
+	bool is_one_call; /* its records share one answer, and so cannot run apart */
 	uint64 holds_version; /* see holds_begin_batch(); 0 if no key has been held */
 	TimestampTz sent_at;
 	int64 output_delay; /* see outbox_allow_delay() */

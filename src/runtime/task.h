@@ -64,6 +64,8 @@ typedef enum Bottleneck
 	BOTTLENECK_RATE_LIMIT,
 	BOTTLENECK_RETRIES,
 	BOTTLENECK_OUTBOX,
+	BOTTLENECK_IN_FLIGHT,
+	BOTTLENECK_REMOTE,
 	BOTTLENECKS
 } Bottleneck;
 
@@ -72,6 +74,7 @@ typedef struct TaskActivity
 	int workers;
 	int busy_workers;
 	int64 queued;
+	int in_flight;
 	double records_per_second;
 	double record_milliseconds; /* 0 until measured */
 	Bottleneck bottleneck;

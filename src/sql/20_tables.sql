@@ -54,7 +54,11 @@ CREATE TABLE kafkastream_internal.stream (
     step interval,
     gap interval,
     session_by text[],
-    pre_aggregate text
+    pre_aggregate text,
+    request text,
+    request_server text,
+    in_flight integer NOT NULL DEFAULT 100,
+    request_timeout interval NOT NULL DEFAULT '30 s'
 );
 
 -- Completes a definition that comes from elsewhere.  One from a dump has another database's OIDs.

@@ -40,7 +40,11 @@ CREATE FUNCTION kafkastream.create_stream(
     idle_after interval DEFAULT NULL,
     on_late text DEFAULT NULL,
     on_watermark text DEFAULT NULL,
-    on_timer text DEFAULT NULL
+    on_timer text DEFAULT NULL,
+    request text DEFAULT NULL,
+    request_server text DEFAULT NULL,
+    in_flight integer DEFAULT NULL,
+    request_timeout interval DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_create_stream';
 
 CREATE FUNCTION kafkastream.alter_stream(
@@ -89,7 +93,11 @@ CREATE FUNCTION kafkastream.alter_stream(
     step interval DEFAULT NULL,
     gap interval DEFAULT NULL,
     session_by text[] DEFAULT NULL,
-    pre_aggregate text DEFAULT NULL
+    pre_aggregate text DEFAULT NULL,
+    request text DEFAULT NULL,
+    request_server text DEFAULT NULL,
+    in_flight integer DEFAULT NULL,
+    request_timeout interval DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_alter_stream';
 
 CREATE FUNCTION kafkastream.pause_stream(name text) RETURNS void
@@ -146,31 +154,40 @@ CREATE FUNCTION kafkastream.discard_dead_letters(name text, ids bigint[]) RETURN
 CREATE PROCEDURE kafkastream.catch_up(name text, timeout interval DEFAULT '1 min')
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_catch_up';
 
-CREATE FUNCTION kafkastream.feed(name text, record kafkastream.kafka_record) RETURNS text
+CREATE FUNCTION kafkastream.feed(name text, record kafkastream.kafka_record,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed_record';
 CREATE FUNCTION kafkastream.feed(name text, value text, key text DEFAULT NULL,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
 CREATE FUNCTION kafkastream.feed(name text, value text, key bytea,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
 CREATE FUNCTION kafkastream.feed(name text, value json, key text DEFAULT NULL,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
 CREATE FUNCTION kafkastream.feed(name text, value json, key bytea,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
 CREATE FUNCTION kafkastream.feed(name text, value jsonb, key text DEFAULT NULL,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
 CREATE FUNCTION kafkastream.feed(name text, value jsonb, key bytea,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
 CREATE FUNCTION kafkastream.feed(name text, value bytea, key text DEFAULT NULL,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
 CREATE FUNCTION kafkastream.feed(name text, value bytea, key bytea,
-    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
 
 CREATE FUNCTION kafkastream.value_json(name text, value bytea,

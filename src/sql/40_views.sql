@@ -22,7 +22,8 @@ CREATE FUNCTION kafkastream_internal.live_status(
     OUT error_offset bigint,
     OUT restore_progress double precision,
     OUT error_is_current boolean,
-    OUT stall text -- what a stream that has work and makes no progress waits for
+    OUT stall text, -- what a stream that has work and makes no progress waits for
+    OUT in_flight integer
 ) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'ks_live_status';
 
 CREATE FUNCTION kafkastream_internal.live_workers()
@@ -51,7 +52,8 @@ SELECT s.id, s.name, s.owner, s.search_path, s.created_at, s.server, s.topic, s.
        coalesce(s.on_late, CASE WHEN s.query IS NULL THEN 'process' ELSE 'dead_letter' END)
            AS on_late,
        s.on_watermark, s.on_timer,
-       s.row_type, s.query, s.size, s.step, s.gap, s.session_by, s.pre_aggregate
+       s.row_type, s.query, s.size, s.step, s.gap, s.session_by, s.pre_aggregate,
+       s.request, s.request_server, s.in_flight, s.request_timeout
 FROM kafkastream_internal.stream s
 LEFT JOIN kafkastream_internal.intent i
        ON i.stream_id = s.id AND i.database = kafkastream_internal.this_database()
@@ -74,7 +76,8 @@ SELECT name, owner::text, server, topic, processor, target, start_from,
            AS consumer_group,
        created_at, filter, route_by, target_options,
        event_time, max_delay, idle_after, on_late, on_watermark, on_timer,
-       row_type, query, size, step, gap, session_by, pre_aggregate
+       row_type, query, size, step, gap, session_by, pre_aggregate,
+       request, request_server, in_flight, request_timeout
 FROM kafkastream_internal.visible_stream;
 
 CREATE VIEW kafkastream.partitions WITH (security_barrier) AS
@@ -133,7 +136,8 @@ SELECT s.name AS stream,
        coalesce(g.late, 0) + coalesce(u.late, 0) AS late,
        coalesce(g.early, 0) + coalesce(u.early, 0) AS early,
        (SELECT pg_catalog.count(*) FROM kafkastream_internal.timer t WHERE t.stream_id = s.id)
-           AS timers
+           AS timers,
+       CASE s.intent WHEN 'running' THEN coalesce(l.in_flight, 0) ELSE 0 END AS in_flight
 FROM kafkastream_internal.visible_stream s
 CROSS JOIN LATERAL kafkastream_internal.live_status(s.id, s.is_native) l
 LEFT JOIN kafkastream_internal.progress g ON g.stream_id = s.id

@@ -33,6 +33,7 @@ BEGIN ATOMIC
                 ('dead_letters', 'Records that are set aside.', '', s.dead_letters),
                 ('workers', 'Workers in the pool.', '', s.workers),
                 ('busy_workers', 'Workers that have a batch.', '', s.busy_workers),
+                ('calls_in_flight', 'HTTP calls that are open.', '', s.in_flight),
                 ('queued_records', 'Records fetched and waiting for a worker.', '', s.queued),
                 ('process_seconds', 'Recent mean time for one record.', '',
                  s.avg_process_ms::numeric * 0.001),

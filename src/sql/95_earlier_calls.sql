@@ -57,3 +57,30 @@ CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value 
 CREATE FUNCTION kafkastream_internal.produce_0_1(server text, topic text, value bytea,
     key bytea, headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+
+CREATE FUNCTION kafkastream_internal.feed_0_1(name text, record kafkastream.kafka_record) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed_record';
+CREATE FUNCTION kafkastream_internal.feed_0_1(name text, value text, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream_internal.feed_0_1(name text, value text, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream_internal.feed_0_1(name text, value json, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream_internal.feed_0_1(name text, value json, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream_internal.feed_0_1(name text, value jsonb, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream_internal.feed_0_1(name text, value jsonb, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream_internal.feed_0_1(name text, value bytea, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream_internal.feed_0_1(name text, value bytea, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';

@@ -32,6 +32,7 @@ static const struct
 	[DEPENDENCY_ON_WATERMARK] = {"on_watermark", "on_watermark"},
 	[DEPENDENCY_ON_TIMER] = {"on_timer", "on_timer"},
 	[DEPENDENCY_ROW_TYPE] = {"row_type", "row_type"},
+	[DEPENDENCY_REQUEST] = {"request", "request function"},
 	[DEPENDENCY_ORDER_BY] = {"order_by", "order_by's"},
 	[DEPENDENCY_DEDUP_BY] = {"dedup_by", "dedup_by's"},
 	[DEPENDENCY_FILTER] = {"filter", "filter's"},

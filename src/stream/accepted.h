@@ -15,6 +15,7 @@ typedef enum Dependency
 	DEPENDENCY_ON_WATERMARK,
 	DEPENDENCY_ON_TIMER,
 	DEPENDENCY_ROW_TYPE,
+	DEPENDENCY_REQUEST,
 
 	/* The rest are expressions, and stand for a function or domain that the expression uses. */
 	DEPENDENCY_ORDER_BY,

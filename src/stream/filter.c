@@ -49,4 +49,5 @@ run(void *condition, StageBatch *batch)
 	}
 }
 
-const Stage filter_stage = {.applies = applies, .prepare = prepare, .run = run, .admits = admits};
+const Stage filter_stage = {
+	.applies = applies, .prepare = prepare, .run = run, .foresee = run, .admits = admits};

@@ -2,8 +2,8 @@
  * stage.h
  *		What a feature provides to take part in a batch.
  *
- * A batch goes through a stream's stages in a fixed order: filter, time, dedup, processor, target,
- * forward.  Each stage gets all of the records that the stages before it let through.
+ * A batch goes through a stream's stages in a fixed order: filter, time, dedup, request, processor,
+ * target, forward.  Each stage gets all of the records that the stages before it let through.
  * worker/pipeline.c has the list, and makes the calls.
  */
 #ifndef KAFKASTREAM_STREAM_STAGE_H
@@ -14,6 +14,13 @@
 #include "stream/stream.h"
 
 typedef struct Progress Progress;
+
+typedef enum CallMaker
+{
+	CALLS_BY_NOBODY,   /* feed(): a record that needs a call must come with its answer */
+	CALLS_BY_CONSUMER, /* it has made them before the batch */
+	CALLS_BY_STAGE	   /* dead letters: the batch waits for them */
+} CallMaker;
 
 /* Where a batch stands, so that whoever runs it can tell which record an error is about. */
 struct Progress
@@ -26,6 +33,9 @@ struct Progress
 
 	/* Set while a stage gets ready, when an error would be the same for any record. */
 	volatile bool preparing;
+
+	/* Who makes the records' HTTP calls. */
+	CallMaker call_maker;
 
 	/*
 	 * If set, called before each call of the processor, with the last record that it will get.
@@ -59,6 +69,9 @@ typedef struct StageBatch
 
 	/* A stage lowers this to end the batch early.  The other records will come in a later batch. */
 	int done;
+
+	/* For `foresee`: a hash of each record's id, or 0. */
+	uint64 *ids;
 } StageBatch;
 
 /* A stretch of event time that has become complete.  See time/watermark_call.c. */
@@ -108,6 +121,12 @@ typedef struct Stage
 
 	/* May leave memory in the current context, which lasts for the batch. */
 	void (*run)(void *state, StageBatch *batch);
+
+	/*
+	 * For a stage before `request`: sets the verdicts that `run` would set now, with no effect.  A
+	 * stage that lets only one record with some id pass also sets `batch->ids`.
+	 */
+	void (*foresee)(void *state, StageBatch *batch);
 
 	/* A later stage has ended the batch early: undoes the run for the records from `batch->done`.
 	 */

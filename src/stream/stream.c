@@ -39,6 +39,7 @@
 
 #define MAX_WORKERS 1024
 #define MAX_BATCH_SIZE 1000000
+#define MAX_IN_FLIGHT 100000
 #define MAX_ATTEMPTS 1000000
 
 /* Follows a schema's name in a routed target.  A table that is named * is stored in quotes. */
@@ -483,6 +484,10 @@ stream_from_row(const StreamRow *row)
 	stream->filter = get_text(row, "filter");
 	stream->route_by = get_text(row, "route_by");
 	stream->target_options = get_jsonb(row, "target_options");
+	stream->request = get_text(row, "request");
+	stream->request_server = get_text(row, "request_server");
+	stream->in_flight = get_count(row, "in_flight", MAX_IN_FLIGHT);
+	stream->request_timeout = get_duration(row, "request_timeout", false);
 	get_window_settings(row, stream);
 	get_time_settings(row, stream);
 

@@ -85,6 +85,11 @@ typedef struct Stream
 	char *on_watermark;
 	char *on_timer;
 
+	char *request; /* schema-qualified */
+	char *request_server;
+	int in_flight;
+	int64 request_timeout;
+
 	char *query;	/* set exactly if the stream is a window */
 	char *row_type; /* schema-qualified */
 	char *pre_aggregate;

@@ -124,4 +124,5 @@ run(void *state, StageBatch *batch)
 	}
 }
 
-const Stage time_stage = {.applies = applies, .prepare = prepare, .run = run, .admits = admits};
+const Stage time_stage = {
+	.applies = applies, .prepare = prepare, .run = run, .foresee = run, .admits = admits};

@@ -276,7 +276,9 @@ attempt_run(Worker *worker, BatchRecord *records, int count, int sequence, Attem
 	volatile bool committed = false;
 
 	Assert(!IsTransactionState());
-	*attempt = (Attempt){.progress = {.before_call = before_call, .after_calls = after_calls},
+	*attempt = (Attempt){.progress = {.call_maker = CALLS_BY_CONSUMER,
+									  .before_call = before_call,
+									  .after_calls = after_calls},
 						 .worker = worker,
 						 .records = records,
 						 .count = count,

@@ -12,6 +12,8 @@
  *
  * Records that cannot be decoded are found in bulk instead; see screen.c.  A record that needs a
  * new table or column is not reported: we make the change, and go on.  See table/evolve.c.
+ *
+ * Records that share one HTTP call cannot run apart, so it is consumer/calls.c that halves them.
  */
 #include "postgres.h"
 
@@ -53,6 +55,14 @@ add_to_report(BatchReport *report, const AttemptResult *result)
 	report->time += result->time;
 }
 
+static void
+report_failure(Mailbox *mailbox, BatchReport *report, int index, const Failure *failure)
+{
+	report->failed = true;
+	mailbox->failed_record = index;
+	mailbox->failure = *failure;
+}
+
 void
 batch_run(Worker *worker, BatchRecord *records, uint8 *outcomes)
 {
@@ -83,6 +93,17 @@ batch_run(Worker *worker, BatchRecord *records, uint8 *outcomes)
 
 		culprit = result.culprit ? (int) (result.culprit - records) : -1;
 		report.collided |= result.failure.kind == FAILURE_CONTENTION;
+		if (mailbox->is_one_call)
+		{
+			if (evolved_for < culprit &&
+				evolve_if_needed(worker, &records[culprit].record, &result.failure))
+			{
+				evolved_for = culprit;
+				continue;
+			}
+			report_failure(mailbox, &report, first, &result.failure);
+			break;
+		}
 		if (worker->stream->on_error == ON_ERROR_DEAD_LETTER &&
 			may_be_undecodable(&result.failure) && Max(culprit, first) >= screen.next &&
 			screen_records(&screen, first, mailbox->count))
@@ -98,9 +119,7 @@ batch_run(Worker *worker, BatchRecord *records, uint8 *outcomes)
 				continue;
 			}
 			classify_failure(&screen, first, &result.failure);
-			report.failed = true;
-			mailbox->failed_record = first;
-			mailbox->failure = result.failure;
+			report_failure(mailbox, &report, first, &result.failure);
 			break;
 		}
 		else

@@ -255,3 +255,12 @@ batch_buffer_unpack(const char *base, int count)
 	}
 	return records;
 }
+
+void
+batch_buffer_unpack_answers(const char *answers, BatchRecord *records, int count)
+{
+	const size_t *places = (const size_t *) answers;
+
+	for (int i = 0; i < count; i++)
+		records[i].record.answer = places[i] ? (const struct Answer *) (answers + places[i]) : NULL;
+}

@@ -75,6 +75,12 @@ extern size_t batch_buffer_pack(const Batch *batch, int count, const text *const
 /* Returns an array of the buffer's `count` records, which point into the buffer. */
 extern BatchRecord *batch_buffer_unpack(const char *base, int count);
 
+/*
+ * For a stream with `request`, the buffer also has the records' answers.  They start with a size_t
+ * for each record, which says how far from there its Answer is, or is 0 if it has none.
+ */
+extern void batch_buffer_unpack_answers(const char *answers, BatchRecord *records, int count);
+
 /* An ItemOutcome for each record, which the worker fills in and the consumer reads. */
 static inline uint8 *
 batch_buffer_outcomes(char *base)

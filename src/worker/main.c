@@ -197,6 +197,8 @@ serve(Worker *worker)
 	SetCurrentStatementStartTimestamp();
 	pgstat_report_activity(STATE_RUNNING, psprintf("stream %s: %s", worker->stream->name,
 												   describe_batch(records, mailbox->count, due)));
+	if (mailbox->answers_at)
+		batch_buffer_unpack_answers(buffer + mailbox->answers_at, records, mailbox->count);
 	outbox_allow_delay(mailbox->output_delay);
 	holds_begin_batch(mailbox->holds_version);
 	batch_run(worker, records, batch_buffer_outcomes(buffer));

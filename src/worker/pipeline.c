@@ -29,11 +29,12 @@
 #include "window/stage.h"
 #include "worker/pipeline.h"
 #include "worker/processor.h"
+#include "worker/requester.h"
 
 /* In the order in which they run. */
-static const Stage *const stages[] = {&filter_stage,	&time_stage,		  &dedup_stage,
-									  &processor_stage, &table_stage,		  &output_stage,
-									  &window_stage,	&watermark_call_stage};
+static const Stage *const stages[] = {&filter_stage,  &time_stage,		&dedup_stage,
+									  &request_stage, &processor_stage, &table_stage,
+									  &output_stage,  &window_stage,	&watermark_call_stage};
 
 #define STAGE_COUNT ((int) lengthof(stages))
 
@@ -236,6 +237,54 @@ pipeline_run(Pipeline *pipeline, const Record *const *records, int count, Progre
 	MemoryContextSwitchTo(before);
 	MemoryContextDelete(context);
 	return result;
+}
+
+Requester *
+pipeline_begin_foreseeing(Pipeline *pipeline)
+{
+	PreparedStages *prepared = begin_running(pipeline);
+	int index = 0;
+
+	for (; stages[index] != &request_stage; index++)
+	{
+		if (stages[index]->applies(pipeline->stream))
+			(void) stage_state(prepared, index);
+	}
+	return stage_state(prepared, index);
+}
+
+StageBatch
+pipeline_foresee(Pipeline *pipeline, StageBatch batch)
+{
+	PreparedStages *prepared = pipeline->stages.value;
+
+	Assert(pipeline->is_running);
+	batch.ids = palloc0(batch.count * sizeof(uint64));
+	for (int i = 0; stages[i] != &request_stage && batch.count > 0; i++)
+	{
+		uint64 *ids = batch.ids;
+		int kept = 0;
+
+		if (!prepared->states[i].value)
+			continue;
+		batch.verdicts = palloc0(batch.count);
+		batch.done = batch.count;
+		stages[i]->foresee(prepared->states[i].value, &batch);
+		for (int each = 0; each < batch.count; each++)
+		{
+			if (batch.verdicts[each] == VERDICT_PROCESSED)
+				ids[kept++] = ids[each];
+		}
+		batch = pass_on(&batch);
+		batch.ids = ids;
+	}
+	return batch;
+}
+
+void
+pipeline_end_foreseeing(Pipeline *pipeline)
+{
+	pipeline->is_running = false;
 }
 
 bool

@@ -33,6 +33,14 @@ extern bool pipeline_follows_watermark(const Stream *stream);
  */
 extern Advance pipeline_advance(Pipeline *pipeline, TimestampTz to);
 
+/*
+ * For the consumer of a stream with `request`, within one transaction.  The first call returns the
+ * request stage's state.  The second runs no record, but returns those that would reach that stage.
+ */
+extern struct Requester *pipeline_begin_foreseeing(Pipeline *pipeline);
+extern StageBatch pipeline_foresee(Pipeline *pipeline, StageBatch batch);
+extern void pipeline_end_foreseeing(Pipeline *pipeline);
+
 /* What became of a batch's only record, in the word that the SQL calls return. */
 extern const char *pipeline_verdict_name(const PipelineResult *result);
 

@@ -125,6 +125,36 @@ choose_overload(const Stream *stream, FuncCandidateList overloads)
 													   : stream->processor)));
 }
 
+static Oid
+owner_of(Oid function, const char *name)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	Oid owner;
+
+	if (!HeapTupleIsValid(tuple))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("function %s does not exist", name));
+	owner = ((Form_pg_proc) GETSTRUCT(tuple))->proowner;
+	ReleaseSysCache(tuple);
+	return owner;
+}
+
+/* Among overloads that were created later, the stream keeps to the function that it accepted. */
+Oid
+processor_name_find_request(const Stream *stream, Oid *owner)
+{
+	FuncCandidateList each =
+		has_signature(stream->request) ? NULL : list_overloads(stream->request);
+	Oid function;
+
+	while (each && !list_member_oid(stream->accepted_objects, each->oid))
+		each = each->next;
+	function = each ? each->oid : find_function(stream->request);
+	*owner = owner_of(function, stream->request);
+	accepted_check(stream, DEPENDENCY_REQUEST, stream->request, function, *owner);
+	return function;
+}
+
 Oid
 processor_name_find(const Stream *stream, Oid *owner)
 {
@@ -133,14 +163,8 @@ processor_name_find(const Stream *stream, Oid *owner)
 									  : NULL;
 	Oid function =
 		overloads ? choose_overload(stream, overloads) : find_function(stream->processor);
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
 
-	if (!HeapTupleIsValid(tuple))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
-				errmsg("function %s does not exist", stream->processor));
-	*owner = ((Form_pg_proc) GETSTRUCT(tuple))->proowner;
-	ReleaseSysCache(tuple);
-
+	*owner = owner_of(function, stream->processor);
 	accepted_check(stream, DEPENDENCY_PROCESSOR,
 				   overloads && overloads->next ? stream->processor_signature : stream->processor,
 				   function, *owner);

@@ -19,4 +19,7 @@ extern char *processor_name_qualify(const char *name, Oid *function);
  */
 extern Oid processor_name_find(const Stream *stream, Oid *owner);
 
+/* The same for its request function. */
+extern Oid processor_name_find_request(const Stream *stream, Oid *owner);
+
 #endif

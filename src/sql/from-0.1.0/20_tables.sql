@@ -24,7 +24,11 @@ ALTER TABLE kafkastream_internal.stream
     ADD step interval,
     ADD gap interval,
     ADD session_by text[],
-    ADD pre_aggregate text;
+    ADD pre_aggregate text,
+    ADD request text,
+    ADD request_server text,
+    ADD in_flight integer NOT NULL DEFAULT 100,
+    ADD request_timeout interval NOT NULL DEFAULT '30 s';
 
 CREATE FUNCTION kafkastream_internal.adopt_stream(stream_id integer) RETURNS void
     LANGUAGE sql

@@ -7,8 +7,8 @@ BEGIN
     FOR call IN
         SELECT oid::pg_catalog.regprocedure AS function, proname FROM pg_catalog.pg_proc
         WHERE pronamespace = 'kafkastream'::pg_catalog.regnamespace
-          AND proname IN ('create_stream', 'alter_stream', 'produce')
-          AND prosrc = 'ks_' || proname
+          AND proname IN ('create_stream', 'alter_stream', 'produce', 'feed')
+          AND prosrc IN ('ks_' || proname, 'ks_feed_record')
     LOOP
         EXECUTE pg_catalog.format('ALTER FUNCTION %s SET SCHEMA kafkastream_internal', call.function);
         EXECUTE pg_catalog.format('ALTER FUNCTION %s RENAME TO %I', call.function,
@@ -55,7 +55,11 @@ CREATE FUNCTION kafkastream.create_stream(
     idle_after interval DEFAULT NULL,
     on_late text DEFAULT NULL,
     on_watermark text DEFAULT NULL,
-    on_timer text DEFAULT NULL
+    on_timer text DEFAULT NULL,
+    request text DEFAULT NULL,
+    request_server text DEFAULT NULL,
+    in_flight integer DEFAULT NULL,
+    request_timeout interval DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_create_stream';
 
 CREATE FUNCTION kafkastream.alter_stream(
@@ -104,7 +108,11 @@ CREATE FUNCTION kafkastream.alter_stream(
     step interval DEFAULT NULL,
     gap interval DEFAULT NULL,
     session_by text[] DEFAULT NULL,
-    pre_aggregate text DEFAULT NULL
+    pre_aggregate text DEFAULT NULL,
+    request text DEFAULT NULL,
+    request_server text DEFAULT NULL,
+    in_flight integer DEFAULT NULL,
+    request_timeout interval DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ks_alter_stream';
 
 CREATE FUNCTION kafkastream.produce(server text, topic text, value text, key text DEFAULT NULL,
@@ -139,6 +147,42 @@ CREATE FUNCTION kafkastream.produce(server text, topic text, value bytea, key by
     headers kafkastream.kafka_header[] DEFAULT NULL, kafka_timestamp timestamptz DEFAULT NULL,
     kafka_partition integer DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ks_produce';
+
+CREATE FUNCTION kafkastream.feed(name text, record kafkastream.kafka_record,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed_record';
+CREATE FUNCTION kafkastream.feed(name text, value text, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream.feed(name text, value text, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream.feed(name text, value json, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream.feed(name text, value json, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream.feed(name text, value jsonb, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream.feed(name text, value jsonb, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream.feed(name text, value bytea, key text DEFAULT NULL,
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
+CREATE FUNCTION kafkastream.feed(name text, value bytea, key bytea,
+    headers kafkastream.kafka_header[] DEFAULT NULL,
+    response kafkastream.http_response DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ks_feed';
 
 -- Each new function gets the grants of the one that it replaces.
 DO $$

@@ -1,0 +1,76 @@
+/*
+ * transfer.c
+ *		What every libcurl transfer of ours has in common.
+ *
+ * No redirect or proxy is followed, so credentials go only to the address that the server names.
+ */
+#include "postgres.h"
+
+#include "common/transfer.h"
+
+#define CONNECT_TIMEOUT_MS 5000L
+
+bool
+transfer_init(void)
+{
+	static bool initialized = false;
+
+	initialized = initialized || curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
+	return initialized;
+}
+
+static CURLcode
+set_pem(CURL *transfer, CURLoption option, const char *pem)
+{
+	struct curl_blob blob = {(void *) pem, pem ? strlen(pem) : 0, CURL_BLOB_COPY};
+
+	return pem ? curl_easy_setopt(transfer, option, &blob) : CURLE_OK;
+}
+
+bool
+transfer_configure(CURL *transfer, const char *url, const TransferAccess *access, long timeout_ms)
+{
+	int failed = 0;
+
+	failed |= curl_easy_setopt(transfer, CURLOPT_URL, url);
+#if LIBCURL_VERSION_NUM >= 0x075500
+	failed |= curl_easy_setopt(transfer, CURLOPT_PROTOCOLS_STR, "http,https");
+#else
+	failed |= curl_easy_setopt(transfer, CURLOPT_PROTOCOLS, CURLPROTO_HTTP | CURLPROTO_HTTPS);
+#endif
+#if LIBCURL_VERSION_NUM >= 0x075700
+	/* Otherwise a cancel would wait for the name server. */
+	curl_easy_setopt(transfer, CURLOPT_QUICK_EXIT, 1L);
+#endif
+
+	/* The postmaster's environment must not send credentials elsewhere. */
+	curl_easy_setopt(transfer, CURLOPT_PROXY, "");
+	failed |= curl_easy_setopt(transfer, CURLOPT_NOSIGNAL, 1L);
+	failed |=
+		curl_easy_setopt(transfer, CURLOPT_CONNECTTIMEOUT_MS, Min(timeout_ms, CONNECT_TIMEOUT_MS));
+	failed |= curl_easy_setopt(transfer, CURLOPT_TIMEOUT_MS, timeout_ms);
+	failed |= curl_easy_setopt(transfer, CURLOPT_USERAGENT, "kafkastream");
+
+	/* CURLOPT_USERPWD would take a '%' in the password for an escape. */
+	if (access->user_info)
+	{
+		size_t size = strcspn(access->user_info, ":");
+
+		failed |= curl_easy_setopt(transfer, CURLOPT_USERNAME, pnstrdup(access->user_info, size));
+		failed |= curl_easy_setopt(transfer, CURLOPT_PASSWORD,
+								   access->user_info + size + (access->user_info[size] == ':'));
+	}
+	if (access->ca_pem || access->ca_file)
+	{
+		curl_easy_setopt(transfer, CURLOPT_CAPATH, NULL);
+		failed |= curl_easy_setopt(transfer, CURLOPT_CAINFO, access->ca_file);
+	}
+	failed |= set_pem(transfer, CURLOPT_CAINFO_BLOB, access->ca_pem);
+	failed |= set_pem(transfer, CURLOPT_SSLCERT_BLOB, access->certificate_pem);
+	failed |= set_pem(transfer, CURLOPT_SSLKEY_BLOB, access->key_pem);
+
+	/* With no password, OpenSSL would ask the terminal for the password of an encrypted key. */
+	if (access->key_pem)
+		failed |= curl_easy_setopt(transfer, CURLOPT_KEYPASSWD, "");
+	return !failed;
+}
