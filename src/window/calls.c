@@ -57,7 +57,7 @@ put_fixed_windows(ReturnSetInfo *result, Store *store, const Stream *stream, Tim
 {
 	Window window = {.end = closed};
 
-	while (find_fixed_window(store, stream, window.end, &window))
+	while (find_fixed_window(store, stream, window.end, DT_NOEND, &window))
 		put_window(result, &window);
 }
 

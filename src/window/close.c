@@ -219,13 +219,14 @@ static void
 close_fixed_windows(Closing *closing, Advance *advance)
 {
 	TimestampTz reached = advance->from;
+	TimestampTz until = advance->to;
 	ChunkScan *scan;
 	Window window;
 
 	advance->next = DT_NOEND;
-	while (find_fixed_window(closing->store, closing->stream, reached, &window))
+	while (find_fixed_window(closing->store, closing->stream, reached, until, &window))
 	{
-		if (window.end > advance->to || step_is_full(closing))
+		if (window.end > until)
 		{
 			advance->next = window.end;
 			advance->to = Min(advance->to, window.end - 1);
@@ -233,6 +234,8 @@ close_fixed_windows(Closing *closing, Advance *advance)
 		}
 		statement_add_window(&closing->due, &window);
 		reached = window.end;
+		if (step_is_full(closing))
+			until = reached;
 	}
 	close_due(closing);
 

@@ -38,7 +38,8 @@ highest_last_at(TimestampTz end, int64 size)
 }
 
 bool
-find_fixed_window(Store *store, const Stream *stream, TimestampTz after, Window *window)
+find_fixed_window(Store *store, const Stream *stream, TimestampTz after, TimestampTz until,
+				  Window *window)
 {
 	ChunkScan *scan = store_scan_by_time(store, later(after, 1), DT_NOEND);
 	const Chunk *chunk = store_next(scan, ForwardScanDirection);
@@ -46,9 +47,15 @@ find_fixed_window(Store *store, const Stream *stream, TimestampTz after, Window 
 
 	if (!chunk)
 		return false;
-	lowest_end = after < chunk->extent.last_at - stream->window_size
-					 ? DT_NOBEGIN
-					 : fixed_window_first_end(stream, after);
+
+	/* This is asked whenever the watermark moves, and a day's window can have a million chunks. */
+	lowest_end =
+		fixed_window_first_end(stream, Max(after, chunk->extent.last_at - stream->window_size));
+	if (lowest_end > until)
+	{
+		*window = (Window){.end = lowest_end};
+		return true;
+	}
 
 	/* Each chunk offers the first of its windows that is still open, and the lowest offer wins. */
 	*window = (Window){.end = DT_NOEND, .key = store_no_key()};

@@ -16,9 +16,12 @@ typedef struct Window
 	int64 row_count;
 } Window;
 
-/* Finds the first fixed window that has rows and ends after `after`.  Returns false if none has. */
+/*
+ * Finds the first fixed window that has rows and ends after `after`.  Returns false if none has.
+ * If that window ends after `until`, it may give only a lower bound of the end, which does too.
+ */
 extern bool find_fixed_window(Store *store, const Stream *stream, TimestampTz after,
-							  Window *window);
+							  TimestampTz until, Window *window);
 
 /* Whether no other chunk of the same session comes after this one.  Uses the scan by key. */
 extern bool find_ends_session(Store *store, const Stream *stream, const Chunk *chunk);

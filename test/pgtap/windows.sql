@@ -205,6 +205,20 @@ SELECT results_eq('SELECT s(to_time) FROM calls ORDER BY 1', 'VALUES (6.0), (100
 SELECT results_eq('SELECT count(*)::int, count(DISTINCT window_end)::int FROM overlapping',
                   'VALUES (25000, 25000)', 'so do the many windows of one record');
 
+-- The watermark moves many times while a long window is open.  That must not read its rows each time.
+CALL make('daily', 'SELECT count(*) FROM records', $$size => '1 day'$$);
+CREATE FUNCTION chunks_read() RETURNS bigint LANGUAGE sql
+    RETURN pg_stat_get_xact_tuples_returned('kafkastream_internal.window_chunk_time'::regclass)
+         + pg_stat_get_xact_tuples_returned('kafkastream_internal.window_chunk_pkey'::regclass);
+CALL make('long_visit', 'SELECT count(*) FROM records', $$gap => '50 s'$$);
+SELECT count(click('daily', t)) AS a, count(click('long_visit', t)) FROM generate_series(1, 200) t \gset
+SELECT chunks_read() AS before \gset
+SELECT count(advance_time('daily', at(t))) FROM generate_series(1, 200) t \gset
+SELECT cmp_ok(chunks_read() - :before, '=', 200::bigint, 'each move reads one chunk of a fixed window');
+SELECT chunks_read() AS before \gset
+SELECT count(advance_time('long_visit', at(t))) FROM generate_series(1, 200) t \gset
+SELECT ok(chunks_read() - :before BETWEEN 200 AND 800, 'and a few of a session that goes on');
+
 -- Random records and watermarks, compared with plain SQL.
 SELECT setseed(0.16) \gset
 CREATE TABLE fed (stream text, t numeric, page text, n bigint, cutoff numeric);
