@@ -19,6 +19,7 @@
 
 #include "runtime/background.h"
 #include "runtime/user_code.h"
+#include "stream/expression.h"
 
 /*
  * Setting a timer for each record would be slow.  Calls that start this close together, or in one
@@ -39,6 +40,12 @@ static Instant timer_started_at;
 static const text *last_topic; /* already in the slot, so it need not be copied again */
 static volatile sig_atomic_t timed_out;
 
+/* For user_code_watch_expressions(). */
+static TimeoutId watch_timer;
+static int watch_period_ms;
+static volatile sig_atomic_t watched_expression;
+static volatile sig_atomic_t watched_periods;
+
 static void
 on_timeout(void)
 {
@@ -47,12 +54,36 @@ on_timeout(void)
 	InterruptPending = true;
 }
 
+static void
+on_watch(void)
+{
+	watched_periods = expression_running == watched_expression ? watched_periods + 1 : 0;
+	watched_expression = expression_running;
+	if (watched_expression != 0 && MILLISECONDS(watch_period_ms) * watched_periods >= my_timeout)
+		on_timeout();
+}
+
 void
 user_code_init(Slot *slot, int64 timeout)
 {
 	my_slot = slot;
 	my_timeout = timeout;
 	timer = RegisterTimeout(USER_TIMEOUT, on_timeout);
+	watch_timer = RegisterTimeout(USER_TIMEOUT, on_watch);
+	watch_period_ms = (int) Min(timeout / 4000 + 1, TIMER_REPEAT_MS);
+}
+
+/*
+ * A stage alternates between expressions and its own work, such as waiting for a row's lock, which
+ * is not the record's fault.  Setting a timer each time would be slow.  So we look now and then
+ * whether the same evaluation is still running.
+ */
+void
+user_code_watch_expressions(void)
+{
+	expression_running = watched_expression = 0;
+	enable_timeout_every(watch_timer, GetCurrentTimestamp() + MILLISECONDS(watch_period_ms),
+						 watch_period_ms);
 }
 
 void
@@ -96,6 +127,8 @@ user_code_stop_timer(void)
 void
 user_code_end(void)
 {
+	if (get_timeout_active(watch_timer))
+		disable_timeout(watch_timer, false);
 	my_slot->on_record = false;
 	my_slot->must_yield = false;
 	last_topic = NULL;
@@ -118,9 +151,10 @@ user_code_recover(Failure *failure, const char *what)
 
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && timed_out)
 	{
-		failure_set(
-			failure, ERRCODE_QUERY_CANCELED, "Make it faster, or raise the stream's \"timeout\".",
-			"%s did not finish within the timeout of %g s", what, (double) my_timeout / 1e6);
+		failure_set(failure, ERRCODE_QUERY_CANCELED,
+					"Make it faster, or raise the stream's \"timeout\".",
+					"%s did not finish within the timeout of %g s",
+					watched_expression != 0 ? "an expression" : what, (double) my_timeout / 1e6);
 		failure->kind = FAILURE_RECORD;
 	}
 	else if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && my_slot->must_yield)
@@ -130,6 +164,7 @@ user_code_recover(Failure *failure, const char *what)
 		failure->kind = FAILURE_CONTENTION;
 	}
 	timed_out = false;
+	watched_expression = 0;
 
 	AbortOutOfAnyTransaction();
 	jit_reset_after_error();

@@ -38,6 +38,8 @@
 
 #include "stream/expression.h"
 
+volatile sig_atomic_t expression_running = 0;
+
 typedef enum Variable
 {
 	VARIABLE_TOPIC,
@@ -474,11 +476,13 @@ expression_type(const Expression *expression)
 Datum
 expression_evaluate(Expression *expression, const Record *record, bool *isnull)
 {
+	static uint32 evaluations = 0;
 	ParamExternData *parameters = expression->context->ecxt_param_list_info->params;
 	ErrorContextCallback callback = {error_context_stack, name_setting, expression};
 	const Picks *picks = &expression->picks;
 	Datum result;
 
+	expression_running = (sig_atomic_t) (evaluations++ % PG_INT32_MAX) + 1;
 	error_context_stack = &callback;
 	for (int i = 0; i < VARIABLES; i++)
 	{
@@ -499,6 +503,7 @@ expression_evaluate(Expression *expression, const Record *record, bool *isnull)
 	result = ExecEvalExpr(picks->found ? expression->picking_state : expression->state,
 						  expression->context, isnull);
 	error_context_stack = callback.previous;
+	expression_running = 0;
 	return result;
 }
 

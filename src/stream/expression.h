@@ -7,6 +7,8 @@
 #ifndef KAFKASTREAM_STREAM_EXPRESSION_H
 #define KAFKASTREAM_STREAM_EXPRESSION_H
 
+#include <signal.h>
+
 #include "format/decoder.h"
 #include "stream/accepted.h"
 
@@ -65,5 +67,8 @@ extern void expression_prepare_bytes(Expression *expression);
  * array of nulls.
  */
 extern bytea *expression_bytes(Expression *expression, const Record *record);
+
+/* While an expression is evaluated, a number that differs each time; otherwise 0. */
+extern volatile sig_atomic_t expression_running;
 
 #endif

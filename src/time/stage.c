@@ -17,7 +17,6 @@
 
 #include "miscadmin.h"
 
-#include "runtime/user_code.h"
 #include "time/event_time.h"
 #include "time/lateness.h"
 #include "time/stage.h"
@@ -75,9 +74,8 @@ admits(void *state, const Record *record)
 	return !lateness_drops(stage->stream, record);
 }
 
-/* Reads the times that are missing.  In a worker, each may take as long as the stream's timeout. */
 static void
-read_missing_times(const TimeStage *stage, const StageBatch *batch, bool in_worker)
+read_missing_times(const TimeStage *stage, const StageBatch *batch)
 {
 	bool has_begun = false;
 
@@ -94,12 +92,8 @@ read_missing_times(const TimeStage *stage, const StageBatch *batch, bool in_work
 		}
 		CHECK_FOR_INTERRUPTS();
 		batch->progress->culprit = batch->records[i];
-		if (in_worker)
-			user_code_start_timer(clock_now());
 		read_time(stage, unconstify(Record *, batch->records[i]));
 	}
-	if (has_begun && in_worker)
-		user_code_stop_timer();
 }
 
 static void
@@ -111,7 +105,7 @@ run(void *state, StageBatch *batch)
 	bool in_worker = batch->records[0]->has_cutoff;
 	TimestampTz watermark = in_worker ? DT_NOBEGIN : watermark_read(stage->stream->id);
 
-	read_missing_times(stage, batch, in_worker);
+	read_missing_times(stage, batch);
 	for (int i = 0; i < batch->count; i++)
 	{
 		Record *record = unconstify(Record *, batch->records[i]);

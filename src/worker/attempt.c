@@ -247,6 +247,7 @@ run_transaction(Attempt *attempt, int sequence)
 	if (worker->slot->mailbox.holds_version != 0)
 		find_holds(attempt);
 	user_code_set_record(&attempt->records[attempt->count - 1].record);
+	user_code_watch_expressions();
 
 	attempt->progress.preparing = true;
 	sink_begin(worker->stream, attempt->records->record.partition, SINK_BATCH);
