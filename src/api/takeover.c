@@ -87,9 +87,12 @@ check_offset(const Takeover *takeover, const TopicMetadata *topic, const Commit 
 					"or give \"start_from\" a time, or 'earliest'."));
 }
 
-/* Stores the group's offsets for one topic, and returns whether there were any. */
+/*
+ * Stores the group's offsets for one topic, and returns whether there were any.  If there were none
+ * although it has records, its name is added to `unread`.
+ */
 static bool
-store_topic(const Takeover *takeover, const TopicMetadata *topic)
+store_topic(const Takeover *takeover, const TopicMetadata *topic, List **unread)
 {
 	const Commit *commits;
 	bool has_offsets = false;
@@ -127,11 +130,7 @@ store_topic(const Takeover *takeover, const TopicMetadata *topic)
 		return has_offsets;
 	if (!topics_is_pattern(takeover->stream->topic))
 		refuse_without_offsets(takeover, topic->name);
-	ereport(
-		NOTICE,
-		errmsg(
-			"consumer group \"%s\" has no offsets for topic \"%s\", which starts at its beginning",
-			takeover->group, topic->name));
+	*unread = lappend(*unread, pstrdup(topic->name));
 	return false;
 }
 
@@ -142,6 +141,8 @@ store_offsets(const Takeover *takeover)
 	MetadataRequest request = {.time = METADATA_NO_TIME};
 	const Metadata *metadata;
 	bool has_offsets = false;
+	List *unread = NIL;
+	ListCell *cell;
 
 	if (occupancy == OCCUPANCY_IN_USE)
 		ereport(
@@ -155,7 +156,7 @@ store_offsets(const Takeover *takeover)
 	request.topics = list_topics(takeover);
 	metadata = request.topics != NIL ? metadata_run(takeover->metadata_client, &request) : NULL;
 	for (int i = 0; metadata && i < metadata->topic_count; i++)
-		has_offsets |= store_topic(takeover, &metadata->topics[i]);
+		has_offsets |= store_topic(takeover, &metadata->topics[i], &unread);
 	if (!has_offsets)
 		refuse_without_offsets(takeover, takeover->stream->topic);
 
@@ -164,6 +165,12 @@ store_offsets(const Takeover *takeover)
 				errmsg("could not tell whether consumer group \"%s\" has members", takeover->group),
 				errdetail("The group has offsets, but the brokers do not list it."),
 				errhint("Allow the Kafka user to describe the group, and try again."));
+
+	foreach (cell, unread)
+		ereport(NOTICE,
+				errmsg("consumer group \"%s\" has no offsets for topic \"%s\", which starts at its "
+					   "beginning",
+					   takeover->group, (const char *) lfirst(cell)));
 }
 
 void

@@ -122,9 +122,10 @@ def test_a_named_topic_with_records_needs_offsets_but_one_of_a_pattern_does_not(
     old.commit(fill(read, range(3)), {0: 2})
     fill(unread, range(10, 12))
 
-    for topics in (f"{read}, {unread}", empty, f"^{prefix}.none"):
+    for topics in (f"{read}, {unread}", empty, f"^{prefix}.none", f"^{unread}"):
         with pytest.raises(errors.UndefinedObject, match="has no offsets"):
             db.create_stream("s", topics, target="seen", start_from=old.start)
+    assert not [notice for notice in db.notices if "starts at its beginning" in notice]
     with pytest.raises(errors.UndefinedObject, match="has no offsets"):
         db.rows("SELECT * FROM kafkastream.peek('kafka', %s, %s)", unread.name, old.start)
     with db.transaction(rollback=True):
