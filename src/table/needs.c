@@ -14,6 +14,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -88,6 +89,26 @@ append_column(const Needs *needs, List **list, Span field, const char *name)
 	return column;
 }
 
+/*
+ * A number is a time if "epoch_unit" names its column.  One unit for all columns does not say which
+ * of them are times.
+ */
+static Oid
+type_for_column(const Needs *needs, const char *name, Oid type)
+{
+	const FormatOptions *format = needs->reader->source.options;
+	int unit;
+
+	if (!format->epoch_unit || format->epoch_unit->kind != VALUE_OBJECT ||
+		(type != INT4OID && type != INT8OID && type != NUMERICOID && type != FLOAT8OID))
+		return type;
+	unit =
+		options_for_column(format, pg_server_to_any(name, (int) strlen(name), PG_UTF8)).epoch_unit;
+	if (unit == OPTION_UNSET)
+		return type;
+	return unit == UNIT_DAYS ? DATEOID : TIMESTAMPTZOID;
+}
+
 NeededColumn *
 table_needs_add(Needs *needs, Span field, const char *name, Oid type)
 {
@@ -111,7 +132,7 @@ table_needs_add(Needs *needs, Span field, const char *name, Oid type)
 					"set \"evolve\": \"none\", and keep the whole value in a jsonb column named "
 					"kafka_value."));
 	column = append_column(needs, &needs->added, field, name);
-	column->type = type;
+	column->type = type_for_column(needs, name, type);
 	return column;
 }
 
@@ -135,7 +156,8 @@ add_outline(Needs *needs, Span name, const Outline *outline)
 		}
 	}
 	else if ((column = table_needs_find(needs, name)))
-		column->type = outline_common_type(column->type, outline->type);
+		column->type =
+			outline_common_type(column->type, type_for_column(needs, column->name, outline->type));
 	else if (OidIsValid(outline->type))
 		(void) table_needs_add(needs, name, NULL, outline->type);
 }

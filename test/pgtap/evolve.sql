@@ -188,6 +188,17 @@ SELECT is(created('{"v": 1}', NULL, '{"key": "v", "deleted_at": "gone", "version
 SELECT is(created('{"op": "c", "source": {"lsn": 5}, "after": {"id": 1}}', '{"id": 1}', envelope => 'debezium',
                   mode => 'insert', format_options => '{"paths": {"op": ["$event", "op"], "lsn": ["$event", "source", "lsn"]}}'),
           'id bigint, op text, lsn bigint (1,c,5)', 'a history table has the paths, and no key');
+SELECT is(created('{"op": "c", "source": {"ts_ms": 1767225600000}, "after": {"id": 1}}', '{"id": 1}', envelope => 'debezium',
+                  mode => 'insert', format_options => '{"paths": {"at": ["$event", "source", "ts_ms"]}, "epoch_unit": {"at": "ms"}}'),
+          'id bigint, at timestamp with time zone (1,"2026-01-01 00:00:00+00")', 'a path with an "epoch_unit" gives a time');
+SELECT put('{"op": "c", "source": {}, "after": {"id": 2, "bornOn": 20454}}')
+FROM alter_stream('s', format_options => '{"epoch_unit": {"born_on": "days"}}');
+SELECT is(rows_of('(SELECT born_on FROM m.t WHERE id = 2) q'), '(2026-01-01)', 'and so does a new field');
+SELECT is(created('[{"n": 1, "at": 1767225600}, {"n": 2, "at": 1767225600.5}]', NULL, format_options => '{"epoch_unit": {"at": "s"}}'),
+          'n bigint, at timestamp with time zone (1,"2026-01-01 00:00:00+00") (2,"2026-01-01 00:00:00.5+00")',
+          'also in a record with several rows');
+SELECT is(created('{"n": 1767225600000}', NULL, format_options => '{"epoch_unit": "ms"}'),
+          'n bigint (1767225600000)', 'one unit for all columns makes no number a time');
 SELECT is(created('{"type": "INSERT", "pkNames": ["id"], "data": [{"id": "1"}]}', NULL, envelope => 'canal'),
           'id text, PRIMARY KEY (id) (1)', 'Canal names the key');
 SELECT is(created('{"type": "insert", "data": {"id": 1}}', '{"database": "d", "table": "t", "pk.id": 1}', envelope => 'maxwell'),
