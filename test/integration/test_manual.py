@@ -109,7 +109,7 @@ def test_first_look_prints_what_the_manual_shows_and_gexec_runs_it(db, make_topi
 
 
 def test_mirror_examples_create_a_table_from_its_events(db, make_topic):
-    creating, looking, own_tables = examples("docs/mirror.md")
+    creating, looking, own_tables, history = examples("docs/mirror.md")
     fields = [
         {"field": "id", "type": "int32"},
         {"field": "placedOn", "type": "int32", "name": "io.debezium.time.Date"},
@@ -118,6 +118,7 @@ def test_mirror_examples_create_a_table_from_its_events(db, make_topic):
 
     def event(n):
         payload = {"op": "c", "after": {"id": n, "placedOn": 20454}}
+        payload["source"] = {"ts_ms": 1767225600000}
         return Record({"schema": schema, "payload": payload}, {"id": n})
 
     topic = make_topic("shop.public.orders")
@@ -131,6 +132,10 @@ def test_mirror_examples_create_a_table_from_its_events(db, make_topic):
     psql(db, own_tables)
     topic.produce([event(2)])
     assert psql(db, looking)[1:] == ["1|2026-01-01", "2|2026-01-01"]
+
+    psql(db, history)
+    db.catch_up("order_history")
+    assert db.count("order_history WHERE op = 'c' AND changed_at = '2026-01-01 00:00Z'") == 2
 
 
 def test_dedup_examples_forward_each_event_once_and_show_where_it_was(db, make_topic):
