@@ -43,7 +43,7 @@
  * librdkafka's limit on the queue's bytes counts only values.  To bound large keys and headers too,
  * we set its limit on records to as many as fit in PREFETCH_BYTES.
  */
-#define PREFETCH_BYTES (16.0 * 1024 * 1024)
+#define PREFETCH_BYTES (FETCH_PREFETCH_KILOBYTES * 1024.0)
 #define FIRST_RECORDS 32
 #define LEAST_RECORDS 4
 #define MOST_RECORDS 20000
@@ -51,8 +51,8 @@
 /* What librdkafka spends on a record, besides the record. */
 #define RECORD_OVERHEAD 300
 
-/* The limits are adjusted whenever a quarter of what the queue may hold has been taken. */
-#define STRIDE_BYTES ((int64) FETCH_PREFETCH_KILOBYTES * 1024 / 4)
+/* The limits are adjusted whenever this much, or a quarter of the queue's records, is taken. */
+#define STRIDE_BYTES ((int64) 1024 * 1024)
 
 #define MOST_WAIT_MS 5000
 #define IDLE_WAIT_MS 1000

@@ -9,8 +9,11 @@
 
 #include "kafka/client.h"
 
-/* librdkafka stops fetching while it holds this many bytes of values. */
-#define FETCH_PREFETCH_KILOBYTES 4096
+/*
+ * librdkafka stops fetching while it holds this many bytes of values.  It is twice the largest
+ * answer, so that the next fetch can start while we take the records of the last.
+ */
+#define FETCH_PREFETCH_KILOBYTES 16384
 
 /* Bytes as they came from the brokers, and in memory once they were unpacked. */
 typedef struct Expansion
@@ -66,6 +69,13 @@ extern void fetch_limits_adjust(FetchLimits *limits);
 
 /* Call after a seek, a pause or an unassignment has thrown records out of the queue. */
 extern void fetch_limits_count_purge(FetchLimits *limits);
+
+/* Whether so much comes that fetches have grown to their full size. */
+static inline bool
+fetch_limits_are_reached(const FetchLimits *limits)
+{
+	return limits->bytes >= limits->most_bytes;
+}
 
 /* The first raises fetch.wait.max.ms by a step.  The second restores the configured value. */
 extern void fetch_limits_wait_longer(FetchLimits *limits);

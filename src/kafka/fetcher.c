@@ -467,6 +467,9 @@ advance_cursor(Fetcher *fetcher, Assigned *assigned, Fetched *fetched, FetchedKi
  * With tiered storage, Kafka 3.6 and 3.7 give up reading a remote segment when the fetch's wait is
  * over, and start again at the next fetch.  So the wait grows while a partition is behind and
  * nothing comes from it, and stays until every partition has been read to its end.
+ *
+ * The exception is a backlog in which partitions take turns.  A partition that is resumed is not
+ * fetched until the current fetch has returned, so a long wait would leave the workers idle.
  */
 static void
 adjust_fetch_wait(Fetcher *fetcher)
@@ -474,6 +477,7 @@ adjust_fetch_wait(Fetcher *fetcher)
 	TimestampTz now = GetCurrentTimestamp();
 	bool any_behind = false;
 	bool any_silent = false;
+	bool any_paused = false;
 	HASH_SEQ_STATUS scan;
 	Assigned *each;
 
@@ -495,8 +499,11 @@ adjust_fetch_wait(Fetcher *fetcher)
 		if (each->was_heard || !each->is_at_end || each->is_paused)
 			fetcher->heard_at = now;
 		each->was_heard = false;
+		any_paused |= each->is_paused;
 	}
-	if (any_silent)
+	if (any_paused && fetch_limits_are_reached(&fetcher->limits))
+		fetch_limits_wait_least(&fetcher->limits);
+	else if (any_silent)
 		fetch_limits_wait_longer(&fetcher->limits);
 	else if (TimestampDifferenceExceeds(fetcher->heard_at, now, IDLE_MS))
 		fetch_limits_wait_idle(&fetcher->limits);
@@ -633,6 +640,8 @@ fetcher_pause(Fetcher *fetcher, const char *topic, int32 partition, bool pause)
 	(void) (pause ? rd_kafka_pause_partitions : rd_kafka_resume_partitions)(fetcher->handle, list);
 	rd_kafka_topic_partition_list_destroy(list);
 	assigned->is_paused = pause;
+	if (pause && fetch_limits_are_reached(&fetcher->limits))
+		fetch_limits_wait_least(&fetcher->limits);
 	fetch_limits_count_purge(&fetcher->limits);
 
 	/* The log may have changed during the pause, and librdkafka may have lost our position. */
