@@ -1,6 +1,7 @@
 """A topic for each of 30 tables, named as a tool that captures a database names them."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 TABLES = [f"orders_{n}" for n in range(30)]
 
@@ -13,9 +14,10 @@ class TableTopics:
     def __init__(self, broker, config=None):
         self.broker = broker
         self.name = f"topic-shop{next(_numbers)}"
-        self.topics = [
-            broker.create_topic(f"{self.name}.public.{table}", config=config) for table in TABLES
-        ]
+        broker.admin.list_topics(timeout=60)  # so that the threads find the client connected
+        names = [f"{self.name}.public.{table}" for table in TABLES]
+        with ThreadPoolExecutor(len(names)) as pool:
+            self.topics = [*pool.map(lambda name: broker.create_topic(name, config=config), names)]
         self.partitions = len(self.topics)
 
     def __str__(self):

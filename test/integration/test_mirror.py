@@ -232,6 +232,7 @@ def test_one_stream_follows_thirty_tables_through_changes_and_crashes(source, db
         error = db.wait_for_status("shop", state="failed").current_error
         assert 'table "clicks" has no primary key, so it can take only inserts' in error
         assert "Give the source table a primary key" in error
+        assert set(differences(source, db, MIRRORED_NAMES)) == {"clicks.id", "clicks.page"}
 
         source.execute("ALTER TABLE clicks ADD PRIMARY KEY (id)")
         db.execute("ALTER TABLE mirror.clicks ADD PRIMARY KEY (id)")
