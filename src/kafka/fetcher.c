@@ -478,6 +478,7 @@ adjust_fetch_wait(Fetcher *fetcher)
 	bool any_behind = false;
 	bool any_silent = false;
 	bool any_paused = false;
+	bool takes_turns;
 	HASH_SEQ_STATUS scan;
 	Assigned *each;
 
@@ -501,13 +502,12 @@ adjust_fetch_wait(Fetcher *fetcher)
 		each->was_heard = false;
 		any_paused |= each->is_paused;
 	}
-	if (any_paused && fetch_limits_are_reached(&fetcher->limits))
-		fetch_limits_wait_least(&fetcher->limits);
-	else if (any_silent)
+	takes_turns = any_paused && fetch_limits_are_reached(&fetcher->limits);
+	if (any_silent && !takes_turns)
 		fetch_limits_wait_longer(&fetcher->limits);
 	else if (TimestampDifferenceExceeds(fetcher->heard_at, now, IDLE_MS))
 		fetch_limits_wait_idle(&fetcher->limits);
-	else if (!any_behind)
+	else if (!any_behind || takes_turns)
 		fetch_limits_wait_least(&fetcher->limits);
 }
 
