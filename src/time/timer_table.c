@@ -21,7 +21,7 @@
 #include "postgres.h"
 
 #include "access/genam.h"
-#include "access/heaptoast.h"
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"

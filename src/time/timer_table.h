@@ -9,6 +9,7 @@
 #define KAFKASTREAM_TIME_TIMER_TABLE_H
 
 #include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
 #include "utils/jsonb.h"
 
 typedef enum TimerClock
