@@ -10,14 +10,19 @@ import pytest
 from harness import sanitizers
 from harness.cluster import Cluster
 from harness.kafka import Broker
+from harness.nginx import Nginx
 from harness.postgres import Postgres
+from harness.service import Service
 from harness.stage import staged
 from harness.system import free_port, unwind_on_termination
 from relay import Relay
+from secured import Keys
 
 pytest.register_assert_rewrite(
-    "audit", "bank", "output", "populated", "soak", "time_streams", "traffic"
+    "audit", "bank", "calling", "output", "populated", "soak", "time_streams", "traffic"
 )
+
+from calling import Caller, echo  # noqa: E402 (its assertions are rewritten only from here on)
 
 # The servers that a test uses, each with where its log stood when the test began.
 WATCHED = pytest.StashKey[list]()
@@ -197,3 +202,29 @@ def make_broker(stage):
     """make_broker(properties=None, listeners=, jvm_options=, format_arguments=): a further one."""
     with contextlib.ExitStack() as stack:
         yield lambda *args, **options: stack.enter_context(Broker(stage.scratch, *args, **options))
+
+
+@pytest.fixture
+def service():
+    with Service(echo) as service:
+        yield service
+
+
+@pytest.fixture
+def caller(db, service):
+    return Caller(db, service)
+
+
+@pytest.fixture(scope="session")
+def certificates(stage):
+    return Keys(stage.scratch)
+
+
+@pytest.fixture
+def make_nginx(stage, service, certificates):
+    """make_nginx(directives=""): nginx in front of `service`, with a certificate for 127.0.0.1."""
+    files = certificates.path("broker.crt"), certificates.path("broker.key")
+    with contextlib.ExitStack() as stack:
+        yield lambda directives="": stack.enter_context(
+            Nginx(stage.scratch, service, *files, directives)
+        )
