@@ -50,7 +50,7 @@ extern void table_needs_visit(Needs *needs, const Record *record, RowsCallback c
 							  void *argument);
 
 /* A RowsCallback whose argument is the Needs. */
-extern void table_needs_add_event(void *needs, const Event *event);
+extern void table_needs_add_event(void *argument, const Event *event);
 
 /* The added column that a field of this name would fill, or NULL. */
 extern NeededColumn *table_needs_find(const Needs *needs, Span field);
