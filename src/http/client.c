@@ -9,6 +9,10 @@
  * would cost more than the call.  So we keep several multi handles, the lanes, with LANE_CALLS
  * each. That is also about as many calls as a server allows on one HTTP/2 connection.
  *
+ * A handle keeps its options from call to call, and is replaced when the service's options change.
+ * curl_easy_reset() will not do: it forgets the size of a read buffer that the handle may still
+ * have.
+ *
  * libcurl's callbacks must not raise errors, so all memory here is from malloc().
  */
 #include "postgres.h"
@@ -41,7 +45,8 @@ typedef struct Transfer
 {
 	struct Lane *lane;
 	CURL *handle;
-	struct Transfer *next; /* among the lane's spare transfers, or the client's ended ones */
+	uint64 service_version; /* that the handle is configured for, or 0 */
+	struct Transfer *next;	/* among the lane's spare transfers, or the client's ended ones */
 
 	/* For one call. */
 	void *owner;
@@ -140,7 +145,7 @@ clear_transfer(Transfer *transfer)
 	transfer->lane->client->bytes -= transfer->request_bytes + transfer->capacity;
 	curl_slist_free_all(transfer->headers);
 	free(transfer->answer);
-	*transfer = (Transfer){transfer->lane, transfer->handle};
+	*transfer = (Transfer){transfer->lane, transfer->handle, transfer->service_version};
 }
 
 void
@@ -260,9 +265,11 @@ append(Transfer *transfer, const char *bytes, size_t size)
 	{
 		size_t capacity = Min(Max(2 * transfer->capacity, used + size),
 							  CLIENT_MAX_RESPONSE_BYTES + MAX_HEADER_BYTES + sizeof(Answer));
-		Answer *larger = client->bytes + capacity - transfer->capacity <= client->budget
-							 ? realloc(transfer->answer, capacity)
-							 : NULL;
+
+		/* A call's own request does not count, or a huge one could never get its response. */
+		size_t others = client->bytes - transfer->request_bytes - transfer->capacity;
+		Answer *larger =
+			others + capacity <= client->budget ? realloc(transfer->answer, capacity) : NULL;
 
 		transfer->outcome.is_crowded = !larger;
 		if (!larger)
@@ -404,11 +411,8 @@ take_transfer(HttpClient *client)
 		lane->spare = transfer->next;
 	else
 	{
-		transfer = &lane->transfers[lane->used];
-		*transfer = (Transfer){lane, curl_easy_init()};
-		if (!transfer->handle)
-			refuse_setup("libcurl");
-		lane->used++;
+		transfer = &lane->transfers[lane->used++];
+		*transfer = (Transfer){lane};
 	}
 	lane->open++;
 	return transfer;
@@ -431,6 +435,8 @@ set_request(Transfer *transfer, const HttpRequest *request)
 		transfer->headers = longer;
 	}
 	failed |= curl_easy_setopt(handle, CURLOPT_HTTPHEADER, transfer->headers);
+	failed |= curl_easy_setopt(handle, CURLOPT_URL, request->url);
+	failed |= curl_easy_setopt(handle, CURLOPT_HTTPGET, 1L);
 
 	/* Servers want a Content-Length with POST, PUT and PATCH, even if there is no body. */
 	if (!is_head && (request->body || request->method[0] == 'P'))
@@ -443,17 +449,22 @@ set_request(Transfer *transfer, const HttpRequest *request)
 	}
 	failed |= curl_easy_setopt(handle, CURLOPT_NOBODY, (long) is_head);
 	failed |= curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request->method);
-	failed |= curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
 	return !failed;
 }
 
+/* Gives the transfer a new handle, with the options that all calls to the service share. */
 static bool
-configure(Transfer *transfer, const HttpRequest *request)
+configure(Transfer *transfer, const HttpService *service)
 {
 	const HttpClient *client = transfer->lane->client;
-	CURL *handle = transfer->handle;
+	CURL *handle = curl_easy_init();
 	int failed = 0;
 
+	if (!handle)
+		return false;
+	curl_easy_cleanup(transfer->handle);
+	transfer->handle = handle;
+	failed |= curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
 	failed |= curl_easy_setopt(handle, CURLOPT_PRIVATE, transfer);
 	failed |= curl_easy_setopt(handle, CURLOPT_SHARE, client->share);
 	failed |= curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, transfer->outcome.detail);
@@ -470,7 +481,7 @@ configure(Transfer *transfer, const HttpRequest *request)
 	failed |= curl_easy_setopt(handle, CURLOPT_SOCKOPTDATA, transfer);
 
 	/* Wait to see whether the first connection speaks HTTP/2, before opening others. */
-	if (pg_strncasecmp(request->url, "https:", 6) == 0)
+	if (pg_strncasecmp(service->url, "https:", 6) == 0)
 		failed |= curl_easy_setopt(handle, CURLOPT_PIPEWAIT, 1L);
 
 	/* With only a file of certificates, libcurl reads it once for a lane, not for each connection.
@@ -478,16 +489,25 @@ configure(Transfer *transfer, const HttpRequest *request)
 	if (curl_version_info(CURLVERSION_NOW)->cainfo)
 		curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
 
-	return !failed && set_request(transfer, request) &&
-		   transfer_configure(handle, request->url, &request->service->access,
-							  (long) Min((client->timeout + 999) / 1000, PG_INT32_MAX));
+	failed |= !transfer_configure(handle, service->url, &service->access,
+								  (long) Min((client->timeout + 999) / 1000, PG_INT32_MAX));
+	transfer->service_version = failed ? 0 : service->version;
+	return !failed;
 }
 
 void
 http_client_start(HttpClient *client, const HttpRequest *request, void *owner)
 {
 	Transfer *transfer = take_transfer(client);
-	bool is_ready = configure(transfer, request);
+	CURLcode code = CURLE_OK;
+
+	if (transfer->service_version != request->service->version &&
+		!configure(transfer, request->service))
+		code = CURLE_FAILED_INIT;
+	else if (!set_request(transfer, request))
+		code = CURLE_URL_MALFORMAT;
+	else if (curl_multi_add_handle(transfer->lane->multi, transfer->handle) != CURLM_OK)
+		code = CURLE_FAILED_INIT;
 
 	transfer->owner = owner;
 	strlcpy(transfer->outcome.service, request->service->name, NAMEDATALEN);
@@ -496,10 +516,15 @@ http_client_start(HttpClient *client, const HttpRequest *request, void *owner)
 	transfer->answer = memset(memory_resize(NULL, transfer->capacity), 0, sizeof(Answer));
 	client->bytes += transfer->request_bytes + transfer->capacity;
 
-	if (is_ready && curl_multi_add_handle(transfer->lane->multi, transfer->handle) == CURLM_OK)
+	if (code == CURLE_OK)
 		act(transfer->lane, CURL_SOCKET_TIMEOUT, 0);
 	else
-		end_transfer(transfer, is_ready ? CURLE_FAILED_INIT : CURLE_URL_MALFORMAT);
+	{
+		/* The handle still has the status of its last call, which is not this one's. */
+		transfer->outcome.code = code;
+		transfer->next = client->ended;
+		client->ended = transfer;
+	}
 }
 
 void
@@ -548,7 +573,7 @@ http_client_next(HttpClient *client, CallResult *result)
 	}
 
 	lane = transfer->lane;
-	curl_easy_reset(transfer->handle);
+	curl_easy_setopt(transfer->handle, CURLOPT_POSTFIELDS, NULL); /* frees the copy of the body */
 	clear_transfer(transfer);
 	transfer->next = lane->spare;
 	lane->spare = transfer;

@@ -12,6 +12,7 @@
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_user_mapping.h"
 #include "commands/defrem.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 
 #include "common/compat.h"
@@ -162,10 +163,12 @@ HttpService *
 service_find(const char *name, Oid role)
 {
 	List *options = server_http_options(name, role);
+	const char *printed = nodeToString(options);
 	HttpService *service = palloc0(sizeof(HttpService));
 	ListCell *cell;
 
 	service->name = pstrdup(name);
+	service->version = hash_bytes_extended((const uint8 *) printed, (int) strlen(printed), 0) | 1;
 	service->url = option_list_value(options, "url");
 	service->access =
 		(TransferAccess){.ca_file = option_list_value(options, "ssl.ca.location"),

@@ -14,7 +14,8 @@ typedef struct HttpService
 	const char *name; /* of the foreign server */
 	const char *url;
 	TransferAccess access;
-	List *headers; /* of "Name: value", from the user mapping */
+	List *headers;	/* of "Name: value", from the user mapping */
+	uint64 version; /* a hash of the options, and never 0 */
 } HttpService;
 
 /* Raises an error unless the role may use the server.  The result is in the current context. */
