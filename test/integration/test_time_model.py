@@ -59,7 +59,7 @@ SLOW = [
     Case(2, "backlog", 64, SKEWED, []),
     Case(2, "by partition", 8, SKEWED, [*EVERY_FAULT]),
     Case(2, "backlog", 2, SKEWED, [*EVERY_FAULT]),
-    Case(3, "live", 64, EVEN, [*EVERY_FAULT]),
+    Case(3, "live", 64, [1] * 8, [*EVERY_FAULT]),
     Case(4, "backlog", 16, EVEN, FEW_FAULTS * 3),
     Case(5, "live", 4, [1], FEW_FAULTS * 3),
     Case(6, "backlog", 1, [1] * 12, FEW_FAULTS),
@@ -104,7 +104,7 @@ def require_variety(timed, log):
 def test_results_follow_from_the_log(make_postgres, broker, make_topic, case):
     db = make_postgres({"max_worker_processes": 200}).create_database(broker=broker)
     # Only a slow processor is given many workers.
-    time_streams.install(db, pause=0.02 if case.workers > 8 else 0.002)
+    time_streams.install(db, slow=case.workers > 8)
     rng = random.Random(case.seed)
     log = random_log(rng, case.records, case.shares)
     if case.arrival == "by partition":

@@ -70,8 +70,10 @@ BEGIN
     END IF;
     PERFORM stumble();
     -- Uneven times make commits overtake each other.
-    IF e.n % 7 = 0 THEN
-        PERFORM pg_sleep(current_setting('model.pause')::float8);
+    IF current_setting('model.slow')::boolean THEN
+        PERFORM pg_sleep(0.01 * (1 + e.n % 5));
+    ELSIF e.n % 7 = 0 THEN
+        PERFORM pg_sleep(0.002);
     END IF;
 END $$;
 
@@ -109,10 +111,10 @@ QUERY_OF_TOTALS = """SELECT visitor, sum(count)::bigint AS count, sum(total)::bi
 TOPIC_CONFIG = {"retention.ms": -1, "message.timestamp.after.max.ms": (1 << 63) - 1}
 
 
-def install(db, pause=0.002):
-    """Every seventh record will take `pause` seconds."""
+def install(db, *, slow=False):
+    """A `slow` processor waits for about 30 ms in each call."""
     db.execute(SCHEMA)
-    db.execute(f'ALTER DATABASE "{db.dbname}" SET model.pause = {pause}')
+    db.execute(f'ALTER DATABASE "{db.dbname}" SET model.slow = {slow}')
 
 
 def iso(at):
