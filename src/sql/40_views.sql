@@ -125,7 +125,9 @@ SELECT s.name AS stream,
        CASE WHEN b.lag IS NOT NULL
             THEN greatest(pg_catalog.clock_timestamp() - b.unfinished_since, '0') END AS lag_time,
        coalesce(g.filtered, 0) + coalesce(u.filtered, 0) AS filtered,
-       CASE WHEN s.event_time IS NOT NULL THEN coalesce(w.watermark, '-infinity') END AS watermark,
+       -- Many drivers cannot read an infinite timestamp, and would fail on the whole view.
+       CASE WHEN s.event_time IS NOT NULL AND pg_catalog.isfinite(w.watermark)
+            THEN w.watermark END AS watermark,
        CASE WHEN s.event_time IS NULL THEN NULL
             WHEN s.intent = 'paused' THEN 'the stream is paused'
             WHEN s.intent = 'running' THEN coalesce(w.held_by, 'the stream is starting')

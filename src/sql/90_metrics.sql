@@ -25,8 +25,7 @@ BEGIN ATOMIC
                 ('late_total', 'Records that came after their cutoff.', '', s.late),
                 ('early_total', 'Records with a time in the future.', '', s.early),
                 ('watermark_timestamp_seconds', 'The event time that is complete.', '',
-                 CASE WHEN pg_catalog.isfinite(s.watermark)
-                      THEN extract(epoch FROM s.watermark) END),
+                 extract(epoch FROM s.watermark)),
                 ('timers', 'Timers that have yet to fire.', '', s.timers),
                 ('retries_total', 'Failures that were followed by another try.', '', s.retries),
                 ('skipped_total', 'Offsets that seeks passed over.', '', s.skipped),

@@ -1,12 +1,16 @@
 """When the watermark moves and when it must not, and what `status` says of it."""
 
+import re
 import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from harness.topic import Record
 from harness.wait import wait_until
-from timed import NEVER, START, Timed, cutoffs_of, record, records
+from timed import FROM_VALUE, NEVER, START, Timed, cutoffs_of, record, records
 
 FOREVER = {"retention.ms": "-1"}
 SOON = "250 ms"
@@ -19,6 +23,7 @@ def test_empty_partition_holds_the_watermark_until_it_is_idle(db, make_topic):
     timed.create_stream(topic)
     status = timed.caught_up()
     assert status.watermark == NEVER
+    assert db.row("SELECT * FROM kafkastream.status").watermark is None
     assert status.held_by.startswith(f'partition 2 of topic "{topic}": it has had no record')
 
     # On a quiet topic the watermark passes the last record, at the pace of the clock.
@@ -191,6 +196,66 @@ def test_partitions_of_a_long_backlog_advance_together(db, make_topic):
         START,
     )
     assert lead / month * sparse < 40_000
+
+
+def private_megabytes(pids):
+    """Of the largest of these processes. One that has just left counts as nothing."""
+    sizes = [0]
+    for pid in pids:
+        with suppress(OSError):
+            sizes += map(
+                int, re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+            )
+    return max(sizes) / 1024
+
+
+@pytest.mark.slow
+def test_memory_stays_flat_through_a_long_backlog_on_unequal_partitions(db, make_topic):
+    """No process needs more for the last twenty days of a month than for the first ten."""
+    topic = make_topic(partitions=3, config=FOREVER)
+    month, counts = 30 * 86400, (600_000, 150_000, 720)
+    for partition, count in enumerate(counts):
+        topic.produce(
+            record(month * n // count, partition, f"{partition}-{n}", p="x" * 100)
+            for n in range(count + 1)
+        )
+    db.execute("""
+        CREATE TYPE event AS (p text);
+        CREATE TABLE rung (timers int);
+        CREATE FUNCTION wind(kafka_event_time timestamptz) RETURNS void LANGUAGE sql
+            RETURN kafkastream.set_timer(kafka_event_time);
+        CREATE FUNCTION ring(timers kafkastream.timer[]) RETURNS void LANGUAGE sql
+            AS 'INSERT INTO rung VALUES (cardinality(timers))'""")
+
+    # The rate limit keeps the buffers full, and leaves time to look at each part of the month.
+    common = {"event_time": FROM_VALUE, "max_delay": "0", "idle_after": "1 day", "workers": 2}
+    common["rate_limit"] = 80_000
+    window = ("event", "SELECT count(p) AS n FROM records")
+    starts = {
+        "timers": lambda: db.create_stream(
+            "timers", topic, processor="wind", on_timer="ring", **common
+        ),
+        "hours": lambda: db.call(
+            "create_window", "hours", "kafka", str(topic), *window, size="1 hour", **common
+        ),
+    }
+    for name, total in (("timers", "sum(timers) FROM rung"), ("hours", "sum(n) FROM hours")):
+        starts[name]()
+        peaks = defaultdict(float)
+
+        def look(total=total, peaks=peaks):
+            done = db.value(f"SELECT {total}") or 0
+            for role in ("consumer", "worker"):
+                part = role, "rest" if done > sum(counts) / 3 else "start"
+                peaks[part] = max(peaks[part], private_megabytes(db.pids(role)))
+            return done == sum(counts)
+
+        wait_until(look, f"the month's {name}", timeout=300)
+        print(name, dict(peaks))
+        for role in ("consumer", "worker"):
+            assert 0 < peaks[role, "rest"] < peaks[role, "start"] + 8, (name, peaks)
+        db.call("drop_stream", name)
+        wait_until(lambda: not db.pids("consumer") + db.pids("worker"), "the processes to leave")
 
 
 @pytest.mark.slow

@@ -72,9 +72,10 @@ class Timed:
         )
 
     def status(self):
-        """With the watermark in seconds."""
+        """With the watermark in seconds, or NEVER."""
         return self.db.row(
-            """SELECT seconds(watermark) AS watermark, watermark_held_by AS held_by, late, early,
+            """SELECT coalesce(seconds(watermark), '-infinity') AS watermark,
+                      watermark_held_by AS held_by, late, early,
                       processed, filtered, duplicates, dead_letters, retries, state, lag
                FROM kafkastream.status WHERE stream = 's'"""
         )

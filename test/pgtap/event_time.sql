@@ -15,9 +15,9 @@ SELECT results_eq($$SELECT event_time, max_delay, idle_after, on_late FROM strea
                   $$VALUES ($e$value->>'at'$e$, interval '5 s', interval '1 min', 'process')$$,
                   'the view shows the defaults');
 SELECT results_eq($$SELECT watermark, watermark('s'), watermark_held_by, late, early FROM status$$,
-                  $$VALUES ('-infinity'::timestamptz, '-infinity'::timestamptz,
+                  $$VALUES (NULL::timestamptz, '-infinity'::timestamptz,
                             'the stream is paused', 0::bigint, 0::bigint)$$,
-                  'a new stream has the lowest watermark');
+                  'a new stream has the lowest watermark, which status shows as NULL');
 SELECT unalike(metrics(), '%watermark_timestamp_seconds%', 'and no metric for it');
 
 -- Reading a time

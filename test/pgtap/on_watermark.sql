@@ -41,6 +41,8 @@ DO $$ BEGIN
 END $$;
 SELECT results_eq('SELECT from_time::date::text, to_time::date::text FROM calls WHERE id > 2',
                   $$VALUES ('2026-01-02', 'infinity')$$, 'a call that failed has left no gap');
+SELECT results_eq($$SELECT watermark, watermark('s') FROM status$$,
+                  $$VALUES (NULL::timestamptz, 'infinity'::timestamptz)$$, 'status shows no infinite watermark');
 
 SELECT throws_like(format($$SELECT alter_stream('s', on_watermark => %L)$$, name), message,
                    name || ' is refused')
