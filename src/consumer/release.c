@@ -13,7 +13,9 @@
  * fence, so a new consumer follows, whose first walk starts at the beginning.
  *
  * A watermark call is an item too.  It has no key, and there is one at a time.  It waits for the
- * event timers before its end, so that it sees what on_timer has done in that time.
+ * event timers in its stretch of time, so that it sees what on_timer has done in that time.  It
+ * does not wait for timers before its start, or records that keep setting those could hold it up
+ * for ever.
  */
 #include "postgres.h"
 
@@ -42,7 +44,8 @@ typedef struct KeyItem
 {
 	dlist_node node;
 	DueKey key;
-	bool is_waiting; /* it has not been sent yet, and is in its clock's table */
+	TimestampTz awaited; /* its first timer that a call must wait for, or DT_NOEND */
+	bool is_waiting;	 /* it has not been sent yet, and is in its clock's table */
 } KeyItem;
 
 typedef struct WaitingKey
@@ -122,22 +125,26 @@ submit(Consumer *consumer, uint64 key, size_t payload)
 	return item;
 }
 
+/* `awaited` is for a key whose first timer is too early to be awaited, while a later one is not. */
 static void
-queue_key(Consumer *consumer, const DueKey *key)
+queue_key(Consumer *consumer, const DueKey *key, TimestampTz awaited)
 {
 	Release *release = consumer->release;
 	bool found;
 	WaitingKey *waiting =
 		hash_search(release->clocks[key->clock].waiting, &key->hash, HASH_ENTER, &found);
 
+	if (key->from >= (release->call ? release->asked_to : release->called_to))
+		awaited = key->from;
 	if (found)
 	{
 		waiting->item->key.from = Min(waiting->item->key.from, key->from);
 		waiting->item->key.until = Max(waiting->item->key.until, key->until);
+		waiting->item->awaited = Min(waiting->item->awaited, awaited);
 		return;
 	}
 	waiting->item = key_item_of(submit(consumer, key->hash, sizeof(KeyItem)));
-	*waiting->item = (KeyItem){.key = *key, .is_waiting = true};
+	*waiting->item = (KeyItem){.key = *key, .awaited = awaited, .is_waiting = true};
 	dlist_push_tail(&release->items, &waiting->item->node);
 	release->item_count++;
 }
@@ -170,7 +177,7 @@ walk_clock(Consumer *consumer, TimerClock which, TimestampTz now)
 	consumer_commit(consumer);
 
 	for (int i = 0; i < count; i++)
-		queue_key(consumer, &keys[i]);
+		queue_key(consumer, &keys[i], DT_NOEND);
 	if (due_walk_has_ended(&clock->walk))
 		clock->next = Min(clock->next, clock->walk.at);
 	consumer_wake_by(consumer, consumer->now);
@@ -199,9 +206,9 @@ walk_wall_clock(Consumer *consumer)
 	walk_clock(consumer, TIMER_WALL, now);
 }
 
-/* Whether the timers before `until` are done, but for keys that have one before `from` too. */
+/* Whether the timers before `until` are done: all of them, or those that a call waits for. */
 static bool
-have_fired(Release *release, TimerClock which, TimestampTz from, TimestampTz until)
+have_fired(Release *release, TimerClock which, TimestampTz until, bool for_call)
 {
 	const Clock *clock = &release->clocks[which];
 	dlist_iter each;
@@ -210,9 +217,9 @@ have_fired(Release *release, TimerClock which, TimestampTz from, TimestampTz unt
 		return false;
 	dlist_foreach (each, &release->items)
 	{
-		const DueKey *key = &dlist_container(KeyItem, node, each.cur)->key;
+		const KeyItem *item = dlist_container(KeyItem, node, each.cur);
 
-		if (key->clock == which && key->from >= from && key->from < until)
+		if (item->key.clock == which && (for_call ? item->awaited : item->key.from) < until)
 			return false;
 	}
 	return true;
@@ -243,10 +250,10 @@ release_run(Consumer *consumer)
 	if (!needs_call(consumer))
 		return;
 
-	/* Timers that records keep setting in the past must not hold the call up for ever. */
+	/* The call's end stays put while it waits, or a moving watermark could hold it up for ever. */
 	if (release->asked_to <= release->called_to)
 		release->asked_to = consumer->watermark;
-	if (have_fired(release, TIMER_EVENT, release->called_to, release->asked_to))
+	if (have_fired(release, TIMER_EVENT, release->asked_to, true))
 		release->call = submit(consumer, ITEM_UNORDERED, 0);
 }
 
@@ -316,7 +323,7 @@ release_take_answer(Consumer *consumer, WorkItem *first, const DueBatch *batch)
 		if (rest.from == DT_NOBEGIN)
 			rest.from = queued->key.from;
 		if (rest.from < rest.until)
-			queue_key(consumer, &rest);
+			queue_key(consumer, &rest, queued->awaited);
 	}
 }
 
@@ -359,6 +366,6 @@ release_has_reached_goal(const Consumer *consumer)
 	if (release->called_to < release->clocks[TIMER_EVENT].goal &&
 		(release->call || needs_call(consumer)))
 		return false;
-	return have_fired(release, TIMER_EVENT, DT_NOBEGIN, release->clocks[TIMER_EVENT].goal) &&
-		   have_fired(release, TIMER_WALL, DT_NOBEGIN, release->clocks[TIMER_WALL].goal);
+	return have_fired(release, TIMER_EVENT, release->clocks[TIMER_EVENT].goal, false) &&
+		   have_fired(release, TIMER_WALL, release->clocks[TIMER_WALL].goal, false);
 }

@@ -26,7 +26,9 @@ END $$;
 
 CREATE FUNCTION obey(v jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF v ? 'set' THEN
+    IF v ? 'poison' THEN
+        PERFORM check_poison(v->>'poison');
+    ELSIF v ? 'set' THEN
         PERFORM kafkastream.set_timer(at((v->>'set')::int), coalesce(v->>'name', ''), v->'data');
     ELSIF v ? 'wall' THEN
         PERFORM kafkastream.set_timer(now() + (v->>'wall')::interval, clock => 'wall');
@@ -264,6 +266,29 @@ def test_on_watermark_waits_for_the_timers_before_its_end(db, topic):
     db.catch_up("s")
     assert fired(db) == [("a", 5)]
     check_calls(db, 10)
+
+
+def test_on_watermark_waits_for_a_key_that_also_has_a_timer_in_the_past(db, topic):
+    start(db, topic, on_watermark="note", max_attempts=10**6)
+    db.execute("INSERT INTO poison VALUES ('record')")
+    topic.produce([record(0, "a", set=15), record(10)])
+    db.catch_up("s")
+
+    # Both of the key's timers come due while they have to wait for its failing record.
+    db.call("pause_stream", "s")
+    topic.produce(
+        [record(20), record(3, "a", set=5, name="late"), record(20, "a", poison="record")]
+    )
+    db.call("resume_stream", "s")
+    wait_until(lambda: db.value("SELECT kafkastream.watermark('s') = at(20)"), "the watermark")
+    retries = db.status("s").retries
+    db.wait_for_status("s", lambda status: status.retries > retries + 1)
+    assert db.count("calls WHERE to_time > at(15)") == 0
+
+    db.execute("DELETE FROM poison")
+    db.catch_up("s")
+    assert fired(db) == [("a", 5), ("a", 15)]
+    check_calls(db, 20)
 
 
 def test_a_seek_to_earliest_starts_afresh_and_a_drop_leaves_nothing(db, topic):
