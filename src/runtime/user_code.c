@@ -124,6 +124,18 @@ user_code_stop_timer(void)
 	timed_out = false;
 }
 
+bool
+user_code_forgive_timeout(void)
+{
+	if (!timed_out)
+		return false;
+	disable_timeout(timer, false);
+	QueryCancelPending = timed_out = false;
+	timer_started_at = 0;
+	user_code_start_timer(clock_now());
+	return true;
+}
+
 void
 user_code_end(void)
 {
@@ -151,10 +163,12 @@ user_code_recover(Failure *failure, const char *what)
 
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && timed_out)
 	{
-		failure_set(failure, ERRCODE_QUERY_CANCELED,
-					"Make it faster, or raise the stream's \"timeout\".",
-					"%s did not finish within the timeout of %g s",
-					watched_expression != 0 ? "an expression" : what, (double) my_timeout / 1e6);
+		/* The context stays, since it says which timer, window or statement took so long. */
+		error->message =
+			psprintf("%s did not finish within the timeout of %g s",
+					 watched_expression != 0 ? "an expression" : what, (double) my_timeout / 1e6);
+		error->hint = pstrdup("Make it faster, or raise the stream's \"timeout\".");
+		failure_from_error(failure, error);
 		failure->kind = FAILURE_RECORD;
 	}
 	else if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && my_slot->must_yield)

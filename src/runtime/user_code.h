@@ -19,6 +19,9 @@ extern void user_code_set_record(const Record *record);
 extern void user_code_start_timer(Instant now);
 extern void user_code_stop_timer(void);
 
+/* For a query cancel that was caught.  If the timeout caused it, restarts that and returns true. */
+extern bool user_code_forgive_timeout(void);
+
 /* From here until user_code_end(), the timeout also applies to each evaluation of an expression. */
 extern void user_code_watch_expressions(void);
 

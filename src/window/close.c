@@ -11,9 +11,9 @@
  * The transaction ends once it has done enough or taken long enough, and the next goes on from
  * there.  A step ends at a point in time, so it never splits the sessions that end at one instant.
  *
- * A step after the first runs in a subtransaction.  If it fails, we commit the steps before it and
- * let the next transaction start small again.  So all windows before a failing one get closed, and
- * the error that finally comes out names that window alone.
+ * A step after the first runs in a subtransaction.  If it fails or exceeds the stream's timeout, we
+ * commit the steps before it and let the next transaction start small again.  So all windows before
+ * a failing one get closed, and the error that finally comes out names that window alone.
  */
 #include "postgres.h"
 
@@ -34,6 +34,7 @@
 
 #include "common/clock.h"
 #include "common/internal.h"
+#include "runtime/user_code.h"
 #include "table/target.h"
 #include "window/close.h"
 #include "window/forward.h"
@@ -298,7 +299,7 @@ take_step(Closing *closing, Advance *step)
 	CommandCounterIncrement();
 }
 
-/* Returns false if the step has failed, and has been rolled back.  A cancel is passed on. */
+/* Returns false if the step has failed, and has been rolled back.  A user's cancel is passed on. */
 static bool
 try_step(Closing *closing, Advance *step)
 {
@@ -324,7 +325,7 @@ try_step(Closing *closing, Advance *step)
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
 
-	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED && !user_code_forgive_timeout())
 		ReThrowError(error);
 	return !error;
 }

@@ -133,6 +133,30 @@ def test_backlog_closes_up_to_the_failing_window_and_names_it(db, topic, make_to
     assert len(output.read()) == 100
 
 
+def test_backlog_closes_although_its_windows_together_exceed_the_timeout(db, topic):
+    """The first window is quick, so the next eight are tried in one statement."""
+    topic.produce(record(t, t % 2, n=min(t, 1)) for t in range(8))
+    query = "SELECT sum(n) AS n, pg_sleep(0.25 * sum(n))::text AS slept FROM records"
+    create(db, topic, size="1 s", query=query, timeout="1 s")
+    db.catch_up("s", timeout="20 s")
+    assert db.column("SELECT seconds(window_start) FROM s ORDER BY 1") == list(range(6))
+
+
+def test_backlog_closes_up_to_the_window_that_exceeds_the_timeout_and_names_it(db, topic):
+    topic.produce(record(t, t % 2, n=1000 * (t == 2)) for t in range(8))
+    create(
+        db, topic, size="1 s", query="SELECT pg_sleep(sum(n))::text FROM records", timeout="300 ms"
+    )
+
+    def is_named(status):
+        return re.search(
+            r"timeout.*window that ends at \S+ \d\d:\d\d:03", status.current_error or "", re.S
+        )
+
+    db.wait_for_status("s", is_named)
+    assert db.column("SELECT seconds(window_start) FROM s ORDER BY 1") == [0, 1]
+
+
 def test_query_that_never_ends_can_be_corrected(db, topic):
     create(db, topic, size="10 s", query=f"SELECT q.* FROM ({SUMS}) q, pg_sleep(1000)")
     send(topic, [0, 10])
