@@ -2,18 +2,23 @@
  * calls.c
  *		The functions behind the view NAME_open: the open windows, and the rows of one.
  *
- * No role can name these functions, so they check no rights.  Whoever calls them does so through
- * a window's view, which view.c describes.  They read with the calling query's snapshot.
+ * An ordinary role cannot name these functions, so they check no rights.  It calls them through a
+ * window's view, which view.c describes.  They read with the calling query's snapshot.
+ *
+ * pg_read_all_data can name them, with any arguments and columns, so they must trust neither.
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "nodes/supportnodes.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "window/close.h"
+#include "window/collect.h"
 #include "window/statement.h"
 
 /* The rows of a window go to a temporary file beyond this size, or beyond a larger work_mem. */
@@ -24,6 +29,14 @@ KS_FUNCTION(ks_window_rows);
 KS_FUNCTION(ks_unpack_rows);
 KS_FUNCTION(ks_window_rows_support);
 
+static _Noreturn void
+refuse_call(FunctionCallInfo fcinfo)
+{
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("%s() is only for a window's view", get_func_name(fcinfo->flinfo->fn_oid)),
+			errhint("Select from the view NAME" VIEW_SUFFIX " instead."));
+}
+
 /* Starts the call's result, whose columns the query has listed. */
 static ReturnSetInfo *
 begin_result(FunctionCallInfo fcinfo, int kilobytes)
@@ -33,13 +46,21 @@ begin_result(FunctionCallInfo fcinfo, int kilobytes)
 
 	if (!result || !IsA(result, ReturnSetInfo) || !(result->allowedModes & SFRM_Materialize) ||
 		!result->expectedDesc)
-		elog(ERROR, "a window's function was called outside FROM");
+		refuse_call(fcinfo);
 	caller = MemoryContextSwitchTo(result->econtext->ecxt_per_query_memory);
 	result->returnMode = SFRM_Materialize;
 	result->setResult =
 		tuplestore_begin_heap(result->allowedModes & SFRM_Materialize_Random, false, kilobytes);
 	MemoryContextSwitchTo(caller);
 	return result;
+}
+
+static bool
+are_window_columns(TupleDesc columns)
+{
+	return columns->natts == 3 && TupleDescAttr(columns, 0)->atttypid == TIMESTAMPTZOID &&
+		   TupleDescAttr(columns, 1)->atttypid == TIMESTAMPTZOID &&
+		   TupleDescAttr(columns, 2)->atttypid == BYTEAOID;
 }
 
 static void
@@ -87,6 +108,8 @@ ks_open_windows(PG_FUNCTION_ARGS)
 	TimestampTz closed;
 	Store *store;
 
+	if (!are_window_columns(result->expectedDesc))
+		refuse_call(fcinfo);
 	if (!stream || !stream->query)
 		return 0;
 	closed = close_reached(stream->id, GetActiveSnapshot());
@@ -129,8 +152,11 @@ Datum
 ks_unpack_rows(PG_FUNCTION_ARGS)
 {
 	ReturnSetInfo *result = begin_result(fcinfo, Max(work_mem, ROWS_KILOBYTES));
+	const bytea *pack = collect_find_pack(PG_GETARG_BYTEA_PP(0));
 
-	pack_unpack(unpacker_of(fcinfo, result), PG_GETARG_BYTEA_PP(0), result->setResult);
+	if (!pack)
+		refuse_call(fcinfo);
+	pack_unpack(unpacker_of(fcinfo, result), pack, result->setResult);
 	return 0;
 }
 

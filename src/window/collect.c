@@ -100,6 +100,9 @@ typedef struct Collection
 	Part aggregated; /* rows of pre_aggregate that are yet to be stored */
 } Collection;
 
+/* Of the parts that pre_aggregate is running on.  A part's key holds its position in this list. */
+static List *running_packs;
+
 Collector *
 collect_create(const StageSetup *setup, const WindowView *view)
 {
@@ -247,33 +250,69 @@ name_pre_aggregate(void *unused)
 	errcontext("setting \"pre_aggregate\"");
 }
 
+const bytea *
+collect_find_pack(const bytea *key)
+{
+	int position = -1;
+
+	if (VARSIZE_ANY_EXHDR(key) == sizeof(position))
+		memcpy(&position, VARDATA_ANY(key), sizeof(position));
+	return position >= 0 && position < list_length(running_packs)
+			   ? list_nth(running_packs, position)
+			   : NULL;
+}
+
+static void
+run_pre_aggregate(Collection *collection, const WindowList *parts, List *packs)
+{
+	const Collector *collector = collection->collector;
+	ErrorContextCallback callback = {error_context_stack, name_pre_aggregate};
+	List *outer_packs = running_packs; /* pre_aggregate may feed another window */
+
+	error_context_stack = &callback;
+	running_packs = packs;
+	PG_TRY();
+	{
+		statement_run(copyObject(collector->view->pre_aggregate), collector->stream->id, parts,
+					  add_aggregated_row, collection);
+	}
+	PG_FINALLY();
+	{
+		running_packs = outer_packs;
+	}
+	PG_END_TRY();
+	error_context_stack = callback.previous;
+}
+
 static void
 store_aggregated(Collection *collection, const StageBatch *batch)
 {
 	const Collector *collector = collection->collector;
-	ErrorContextCallback callback = {error_context_stack, name_pre_aggregate};
 	Progress *progress = batch->progress;
 	WindowList parts = {0};
+	List *packs = NIL;
 	ListCell *cell;
 
 	foreach (cell, collection->parts)
 	{
 		Part *part = lfirst(cell);
+		int position = foreach_current_index(cell);
+		bytea *key = palloc(VARHDRSZ + sizeof(position));
 		int count;
-		bytea *pack = pack_take(collector->record_packer, &part->rows, PG_INT32_MAX, &count);
 
+		SET_VARSIZE(key, VARHDRSZ + sizeof(position));
+		memcpy(VARDATA(key), &position, sizeof(position));
+		packs =
+			lappend(packs, pack_take(collector->record_packer, &part->rows, PG_INT32_MAX, &count));
 		statement_add_window(&parts,
-							 &(Window){part->extent.first_at, part->extent.last_at, pack, count});
+							 &(Window){part->extent.first_at, part->extent.last_at, key, count});
 	}
 	initStringInfo(&collection->aggregated.rows);
 
 	/* This starts the stream's timeout.  The first call in a batch is never refused. */
 	if (progress->before_call)
 		(void) progress->before_call(progress, batch->records[batch->count - 1]);
-	error_context_stack = &callback;
-	statement_run(copyObject(collector->view->pre_aggregate), collector->stream->id, &parts,
-				  add_aggregated_row, collection);
-	error_context_stack = callback.previous;
+	run_pre_aggregate(collection, &parts, packs);
 	if (progress->after_calls)
 		progress->after_calls(progress);
 	store_part(collection, &collection->aggregated);

@@ -19,6 +19,9 @@ extern void collect_check(const Collector *collector);
 /* No record is added to a window that ends at `closed` or before, whatever its cutoff is. */
 extern void collect_run(Collector *collector, StageBatch *batch, TimestampTz closed);
 
+/* While pre_aggregate runs: the rows of the part with that key.  NULL if there is no such part. */
+extern const bytea *collect_find_pack(const bytea *key);
+
 /* Decodes the record, with no other effect. */
 extern void collect_decode(Collector *collector, const Record *record);
 

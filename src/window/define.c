@@ -167,6 +167,8 @@ select_nulls(TupleDesc columns)
 /*
  * CREATE VIEW takes only text, so we create the view with the right columns, and then give it its
  * query.  `view` is the present one, or InvalidOid.  Returns the new one.
+ *
+ * Without the barrier, a reader's condition could be tried on records that the query leaves out.
  */
 static Oid
 store_view(const Stream *stream, Oid view, Query *query)
@@ -191,8 +193,9 @@ store_view(const Stream *stream, Oid view, Query *query)
 			view = InvalidOid;
 		}
 	}
-	run_ddl(psprintf("CREATE %sVIEW %s AS %s", OidIsValid(view) ? "OR REPLACE " : "",
-					 quoted_name(schema, name), select_nulls(columns)));
+	run_ddl(psprintf("CREATE %sVIEW %s WITH (security_barrier) AS %s",
+					 OidIsValid(view) ? "OR REPLACE " : "", quoted_name(schema, name),
+					 select_nulls(columns)));
 	view = get_relname_relid(name, schema);
 	StoreViewQuery(view, query, true);
 	CommandCounterIncrement();
@@ -214,8 +217,8 @@ create_result_table(const Stream *stream, Oid view)
 }
 
 /*
- * Stored rows are read by position.  So a column may be renamed or added at the end, but not moved,
- * removed or given another type.
+ * Stored rows are read by position, so the only safe change is a new column at the end.  We cannot
+ * tell a renamed column from another of the same type that has taken its place.
  */
 static bool
 reads_the_same(TupleDesc before, TupleDesc after)
@@ -223,22 +226,21 @@ reads_the_same(TupleDesc before, TupleDesc after)
 	for (int i = 0; i < before->natts; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(before, i);
-		int moved_to = SPI_fnumber(after, NameStr(column->attname));
 
-		if (i >= after->natts || TupleDescAttr(after, i)->atttypid != column->atttypid ||
-			(moved_to > 0 && moved_to != i + 1))
+		if (SPI_fnumber(after, NameStr(column->attname)) != i + 1 ||
+			TupleDescAttr(after, i)->atttypid != column->atttypid)
 			return false;
 	}
 	return true;
 }
 
 static void
-require_no_rows(const Stream *stream, const char *what)
+require_no_rows(const Stream *stream, const char *action)
 {
 	fence_now(stream->id, stream->owner);
 	if (!store_is_empty(stream->id))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("cannot change %s while stream \"%s\" has open windows", what, stream->name),
+				errmsg("cannot %s while stream \"%s\" has open windows", action, stream->name),
 				errhint("Create a second window beside it, or drop this one and create it anew."));
 }
 
@@ -260,7 +262,9 @@ prepare_change(const Stream *before, const Stream *stream, bool has_queries)
 
 	if (before->window_size != stream->window_size || before->window_step != stream->window_step ||
 		before->gap != stream->gap || !equal(before->session_by, stream->session_by))
-		require_no_rows(before, "\"size\", \"step\", \"gap\" or \"session_by\"");
+		require_no_rows(before, "change \"size\", \"step\", \"gap\" or \"session_by\"");
+	if (!before->pre_aggregate != !stream->pre_aggregate)
+		require_no_rows(before, "add or remove \"pre_aggregate\"");
 
 	/* A closing that is under way, perhaps with a query that never ends, has the view locked. */
 	if (has_queries || before->owner != stream->owner)
@@ -306,7 +310,7 @@ window_define(const Stream *before, StreamRow *row, bool has_queries)
 	query = compose(stream);
 	if (OidIsValid(view) &&
 		!reads_the_same(view_read(view).stored_columns, view_describe(query).stored_columns))
-		require_no_rows(before, "the columns of \"records\"");
+		require_no_rows(before, "change the columns of \"records\"");
 	view = store_view(stream, view, query);
 	if (!stream->target)
 		stream_row_set_text(row, "target", stream_table_name(create_result_table(stream, view)));

@@ -263,7 +263,7 @@ analyze(const Stream *stream, const QuerySetting *setting, List *columns)
 	return query;
 }
 
-/* Here the "windows" are the parts of a batch, and each one's key is the pack of its rows. */
+/* Here the "windows" are the parts of a batch; see collect_find_pack(). */
 static CommonTableExpr *
 compose_pre_aggregate(const Stream *stream, List *columns)
 {

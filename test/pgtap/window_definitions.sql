@@ -103,13 +103,32 @@ SELECT results_eq('SELECT total::int FROM w_open', 'VALUES (5)', 'the view gets 
 SELECT throws_like(format($$SELECT alter_stream('w', %s)$$, settings), message, settings || ' is refused')
 FROM (VALUES ($$size => '20 s'$$, 'cannot change "size"%has open windows'),
              ($$step => '5 s'$$, 'cannot change "size"%has open windows'),
-             ($$pre_aggregate => 'SELECT sum(n) AS n FROM records'$$, 'cannot change the columns%'),
+             ($$pre_aggregate => 'SELECT sum(n) AS n FROM records'$$, 'cannot add or remove%'),
              ($$reset => '{query}'$$, 'stream "w" is a window%'),
              ($$reset => '{target}'$$, 'a window cannot be without its result table'),
              ($$processor => 'take'$$, 'a window cannot have a "processor"%'),
              ($$mode => 'upsert'$$, 'a window only inserts%')) refusals (settings, message);
 SELECT throws_like($$SELECT create_stream('w', 'kafka', 't', 'take', or_replace => true)$$,
                    'stream "w" is a window%', 'a window is not replaced by an ordinary stream');
+
+CREATE TYPE visit AS (page text, n bigint);
+CREATE TYPE sale AS (page text, price bigint);
+SELECT create_window('whole', 'kafka', 't', 'visit', 'SELECT count(*) FROM records', size => '10 s',
+                     paused => true),
+       create_window('summed', 'kafka', 't', 'visit', 'SELECT count(*) FROM records', size => '10 s',
+                     pre_aggregate => 'SELECT page, max(n) AS n FROM records GROUP BY page', paused => true),
+       click('whole', 1, 77), click('summed', 1, 77) \gset
+SELECT throws_like(format('SELECT alter_stream(%L, %s)', name, settings), message,
+                   settings || ' is refused, although the stored columns keep their types')
+FROM (VALUES ('whole', $$pre_aggregate => 'SELECT page, count(*) AS n FROM records GROUP BY page'$$,
+              'cannot add or remove "pre_aggregate"%has open windows'),
+             ('whole', $$row_type => 'sale'$$, 'cannot change the columns%'),
+             ('summed', $$reset => '{pre_aggregate}'$$, 'cannot add or remove "pre_aggregate"%'),
+             ('summed', $$pre_aggregate => 'SELECT page, count(*) AS hits FROM records GROUP BY page'$$,
+              'cannot change the columns%')) refusals (name, settings, message);
+SELECT lives_ok($$SELECT alter_stream('summed', pre_aggregate =>
+                      'SELECT page, max(n) AS n FROM records WHERE n > 0 GROUP BY page')$$,
+                'a pre_aggregate that keeps its columns can be corrected');
 
 ALTER TYPE click ADD ATTRIBUTE extra int;
 SELECT is(click('w', 12), 'processed', 'a new column of row_type does not stop the window');
@@ -182,6 +201,28 @@ RESET ROLE;
 GRANT SELECT ON o_open TO reader;
 SET LOCAL ROLE reader;
 SELECT results_eq('SELECT n FROM o_open', 'VALUES (2), (2)', 'until it is granted');
+RESET ROLE;
+
+SELECT create_window('small', 'kafka', 't', 'click', 'SELECT n FROM records WHERE n::numeric < 10',
+                     size => '10 s', paused => true),
+       click('small', 1, 5), click('small', 1, 500) \gset
+CREATE FUNCTION is_small(n int) RETURNS boolean LANGUAGE plpgsql IMMUTABLE COST 0.001 AS
+    $$ BEGIN ASSERT n < 10, format('the reader saw %s', n); RETURN true; END $$;
+GRANT SELECT ON small_open TO reader;
+SET LOCAL ROLE reader;
+SELECT lives_ok('SELECT n FROM small_open WHERE is_small(n)',
+                'a reader''s condition sees no record that the query leaves out');
+RESET ROLE;
+
+-- pg_read_all_data has USAGE on every schema, and so can name the view's functions.
+SELECT id AS small FROM kafkastream_internal.stream WHERE name = 'small' \gset
+SET LOCAL ROLE pg_read_all_data;
+SELECT throws_like('SELECT count(*) FROM kafkastream_internal.' || call, '%only for a window''s view',
+                   name || ' is refused')
+FROM (VALUES (format('open_windows(%s) w (a bigint, b bigint)', :small), 'a list with too few columns'),
+             (format('open_windows(%s) w (a bigint, b bigint, c bigint)', :small), 'one with other types'),
+             ($$unpack_rows('\x0100010017000000') r (n int)$$, 'a pack from the caller'),
+             ($$unpack_rows('\x00000000') r (n int)$$, 'a part outside a batch')) calls (call, name);
 RESET ROLE;
 
 REVOKE SELECT ON multiplier FROM app;

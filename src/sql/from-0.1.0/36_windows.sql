@@ -37,7 +37,7 @@ CREATE FUNCTION kafkastream_internal.window_rows(stream_id integer, window_start
     LANGUAGE c STABLE STRICT SUPPORT kafkastream_internal.window_rows_support
     AS 'MODULE_PATHNAME', 'ks_window_rows';
 
-CREATE FUNCTION kafkastream_internal.unpack_rows(rows bytea) RETURNS SETOF record
+CREATE FUNCTION kafkastream_internal.unpack_rows(key bytea) RETURNS SETOF record
     LANGUAGE c STABLE STRICT SUPPORT kafkastream_internal.window_rows_support
     AS 'MODULE_PATHNAME', 'ks_unpack_rows';
 
