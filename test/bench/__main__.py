@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from bench import jobs, results
 from bench.bench import Bench, Result
-from bench.peers import dedup, ingest, mirror, nexmark, orders, slow, windows
+from bench.peers import dedup, http, ingest, mirror, nexmark, orders, slow, windows
 from bench.peers.contest import BROKER_FLUSHES, Comparison, labelled
 from harness.kafka import Broker
 from harness.postgres import Postgres
@@ -26,6 +26,7 @@ PEERS = {
     "orders": orders.PEERS,
     "dedup": dedup.PEERS,
     "slow": slow.PEERS,
+    "http": http.PEERS,
     "windows": windows.PEERS,
     "nexmark": nexmark.PEERS,
 }

@@ -15,6 +15,7 @@ TITLES = {
     "orders": "Order-fill matching",
     "dedup": "Dedup and forward",
     "slow": "A 4 ms processor, 64 at once",
+    "http": "A 20 ms HTTP call, 1,000 at once",
     "windows": "Hopping windows",
     "nexmark": "Nexmark",
 }

@@ -1,10 +1,14 @@
-"""Put-if-absent in a second PostgreSQL server that answers in about 4 ms, from one partition."""
+"""Put-if-absent in a store that answers in about 4 ms, from one partition.
+
+The store is a second PostgreSQL server, and then a light HTTP service.
+"""
 
 import statistics
 import time
 
+from bench import delay_service
 from bench.bench import Result
-from bench.events import Events
+from bench.events import SCHEMA, Events
 from harness import remote_store
 from harness.postgres import Postgres
 
@@ -19,6 +23,21 @@ BEGIN
     RETURN NULL;
 END $$;
 CREATE TRIGGER delay BEFORE INSERT ON seen EXECUTE FUNCTION delay();
+"""
+
+IN_FLIGHT = 1000
+
+# As in the example, the store says which record holds the id, so that a repeated call is harmless.
+OVER_HTTP = """
+CREATE FUNCTION claim(e events, kafka_offset bigint) RETURNS kafkastream.http_request LANGUAGE sql
+    RETURN kafkastream.http_get('claim', jsonb_build_object('id', e.event_id, 'n', kafka_offset));
+CREATE FUNCTION keep_if_new(e events, kafka_offset bigint, r kafkastream.http_response)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF (r.json->'value')::bigint = kafka_offset THEN
+        INSERT INTO events VALUES (e.*);
+    END IF;
+END $$;
 """
 
 
@@ -40,6 +59,27 @@ def median_rate(bench, store, count, **settings):
     return statistics.median(rates)
 
 
+def rate_over_http(bench, events):
+    with delay_service.running(bench, 4) as service, bench.database(SCHEMA + OVER_HTTP) as db:
+        service.attach(db)
+        calls = {"request": "claim", "request_server": "web", "in_flight": IN_FLIGHT}
+        rate = bench.stream_rate(db, events.topic, processor="keep_if_new", **calls)
+        events.check(db)
+        service.check(events.count, IN_FLIGHT)
+    return rate
+
+
+def over_http(bench, blocking_rate):
+    events = Events(bench, bench.scaled(300_000))
+    rate = statistics.median(rate_over_http(bench, events) for _ in range(bench.rounds))
+    return Result(
+        f"an HTTP call a record, in_flight => {IN_FLIGHT}",
+        f"{rate:,.0f} records/s, {rate / blocking_rate:.1f}x the 96 workers",
+        "aim 10x, must 4x",
+        rate >= 4 * blocking_rate,
+    )
+
+
 def run(bench):
     bench.server.configure({"max_worker_processes": 112})
     bench.server.restart()
@@ -55,6 +95,7 @@ def run(bench):
             alone = alone or rate
             figures = f"{rate:,.0f} records/s, {rate / alone:.1f}x"
             yield Result(f"a remote call a record, workers => {workers}", figures)
+        yield over_http(bench, rate)
 
         rate = median_rate(bench, store, 500_000, processor="keep_the_new")
         yield Result(

@@ -31,12 +31,14 @@ FLINK_SQL = [
     "org.apache.flink:flink-table-runtime:2.2.1",
 ]
 PARALLEL_CONSUMER = ["io.confluent.parallelconsumer:parallel-consumer-core:0.5.3.3"]
+PARALLEL_VERTX = ["io.confluent.parallelconsumer:parallel-consumer-vertx:0.5.3.3"]
 
 LIBRARIES = {
     "CopyConsumer": STREAMS,
     "FlinkOrders": FLINK,
     "FlinkSql": FLINK_SQL,
     "JdbcOrders": STREAMS,
+    "ParallelHttp": PARALLEL_VERTX,
     "ParallelSlow": PARALLEL_CONSUMER,
     "StreamsDedup": STREAMS,
     "StreamsOrders": STREAMS,
@@ -47,7 +49,7 @@ LIBRARIES = {
 def compiled():
     """The directory of the drivers' classes. A warning is an error."""
     sources = sorted(SOURCES.glob("*.java"))
-    groups = [STREAMS, FLINK_SQL, PARALLEL_CONSUMER]
+    groups = [STREAMS, FLINK_SQL, PARALLEL_VERTX]
     name = f"drivers-{cache.digest(COMMON, groups, *(path.read_text() for path in sources))}"
     directory = ROOT / ".build" / name
     if not (directory / ".complete").exists():

@@ -18,9 +18,10 @@ class Numbers(contest.Workload):
     # `place` tells the order in which the rows were written.
     schema = "CREATE TABLE seen (n bigint, place timestamptz DEFAULT clock_timestamp());"
     table = ("seen", "n")
+    count = 120_000
 
     def __init__(self, bench):
-        numbers = range(bench.scaled(120_000))
+        numbers = range(bench.scaled(self.count))
         super().__init__([(b"k%d" % key(n), b"%d" % n) for n in numbers], numbers)
 
     def check(self, output, count):
