@@ -330,7 +330,10 @@ retry_some(Retry *retry, const DeadLetter *letters, int count)
 	if (taken > 0 && !error)
 	{
 		retry->removed += taken;
-		retry->batch_size = Min(2 * retry->batch_size, BATCH_RECORDS);
+
+		/* A record's HTTP call must wait until the earlier records of its key have taken effect. */
+		if (!retry->stream->request)
+			retry->batch_size = Min(2 * retry->batch_size, BATCH_RECORDS);
 		return taken;
 	}
 	if (error)

@@ -20,6 +20,7 @@
 #include "consumer/asking.h"
 #include "consumer/partitions.h"
 #include "consumer/retry.h"
+#include "format/decoder.h"
 #include "runtime/user_code.h"
 #include "worker/pipeline.h"
 #include "worker/requester.h"
@@ -158,9 +159,18 @@ asking_end(Asking *asking)
 void
 asking_recover(Asking *asking, Failure *failure)
 {
+	bool is_undecodable;
+
+	/* The request function may raise the same errors as decoding does, for reasons that pass. */
+	MemoryContextSwitchTo(asking->context);
+	is_undecodable = !asking->progress.preparing && !asking->requester->binding->is_in_function &&
+					 decoder_error_is_final(CopyErrorData());
 	user_code_recover(failure, "the request function");
+	MemoryContextReset(asking->context);
 	if (asking->progress.preparing)
 		failure->kind = FAILURE_ENVIRONMENT;
+	else if (is_undecodable)
+		failure->kind = FAILURE_FINAL;
 }
 
 void

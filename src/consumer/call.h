@@ -6,6 +6,7 @@
 #define KAFKASTREAM_CONSUMER_CALL_H
 
 #include "lib/ilist.h"
+#include "lib/pairingheap.h"
 
 #include "consumer/consumer.h"
 #include "http/client.h"
@@ -27,6 +28,7 @@ typedef struct Call
 	Answer *answer; /* NULL if no call was made */
 
 	dlist_node link; /* among the calls that wait for a worker */
+	pairingheap_node delay;
 	Instant retry_at;
 } Call;
 

@@ -34,6 +34,9 @@
 /* After this long we see to the responses and the workers, and come back. */
 #define ASKING_TIME MILLISECONDS(5)
 
+/* Asking holds the open calls up if it takes this long, and a tenth of their timeout. */
+#define LONG_ASKING MILLISECONDS(100)
+
 /* How long a record waits before it looks again whether its dedup id is free. */
 #define TAKEN_ID_DELAY MILLISECONDS(50)
 
@@ -51,16 +54,26 @@ typedef struct Calls
 	Throttle throttle;
 
 	int open;
-	int ended; /* calls that are answered, delayed or running */
+	int ended; /* calls that are answered or running */
 	dlist_head answered;
 	int64 answered_items;
-	dlist_head delayed; /* answered, and waiting for their retry_at; the soonest first */
+	pairingheap delayed; /* calls whose transaction has failed, until their retry_at */
+	Instant held_up_at;	 /* when asking last held the open calls up */
 
 	bool takes_batch; /* the request function does */
 	int most_records; /* in a call for a batch.  A failure halves it, and a commit doubles it */
 	Call *volatile being_asked;
 	CallResult result;
 } Calls;
+
+static int
+compare_delays(const pairingheap_node *a, const pairingheap_node *b, void *unused)
+{
+	Instant first = pairingheap_const_container(Call, delay, a)->retry_at;
+	Instant second = pairingheap_const_container(Call, delay, b)->retry_at;
+
+	return (first < second) - (first > second);
+}
 
 Calls *
 calls_create(Consumer *consumer)
@@ -78,7 +91,7 @@ calls_create(Consumer *consumer)
 									   consumer_queue_bytes() + consumer_transit_bytes());
 	throttle_init(&calls->throttle, stream->in_flight, stream->rate_limit, consumer->now);
 	dlist_init(&calls->answered);
-	dlist_init(&calls->delayed);
+	calls->delayed.ph_compare = compare_delays;
 	calls->most_records = stream->batch_size;
 	return calls;
 }
@@ -134,7 +147,10 @@ fail_call(Consumer *consumer, Call *call, Failure *failure)
 		halve(consumer, call);
 		return;
 	}
-	retry_at = retry_failed(consumer, first, failure, true);
+	if (call->started_at != 0 && !is_records_fault(failure))
+		retry_at = retry_refused(consumer, first, failure);
+	else
+		retry_at = retry_failed(consumer, first, failure, true);
 
 	/* After an outage, thousands of records must not each need a transaction of their own. */
 	if (!is_records_fault(failure))
@@ -152,16 +168,23 @@ queue_answered(Calls *calls, Call *call, bool goes_first)
 	calls->answered_items += call->batch.count;
 }
 
+/* Delayed calls join the queue one at a time, or many that keep failing would shut the rest out. */
 static void
-queue_delayed(Calls *calls, Call *call, Instant retry_at)
+queue_next_delayed(Consumer *consumer)
 {
-	dlist_node *before = calls->delayed.head.prev;
+	Calls *calls = consumer->calls;
+	Call *call;
 
-	call->retry_at = retry_at;
-	while (before != &calls->delayed.head &&
-		   dlist_container(Call, link, before)->retry_at > retry_at)
-		before = before->prev;
-	dlist_insert_after(before, &call->link);
+	if (pairingheap_is_empty(&calls->delayed) ||
+		(!dlist_is_empty(&calls->answered) &&
+		 dlist_tail_element(Call, link, &calls->answered)->batch.first->alone))
+		return;
+	call = pairingheap_container(Call, delay, pairingheap_first(&calls->delayed));
+	if (!consumer_is_due(consumer, call->retry_at))
+		return;
+	(void) pairingheap_remove_first(&calls->delayed);
+	calls->ended++;
+	queue_answered(calls, call, false);
 }
 
 static void
@@ -169,6 +192,15 @@ take_result(Consumer *consumer, CallResult *result)
 {
 	Calls *calls = consumer->calls;
 	Call *call = result->owner;
+
+	/* The response may have come in time, while we could not read it. */
+	if (!result->answer && call->started_at < calls->held_up_at &&
+		clock_now() - call->started_at >= consumer->stream->request_timeout)
+	{
+		calls->open--;
+		give_back(consumer, call, 0);
+		return;
+	}
 
 	if (result->answer || is_records_fault(&result->failure))
 		throttle_succeeded(&calls->throttle);
@@ -197,11 +229,7 @@ calls_collect(Consumer *consumer)
 	http_client_work(calls->client);
 	while (http_client_next(calls->client, &calls->result))
 		take_result(consumer, &calls->result);
-
-	while (!dlist_is_empty(&calls->delayed) &&
-		   consumer_is_due(consumer, dlist_head_element(Call, link, &calls->delayed)->retry_at))
-		queue_answered(calls, dlist_container(Call, link, dlist_pop_head_node(&calls->delayed)),
-					   false);
+	queue_next_delayed(consumer);
 }
 
 static bool
@@ -255,8 +283,8 @@ ask_and_start(Consumer *consumer, Call *call, Instant now)
 	}
 	else
 	{
+		call->started_at = clock_now();
 		http_client_start(calls->client, request, call);
-		call->started_at = now;
 		calls->open++;
 		throttle_started(&calls->throttle, call->asked, now);
 	}
@@ -287,6 +315,7 @@ start_calls(Consumer *consumer)
 {
 	Calls *calls = consumer->calls;
 	Failure *failure = &calls->result.failure;
+	Instant began = clock_now();
 	volatile bool failed = false;
 
 	PG_TRY();
@@ -300,6 +329,8 @@ start_calls(Consumer *consumer)
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(consumer->round_context);
+	if (clock_now() - began > Max(LONG_ASKING, consumer->stream->request_timeout / 10))
+		calls->held_up_at = began + LONG_ASKING;
 	if (!failed)
 		return;
 
@@ -378,11 +409,11 @@ packed_size(const Call *call)
 							: MAXALIGN(call->answer ? answer_size(call->answer) : sizeof(Answer));
 }
 
-/* A batch has its records first, so we do not mix them with timers. */
+/* A batch has its records first, so we do not mix them with timers.  A shared call runs alone. */
 static bool
 may_join(const Batch *batch, const Call *call)
 {
-	return !batch->first->alone && !call->batch.first->alone &&
+	return !batch->first->alone && !call->batch.first->alone && call->records <= 1 &&
 		   (batch->first->offset == ITEM_NO_OFFSET) == (call->records == 0);
 }
 
@@ -393,6 +424,7 @@ calls_take(Consumer *consumer, int max_items, size_t max_bytes, PoolWorker *work
 {
 	Calls *calls = consumer->calls;
 	Batch *batch = &worker->dispatch.batch;
+	bool is_one_call = dlist_head_element(Call, link, &calls->answered)->records > 1;
 
 	do
 	{
@@ -408,8 +440,10 @@ calls_take(Consumer *consumer, int max_items, size_t max_bytes, PoolWorker *work
 		batch->last = call->batch.last;
 		batch->count += call->batch.count;
 		batch->bytes += bytes;
-	} while (!calls->takes_batch && batch->count < max_items && !dlist_is_empty(&calls->answered));
-	worker->slot->mailbox.is_one_call = ((Call *) linitial(worker->dispatch.calls))->records > 1;
+	} while (!calls->takes_batch && !is_one_call && batch->count < max_items &&
+			 !dlist_is_empty(&calls->answered));
+	worker->slot->mailbox.is_one_call = is_one_call;
+	queue_next_delayed(consumer);
 }
 
 size_t
@@ -454,29 +488,29 @@ fail_transaction(Consumer *consumer, Call *call, WorkItem *item, Failure *failur
 {
 	Calls *calls = consumer->calls;
 	bool must_ask = failure->sqlstate == ERRCODE_KS_ASK_AGAIN;
-	Instant retry_at;
 
 	if (call->records > 1 && (must_ask || is_records_fault(failure)))
 	{
 		halve(consumer, call);
 		return;
 	}
-	if (must_ask)
+	if (must_ask && !item->alone)
 	{
 		item->alone = true;
 		give_back(consumer, call, 0);
 		return;
 	}
 
-	/* A processor that says "something else is down" may mean the response that it has. */
-	retry_at = retry_failed(consumer, item, failure, true);
-	if (!call->answer || retry_set_aside_for(item) || failure->sqlstate == ERRCODE_KS_RETRY_FOREVER)
-		give_back(consumer, call, retry_at);
+	/*
+	 * A processor that says "something else is down" may mean the response that it has.  A record
+	 * of a held key must not start afresh, since it would then come alone and make its call.
+	 */
+	must_ask |= failure->sqlstate == ERRCODE_KS_RETRY_FOREVER || (!call->answer && call->asked > 0);
+	call->retry_at = retry_failed(consumer, item, failure, true);
+	if (must_ask || retry_set_aside_for(item))
+		give_back(consumer, call, call->retry_at);
 	else
-	{
-		calls->ended++;
-		queue_delayed(calls, call, retry_at);
-	}
+		pairingheap_add(&calls->delayed, &call->delay);
 }
 
 /* A call's records commit together or not at all.  A timer or a watermark call is a Call by itself.

@@ -377,6 +377,16 @@ retry_failed(Consumer *consumer, WorkItem *record, Failure *failure, bool has_ke
 		   clock_backoff(stream->retry_delay, trouble->attempts, LONGEST_RETRY_DELAY);
 }
 
+Instant
+retry_refused(Consumer *consumer, WorkItem *record, Failure *failure)
+{
+	RecordTrouble *trouble = trouble_of(record);
+
+	/* Only a record's first outage adds to the streak. */
+	trouble->outages = Max(trouble->outages, 1);
+	return retry_failed(consumer, record, failure, true);
+}
+
 bool
 retry_undecodable(Consumer *consumer, WorkItem *record, Failure *failure)
 {

@@ -45,6 +45,9 @@ extern bool retry_has_room_for_undecodable(const Consumer *consumer);
  */
 extern Instant retry_failed(Consumer *consumer, WorkItem *record, Failure *failure, bool has_key);
 
+/* The same for a call that a service has refused.  That does not slow the batches down. */
+extern Instant retry_refused(Consumer *consumer, WorkItem *record, Failure *failure);
+
 /* A batch has started, or has committed some records. */
 extern void retry_batch_started(Consumer *consumer);
 extern void retry_committed(Consumer *consumer);

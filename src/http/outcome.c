@@ -44,13 +44,17 @@ connection_hint(CURLcode code)
 			   "certificate, give its certificate in the server's option \"ssl.ca.pem\".";
 	if (code == CURLE_COULDNT_RESOLVE_HOST)
 		return "Check the name in the server's url.";
-	return "The stream goes on by itself once the service can be reached.";
+	return "A running stream goes on by itself once the service can be reached.";
 }
 
 /* These are about one request or response, and not about the connection. */
 static bool
 is_about_call(CURLcode code)
 {
+#if LIBCURL_VERSION_NUM >= 0x080600
+	if (code == CURLE_TOO_LARGE)
+		return true;
+#endif
 	return code == CURLE_BAD_CONTENT_ENCODING || code == CURLE_URL_MALFORMAT ||
 		   code == CURLE_OUT_OF_MEMORY;
 }
@@ -63,8 +67,9 @@ outcome_failure(const Outcome *outcome, Failure *failure)
 
 	if (is_unavailable(outcome->status))
 		failure_set(failure, ERRCODE_CONNECTION_FAILURE,
-					outcome->status == 401 ? "Check the credentials in the user mapping."
-										   : "The stream goes on by itself once the service does.",
+					outcome->status == 401
+						? "Check the credentials in the user mapping."
+						: "A running stream goes on by itself once the service does.",
 					"HTTP server \"%s\" answered %ld", service, outcome->status);
 	else if (outcome->is_crowded)
 		failure_set(failure, ERRCODE_OUT_OF_MEMORY,

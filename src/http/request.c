@@ -62,30 +62,36 @@ read_method(HeapTupleHeader request)
 	return method;
 }
 
-/* The character at *at, with %XX decoded, even if that is encoded again as %25XX. */
-static char
-next_character(const char **at)
+/* The path up to its query, with %XX decoded again and again until none is left. */
+static Span
+decode_fully(const char *path)
 {
-	char character = *(*at)++;
+	char *decoded = palloc(strlen(path) + 1);
+	char *end = decoded;
 
-	while (character == '%' && isxdigit((unsigned char) (*at)[0]) &&
-		   isxdigit((unsigned char) (*at)[1]))
+	for (; *path && *path != '?'; path++)
 	{
-		(void) hex_decode(*at, 2, &character);
-		*at += 2;
+		*end++ = *path;
+		while (end - decoded >= 3 && end[-3] == '%' && isxdigit((unsigned char) end[-2]) &&
+			   isxdigit((unsigned char) end[-1]))
+		{
+			end -= 2;
+			(void) hex_decode(end, 2, end - 1);
+		}
 	}
-	return character;
+	return (Span){decoded, (int) (end - decoded)};
 }
 
 /* Some servers take a backslash for a slash, and some drop what follows ";" in a step. */
 static bool
 has_parent_step(const char *path)
 {
+	Span decoded = decode_fully(path);
 	int dots = 0; /* at the start of this step, or -1 once it has had anything else */
 
-	while (*path && *path != '?')
+	for (const char *at = decoded.bytes; at < decoded.bytes + decoded.size; at++)
 	{
-		char character = next_character(&path);
+		char character = *at;
 		bool ends_step = character == '/' || character == '\\';
 
 		if (dots == 2 && (ends_step || strchr(";?#", character)))
@@ -156,6 +162,14 @@ has_header(List *lines, const char *name, size_t size)
 	return false;
 }
 
+static bool
+is_set_by_mapping(const HttpService *service, const RecordHeader *header)
+{
+	return has_header(service->headers, header->name, header->name_size) ||
+		   (service->access.user_info &&
+			has_header(list_make1("Authorization:"), header->name, header->name_size));
+}
+
 static List *
 read_headers(Datum given, const HttpService *service)
 {
@@ -172,7 +186,7 @@ read_headers(Datum given, const HttpService *service)
 		const char *fault = service_header_fault(header.name, header.name_size, header.value,
 												 header.value ? header.value_size : 0);
 
-		if (!fault && has_header(service->headers, header.name, header.name_size))
+		if (!fault && is_set_by_mapping(service, &header))
 			fault = "That header is set by the user mapping.";
 		if (fault)
 			refuse(errmsg("the request's header \"%s\" cannot be sent",

@@ -10,10 +10,12 @@
 typedef struct Throttle
 {
 	int in_flight;		/* the stream's setting */
-	int allowed;		/* how many may be open now */
+	double allowed;		/* how many may be open now */
+	double growth;		/* of `allowed`, for each call that gets through */
 	Instant lowered_at; /* calls that began earlier say nothing about `allowed` */
 	int failures;		/* since the last call that got through */
 	int probes;			/* made during this outage */
+	Instant probe_at;
 	Instant paused_until;
 
 	double rate_limit; /* records a second, or 0 */

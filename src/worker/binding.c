@@ -352,7 +352,9 @@ binding_call(Binding *binding, const Record *const *records, int count, Progress
 
 	pgstat_init_function_usage(binding->call, &usage);
 	binding->call->isnull = false;
+	binding->is_in_function = true;
 	result.value = FunctionCallInvoke(binding->call);
+	binding->is_in_function = false;
 	result.isnull = binding->call->isnull;
 	pgstat_end_function_usage(&usage, true);
 

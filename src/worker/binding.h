@@ -19,6 +19,7 @@ typedef struct Binding
 	bool takes_batch;
 	bool takes_response;  /* one http_response */
 	bool takes_responses; /* an array, with one for each record */
+	bool is_in_function; /* after an error: it came from the function, and not from its arguments */
 
 	/* The rest is private. */
 	const RecordTypes *types;

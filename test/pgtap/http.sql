@@ -64,12 +64,15 @@ SELECT is(sent(jsonb_build_object('path', path)), coalesce('GET http://127.0.0.1
 FROM (VALUES ('a/b?c=d', '/a/b?c=d'), ('/a', '/a'), ('', ''), ('?q=..', '?q=..'), ('@host/a', '/@host/a'),
              (':80', '/:80'), ('a b#é\', '/a%20b%23%C3%A9%5C'), ('a..b/...', '/a..b/...'), ('a//b', '/a//b'),
              ('..', NULL), ('a/../../b', NULL), ('%2e%2E/b', NULL), ('..%2Fb', NULL), ('%252e%252e/b', NULL),
-             ('a\..\b', NULL), ('..;/b', NULL), ('..?q', NULL), ('//host/a', NULL), ('http://host/', NULL),
+             ('%25%32%65.', NULL), ('a\..\b', NULL), ('..;/b', NULL), ('..?q', NULL), ('//host/a', NULL), ('http://host/', NULL),
              (E'a\r\nX: b', NULL), (NULL, NULL)) v (path, url);
 SELECT is(sent('{"path": "a"}' || part), 'refused', part::text)
 FROM (VALUES ('{"method": "GET /x HTTP/1.1"}'::jsonb), ('{"method": "trace"}'), ('{"name": "A", "value": "b\r\nC: d"}'),
              ('{"name": "A: b", "value": "c"}'), ('{"name": "host", "value": "other"}'),
              ('{"name": "x-key", "value": "mine"}')) v (part);
+
+ALTER USER MAPPING FOR PUBLIC SERVER api OPTIONS ("basic.auth.user.info" 'me:secret');
+SELECT is(sent('{"path": "a", "name": "authorization", "value": "mine"}'), 'refused', 'a request cannot replace a password');
 
 CREATE FUNCTION writes(v jsonb) RETURNS http_request LANGUAGE sql AS $$
     INSERT INTO saved (id) VALUES (0); SELECT http_get('a') $$;
