@@ -56,6 +56,7 @@
 
 #define MOST_WAIT_MS 5000
 #define IDLE_WAIT_MS 1000
+#define BRIEF_WAIT_MS 10
 
 /* Kafka's numbers for these requests. */
 #define API_FETCH 1
@@ -323,6 +324,13 @@ void
 fetch_limits_wait_least(FetchLimits *limits)
 {
 	set_limit(limits, "fetch.wait.max.ms", &limits->wait_ms, limits->least_wait_ms);
+}
+
+void
+fetch_limits_wait_briefly(FetchLimits *limits)
+{
+	set_limit(limits, "fetch.wait.max.ms", &limits->wait_ms,
+			  Min(BRIEF_WAIT_MS, limits->least_wait_ms));
 }
 
 /*

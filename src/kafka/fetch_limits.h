@@ -81,6 +81,9 @@ fetch_limits_are_reached(const FetchLimits *limits)
 extern void fetch_limits_wait_longer(FetchLimits *limits);
 extern void fetch_limits_wait_least(FetchLimits *limits);
 
+/* For a time in which a paused partition may be resumed at any moment. */
+extern void fetch_limits_wait_briefly(FetchLimits *limits);
+
 /* For a fetcher to which nothing has come for a while: has it ask the brokers less often. */
 extern void fetch_limits_wait_idle(FetchLimits *limits);
 

@@ -469,7 +469,8 @@ advance_cursor(Fetcher *fetcher, Assigned *assigned, Fetched *fetched, FetchedKi
  * nothing comes from it, and stays until every partition has been read to its end.
  *
  * The exception is a backlog in which partitions take turns.  A partition that is resumed is not
- * fetched until the current fetch has returned, so a long wait would leave the workers idle.
+ * fetched until the current fetch has returned, so even the usual wait would leave the workers
+ * idle.
  */
 static void
 adjust_fetch_wait(Fetcher *fetcher)
@@ -478,7 +479,6 @@ adjust_fetch_wait(Fetcher *fetcher)
 	bool any_behind = false;
 	bool any_silent = false;
 	bool any_paused = false;
-	bool takes_turns;
 	HASH_SEQ_STATUS scan;
 	Assigned *each;
 
@@ -502,12 +502,13 @@ adjust_fetch_wait(Fetcher *fetcher)
 		each->was_heard = false;
 		any_paused |= each->is_paused;
 	}
-	takes_turns = any_paused && fetch_limits_are_reached(&fetcher->limits);
-	if (any_silent && !takes_turns)
+	if (any_paused && fetch_limits_are_reached(&fetcher->limits))
+		fetch_limits_wait_briefly(&fetcher->limits);
+	else if (any_silent)
 		fetch_limits_wait_longer(&fetcher->limits);
 	else if (TimestampDifferenceExceeds(fetcher->heard_at, now, IDLE_MS))
 		fetch_limits_wait_idle(&fetcher->limits);
-	else if (!any_behind || takes_turns)
+	else if (!any_behind || fetcher->limits.wait_ms < fetcher->limits.least_wait_ms)
 		fetch_limits_wait_least(&fetcher->limits);
 }
 
@@ -641,7 +642,7 @@ fetcher_pause(Fetcher *fetcher, const char *topic, int32 partition, bool pause)
 	rd_kafka_topic_partition_list_destroy(list);
 	assigned->is_paused = pause;
 	if (pause && fetch_limits_are_reached(&fetcher->limits))
-		fetch_limits_wait_least(&fetcher->limits);
+		fetch_limits_wait_briefly(&fetcher->limits);
 	fetch_limits_count_purge(&fetcher->limits);
 
 	/* The log may have changed during the pause, and librdkafka may have lost our position. */
