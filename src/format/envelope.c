@@ -16,6 +16,7 @@
 #include "format/convert/render.h"
 #include "format/envelope.h"
 #include "format/json/json.h"
+#include "format/names.h"
 
 /* A Connect schema, reduced to what changes the meaning of a JSON value or its column's type. */
 typedef struct ConnectType
@@ -27,9 +28,10 @@ typedef struct ConnectType
 	uint8 refinement;
 	int16 scale;
 	int field_count;
-	struct ConnectType *fields;	 /* sorted by name */
-	struct ConnectType *members; /* of an array or a map */
-	uint64 hash;				 /* of all the above */
+	struct ConnectType *fields;	   /* sorted by name */
+	struct ConnectType **in_order; /* the same fields, by their position */
+	struct ConnectType *members;   /* of an array or a map */
+	uint64 hash;				   /* of all the above */
 } ConnectType;
 
 static int
@@ -113,6 +115,21 @@ compile(ConnectType *type, const Value *schema)
 		type->hash = hash_combine64(type->hash, inner->hash);
 	}
 	qsort(type->fields, type->field_count, sizeof(ConnectType), compare_fields);
+	type->in_order = palloc(type->field_count * sizeof(ConnectType *));
+	for (int i = 0; i < type->field_count; i++)
+		type->in_order[type->fields[i].position] = &type->fields[i];
+}
+
+/* The converter writes a struct's fields in the schema's order, so we try that position first. */
+static inline const ConnectType *
+find_field(const ConnectType *type, const Value *member, int position)
+{
+	Span name = names_of_field(member);
+
+	if (position < type->field_count && names_equal(type->in_order[position]->field, name))
+		return type->in_order[position];
+	return bsearch(&(ConnectType){.field = name}, type->fields, type->field_count,
+				   sizeof(ConnectType), compare_fields);
 }
 
 static _Noreturn void
@@ -161,6 +178,8 @@ apply_to_scalar(const ConnectType *type, Source *source, Value *value)
 static void
 apply(const ConnectType *type, Source *source, Value *value)
 {
+	int position = 0;
+
 	if (!value_is_container(value))
 	{
 		apply_to_scalar(type, source, value);
@@ -172,13 +191,10 @@ apply(const ConnectType *type, Source *source, Value *value)
 		value->logical = LOGICAL_SCALED;
 	value_foreach (member, value)
 	{
-		ConnectType wanted = {.field = {member->name, (int) member->name_size}};
-		const ConnectType *inner = type->members;
+		const ConnectType *inner =
+			type->fields && member->name ? find_field(type, member, position++) : type->members;
 
 		CHECK_FOR_INTERRUPTS();
-		if (type->fields && member->name)
-			inner =
-				bsearch(&wanted, type->fields, type->field_count, sizeof(wanted), compare_fields);
 		if (inner)
 			apply(inner, source, member);
 	}
