@@ -119,6 +119,33 @@ evolve_in_place(TableStage *stage, const StageBatch *batch)
 		prepare_single(stage);
 }
 
+/* Kafka keeps no order between topics, so in a mirror a child row can come before its parent. */
+static void
+run_mirror(RoutedWriter *routed, StageBatch *batch)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		table_routed_run(routed, batch);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		if (geterrcode() != ERRCODE_FOREIGN_KEY_VIOLATION)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (!error->hint)
+			error->hint = "Changes to different tables can arrive in any order. Set \"replica\": "
+						  "true in target_options, so that foreign keys are not checked.";
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+}
+
 static void
 run_missing(const TableStage *stage, StageBatch *batch)
 {
@@ -142,7 +169,9 @@ run(void *state, StageBatch *batch)
 	PushCopiedSnapshot(GetTransactionSnapshot());
 	UpdateActiveSnapshotCommandId();
 	table_unmapped_begin(stage->setup.unmapped);
-	if (stage->routed)
+	if (stage->routed && options_has_change_events(stage->setup.format))
+		run_mirror(stage->routed, batch);
+	else if (stage->routed)
 		table_routed_run(stage->routed, batch);
 	else if (stage->single)
 		run_single(stage->single, batch);

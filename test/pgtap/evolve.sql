@@ -269,6 +269,15 @@ ALTER TABLE m.t ADD PRIMARY KEY (n);
 SELECT put('{"op": "u", "before": {"n": 1}, "after": {"n": 3}}');
 SELECT is(rows_of('m.t'), '(2) (3)', 'the hint works');
 
+-- Foreign keys in a mirror.
+CALL mirror(envelope => 'debezium');
+CREATE TABLE m.parent (id bigint PRIMARY KEY);
+CREATE TABLE m.t (id bigint PRIMARY KEY REFERENCES m.parent);
+SELECT alike(refusal($$SELECT put('{"op": "c", "after": {"id": 1}}')$$), '23503%"replica": true%',
+             'a child before its parent gets a hint');
+SELECT alter_stream('s', target_options => '{"replica": true}');
+SELECT is(put('{"op": "c", "after": {"id": 1}}'), 'processed', 'and the hint works');
+
 -- Limits.
 CALL mirror('{"max_tables": 2, "max_columns": 2}');
 SELECT put_in('a', '{"a": 1}'), put_in('b', '{"a": 1, "b": 1}');
