@@ -14,7 +14,7 @@ GUARD = re.compile(r"(?m)^#ifndef (KAFKASTREAM\w*_H)$")
 CONFINED = {
     "PG_VERSION_NUM": "common/compat.h",
     "<librdkafka/": "kafka/",
-    "<curl/": "format/http.c",
+    "<curl/": "common/transfer.h",
 }
 
 # Outside group/, the only files that may ask whether a stream is in a group.
