@@ -159,6 +159,8 @@ name_setting(void *argument)
 		internalerrposition(position);
 		internalerrquery(setting->source);
 	}
+	if (geterrcode() == ERRCODE_UNDEFINED_TABLE && !strstr(setting->source, "records"))
+		errhint("The rows of the window are in \"records\".");
 	errcontext("setting \"%s\"", setting->name);
 }
 
@@ -242,6 +244,12 @@ check_result_columns(const QuerySetting *setting, const Query *query)
 	}
 }
 
+static const CommonTableExpr *
+with_query_of_records(const Query *query)
+{
+	return linitial(from_item(query, 1, RTE_SUBQUERY)->subquery->cteList);
+}
+
 static Query *
 analyze(const Stream *stream, const QuerySetting *setting, List *columns)
 {
@@ -257,6 +265,9 @@ analyze(const Stream *stream, const QuerySetting *setting, List *columns)
 				errmsg("\"%s\" reads a temporary table", setting->name),
 				errhint("Workers cannot see it. Create it in an ordinary schema."));
 	error_context_stack = callback.previous;
+	if (with_query_of_records(query)->cterefcount == 0)
+		ereport(WARNING, errmsg("\"%s\" does not read \"records\"", setting->name),
+				errhint("The rows of the window are in \"records\"."));
 
 	replace_call(function_of(from_item(query, 0, RTE_FUNCTION)), "open_windows",
 				 list_make1(stream_constant(stream)));

@@ -157,6 +157,15 @@ def test_backlog_closes_up_to_the_window_that_exceeds_the_timeout_and_names_it(d
     assert db.column("SELECT seconds(window_start) FROM s ORDER BY 1") == [0, 1]
 
 
+def test_query_that_does_not_name_records_is_told_where_the_rows_are(offline_db):
+    with pytest.raises(psycopg.errors.UndefinedTable, match='are in "records"'):
+        create(offline_db, "t", size="1 s", query="SELECT count(*) FROM clicks", paused=True)
+    create(offline_db, "t", size="1 s", paused=True)
+    assert not offline_db.notices
+    offline_db.alter_stream("s", query="SELECT d AS n FROM divisor")
+    assert any('does not read "records"' in notice for notice in offline_db.notices)
+
+
 def test_query_that_never_ends_can_be_corrected(db, topic):
     create(db, topic, size="10 s", query=f"SELECT q.* FROM ({SUMS}) q, pg_sleep(1000)")
     send(topic, [0, 10])

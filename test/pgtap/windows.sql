@@ -3,6 +3,7 @@ BEGIN;
 SELECT no_plan();
 SET LOCAL search_path = public, kafkastream;
 SET LOCAL timezone = 'UTC';
+SET LOCAL client_min_messages = error;
 
 CREATE SERVER kafka FOREIGN DATA WRAPPER kafkastream OPTIONS ("bootstrap.servers" '127.0.0.1:1');
 CREATE TYPE click AS (page text, n bigint);
