@@ -165,8 +165,10 @@ def window_story(db, broker, reports):
         CREATE TYPE report AS (last_qty bigint, last_px numeric);
         SELECT kafkastream.create_window('fills', server => 'kafka', topic => 'executions',
                  row_type => 'report', size => '2 s', max_delay => '1 s', idle_after => '1 s',
-                 filter => $$(value->>'lastQty')::bigint > 0$$, dedup_by => 'sha256(raw_value)',
-                 forward_to => 'fills',
+                 format_options => '{"paths": {"last_qty": ["ExecutionReport", "lastQty"],
+                                               "last_px": ["ExecutionReport", "lastPx"]}}',
+                 filter => $$(value#>>'{ExecutionReport,lastQty}')::bigint > 0$$,
+                 dedup_by => 'sha256(raw_value)', forward_to => 'fills',
                  query => 'SELECT count(*) AS fills, sum(last_qty) AS quantity,
                              percentile_disc(0.5) WITHIN GROUP (ORDER BY last_px) AS median_price
                            FROM records');

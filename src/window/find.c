@@ -110,9 +110,10 @@ find_session(Store *store, const Stream *stream, const Chunk *last, bool delete_
 		ChunkScan *scan = store_scan_by_key(store, session.key, low, high);
 		const Chunk *chunk;
 
-		while ((chunk = store_next(scan, BackwardScanDirection)) &&
-			   chunk->extent.last_at >= session.start)
+		while ((chunk = store_next(scan, BackwardScanDirection)))
 		{
+			if (chunk->extent.last_at < session.start)
+				break;
 			session.start = Min(session.start, chunk->extent.first_at);
 			session.row_count += chunk->row_count;
 			if (delete_chunks)

@@ -14,8 +14,8 @@ typedef struct Forwarder Forwarder;
 /* It lasts as long as the current memory context, within one transaction. */
 extern Forwarder *forward_create(const Stream *stream, TupleDesc columns);
 
-/* A RowCallback.  The row may wait for others, until forward_flush(). */
-extern void forward_row(void *forwarder, TupleTableSlot *row);
+/* A RowCallback for a Forwarder.  The row may wait for others, until forward_flush(). */
+extern void forward_row(void *argument, TupleTableSlot *row);
 extern void forward_flush(Forwarder *forwarder);
 
 #endif
