@@ -76,6 +76,7 @@ typedef struct Partition
 		Instant answers_since; /* its leader has answered without a break since then, or 0 */
 		int64 end;			   /* by the last answer */
 		int64 earlier_end;	   /* and by the one before */
+		int64 doubtful_end;	   /* a record below it may have a time that we could not read */
 		bool is_deleted;
 	} watermarking;
 

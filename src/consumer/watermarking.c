@@ -13,7 +13,7 @@
  *		- its leader has answered every request for idle_after, and the last one recently;
  *		- in that time no record has come that could move its cutoff;
  *		- we have read it up to that end, which an open transaction would prevent; and
- *		- all of its records that have a time are committed.
+ *		- all of its records that have a time, or may yet turn out to have one, are committed.
  *
  * While all partitions are idle, the watermark starts from the highest cutoff and advances with the
  * time since the last record came.  Say that the last record had the time 9:00:40, and max_delay is
@@ -154,12 +154,24 @@ oldest_record(const Consumer *consumer, const Partition *partition)
 	return scheduler_oldest(consumer->scheduler, partition->position.ordinal);
 }
 
+/*
+ * A record that has failed may turn out to have a time when it is retried, say because a function
+ * in event_time was corrected.  So may all that have got their cutoffs by then.
+ */
+static void
+note_failure(const Consumer *consumer, Partition *partition)
+{
+	const WorkItem *oldest = oldest_record(consumer, partition);
+
+	if (oldest && oldest->attachment)
+		partition->watermarking.doubtful_end = partition->cutoffs.stamped;
+}
+
 static bool
 is_idle(Consumer *consumer, const Partition *partition)
 {
 	const Watermarking *state = consumer->watermarking;
 	const Position *position = &partition->position;
-	const WorkItem *oldest = oldest_record(consumer, partition);
 	Instant quiet_since = Max(partition->watermarking.answers_since, partition->cutoffs.record_at);
 
 	if (partition->watermarking.answers_since == 0 ||
@@ -167,9 +179,8 @@ is_idle(Consumer *consumer, const Partition *partition)
 		state->asked_at - quiet_since < consumer->stream->idle_after)
 		return false;
 
-	/* A record that has failed may turn out to have a time when it is retried. */
 	if (partition->keying.waiting.head || position->timed_offset <= partition->cutoffs.last_timed ||
-		(oldest && oldest->attachment))
+		position->timed_offset < partition->watermarking.doubtful_end)
 		return false;
 	if (partition->watermarking.is_deleted)
 		return true;
@@ -248,6 +259,7 @@ watermarking_advance(Consumer *consumer)
 			state->quiet_watermark = consumer->watermark;
 		}
 		highest = Max(highest, time);
+		note_failure(consumer, partition);
 		if ((!lowest || time < lowest->position.highest_time) && !is_idle(consumer, partition))
 			lowest = partition;
 	}

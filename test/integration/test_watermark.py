@@ -172,6 +172,35 @@ def test_backlog_is_not_idleness(db, make_topic):
 
 
 @pytest.mark.slow
+def test_records_whose_time_becomes_readable_are_not_idleness(db, make_topic):
+    """They got their cutoffs when they had no time, and only the first of them has failed."""
+    topic = make_topic(config=FOREVER)
+    topic.produce([record(100), *(record(101, key="k", odd=True) for _ in range(20))])
+    timed = Timed(db)
+    define = """CREATE OR REPLACE FUNCTION time_of(v jsonb) RETURNS text IMMUTABLE LANGUAGE plpgsql
+                AS $$ BEGIN {} RETURN v->>'at'; END $$"""
+    db.execute(define.format("IF v ? 'odd' THEN RAISE 'a bug'; END IF;"))
+    timed.create_stream(
+        topic,
+        event_time="time_of(value)",
+        idle_after=SOON,
+        rate_limit=10,
+        max_attempts=10**6,
+        retry_delay="1 ms",
+    )
+    timed.wait_until_held("is being retried")
+    db.execute(define.format(""))
+
+    def is_done():
+        watermark, done = db.row("SELECT seconds(kafkastream.watermark('s')), count(*) FROM seen")
+        assert done == 21 or watermark <= 95
+        return done == 21
+
+    wait_until(is_done, "the records")
+    timed.wait_for_watermark(96)
+
+
+@pytest.mark.slow
 def test_partitions_of_a_long_backlog_advance_together(db, make_topic):
     """Fetched at one rate, the sparse partition would be ten times as far in event time."""
     topic = make_topic(partitions=20, config=FOREVER)
