@@ -525,17 +525,17 @@ run_with_row(const char *sql, const StreamRow *row)
 int32
 stream_reserve_id(StreamRow *row)
 {
-	Datum *id = &row->values[require_column(row, "id")];
+	int32 id = (int32) nextval_internal(internal_table("stream_id_seq"), false);
 
-	if (DatumGetInt32(*id) == 0)
-		*id = Int32GetDatum((int32) nextval_internal(internal_table("stream_id_seq"), false));
-	return DatumGetInt32(*id);
+	row->values[require_column(row, "id")] = Int32GetDatum(id);
+	return id;
 }
 
 int32
 stream_insert(StreamRow *row)
 {
-	int32 id = stream_reserve_id(row);
+	int32 reserved = DatumGetInt32(row->values[require_column(row, "id")]);
+	int32 id = reserved != 0 ? reserved : stream_reserve_id(row);
 	Rows rows = run_with_row("INSERT INTO kafkastream_internal.stream SELECT ($1).* "
 							 "ON CONFLICT (name) DO NOTHING",
 							 row);

@@ -152,7 +152,7 @@ extern void stream_row_set_accepted(StreamRow *row, List *objects, List *owners)
 /* Raises an error for a setting that is out of its range. */
 extern Stream *stream_from_row(const StreamRow *row);
 
-/* Gives a new row its id, unless it has one, and returns the id. */
+/* Gives a new row an id that no stream has had, and returns it. */
 extern int32 stream_reserve_id(StreamRow *row);
 
 /* Returns the new id, or 0 if the name is taken. */

@@ -278,6 +278,15 @@ prepare_change(const Stream *before, const Stream *stream, bool has_queries)
 	return view;
 }
 
+/* A dump without data restores views but no streams.  Such a view must not get our records. */
+static void
+reserve_id(Stream *stream, StreamRow *row)
+{
+	do
+		stream->id = stream_reserve_id(row);
+	while (OidIsValid(view_find(stream)));
+}
+
 void
 window_define(const Stream *before, StreamRow *row, bool has_queries)
 {
@@ -302,7 +311,7 @@ window_define(const Stream *before, StreamRow *row, bool has_queries)
 	if (before)
 		view = prepare_change(before, stream, has_queries);
 	else
-		stream->id = stream_reserve_id(row);
+		reserve_id(stream, row);
 	if (!has_queries)
 		return;
 

@@ -225,6 +225,15 @@ FROM (VALUES (format('open_windows(%s) w (a bigint, b bigint)', :small), 'a list
              ($$unpack_rows('\x00000000') r (n int)$$, 'a part outside a batch')) calls (call, name);
 RESET ROLE;
 
+-- A dump without data brings back a window's view, but neither its stream nor the sequence of ids.
+SELECT format('CREATE VIEW orphan AS %s',
+              regexp_replace(pg_get_viewdef('small_open'), '(open_windows|window_rows)\(\d+',
+                             '\1(' || :small + 1, 'g')) \gexec
+SELECT create_window('later', 'kafka', 't', 'click', 'TABLE records', size => '10 s', paused => true),
+       click('later', 1) \gset
+SELECT results_eq('SELECT (SELECT count(*) FROM later_open), (SELECT count(*) FROM orphan)',
+                  'VALUES (1::bigint, 0::bigint)', 'such a view does not show the records of a later window');
+
 REVOKE SELECT ON multiplier FROM app;
 SELECT throws_like($$SELECT advance_time('o', to_timestamp(20))$$, 'permission denied for table multiplier',
                    'a right that is revoked holds the window');
