@@ -499,15 +499,9 @@ void
 http_client_start(HttpClient *client, const HttpRequest *request, void *owner)
 {
 	Transfer *transfer = take_transfer(client);
-	CURLcode code = CURLE_OK;
-
-	if (transfer->service_version != request->service->version &&
-		!configure(transfer, request->service))
-		code = CURLE_FAILED_INIT;
-	else if (!set_request(transfer, request))
-		code = CURLE_URL_MALFORMAT;
-	else if (curl_multi_add_handle(transfer->lane->multi, transfer->handle) != CURLM_OK)
-		code = CURLE_FAILED_INIT;
+	bool has_handle = transfer->service_version == request->service->version ||
+					  configure(transfer, request->service);
+	bool is_ready = has_handle && set_request(transfer, request);
 
 	transfer->owner = owner;
 	strlcpy(transfer->outcome.service, request->service->name, NAMEDATALEN);
@@ -516,12 +510,12 @@ http_client_start(HttpClient *client, const HttpRequest *request, void *owner)
 	transfer->answer = memset(memory_resize(NULL, transfer->capacity), 0, sizeof(Answer));
 	client->bytes += transfer->request_bytes + transfer->capacity;
 
-	if (code == CURLE_OK)
+	if (is_ready && curl_multi_add_handle(transfer->lane->multi, transfer->handle) == CURLM_OK)
 		act(transfer->lane, CURL_SOCKET_TIMEOUT, 0);
 	else
 	{
 		/* The handle still has the status of its last call, which is not this one's. */
-		transfer->outcome.code = code;
+		transfer->outcome.code = has_handle && !is_ready ? CURLE_URL_MALFORMAT : CURLE_FAILED_INIT;
 		transfer->next = client->ended;
 		client->ended = transfer;
 	}

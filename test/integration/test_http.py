@@ -284,6 +284,7 @@ def test_a_record_that_request_fails_on_follows_on_error(db, caller, topic):
     assert caller.called() == dict.fromkeys(set(range(20)) - {5}, 1)
 
 
+@pytest.mark.slow
 def test_a_request_function_that_hangs_meets_the_timeout(db, caller, topic):
     db.execute(
         """CREATE FUNCTION hang(v jsonb) RETURNS kafkastream.http_request LANGUAGE sql AS $$

@@ -140,6 +140,7 @@ def test_a_minutes_outage_gets_few_calls_and_then_full_speed(db, caller, service
     caller.check(range(5000))
 
 
+@pytest.mark.slow
 def test_retry_after_stops_every_call_for_that_long(caller, service, topic):
     arrivals = []
 
@@ -253,6 +254,7 @@ def test_many_large_responses_all_arrive_in_bounded_memory(db, caller, service, 
     assert peak_memory(consumer) < 400 * MEGABYTE
 
 
+@pytest.mark.slow
 def test_a_name_that_does_not_resolve_is_reported(private_db, service, topic):
     caller = Caller(private_db, service)
     caller.create_server(f"http://{UNRESOLVABLE}/")
