@@ -250,6 +250,8 @@ class Broker(Node, Clients, Daemon):
         try:
             metadata = self.admin.list_topics(timeout=2)
         except KafkaException:
+            # After a long freeze, a client may never find the broker again, so we make new ones.
+            self._admin = self._producer = None
             return False
         partitions = [p for topic in metadata.topics.values() for p in topic.partitions.values()]
         return metadata.brokers and all(partition.leader >= 0 for partition in partitions)

@@ -275,7 +275,8 @@ def test_stream_that_gains_event_time_begins_at_its_position(db, make_topic):
     db.execute("CREATE TABLE events (at timestamptz)")
     topic.produce(records(500))
     db.create_stream("s", topic, target="events")
-    assert timed.caught_up().watermark is None
+    db.catch_up("s")
+    assert db.status("s").watermark_held_by is None
 
     db.alter_stream("s", processor="see", event_time=FROM_VALUE)
     topic.produce(records(10, 20))
