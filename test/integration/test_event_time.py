@@ -276,7 +276,8 @@ def test_stream_that_gains_event_time_begins_at_its_position(db, make_topic):
     topic.produce(records(500))
     db.create_stream("s", topic, target="events")
     db.catch_up("s")
-    assert db.status("s").watermark_held_by is None
+    status = db.status("s")
+    assert (status.watermark, status.watermark_held_by) == (None, None)
 
     db.alter_stream("s", processor="see", event_time=FROM_VALUE)
     topic.produce(records(10, 20))
