@@ -151,8 +151,10 @@ def test_credentials_are_sent_and_shown_nowhere(db, caller, topic, option, value
     caller.wait_for_error("401")
     shown = everything_shown(db)
 
-    service.script = echo
-    caller.answer(1, lambda: Answer({"failed for": sent}, 500))
+    # In one step, since record 1 is being retried and must never meet a script that accepts it.
+    service.script = lambda call: (
+        Answer({"failed for": sent}, 500) if number_of(call) == 1 else echo(call)
+    )
     caller.check([0])
     assert db.call("retry_dead_letters", "s") == 0
     shown += everything_shown(db) + str(db.notices)
