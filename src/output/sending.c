@@ -6,11 +6,6 @@
  * same marker.  After an attempt that got no answer, a new connection finds out whether it
  * committed.  After a confirmed abort, records that Kafka will never take are moved out of the
  * rows, and the rest are sent again.
- *
- * Requests are compressed with LZ4 unless the user has set compression.type.  That costs us less
- * than it saves the broker.  But it hides which records are too large for a topic, and some
- * services do not accept it.  So after an abort we send the batch again uncompressed, and look for
- * refused records only if that fails too.
  */
 #include "postgres.h"
 
@@ -28,12 +23,11 @@
 #include "runtime/background.h"
 #include "runtime/stall.h"
 
-/* Requests that an abort has made smaller, or uncompressed, return to normal after this long. */
-#define CAUTION_TIME SECONDS(60)
+/* Requests that were shrunk to isolate a refused record return to normal after this long. */
+#define SMALL_REQUEST_TIME SECONDS(60)
 
 static int small_request_bytes; /* the reduced size of a request, or 0 */
-static bool avoids_compression;
-static Instant aborted_at;
+static Instant shrunk_at;
 
 /* The size of a request while no refusal has shrunk it. */
 static int
@@ -48,24 +42,6 @@ static int
 request_bytes(void)
 {
 	return small_request_bytes ? small_request_bytes : usual_request_bytes();
-}
-
-static bool
-adds_compression(void)
-{
-	return !avoids_compression && !option_list_value(publisher.options, "compression.type");
-}
-
-/* After a batch is sent, undoes what aborts have changed if it is time.  Returns whether it did. */
-static bool
-end_caution(void)
-{
-	if ((small_request_bytes || avoids_compression) && clock_now() - aborted_at > CAUTION_TIME)
-		avoids_compression = false;
-	else if (small_request_bytes != 1)
-		return false;
-	small_request_bytes = 0;
-	return true;
 }
 
 /* Lists the records of one Kafka transaction: the marker, and then the rows' records. */
@@ -94,7 +70,6 @@ unpack_rows(List *rows)
 			Outgoing *record = &attempt.records[attempt.count++];
 
 			record->topic = row->topic;
-			record->compresses = !avoids_compression;
 			if (!packed_next(row->records, &cursor, &record->bytes, &record->partition))
 				elog(ERROR, "outbox row %lld has too few records", (long long) row->id);
 			record->is_placed = record->partition != PACKED_BY_KEY;
@@ -147,9 +122,9 @@ set_aside(List *rows, const RefusalVerdict *verdict)
 }
 
 /*
- * Returns once Kafka has committed the pending batch.  After an abort, stops compressing, sets
- * refused records aside or shrinks the requests, and tries again.  Raises an error if none of those
- * helps.  `may_have_sent` is for a batch that an earlier process chose.
+ * Returns once Kafka has committed the pending batch.  After an abort, sets refused
+ * records aside or shrinks the requests, and tries again.  Raises an error if neither helps.
+ * `may_have_sent` is for a batch that an earlier process chose.
  */
 static void
 send_pending(List *rows, bool may_have_sent)
@@ -182,19 +157,10 @@ send_pending(List *rows, bool may_have_sent)
 			continue;
 		}
 
-		may_have_sent = false;
-		aborted_at = clock_now();
-		if (adds_compression())
-		{
-			avoids_compression = true;
-			connection_close();
-			pfree(attempt.records);
-			continue;
-		}
-
 		/*
 		 * librdkafka can lose track of its sequence numbers in an abort, so replace the producer.
 		 */
+		may_have_sent = false;
 		if (connection_open(request_bytes(), may_have_sent))
 			break;
 		attempt.producer = connection_producer();
@@ -208,6 +174,7 @@ send_pending(List *rows, bool may_have_sent)
 		else if (verdict.request_bytes < request_bytes())
 		{
 			small_request_bytes = verdict.request_bytes;
+			shrunk_at = clock_now();
 			connection_close();
 		}
 		else
@@ -219,7 +186,13 @@ send_pending(List *rows, bool may_have_sent)
 	publisher.task->fencings = 0;
 	background_made_progress();
 	stall_end();
-	if (end_caution() || producer_is_spent(connection_producer()))
+	if (small_request_bytes == 1 ||
+		(small_request_bytes && clock_now() - shrunk_at > SMALL_REQUEST_TIME))
+	{
+		small_request_bytes = 0;
+		connection_close();
+	}
+	else if (producer_is_spent(connection_producer()))
 		connection_close();
 }
 

@@ -1,7 +1,5 @@
 """A record that Kafka will never take is set aside, and holds up no other."""
 
-import random
-
 import pytest
 from confluent_kafka import admin
 
@@ -16,11 +14,6 @@ MARKERS = "__kafkastream_publishers"
 
 def undelivered(db):
     return db.rows("SELECT * FROM kafkastream.outbox WHERE error IS NOT NULL ORDER BY id")
-
-
-def noise(size):
-    """Bytes that do not compress, since a topic's limit applies to the compressed size."""
-    return random.Random(size).randbytes(size)
 
 
 def produce_among_others(output, topic, value, key=None):
@@ -40,7 +33,7 @@ def produce_among_others(output, topic, value, key=None):
 )
 def test_oversized_record_is_set_aside_alone(db, make_topic, limit, size):
     output = Output(db, make_topic(config={"max.message.bytes": limit} if limit else None))
-    produce_among_others(output, output.topic, noise(size), b"large")
+    produce_among_others(output, output.topic, "x" * size, "large")
     output.check()
     (row,) = undelivered(db)
     assert (row.key_text, len(row.value)) == ("large", size)
@@ -57,10 +50,8 @@ def test_small_records_all_pass_a_limit_that_their_batch_exceeds(db, make_topic)
     assert undelivered(db) == []
 
 
-@pytest.mark.parametrize(("compression", "refused"), [(None, 0), ("none", 1)])
-def test_output_is_compressed_unless_the_server_says_otherwise(
-    db, make_topic, compression, refused
-):
+@pytest.mark.parametrize(("compression", "refused"), [(None, 1), ("lz4", 0)])
+def test_output_is_compressed_only_if_the_server_says_so(db, make_topic, compression, refused):
     if compression:
         db.execute(f"""ALTER SERVER kafka OPTIONS ("compression.type" '{compression}')""")
     small = make_topic(config={"max.message.bytes": 2000})
@@ -73,7 +64,7 @@ def test_many_oversized_records_take_no_small_one_with_them(db, make_topic):
     output = Output(db, make_topic(config={"max.message.bytes": 2000}))
     with db.transaction():
         for _ in range(60):
-            db.call("produce", "kafka", output.topic.name, noise(5000))
+            db.call("produce", "kafka", output.topic.name, "x" * 5000)
             output.produce(1)
     output.check()
     assert len(undelivered(db)) == 60
@@ -82,7 +73,7 @@ def test_many_oversized_records_take_no_small_one_with_them(db, make_topic):
 def test_oversized_record_among_forwarded_ones_is_set_aside_alone(db, topic, make_topic):
     output = Output(db, make_topic(config={"max.message.bytes": 2000}))
     records = [Record(n, "k") for n in output.numbers(200)]
-    records.insert(100, Record(noise(3000), "k"))
+    records.insert(100, Record("x" * 3000, "k"))
     topic.produce(records)
     db.create_stream("s", topic, forward_to=output.topic.name)
     db.notices.clear()

@@ -17,6 +17,9 @@ JVM_OPTIONS = [
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 ]
 
+# As the peers' producers do.
+COMPRESS_OUTPUT = """ALTER SERVER kafka OPTIONS ("compression.type" 'lz4')"""
+
 
 @dataclass
 class Run:
@@ -66,6 +69,7 @@ class Stream(Side):
 
     @contextlib.contextmanager
     def running(self, run):
+        run.db.execute(COMPRESS_OUTPUT)
         self.create(run)
         yield
 
