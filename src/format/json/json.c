@@ -9,8 +9,6 @@
 
 #include "format/json/json.h"
 
-#define EACH_BYTE(c) (UINT64_C(0x0101010101010101) * (c))
-
 typedef struct Parser
 {
 	Document *document;
@@ -31,30 +29,6 @@ static inline const char *
 skip_space(const char *at, const char *end)
 {
 	while (at < end && (unsigned char) *at <= ' ' && json_is_space(*at))
-		at++;
-	return at;
-}
-
-/* Stops at a quote, a backslash, a control character or a byte outside ASCII. */
-static inline const char *
-skip_plain(const char *at, const char *end)
-{
-#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
-	for (; end - at >= 8; at += 8)
-	{
-		uint64_t word;
-		uint64_t stops;
-
-		/* A borrow can only mark bytes after the first true stop. */
-		memcpy(&word, at, 8);
-		stops = (word | (word - EACH_BYTE(' ')) | ((word ^ EACH_BYTE('"')) - EACH_BYTE(1)) |
-				 ((word ^ EACH_BYTE('\\')) - EACH_BYTE(1))) &
-				EACH_BYTE(0x80);
-		if (stops)
-			return at + __builtin_ctzll(stops) / 8;
-	}
-#endif
-	while (at < end && (signed char) *at >= ' ' && *at != '"' && *at != '\\')
 		at++;
 	return at;
 }
@@ -143,7 +117,7 @@ read_mixed_string(Parser *parser, const char *at, const char **bytes, uint32_t *
 	const char *run = *bytes;
 	char *copy = NULL;
 
-	for (; at == parser->end || *at != '"'; at = skip_plain(at, parser->end))
+	for (; at == parser->end || *at != '"'; at = json_skip_plain(parser->start, at, parser->end))
 	{
 		int step;
 
@@ -181,7 +155,7 @@ static inline const char *
 read_string(Parser *parser, const char *at, const char **bytes, uint32_t *size)
 {
 	*bytes = ++at;
-	at = skip_plain(at, parser->end);
+	at = json_skip_plain(parser->start, at, parser->end);
 	if (at == parser->end || *at != '"')
 		return read_mixed_string(parser, at, bytes, size);
 	*size = (uint32_t) (at - *bytes);

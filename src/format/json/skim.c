@@ -12,10 +12,6 @@
  */
 #include "format/json/skim.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include "format/json/json.h"
 
 #define STEP static inline __attribute__((always_inline)) const char *
@@ -34,32 +30,6 @@ STEP
 skip_space(const char *at)
 {
 	while (__builtin_expect((unsigned char) *at <= ' ', false) && json_is_space(*at))
-		at++;
-	return at;
-}
-
-/* Stops at a quote, a backslash, a control character, a byte outside ASCII, or the last byte. */
-STEP
-skip_plain(Text text, const char *at)
-{
-#ifdef __SSE2__
-	for (; text.last - text.first >= 16; at += 16)
-	{
-		/* Near the end, the 16 bytes start before `at`. */
-		const char *from = text.last - at >= 16 ? at : text.last - 16;
-		__m128i bytes = _mm_loadu_si128((const __m128i *) from);
-		__m128i marks = _mm_or_si128(_mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')),
-									 _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\')));
-		unsigned stops =
-			_mm_movemask_epi8(_mm_or_si128(marks, _mm_cmplt_epi8(bytes, _mm_set1_epi8(' '))));
-
-		if (__builtin_expect(from != at, false))
-			return at + __builtin_ctz((stops | 1 << 16) >> (at - from));
-		if (stops)
-			return at + __builtin_ctz(stops);
-	}
-#endif
-	while (at < text.last && (signed char) *at >= ' ' && *at != '"' && *at != '\\')
 		at++;
 	return at;
 }
@@ -85,7 +55,7 @@ escape_size(Text text, const char *at)
 static const char *
 skip_mixed_string(Text text, const char *at, bool may_escape)
 {
-	for (; *at != '"'; at = skip_plain(text, at))
+	for (; *at != '"'; at = json_skip_plain(text.first, at, text.last))
 	{
 		int size;
 
@@ -105,7 +75,7 @@ skip_mixed_string(Text text, const char *at, bool may_escape)
 STEP
 skip_string(Text text, const char *at, bool may_escape)
 {
-	at = skip_plain(text, at + 1);
+	at = json_skip_plain(text.first, at + 1, text.last);
 	return __builtin_expect(*at == '"', true) ? at + 1 : skip_mixed_string(text, at, may_escape);
 }
 
