@@ -27,6 +27,7 @@
 #include "access/heapam.h"
 #include "access/table.h"
 #include "access/tableam.h"
+#include "commands/trigger.h"
 #include "common/hashfn.h"
 #include "port/pg_bitutils.h"
 #include "storage/bufmgr.h"
@@ -119,11 +120,32 @@ dedup_summary_table(void)
 	return get_relname_relid("dedup_summary", internal_schema());
 }
 
+/*
+ * A trigger discards the summary when entries come by SQL.  If that trigger has been disabled, the
+ * summary may lack them.  We can tell afterwards too, since ENABLE TRIGGER does not restore ALWAYS.
+ */
+static void
+check_trigger(const DedupShard *shard)
+{
+	const TriggerDesc *triggers = shard->table->trigdesc;
+
+	for (int i = 0; triggers && i < triggers->numtriggers; i++)
+	{
+		if (triggers->triggers[i].tgenabled != TRIGGER_FIRES_ALWAYS &&
+			strcmp(triggers->triggers[i].tgname, "discard_summary") == 0)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("dedup ids may have been restored with triggers disabled"),
+					errhint("Once the restore has ended, have a superuser run "
+							"TRUNCATE kafkastream_internal.dedup_summary. It will be rebuilt."));
+	}
+}
+
 DedupSummary
 dedup_summary_open(DedupShard *shard, LOCKMODE mode)
 {
 	DedupSummary summary = {.shard = shard, .mode = mode};
 
+	check_trigger(shard);
 	summary.table = table_open(dedup_summary_table(), mode);
 	summary.index = index_open(get_relname_relid("dedup_summary_pkey", internal_schema()), mode);
 	summary.row = table_slot_create(summary.table, NULL);

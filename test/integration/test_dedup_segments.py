@@ -2,11 +2,14 @@
 
 import itertools
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from psycopg.errors import ObjectNotInPrerequisiteState
 
 from harness.group import Group
+from harness.system import CommandError
 from harness.topic import Record
 from harness.wait import wait_until
 
@@ -419,6 +422,51 @@ def test_restored_store_is_exact_before_and_after_its_summary_is_rebuilt(
     wait_until(lambda: min(copy.column(FIRST_OPEN)) > 0, "the summary")
     assert len(ids) == 6000
     assert put(copy, ids) == []
+
+
+def restore_ids(db, copy, directory, *options):
+    """Restores only the dedup entries, so that no other table's key can stop the restore."""
+    dump, listing = directory / "dump", directory / "listing"
+    db.server.client("pg_dump", "-Fc", "-f", dump, dbname=db.dbname)
+    lines = db.server.client("pg_restore", "-l", dump).splitlines(keepends=True)
+    listing.write_text("".join(line for line in lines if re.search(r" dedup_\d+ ", line)))
+    db.server.client("pg_restore", "-e", "-a", "-L", listing, *options, "-d", copy.dbname, dump)
+
+
+def test_ids_restored_without_triggers_wait_for_a_new_summary(db, stream, tmp_path):
+    stream(named("id", 8000))
+    copy = db.server.create_database(broker=stream.topic.broker)
+    keep_new(copy, "s", stream.topic, paused=True)
+    put(copy, named("other", 50_000))
+    wait_until(lambda: min(copy.column(FIRST_OPEN)) > 65, "the summary")
+    restore_ids(db, copy, tmp_path, "--disable-triggers")
+
+    with pytest.raises(ObjectNotInPrerequisiteState, match=f"TRUNCATE {SUMMARY}"):
+        put(copy, ["id 1"])
+    copy.call("resume_stream", "s")
+    wait_until(lambda: "triggers disabled" in (copy.status("s").current_error or ""), "the error")
+
+    copy.execute(f"TRUNCATE {SUMMARY}")
+    copy.catch_up("s")
+    assert (copy.status("s").duplicates, copy.count("s")) == (8000, 0)
+
+
+@pytest.mark.parametrize("has_triggers", [True, False])
+def test_restored_packs_are_not_mixed_with_those_of_a_running_stream(
+    db, stream, tmp_path, has_triggers
+):
+    stream(named("id", 8000))
+    copy = db.server.create_database(broker=stream.topic.broker)
+    keep_new(copy, "s", stream.topic, workers=1, batch_size=10_000)
+    copy.catch_up("s")
+
+    if has_triggers:
+        with pytest.raises(CommandError, match="cannot add restored dedup ids"):
+            restore_ids(db, copy, tmp_path)
+    else:
+        restore_ids(db, copy, tmp_path, "--disable-triggers")
+        with pytest.raises(ObjectNotInPrerequisiteState, match="cannot add restored dedup ids"):
+            copy.execute(f"TRUNCATE {SUMMARY}")
 
 
 def load_as_0_1_0(db, table, ids, segment):

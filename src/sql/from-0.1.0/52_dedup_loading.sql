@@ -1,0 +1,1 @@
+../52_dedup_loading.sql
