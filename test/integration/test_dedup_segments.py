@@ -290,13 +290,17 @@ def test_old_snapshot_sees_its_own_ids_and_slows_nobody(db, close_segments):
     with db.another() as old:
         old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
         assert old.count("kafkastream.dedup_state WHERE id = 'before'") == 1
-        pages = cost("early")
         close_segments(8)
-        assert cost("late") < pages * 1.25
+        among_dead_rows = cost("late")
         assert put(old, ["before", "late1", "own"]) == ["own"]
         assert old.count("kafkastream.dedup_state WHERE id = 'own'") == 1
         assert db.call("forget", "s", "before")
         assert old.count("kafkastream.dedup_state WHERE id = 'before'") == 1
+        old.execute("ROLLBACK")
+
+    # The summary has grown deeper meanwhile, so compare with the same one without its dead rows.
+    db.execute(f"VACUUM (INDEX_CLEANUP on) {SUMMARY}")
+    assert among_dead_rows < cost("clean") * 1.25
 
 
 def test_purger_closes_the_segments_of_a_store_that_has_no_stream(db):
