@@ -66,6 +66,8 @@ SELECT is(load(NULL, '1'), '', 'digits are text');
 CALL given('kafka_key text PRIMARY KEY, n numeric', $$mode => 'upsert', format => 'long', key_format => 'integer'$$);
 SELECT is(load_bytes(int8send(-9007199254740993), int4send(7)), '(7,-9007199254740993)',
           'a long value goes into the only column');
+CALL given('n int', $$format => 'integer'$$);
+SELECT is(load_bytes(int4send(-7)), '(-7)', 'an integer value');
 CALL given('kafka_value jsonb', $$format => 'double'$$);
 SELECT is(load_bytes(float8send(1.5)), '(1.5)', 'a double value');
 

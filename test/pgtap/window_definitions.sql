@@ -77,7 +77,18 @@ SELECT results_eq($$SELECT target, row_type, size::text, event_time, on_late, ba
                     FROM streams WHERE name = 'My "w"'$$,
                   $$VALUES ('public."My ""w"""', 'public.click', '00:00:10', 'kafka_timestamp',
                             'dead_letter', 10000)$$, 'streams shows a window''s settings and defaults');
+SELECT alter_stream('My "w"', step => '5 s', pre_aggregate => 'SELECT sum(n) AS n FROM records') \gset
+SELECT results_eq($$SELECT step::text, query, pre_aggregate FROM streams WHERE name = 'My "w"'$$,
+                  $$VALUES ('00:00:05', 'SELECT 10 / sum(n) AS share FROM records',
+                            'SELECT sum(n) AS n FROM records')$$, 'a window without rows can change its form');
 SELECT drop_stream('My "w"') \gset
+
+SELECT create_window('visits', 'kafka', 't', 'click', 'SELECT count(*) FROM records', gap => '10 s',
+                     session_by => '{kafka_key}', paused => true) \gset
+SELECT alter_stream('visits', gap => '20 s', session_by => '{n}') \gset
+SELECT results_eq($$SELECT gap::text, session_by FROM streams WHERE name = 'visits'$$,
+                  $$VALUES ('00:00:20', '{n}'::text[])$$, 'and so can sessions');
+SELECT drop_stream('visits') \gset
 
 SELECT create_window('w', 'kafka', 't', 'click', 'SELECT 10 / sum(n) AS share FROM records',
                      size => '10 s', paused => true) \gset
