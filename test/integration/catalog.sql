@@ -29,7 +29,7 @@ UNION ALL
 SELECT concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(oid))
 FROM pg_constraint WHERE conrelid IN (SELECT oid FROM relation)
 UNION ALL
-SELECT pg_get_triggerdef(oid)
+SELECT pg_get_triggerdef(oid) || ' ' || tgenabled::text
 FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM relation) AND NOT tgisinternal
 UNION ALL
 SELECT concat_ws(' ', oid::regprocedure, proacl,
