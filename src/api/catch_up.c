@@ -87,7 +87,8 @@ find_own_input(Wait *wait)
 	rows = internal_run(&query, ARG_TEXT(wait->stream->server), ARG_BIGINT(outbox_last_own_id()));
 	for (uint64 row = 0; row < rows.count; row++)
 	{
-		if (topics_match(wait->stream->topic, internal_string(&rows, row, 0)))
+		if (outbox_has_used(DatumGetInt32(internal_value(&rows, row, 1))) &&
+			topics_match(wait->stream->topic, internal_string(&rows, row, 0)))
 		{
 			wait->own_publisher = DatumGetInt32(internal_value(&rows, row, 1));
 			wait->own_row = DatumGetInt64(internal_value(&rows, row, 2));

@@ -154,9 +154,9 @@ create(const Call *call, StreamRow *row)
 static void
 check_name(const char *name)
 {
-	definition_refuse_if(name[0] == '\0' || strlen(name) >= NAMEDATALEN,
-						 psprintf("invalid stream name \"%s\"", name),
-						 psprintf("A name has 1 to %d bytes.", NAMEDATALEN - 1));
+	arguments_refuse_if(name[0] == '\0' || strlen(name) >= NAMEDATALEN,
+						psprintf("invalid stream name \"%s\"", name),
+						psprintf("A name has 1 to %d bytes.", NAMEDATALEN - 1));
 }
 
 /* `row` has the defaults. */
@@ -168,16 +168,16 @@ create_or_replace(Call call, StreamRow *row)
 
 	user_code_refuse_control_call();
 	check_name(name);
-	definition_refuse_if(!call_argument(&call, "server"), "\"server\" is required",
-						 "Name a foreign server of the wrapper kafkastream.");
-	definition_refuse_if(
+	arguments_refuse_if(!call_argument(&call, "server"), "\"server\" is required",
+						"Name a foreign server of the wrapper kafkastream.");
+	arguments_refuse_if(
 		!call_argument(&call, "topic"), "\"topic\" is required",
 		"Give a name, a comma-separated list, or a regular expression that starts with ^.");
 
-	definition_refuse_if(call_argument(&call, "dedup_ttl") && !call_argument(&call, "dedup_by") &&
-							 !call_argument(&call, "group_id"),
-						 "\"dedup_ttl\" needs \"dedup_by\"",
-						 "Give the expression for a record's id, such as value->>'event_id'.");
+	arguments_refuse_if(call_argument(&call, "dedup_ttl") && !call_argument(&call, "dedup_by") &&
+							!call_argument(&call, "group_id"),
+						"\"dedup_ttl\" needs \"dedup_by\"",
+						"Give the expression for a record's id, such as value->>'event_id'.");
 
 	call_set_owner(row, GetUserId());
 	stream_row_set_text(row, "search_path", call_search_path());
@@ -219,7 +219,7 @@ ks_create_window(PG_FUNCTION_ARGS)
 	Call call = call_describe(fcinfo);
 	StreamRow *row = stream_row_defaults();
 
-	definition_refuse_if(
+	arguments_refuse_if(
 		!call_argument(&call, "query"), "\"query\" is required",
 		"Give a SELECT from records, such as SELECT count(*) AS total FROM records.");
 	row->values[stream_row_column(row, "batch_size")] = Int32GetDatum(WINDOW_BATCH_SIZE);
@@ -265,9 +265,9 @@ ks_alter_stream(PG_FUNCTION_ARGS)
 	bool resumes = call_apply_resets(&call, row);
 
 	call_apply_arguments(&call, row);
-	definition_refuse_if(differ(before->start_from, stream_from_row(row)->start_from),
-						 "\"start_from\" only says where a new stream begins",
-						 "To move an existing stream, use seek_stream().");
+	arguments_refuse_if(differ(before->start_from, stream_from_row(row)->start_from),
+						"\"start_from\" only says where a new stream begins",
+						"To move an existing stream, use seek_stream().");
 
 	redefine(&call, before, row, call_argument(&call, "workers") != NULL);
 	mention_dropped_options(&call, "format_options", before->format_options,

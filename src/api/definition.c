@@ -17,6 +17,7 @@
 
 #include "api/definition.h"
 #include "api/dependencies.h"
+#include "common/arguments.h"
 #include "common/compat.h"
 #include "kafka/topics.h"
 #include "stream/access.h"
@@ -47,41 +48,33 @@ check_owner(Oid owner)
 			errhint("Run ALTER ROLE %s LOGIN. It needs no password.", name));
 }
 
-void
-definition_refuse_if(bool contradictory, const char *message, const char *hint)
-{
-	if (contradictory)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s", message),
-				errhint("%s", hint));
-}
-
 static void
 check_request(const Call *call, const Stream *stream)
 {
-	definition_refuse_if(
+	arguments_refuse_if(
 		!stream->request && (stream->request_server || call_argument(call, "in_flight") ||
 							 call_argument(call, "request_timeout")),
 		"\"request_server\", \"in_flight\" and \"request_timeout\" need \"request\"",
 		"Name the function that returns each http_request. To stop making calls, use reset => "
 		"'{request, request_server}' in alter_stream().");
-	definition_refuse_if(stream->request && !stream->request_server,
-						 "\"request\" needs \"request_server\"",
-						 "Name a server of the foreign-data wrapper kafkastream_http.");
-	definition_refuse_if(stream->request && stream->query, "a window cannot make HTTP calls",
-						 "Make the calls in a stream of their own, and pass its results on with "
-						 "kafkastream.produce().");
+	arguments_refuse_if(stream->request && !stream->request_server,
+						"\"request\" needs \"request_server\"",
+						"Name a server of the foreign-data wrapper kafkastream_http.");
+	arguments_refuse_if(stream->request && stream->query, "a window cannot make HTTP calls",
+						"Make the calls in a stream of their own, and pass its results on with "
+						"kafkastream.produce().");
 }
 
 static void
 check_target(const Stream *stream)
 {
-	definition_refuse_if(stream->mode && !stream->target, "\"mode\" needs a \"target\"",
-						 "Name the table, or leave \"mode\" out.");
-	definition_refuse_if(
+	arguments_refuse_if(stream->mode && !stream->target, "\"mode\" needs a \"target\"",
+						"Name the table, or leave \"mode\" out.");
+	arguments_refuse_if(
 		stream->target_options && !stream->target, "\"target_options\" needs a \"target\"",
 		"Name the table, or leave \"target_options\" out. In alter_stream(), add reset => "
 		"'{target_options}'.");
-	definition_refuse_if(
+	arguments_refuse_if(
 		stream->route_by && !stream_is_routed(stream),
 		"\"route_by\" needs a \"target\" that is a schema",
 		"Give one such as 'mirror.*', or leave \"route_by\" out. In alter_stream(), add "
@@ -94,11 +87,11 @@ check_time(const Call *call, const Stream *stream)
 	static const char *const dependent[] = {"max_delay", "idle_after", "on_late"};
 
 	for (size_t i = 0; i < lengthof(dependent); i++)
-		definition_refuse_if(call_argument(call, dependent[i]) && !stream->event_time,
-							 psprintf("\"%s\" needs \"event_time\"", dependent[i]),
-							 "Give the expression for a record's time, such as value->>'at' or "
-							 "kafka_timestamp.");
-	definition_refuse_if(
+		arguments_refuse_if(call_argument(call, dependent[i]) && !stream->event_time,
+							psprintf("\"%s\" needs \"event_time\"", dependent[i]),
+							"Give the expression for a record's time, such as value->>'at' or "
+							"kafka_timestamp.");
+	arguments_refuse_if(
 		stream->on_timer && stream->ordering != ORDERING_KEY,
 		"\"on_timer\" needs ordering => 'key'",
 		"A timer belongs to a key. For a key that stands for the partition, use order_by => "
@@ -114,18 +107,17 @@ definition_check(const Call *call, const Stream *before, StreamRow *row)
 	check_owner(stream->owner);
 	(void) topics_parse(stream->topic);
 
-	definition_refuse_if(!stream->processor && !stream->target && !stream->forward_to &&
-							 !stream->query && !stream->request,
-						 "the stream has nothing to do with its records",
-						 "Give it a \"processor\", a \"target\" or \"forward_to\".");
-	definition_refuse_if(stream->forward_server && !stream->forward_to,
-						 "\"forward_server\" needs \"forward_to\"",
-						 "Name the topic, or leave \"forward_server\" out.");
+	arguments_refuse_if(!stream->processor && !stream->target && !stream->forward_to &&
+							!stream->query && !stream->request,
+						"the stream has nothing to do with its records",
+						"Give it a \"processor\", a \"target\" or \"forward_to\".");
+	arguments_refuse_if(stream->forward_server && !stream->forward_to,
+						"\"forward_server\" needs \"forward_to\"",
+						"Name the topic, or leave \"forward_server\" out.");
 	if (stream->forward_to)
 	{
-		topics_check_output(stream->forward_server ? stream->forward_server : stream->server,
-							stream->forward_to);
-		definition_refuse_if(
+		topics_check_output(stream_forward_server(stream), stream->forward_to);
+		arguments_refuse_if(
 			topics_match(stream->topic, stream->forward_to) &&
 				(!stream->forward_server || strcmp(stream->forward_server, stream->server) == 0),
 			"the stream would read its own output",
@@ -134,12 +126,12 @@ definition_check(const Call *call, const Stream *before, StreamRow *row)
 	check_target(stream);
 	check_request(call, stream);
 	check_time(call, stream);
-	definition_refuse_if(stream->order_by && stream->ordering != ORDERING_KEY,
-						 "\"order_by\" needs ordering => 'key'",
-						 "Leave \"order_by\" out, or in alter_stream() add reset => '{order_by}'.");
-	definition_refuse_if(stream->on_error == ON_ERROR_HOLD_KEY && stream->ordering == ORDERING_NONE,
-						 "on_error => 'hold_key' has no key to hold under ordering => 'none'",
-						 "Use on_error => 'dead_letter', or another \"ordering\".");
+	arguments_refuse_if(stream->order_by && stream->ordering != ORDERING_KEY,
+						"\"order_by\" needs ordering => 'key'",
+						"Leave \"order_by\" out, or in alter_stream() add reset => '{order_by}'.");
+	arguments_refuse_if(stream->on_error == ON_ERROR_HOLD_KEY && stream->ordering == ORDERING_NONE,
+						"on_error => 'hold_key' has no key to hold under ordering => 'none'",
+						"Use on_error => 'dead_letter', or another \"ordering\".");
 
 	window_define(before, row,
 				  call_argument(call, "query") || call_argument(call, "pre_aggregate") ||

@@ -7,8 +7,6 @@
 
 #include "api/call.h"
 
-extern void definition_refuse_if(bool contradictory, const char *message, const char *hint);
-
 /*
  * Raises an error for a definition that cannot run.  Otherwise stores in the row which objects the
  * definition uses, and returns the definition.  `before` is NULL for a new stream.

@@ -63,20 +63,13 @@ feed(const Stream *stream, const Record *record)
 	return CStringGetTextDatum(pipeline_verdict_name(&result));
 }
 
-/* The calls of version 0.1.0 lack the later arguments. */
-static bool
-is_given(FunctionCallInfo fcinfo, int index)
-{
-	return index < PG_NARGS() && !PG_ARGISNULL(index);
-}
-
 /* The topic that the caller names, or else the stream's first. */
 static const char *
 read_topic(FunctionCallInfo fcinfo, const Stream *stream)
 {
 	const char *topic;
 
-	if (!is_given(fcinfo, ARGUMENT_TOPIC))
+	if (!arguments_is_given(fcinfo, ARGUMENT_TOPIC))
 		return topics_is_pattern(stream->topic) ? stream->topic
 												: linitial(topics_parse(stream->topic));
 
@@ -91,7 +84,7 @@ read_topic(FunctionCallInfo fcinfo, const Stream *stream)
 static const Answer *
 read_response(FunctionCallInfo fcinfo, int index, const Stream *stream)
 {
-	if (!is_given(fcinfo, index))
+	if (!arguments_is_given(fcinfo, index))
 		return NULL;
 	if (!stream->request)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -107,12 +100,12 @@ ks_feed(PG_FUNCTION_ARGS)
 	Record record = arguments_record(fcinfo, 1);
 
 	record.topic = cstring_to_text(read_topic(fcinfo, stream));
-	if (is_given(fcinfo, ARGUMENT_TIMESTAMP))
+	if (arguments_is_given(fcinfo, ARGUMENT_TIMESTAMP))
 		record.timestamp = PG_GETARG_TIMESTAMPTZ(ARGUMENT_TIMESTAMP);
 	if (TIMESTAMP_NOT_FINITE(record.timestamp))
 		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
 				errmsg("\"kafka_timestamp\" must be finite"));
-	if (is_given(fcinfo, ARGUMENT_PARTITION))
+	if (arguments_is_given(fcinfo, ARGUMENT_PARTITION))
 		record.partition = PG_GETARG_INT32(ARGUMENT_PARTITION);
 	if (record.partition < 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

@@ -1,6 +1,6 @@
 /*
  * arguments.c
- *		Converts keys, values and headers between SQL arguments and the bytes that Kafka carries.
+ *		The arguments of SQL calls, such as keys and values given as text, json, jsonb or bytea.
  */
 #include "postgres.h"
 
@@ -88,4 +88,12 @@ ks_header_value(PG_FUNCTION_ARGS)
 	if (!value.data)
 		PG_RETURN_NULL();
 	PG_RETURN_BYTEA_P(cstring_to_text_with_len(value.data, value.size));
+}
+
+void
+arguments_refuse_if(bool is_wrong, const char *message, const char *hint)
+{
+	if (is_wrong)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s", message),
+				errhint("%s", hint));
 }

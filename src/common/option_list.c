@@ -20,3 +20,11 @@ option_list_value(List *options, const char *name)
 	}
 	return NULL;
 }
+
+int
+option_list_int(List *options, const char *name, int otherwise)
+{
+	const char *value = option_list_value(options, name);
+
+	return value ? (int) strtol(value, NULL, 0) : otherwise;
+}

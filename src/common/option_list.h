@@ -13,4 +13,7 @@
  */
 extern const char *option_list_value(List *options, const char *name);
 
+/* The same for an option that librdkafka has checked to be an integer. */
+extern int option_list_int(List *options, const char *name, int otherwise);
+
 #endif

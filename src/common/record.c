@@ -28,8 +28,8 @@ static const char *const field_names[RECORD_FIELDS] = {
 	"kafka_key",   "kafka_value",	  "kafka_headers",
 };
 
-static Oid
-lookup_type(const char *name)
+Oid
+record_find_type(const char *name)
 {
 	Oid schema = get_namespace_oid("kafkastream", false);
 	Oid type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
@@ -47,10 +47,10 @@ record_types(void)
 	RecordTypes *types = palloc0(sizeof(RecordTypes));
 	const text *empty;
 
-	types->record = lookup_type("kafka_record");
+	types->record = record_find_type("kafka_record");
 	types->record_array = get_array_type(types->record);
 	types->record_desc = lookup_rowtype_tupdesc_copy(types->record, -1);
-	types->header = lookup_type("kafka_header");
+	types->header = record_find_type("kafka_header");
 	types->header_array = get_array_type(types->header);
 	types->header_desc = lookup_rowtype_tupdesc_copy(types->header, -1);
 	types->no_headers = PointerGetDatum(construct_empty_array(types->header));

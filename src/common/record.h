@@ -174,4 +174,7 @@ extern text *record_bytes_to_text(const char *bytes, int size);
 /* The text as UTF-8 bytes. */
 extern bytea *record_text_to_bytes(const text *string);
 
+/* A type of the schema kafkastream, such as "kafka_record". */
+extern Oid record_find_type(const char *name);
+
 #endif

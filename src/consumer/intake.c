@@ -262,7 +262,7 @@ has_enough(const Consumer *consumer)
 	const SchedulerLoad *load = scheduler_load(consumer->scheduler);
 
 	/* Records that are fetched long before they run have left the CPU's caches by then. */
-	return load->bytes >= consumer_queue_bytes() / 2 ||
+	return scheduler_work_bytes(consumer->scheduler) >= consumer_queue_bytes() / 2 ||
 		   load->ready >=
 			   RECORDS_A_ROUND + (int64) consumer->stream->workers * consumer->stream->batch_size;
 }
@@ -274,7 +274,7 @@ may_take(const Consumer *consumer)
 		return false;
 	return !has_enough(consumer) ||
 		   (consumer->intake->is_rationing &&
-			scheduler_load(consumer->scheduler)->bytes < consumer_queue_bytes());
+			scheduler_work_bytes(consumer->scheduler) < consumer_queue_bytes());
 }
 
 /* Starts or ends rationing, and resumes the partitions that have used up half of their ration. */
@@ -283,7 +283,7 @@ adjust_rationing(Consumer *consumer)
 {
 	Intake *intake = consumer->intake;
 	bool is_roomy = !has_enough(consumer) &&
-					scheduler_load(consumer->scheduler)->bytes < consumer_queue_bytes() / 4;
+					scheduler_work_bytes(consumer->scheduler) < consumer_queue_bytes() / 4;
 	ListCell *cell;
 
 	if (is_roomy || intake->assigned_count == 1 || intake->window_bytes >= SLOW_BYTES)

@@ -329,7 +329,7 @@ start_time_afresh(Consumer *consumer)
 	partitions_foreach (partition, consumer)
 	{
 		cutoffs_restart(partition, partition->position.next_offset, DT_NOBEGIN);
-		partition->changed = true;
+		partition_touch(partition);
 	}
 }
 

@@ -9,7 +9,7 @@
 
 #include "consumer/consumer.h"
 
-/* pool.c writes the first fields, and dispatch.c the inner struct. */
+/* pool.c writes the first fields, and dispatch.c and calls.c the inner struct. */
 typedef struct PoolWorker
 {
 	Slot *slot;

@@ -294,8 +294,11 @@ release_run(Consumer *consumer)
 {
 	ListCell *cell;
 
-	/* A seek may be about to drop the timers, and to take the watermark back. */
-	if (!consumer->release || placement_has_seeks(consumer))
+	/*
+	 * A seek may be about to drop the timers, and to take the watermark back.  In a group it
+	 * cannot, and it may wait for ever, if its partition has moved to another server.
+	 */
+	if (!consumer->release || (consumer->whole_timeline && placement_has_seeks(consumer)))
 		return;
 	foreach (cell, consumer->timelines)
 		run_timeline(consumer, lfirst(cell));

@@ -58,8 +58,9 @@ slowest_worker(const Consumer *consumer)
 static const char *
 describe_long_batch(const Consumer *consumer)
 {
-	const char *ending = "\nHINT: The stream's \"timeout\" ends a batch. Cancelling the worker is "
-						 "safe, and runs the batch again.";
+	const char *ending = "\nHINT: The stream's \"timeout\" ends a call of its functions, but not a "
+						 "write to its target. Cancelling the worker is safe, and runs the batch "
+						 "again.";
 	const PoolWorker *worker = slowest_worker(consumer);
 	const char *work = "a batch with timers or a watermark call";
 	const WorkItem *first;

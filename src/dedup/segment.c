@@ -200,9 +200,15 @@ dedup_segment_close_step(int number)
 	if (!ConditionalLockRelationOid(dedup_summary_table(), RowExclusiveLock))
 		return false;
 
+	shard = dedup_shard_open(number, AccessShareLock, NULL);
+	if (dedup_summary_is_suspect(shard))
+	{
+		dedup_shard_close(shard);
+		return false;
+	}
+
 	/* A toasted row needs some snapshot.  This kind is the same at every isolation level. */
 	PushActiveSnapshot(GetCatalogSnapshot(dedup_summary_table()));
-	shard = dedup_shard_open(number, AccessShareLock, NULL);
 	summary = dedup_summary_open(shard, RowExclusiveLock);
 	dedup_shard_lock(shard);
 	dedup_summary_read(&summary, SnapshotSelf);

@@ -124,8 +124,8 @@ dedup_summary_table(void)
  * A trigger discards the summary when entries come by SQL.  If that trigger has been disabled, the
  * summary may lack them.  We can tell afterwards too, since ENABLE TRIGGER does not restore ALWAYS.
  */
-static void
-check_trigger(const DedupShard *shard)
+bool
+dedup_summary_is_suspect(const DedupShard *shard)
 {
 	const TriggerDesc *triggers = shard->table->trigdesc;
 
@@ -133,11 +133,9 @@ check_trigger(const DedupShard *shard)
 	{
 		if (triggers->triggers[i].tgenabled != TRIGGER_FIRES_ALWAYS &&
 			strcmp(triggers->triggers[i].tgname, "discard_summary") == 0)
-			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("dedup ids may have been restored with triggers disabled"),
-					errhint("Once the restore has ended, have a superuser run "
-							"TRUNCATE kafkastream_internal.dedup_summary. It will be rebuilt."));
+			return true;
 	}
+	return false;
 }
 
 DedupSummary
@@ -145,7 +143,11 @@ dedup_summary_open(DedupShard *shard, LOCKMODE mode)
 {
 	DedupSummary summary = {.shard = shard, .mode = mode};
 
-	check_trigger(shard);
+	if (dedup_summary_is_suspect(shard))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("dedup ids may have been restored with triggers disabled"),
+				errhint("Once the restore has ended, have a superuser run "
+						"TRUNCATE kafkastream_internal.dedup_summary. It will be rebuilt."));
 	summary.table = table_open(dedup_summary_table(), mode);
 	summary.index = index_open(get_relname_relid("dedup_summary_pkey", internal_schema()), mode);
 	summary.row = table_slot_create(summary.table, NULL);

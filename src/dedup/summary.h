@@ -38,6 +38,9 @@ typedef struct DedupSummary
 } DedupSummary;
 
 extern Oid dedup_summary_table(void);
+
+/* Whether the summary may lack entries that came by SQL.  Opening it then raises an error. */
+extern bool dedup_summary_is_suspect(const DedupShard *shard);
 extern DedupSummary dedup_summary_open(DedupShard *shard, LOCKMODE mode);
 extern void dedup_summary_close(DedupSummary *summary);
 

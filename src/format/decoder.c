@@ -28,6 +28,7 @@
 #include "format/json/json.h"
 #include "format/names.h"
 #include "format/outer.h"
+#include "format/placeholder.h"
 #include "format/reader.h"
 
 struct Decoder
@@ -203,12 +204,8 @@ decoder_create(const FormatSettings *settings, RecordField field, Oid type)
 Decoder *
 decoder_create_for_notices(const FormatSettings *settings)
 {
-	FormatSettings unshared = *settings;
-	Decoder *decoder;
+	Decoder *decoder = decoder_create(options_unshared(settings), RECORD_VALUE, JSONBOID);
 
-	/* It is asked about few records, so it is no reason to cache the parse of each. */
-	unshared.documents = NULL;
-	decoder = decoder_create(&unshared, RECORD_VALUE, JSONBOID);
 	decoder->reader->takes_several = true;
 	return decoder;
 }
@@ -322,7 +319,7 @@ decode_composite(Decoder *decoder, const Record *record, const Value *event, con
 	for (int i = 0; decoder->wants_row && i < fields->desc->natts; i++)
 	{
 		source->current = fields->matched[i];
-		if (fields->matched[i] && envelope_is_unavailable(source->options, fields->matched[i]))
+		if (fields->matched[i] && placeholder_matches(source->options, fields->matched[i]))
 			ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 					errmsg("Debezium did not send the value, which the update left unchanged"),
 					errhint("Set REPLICA IDENTITY FULL on the source table, or take the value as "

@@ -1,6 +1,6 @@
 /*
  * envelope.c
- *		Kafka Connect's schema around a JSON value, and Debezium's placeholder for unsent values.
+ *		Kafka Connect's schema around a JSON value.
  *
  * The converter repeats the schema in every record, where it is often ten times the size of the
  * payload.  So a record that starts with the same bytes as the last record is parsed from its
@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
-#include "common/md5.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
@@ -174,10 +173,18 @@ apply_to_scalar(const ConnectType *type, Source *source, Value *value)
 	value->scale = type->scale;
 }
 
+/* Connect writes a map whose keys are not strings as [[key, value], ...]. */
+static Value *
+value_of_pair(Value *pair)
+{
+	return pair->kind == VALUE_ARRAY && pair->size == 2 ? pair + 1 + pair[1].span : pair;
+}
+
 /* Marks the value and its members with their logical types, and decodes base64 into bytes. */
 static void
 apply(const ConnectType *type, Source *source, Value *value)
 {
+	bool has_pairs = type->kind == AVRO_MAP && value->kind == VALUE_ARRAY;
 	int position = 0;
 
 	if (!value_is_container(value))
@@ -196,7 +203,7 @@ apply(const ConnectType *type, Source *source, Value *value)
 
 		CHECK_FOR_INTERRUPTS();
 		if (inner)
-			apply(inner, source, member);
+			apply(inner, source, has_pairs ? value_of_pair(member) : member);
 	}
 }
 
@@ -300,64 +307,4 @@ uint64
 envelope_schema_hash(const ConnectSchema *schema)
 {
 	return schema->type && schema->type->kind != AVRO_NULL ? schema->type->hash | 1 : 0;
-}
-
-/* Whether an array of integers spells the placeholder, one byte in each element. */
-static bool
-is_placeholder_bytes(const Value *array, const char *placeholder)
-{
-	int64_t integer;
-
-	value_foreach (member, array)
-	{
-		if (!value_to_integer(member, &integer) || integer != (int8) *placeholder++)
-			return false;
-	}
-	return true;
-}
-
-/*
- * In an array of UUIDs, Debezium writes the version 3 UUID of the placeholder, with no namespace.
- */
-static bool
-is_placeholder_uuid(const Value *value, const char *placeholder)
-{
-	uint8 digest[MD5_DIGEST_LENGTH];
-	Value uuid = {.kind = VALUE_BYTES, .logical = LOGICAL_UUID, .bytes = (char *) digest};
-	const char *error;
-
-	if (value->kind != VALUE_STRING || value->size != 36 || value->bytes[14] != '3' ||
-		!pg_md5_binary(placeholder, strlen(placeholder), digest, &error))
-		return false;
-	digest[6] = (digest[6] & 0x0F) | 0x30;
-	digest[8] = (digest[8] & 0x3F) | 0x80;
-	return memcmp(render_scalar(&uuid).bytes, value->bytes, value->size) == 0;
-}
-
-/*
- * The placeholder's form depends on the column's type: the text itself, its bytes, or an array or a
- * map that holds nothing else.
- */
-bool
-envelope_is_unavailable(const FormatOptions *options, const Value *value)
-{
-	const char *placeholder = options->unavailable_value;
-	size_t size = strlen(placeholder);
-	Value decoded;
-
-	if (value_is_container(value) && value->span == 2)
-		return value->kind == VALUE_OBJECT
-				   ? value_is_named(value + 1, placeholder) && value_equals(value + 1, placeholder)
-				   : envelope_is_unavailable(options, value + 1) ||
-						 is_placeholder_uuid(value + 1, placeholder);
-	if (value->kind == VALUE_ARRAY)
-		return value->size == size && is_placeholder_bytes(value, placeholder);
-	if (value->size == size)
-		return value_equals(value, placeholder);
-	if (value->kind != VALUE_STRING)
-		return false;
-	if (value->size == (size + 2) / 3 * 4 && convert_base64(value, &decoded))
-		return value_equals(&decoded, placeholder);
-	return value->size == 2 * size + 7 &&
-		   value_equals(value, psprintf("{\"%s\":\"%s\"}", placeholder, placeholder));
 }

@@ -1,6 +1,6 @@
 /*
  * envelope.h
- *		Kafka Connect's schema around a JSON value, and Debezium's placeholder for unsent values.
+ *		Kafka Connect's schema around a JSON value.
  */
 #ifndef KAFKASTREAM_ENVELOPE_H
 #define KAFKASTREAM_ENVELOPE_H
@@ -17,7 +17,10 @@ typedef struct ConnectSchema
 	const struct ConnectType *type;
 } ConnectSchema;
 
-/* Parses just the payload of text that starts as the last record did.  False: nothing was done. */
+/*
+ * Parses just the payload of text that starts as the last record did.  Returns false if the caller
+ * must parse the whole text.
+ */
 extern bool envelope_parse_known(ConnectSchema *schema, Source *source, Span text);
 
 /*
@@ -34,8 +37,5 @@ extern const AvroType *envelope_as_avro(const ConnectSchema *schema);
 
 /* A hash of all that envelope_as_avro() returns, or 0 if that is NULL. */
 extern uint64 envelope_schema_hash(const ConnectSchema *schema);
-
-/* Whether Debezium put this in the place of a large value that an update left alone. */
-extern bool envelope_is_unavailable(const FormatOptions *options, const Value *value);
 
 #endif

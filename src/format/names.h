@@ -27,6 +27,14 @@ extern bool names_has_prefix(const char *name, Span prefix);
 /* The name that "flatten" gives a field inside another: "user" and "id" make "user_id". */
 extern Span names_join(Span outer, Span inner);
 
+/*
+ * The name, in lower snake case and the database's encoding, for a new column or table that this
+ * name will match: "userID" gives user_id.  A name that no field could fill, such as xmin or
+ * kafka_offset, gets a final underscore.  Returns NULL if there can be none, as for an empty name
+ * or one that is too long.
+ */
+extern char *names_for_sql(Span name);
+
 static inline bool
 names_equal(Span a, Span b)
 {
@@ -38,13 +46,6 @@ static inline Span
 names_of_field(const Value *field)
 {
 	return (Span) {field->name, (int) field->name_size};
-}
-
-/* The name that a string holds, such as a step of a path. */
-static inline Span
-names_in_string(const Value *string)
-{
-	return (Span) {string->bytes, (int) string->size};
 }
 
 #endif

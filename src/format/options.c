@@ -487,3 +487,13 @@ options_of_server(const FormatOptions *options, const char *name)
 {
 	return option_list_value(options->server_options, name);
 }
+
+FormatSettings *
+options_unshared(const FormatSettings *settings)
+{
+	FormatSettings *copy = palloc(sizeof(FormatSettings));
+
+	*copy = *settings;
+	copy->documents = NULL;
+	return copy;
+}

@@ -120,6 +120,12 @@ typedef struct FormatOptions
 /* Raises an error, with a hint, for a setting or a combination that makes no sense. */
 extern FormatOptions *options_parse(const FormatSettings *settings);
 
+/*
+ * A copy of the settings whose readers do not share parsed documents with the other stages.  It is
+ * for a reader that seldom parses, so that the others need not keep their documents for it.
+ */
+extern FormatSettings *options_unshared(const FormatSettings *settings);
+
 /* Whether records describe changes to rows (inserts, updates and deletes), and are not rows. */
 static inline bool
 options_has_change_events(const FormatOptions *options)

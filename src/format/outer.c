@@ -13,6 +13,7 @@
 
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "utils/memutils.h"
 
 #include "format/embedded.h"
 #include "format/names.h"
@@ -25,6 +26,11 @@ struct OuterPaths
 	List *columns[ORIGINS]; /* the columns that read from each origin */
 	Reader *key_reader;
 	Source headers;
+
+	/* What the "$event" paths lead to, for each of those columns, in the value with this serial. */
+	List *found;
+	uint64 found_in;
+	MemoryContext found_context;
 };
 
 static const Value null = {.kind = VALUE_NULL, .span = 1};
@@ -48,6 +54,8 @@ outer_create(const FormatOptions *options, const Fields *fields)
 		return NULL;
 
 	outer->fields = fields;
+	outer->found_context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream paths", ALLOCSET_SMALL_SIZES);
 	outer->key_reader = reader_create(options, RECORD_KEY, options->key_format, NULL);
 	outer->key_reader->refuses_nul = true;
 	outer->headers.options = options;
@@ -189,9 +197,9 @@ find_header(const Value *headers, const Value *step)
 
 	value_foreach (header, headers)
 	{
-		if (names_equal(names_of_field(header), names_in_string(step)))
+		if (names_equal(names_of_field(header), span_of_value(step)))
 			exact = header;
-		else if (names_alike(names_of_field(header), names_in_string(step)))
+		else if (names_alike(names_of_field(header), span_of_value(step)))
 			alike = header;
 	}
 	return exact ? exact : alike;
@@ -245,6 +253,35 @@ fill_from(void (*function)(OuterPaths *, const Record *, OuterRow), Source *sour
 	PG_END_TRY();
 }
 
+/*
+ * Follows the path of the nth "$event" column.  All rows of a record usually share its whole value,
+ * and a path can parse a large string.  So for that value we follow each path only once.
+ */
+static const Value *
+follow_in_event(OuterPaths *outer, int nth, Source *source, const Value *event)
+{
+	const Column *columns = outer->fields->columns;
+	List *indexes = outer->columns[ORIGIN_EVENT];
+
+	if (event != source->document.values || !source->options->rows)
+		return follow(&columns[list_nth_int(indexes, nth)], source, event, 0);
+	if (outer->found_in != source->serial)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(outer->found_context);
+		ListCell *cell;
+
+		MemoryContextReset(outer->found_context);
+		outer->found = NIL;
+		foreach (cell, indexes)
+			outer->found =
+				lappend(outer->found,
+						unconstify(Value *, follow(&columns[lfirst_int(cell)], source, event, 0)));
+		outer->found_in = source->serial;
+		MemoryContextSwitchTo(caller);
+	}
+	return list_nth(outer->found, nth);
+}
+
 void
 outer_fill(OuterPaths *outer, const Record *record, Source *source, const Value *event,
 		   OuterRow row)
@@ -261,6 +298,6 @@ outer_fill(OuterPaths *outer, const Record *record, Source *source, const Value 
 
 		if (event && is_wanted(row, index))
 			fill(outer, source, row, index,
-				 follow(&outer->fields->columns[index], source, event, 0));
+				 follow_in_event(outer, foreach_current_index(cell), source, event));
 	}
 }

@@ -11,7 +11,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/heap.h"
 #include "catalog/pg_type.h"
 #include "datatype/timestamp.h"
 #include "miscadmin.h"
@@ -450,76 +449,4 @@ outline_schema_id(const Reader *reader)
 	if (options_needs_schema(reader->format))
 		return writer_schema_hash(&reader->schema);
 	return has_connect_schema(reader) ? envelope_schema_hash(&reader->connect) : 0;
-}
-
-/* One character of a name. */
-typedef struct Letter
-{
-	Span lower; /* empty for a separator */
-	bool is_capital;
-} Letter;
-
-/* The character that starts at byte `at`, or a separator if the name ends there. */
-static Letter
-letter_at(Span name, int at)
-{
-	char buffer[NAMES_FOLDED_BYTES];
-	Span given;
-	Span lower;
-
-	if (at >= name.size)
-		return (Letter){{"", 0}};
-	given = (Span){name.bytes + at, pg_utf_mblen((const unsigned char *) name.bytes + at)};
-	lower = names_fold(given.bytes, given.size, buffer);
-	lower.bytes = pnstrdup(lower.bytes, lower.size);
-	return (Letter){lower, lower.size > 0 && !names_equal(lower, given)};
-}
-
-/* A word starts at a capital after a small letter, or before one: "parseHTTPRequest". */
-static char *
-snake_case(Span name)
-{
-	StringInfoData result;
-	Letter previous = {{"", 0}};
-	Letter letter = letter_at(name, 0);
-
-	initStringInfo(&result);
-	for (int at = 0; at < name.size;)
-	{
-		Letter next;
-		bool follows_word =
-			previous.lower.size > 0 && !ispunct((unsigned char) *previous.lower.bytes);
-
-		at += pg_utf_mblen((const unsigned char *) name.bytes + at);
-		next = letter_at(name, at);
-		if (letter.lower.size == 0 ||
-			(letter.is_capital && follows_word &&
-			 (!previous.is_capital ||
-			  (*next.lower.bytes >= 'a' && *next.lower.bytes <= 'z' && !next.is_capital))))
-			appendStringInfoChar(&result, '_');
-		appendBinaryStringInfo(&result, letter.lower.bytes, letter.lower.size);
-		previous = letter;
-		letter = next;
-	}
-	return result.data;
-}
-
-char *
-outline_sql_name(Span name)
-{
-	Document checked = {0};
-	char *snake;
-	text *converted;
-
-	if (name.size == 0 || name.size > NAMES_MAX_BYTES ||
-		!value_check_text(&checked, name.bytes, name.size) || checked.has_nul)
-		return NULL;
-	snake = snake_case(name);
-	if (SystemAttributeByName(snake) || record_timed_field_by_name(snake, true) != RECORD_FIELDS)
-		snake = psprintf("%s_", snake);
-	if (!names_alike(name, (Span){snake, (int) strlen(snake)}))
-		return NULL;
-	converted = record_bytes_to_text(snake, (int) strlen(snake));
-	return converted && VARSIZE(converted) - VARHDRSZ < NAMEDATALEN ? text_to_cstring(converted)
-																	: NULL;
 }

@@ -45,12 +45,4 @@ extern Oid outline_common_type(Oid a, Oid b);
  */
 extern uint64 outline_schema_id(const Reader *reader);
 
-/*
- * The name, in lower snake case and the database's encoding, for a new column or table that this
- * name will match: "userID" gives user_id.  A name that no field could fill, such as xmin or
- * kafka_offset, gets a final underscore.  Returns NULL if there can be none, as for an empty name
- * or one that is too long.
- */
-extern char *outline_sql_name(Span name);
-
 #endif

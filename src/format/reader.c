@@ -514,6 +514,7 @@ reader_next(Reader *reader)
 	else if (reader->lines ? !lines_next(reader->lines, &source->document) : !reader->unread)
 		return NULL;
 	reader->unread = false;
+	source->serial++;
 	source->text_needs_care = source->document.has_nul || GetDatabaseEncoding() != PG_UTF8;
 	return source->document.values;
 }

@@ -36,7 +36,7 @@ listed_names(const Value *names)
 	value_foreach (name, names)
 	{
 		if (value_is_text(name))
-			columns = lappend(columns, named(names_in_string(name)));
+			columns = lappend(columns, named(span_of_value(name)));
 	}
 	return columns;
 }

@@ -21,6 +21,14 @@ typedef struct Visit
 	void *argument;
 } Visit;
 
+bool
+rows_choose_splitting(Reader *reader, const Fields *fields, bool keeps_value)
+{
+	reader->takes_several =
+		reader->source.options->rows || (!keeps_value && !fields->takes_whole_value);
+	return !keeps_value && !fields_takes_array(fields);
+}
+
 const Value *
 rows_find_list(Source *source, const Value *value, bool splits_arrays)
 {

@@ -5,6 +5,7 @@
 #ifndef KAFKASTREAM_FORMAT_ROWS_H
 #define KAFKASTREAM_FORMAT_ROWS_H
 
+#include "format/convert/fields.h"
 #include "format/event.h"
 #include "format/reader.h"
 
@@ -29,5 +30,11 @@ rows_of_event(const Event *event)
 {
 	return event->kind == EVENT_WRITE ? event->after : event->before;
 }
+
+/*
+ * Sets whether the reader takes several objects from one record, and returns whether an array is to
+ * be split into rows.  A table that keeps the whole value gets one row, unless "rows" is set.
+ */
+extern bool rows_choose_splitting(Reader *reader, const Fields *fields, bool keeps_value);
 
 #endif

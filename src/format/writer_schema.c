@@ -59,7 +59,7 @@ compile_avro(const Value *option)
 
 	if (!type)
 		refuse_option(option, compiler.error,
-					  compiler.culprit ? names_in_string(compiler.culprit) : (Span){0},
+					  compiler.culprit ? span_of_value(compiler.culprit) : (Span){0},
 					  "Use the Avro schema that the producer writes with, as in its .avsc file.");
 	return type;
 }
@@ -122,7 +122,7 @@ find_message(const ProtobufSchema *schema, const Value *name)
 	if (name->kind != VALUE_STRING)
 		refuse_option(name, "it is not a string", (Span){0}, hint);
 	if (!(message = protobuf_find_message(schema, pnstrdup(name->bytes, name->size))))
-		refuse_option(name, "\"descriptor_set\" has no such message", names_in_string(name), hint);
+		refuse_option(name, "\"descriptor_set\" has no such message", span_of_value(name), hint);
 	return message;
 }
 

@@ -155,7 +155,10 @@ check_topic(WatchedTopic *watched, const TopicMetadata *topic, int partitions, F
 					member.stream->topic, partitions, watched->name, topic->partition_count);
 		return false;
 	}
-	strlcpy(watched->id, topic->id, sizeof(watched->id));
+
+	/* An answer from a cluster in trouble can lack the id. */
+	if (topic->id[0])
+		strlcpy(watched->id, topic->id, sizeof(watched->id));
 	watched->length = Max(watched->length, length);
 	return true;
 }

@@ -50,6 +50,8 @@
  *			changelog.c			the format of changelog records
  *			note.c				the format of the note that goes with an offset
  *			state_row.c			the format of a row in such a record
+ *			time_state.c		the format of timers, cutoffs and chunks in such records
+ *			window_rows.c		the format of a chunk's rows
  *			state_table.c		the rules for state tables
  *
  * The consumer's side is in consumer/group_mode.c.  The member is a separate process so that
@@ -264,7 +266,10 @@ member_leave(void)
 
 	handover_stop_work();
 	while (result == SENDER_SENT || (result == SENDER_ABORTED && clock_now() < until))
+	{
+		MemoryContextReset(loop_context);
 		result = sender_publish();
+	}
 	has_left = membership_leave(member.membership, LEAVE_MS);
 	member_begin();
 	if (has_left)

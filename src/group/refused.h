@@ -19,7 +19,10 @@ extern bool refused_holds_up(const Stream *stream);
 /* Whether this server has records of the stream that are set aside. */
 extern bool refused_exists(int32 stream);
 
-/* Lets the member set aside whatever Kafka refuses of the output that is in the journal now. */
+/*
+ * Lets the member set aside whatever Kafka refuses of the output that is in the journal now, and of
+ * later output that is sent in the same batch.
+ */
 extern void refused_permit(int32 stream);
 extern bool refused_is_permitted(int32 stream, int64 unit);
 

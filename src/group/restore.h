@@ -29,7 +29,7 @@ extern void restore_add(Restore *restore, int64 offset, const RecordBytes *recor
 /* Works through some of the added records, and returns how many, or 0 once all is done. */
 extern int restore_load(Restore *restore);
 
-/* Deletes the rows, dead letters, dedup stores and journal of a list of partition numbers. */
+/* Deletes all the state and the journal of a list of partition numbers. */
 extern void restore_discard(const Stream *stream, List *partitions);
 
 #endif

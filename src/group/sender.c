@@ -57,9 +57,6 @@
 /* A transaction that a crash leaves open holds up the next owner until it times out. */
 #define TRANSACTION_TIMEOUT_MS 20000
 
-/* Requests that were too large for a topic go back to their size after this long. */
-#define SMALL_REQUEST_TIME SECONDS(60)
-
 #define FIRST_RETRY_DELAY MILLISECONDS(20)
 #define LAST_RETRY_DELAY SECONDS(2)
 
@@ -69,19 +66,10 @@
 static MemoryContext producer_context;
 static Producer *producer;
 static OutboxFloor journal_floor;
-static List *left_out;			/* the partitions whose units the floor may have passed */
-static int small_request_bytes; /* the reduced size of a request, or 0 */
-static Instant shrunk_at;
+static List *left_out; /* the partitions whose units the floor may have passed */
+static RequestSize request_size;
 static int aborts;			 /* in a row */
 static int set_aside_rounds; /* since the last batch was sent */
-
-static int
-option_or(const char *name, int otherwise)
-{
-	const char *value = option_list_value(member.options, name);
-
-	return value ? (int) strtol(value, NULL, 0) : otherwise;
-}
 
 static DefElem *
 make_option(const char *name, int value)
@@ -94,7 +82,8 @@ static List *
 producer_options(void)
 {
 	/* librdkafka wants a transaction to outlast a request. */
-	int timeout = Max(TRANSACTION_TIMEOUT_MS, option_or("socket.timeout.ms", 0) + 100);
+	int timeout =
+		Max(TRANSACTION_TIMEOUT_MS, option_list_int(member.options, "socket.timeout.ms", 0) + 100);
 
 	return list_concat(list_make1(make_option("transaction.timeout.ms", timeout)), member.options);
 }
@@ -102,8 +91,7 @@ producer_options(void)
 static int
 request_bytes(void)
 {
-	return small_request_bytes ? small_request_bytes
-							   : option_or("batch.size", PRODUCER_REQUEST_BYTES);
+	return refusals_request_bytes(&request_size, member.options);
 }
 
 Producer *
@@ -167,8 +155,7 @@ shrink_requests(const Outgoing *refused)
 
 	if (refused->refusal != REFUSAL_SIZE || request_bytes() <= (int) Max(size, 1))
 		return false;
-	small_request_bytes = Max(request_bytes() / 4, 1);
-	shrunk_at = clock_now();
+	refusals_shrink_requests(&request_size, Max(request_bytes() / 4, 1));
 	return true;
 }
 
@@ -207,10 +194,7 @@ set_aside_refused(const JournalBatch *batch, SendResult result)
 					   member.stream->name, count, error));
 	}
 	else if (verdict.request_bytes < attempt.request_bytes)
-	{
-		small_request_bytes = verdict.request_bytes;
-		shrunk_at = clock_now();
-	}
+		refusals_shrink_requests(&request_size, verdict.request_bytes);
 	if (result == SEND_FORBIDDEN || request_bytes() < attempt.request_bytes)
 		renew_producer();
 	return count > 0 || request_bytes() < attempt.request_bytes;
@@ -434,13 +418,7 @@ sender_publish(void)
 	batch_forget(&batch);
 	aborts = set_aside_rounds = 0;
 	background_made_progress();
-	if (small_request_bytes == 1 ||
-		(small_request_bytes && clock_now() - shrunk_at > SMALL_REQUEST_TIME))
-	{
-		small_request_bytes = 0;
-		renew_producer();
-	}
-	else if (producer_is_spent(producer))
+	if (refusals_restore_requests(&request_size) || producer_is_spent(producer))
 		renew_producer();
 	return SENDER_SENT;
 }

@@ -145,7 +145,7 @@ read_columns(StringInfo bytes, TupleDesc here)
 			check_name(here, i, name);
 		if (type <= 0 || type >= FirstGenbkiObjectId || get_typtype((Oid) type) != TYPTYPE_BASE)
 			changelog_refuse();
-		TupleDescInitEntry(columns, (AttrNumber) (i + 1), NULL, (Oid) type, -1, 0);
+		TupleDescInitEntry(columns, (AttrNumber) (i + 1), name, (Oid) type, -1, 0);
 	}
 	return columns;
 }

@@ -39,19 +39,12 @@ struct AnswerType
 	const FormatOptions *options;
 };
 
-Oid
-answer_type_oid(const char *name)
-{
-	return GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
-						   ObjectIdGetDatum(get_namespace_oid("kafkastream", false)));
-}
-
 AnswerType *
 answer_type(const FormatOptions *options)
 {
 	AnswerType *type = palloc(sizeof(AnswerType));
 
-	*type = (AnswerType){lookup_rowtype_tupdesc_copy(answer_type_oid("http_response"), -1),
+	*type = (AnswerType){lookup_rowtype_tupdesc_copy(record_find_type("http_response"), -1),
 						 record_types(), options};
 	return type;
 }

@@ -32,9 +32,6 @@ typedef struct AnswerType AnswerType;
 
 extern AnswerType *answer_type(const FormatOptions *options);
 
-/* The OID of kafkastream.http_request or http_response. */
-extern Oid answer_type_oid(const char *name);
-
 /* The answer as an http_response, which is null if no call was made. */
 extern Datum answer_to_datum(const AnswerType *type, const Answer *answer, bool *isnull);
 

@@ -502,7 +502,10 @@ caller_wake(Caller *caller)
 	(void) eventfd_write(caller->wakeup, 1);
 }
 
-/* The thread never blocks in libcurl, so it ends within one round of its loop. */
+/*
+ * The thread ends within one round of its loop.  Only libcurl before 7.87 can block it, until a
+ * name server answers or times out.
+ */
 void
 caller_stop(Caller *caller)
 {

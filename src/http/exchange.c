@@ -249,4 +249,6 @@ exchange_detach(CURL *handle)
 	curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, NULL);
 	curl_easy_setopt(handle, CURLOPT_HTTPHEADER, NULL);
 	curl_easy_setopt(handle, CURLOPT_POSTFIELDS, NULL);
+	curl_easy_setopt(handle, CURLOPT_HEADERDATA, NULL);
+	curl_easy_setopt(handle, CURLOPT_WRITEDATA, NULL);
 }

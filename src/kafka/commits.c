@@ -280,37 +280,15 @@ commits_poll(CommitReader *reader, Commit **answers, Failure *failure)
 	return COMMITS_DONE;
 }
 
-Commit *
-commits_await(CommitReader *reader, const char *topic, List *partitions, WaitReporter report_wait)
-{
-	Deadline report_timer = deadline_start(0);
-	CommitsState state = COMMITS_UNSETTLED;
-	Commit *answers = NULL;
-	Failure failure;
-
-	for (;;)
-	{
-		if (state != COMMITS_PENDING)
-			start_request(reader, run_request, topic, partitions);
-		client_wait(WAIT_MS);
-		state = commits_poll(reader, &answers, &failure);
-		if (state == COMMITS_DONE)
-			return answers;
-		if (state == COMMITS_FAILED)
-			failure_raise(&failure, NULL);
-		if (deadline_should_report(&report_timer))
-			report_wait(&failure);
-		if (state == COMMITS_UNSETTLED)
-			client_wait(WAIT_MS);
-	}
-}
-
-/* Repeats a request until it is answered.  Raises an error on a refusal, or at the deadline. */
+/*
+ * Repeats a request until it is answered.  Raises an error on a refusal.  Reports a long wait or,
+ * without `report_wait`, raises an error at the deadline.
+ */
 static Commit *
-run_until_deadline(CommitReader *reader, void (*run)(void *request), const char *topic,
-				   List *partitions)
+run_until_answered(CommitReader *reader, void (*run)(void *request), const char *topic,
+				   List *partitions, WaitReporter report_wait)
 {
-	Deadline deadline = deadline_start(deadline_length(reader->options));
+	Deadline deadline = deadline_start(report_wait ? 0 : deadline_length(reader->options));
 	CommitsState state = COMMITS_UNSETTLED;
 	Commit *answers = NULL;
 	Failure failure;
@@ -323,23 +301,31 @@ run_until_deadline(CommitReader *reader, void (*run)(void *request), const char 
 		state = commits_poll(reader, &answers, &failure);
 		if (state == COMMITS_DONE)
 			return answers;
-		if (state == COMMITS_FAILED || deadline_has_passed(&deadline))
+		if (state == COMMITS_FAILED || (!report_wait && deadline_has_passed(&deadline)))
 			failure_raise(&failure, NULL);
+		if (report_wait && deadline_should_report(&deadline))
+			report_wait(&failure);
 		if (state == COMMITS_UNSETTLED)
 			client_wait(WAIT_MS);
 	}
 }
 
 Commit *
+commits_await(CommitReader *reader, const char *topic, List *partitions, WaitReporter report_wait)
+{
+	return run_until_answered(reader, run_request, topic, partitions, report_wait);
+}
+
+Commit *
 commits_read_topic(CommitReader *reader, const char *topic, int partition_count)
 {
-	return run_until_deadline(reader, run_request, topic, partitions_below(partition_count));
+	return run_until_answered(reader, run_request, topic, partitions_below(partition_count), NULL);
 }
 
 Occupancy
 commits_read_occupancy(CommitReader *reader)
 {
-	(void) run_until_deadline(reader, run_listing, NULL, NIL);
+	(void) run_until_answered(reader, run_listing, NULL, NIL, NULL);
 	return reader->request->occupancy;
 }
 

@@ -4,8 +4,7 @@
  */
 #include "postgres.h"
 
-#include <time.h>
-
+#include "common/clock.h"
 #include "common/option_list.h"
 #include "kafka/deadline.h"
 
@@ -18,35 +17,18 @@
 #define FIRST_REPORT_MS 3000
 #define NEXT_REPORT_MS 1000
 
-static int64
-milliseconds_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (int64) now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-static int
-option_or(List *options, const char *name, int otherwise)
-{
-	const char *value = option_list_value(options, name);
-
-	return value ? (int) strtol(value, NULL, 0) : otherwise;
-}
-
 int
 deadline_length(List *options)
 {
-	int request_ms = Max(USUAL_MS, option_or(options, "request.timeout.ms", 0));
+	int request_ms = Max(USUAL_MS, option_list_int(options, "request.timeout.ms", 0));
 
-	return Max(SHORTEST_MS, option_or(options, "socket.timeout.ms", request_ms));
+	return Max(SHORTEST_MS, option_list_int(options, "socket.timeout.ms", request_ms));
 }
 
 Deadline
 deadline_start(int milliseconds)
 {
-	int64 now = milliseconds_now();
+	int64 now = clock_now() / 1000;
 
 	return (Deadline){milliseconds, now, now + FIRST_REPORT_MS};
 }
@@ -54,13 +36,13 @@ deadline_start(int milliseconds)
 bool
 deadline_has_passed(const Deadline *deadline)
 {
-	return milliseconds_now() - deadline->heard_at >= deadline->milliseconds;
+	return clock_now() / 1000 - deadline->heard_at >= deadline->milliseconds;
 }
 
 bool
 deadline_should_report(Deadline *deadline)
 {
-	int64 now = milliseconds_now();
+	int64 now = clock_now() / 1000;
 
 	if (now < deadline->report_at)
 		return false;

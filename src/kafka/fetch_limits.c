@@ -14,12 +14,11 @@
  */
 #include "postgres.h"
 
-#include <time.h>
-
 #include <librdkafka/rdkafka.h>
 
 #include "utils/timestamp.h"
 
+#include "common/clock.h"
 #include "common/option_list.h"
 #include "kafka/fetch_limits.h"
 #include "kafka/inbox.h"
@@ -78,15 +77,6 @@ static _Thread_local struct
 	size_t answer_size; /* bytes of records not yet added to FetchTraffic */
 } broker;
 
-static double
-seconds_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (double) now.tv_sec + (double) now.tv_nsec / 1e9;
-}
-
 /* Interceptor for responses: remembers about how many bytes of records a fetch brought. */
 static rd_kafka_resp_err_t
 on_answer(rd_kafka_t *handle, int descriptor, const char *name, int32_t id, int16_t api,
@@ -117,7 +107,7 @@ was_unwatched(const Client *client)
 
 	if (client_library_is_at_least(2, 5, 0))
 		return false;
-	broker.fetched_at = seconds_now();
+	broker.fetched_at = (double) clock_now() / 1e6;
 	gap = broker.fetched_at - before - UNWATCHED_SECONDS;
 	return gap > 0 && gap * 1000 > client_setting(client, "fetch.wait.max.ms");
 }

@@ -22,7 +22,7 @@ typedef struct Expansion
 	double unpacked;
 } Expansion;
 
-/* Only fetch_limits.c uses the fields. */
+/* Only fetch_limits.c changes the fields. */
 typedef struct FetchLimits
 {
 	Client *client;

@@ -28,6 +28,9 @@
  */
 #define MAX_RECORD_BYTES 67108864
 
+/* librdkafka's default for transaction.timeout.ms. */
+#define TRANSACTION_MS 60000
+
 /*
  * A process that exits in a transaction leaves it open, which holds back those who read its topics
  * until it times out.  So a request to exit waits until the transaction is this old, or has ended.
@@ -127,8 +130,11 @@ Producer *
 producer_open(const char *server, List *options, const char *transactional_id, int request_bytes,
 			  WaitReporter report_wait)
 {
+	/* librdkafka wants a transaction to outlast a request. */
+	int transaction_ms = Max(TRANSACTION_MS, option_list_int(options, "socket.timeout.ms", 0));
 	const ClientSetting settings[] = {
 		{"transactional.id", transactional_id},
+		{"transaction.timeout.ms", psprintf("%d", transaction_ms)},
 		{"allow.auto.create.topics", "true"},
 		{"message.max.bytes", CppAsString2(MAX_RECORD_BYTES)},
 		{"linger.ms", CppAsString2(LINGER_MS)},

@@ -34,12 +34,6 @@ KS_FUNCTION(ks_unwritten_outbox);
 #define ARGUMENT_TIMESTAMP 5
 #define ARGUMENT_PARTITION 6
 
-static bool
-is_given(FunctionCallInfo fcinfo, int index)
-{
-	return index < PG_NARGS() && !PG_ARGISNULL(index);
-}
-
 /* Kafka counts milliseconds from 1970.  It has no negative times, and to librdkafka 0 means now. */
 static TimestampTz
 timestamp_argument(FunctionCallInfo fcinfo)
@@ -81,9 +75,9 @@ ks_produce(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("produce()");
 	PreventCommandIfParallelMode("produce()");
 	topics_check_output(server, topic);
-	if (is_given(fcinfo, ARGUMENT_TIMESTAMP))
+	if (arguments_is_given(fcinfo, ARGUMENT_TIMESTAMP))
 		record.timestamp = timestamp_argument(fcinfo);
-	if (is_given(fcinfo, ARGUMENT_PARTITION))
+	if (arguments_is_given(fcinfo, ARGUMENT_PARTITION))
 		partition = partition_argument(fcinfo, server, topic);
 	outbox_append(server, topic, partition, &pointer, 1);
 	PG_RETURN_VOID();

@@ -93,6 +93,7 @@ static int row_bytes = PACKED_ROW_BYTES; /* see packed_compress() */
 static int32 my_stream = 0;
 static int64 allowed_delay = 0;
 static int64 last_own_id = 0;
+static List *own_publishers = NIL;
 
 void
 outbox_work_for(int32 stream)
@@ -165,6 +166,13 @@ close_row(NewRow *row)
 	(void) GetCurrentTransactionId();
 	row->id = nextval_internal(get_relname_relid("outbox_id_seq", internal_schema()), false);
 	last_own_id = row->id;
+	if (!list_member_int(own_publishers, row->publisher))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		own_publishers = lappend_int(own_publishers, row->publisher);
+		MemoryContextSwitchTo(caller);
+	}
 }
 
 static HeapTuple
@@ -495,6 +503,12 @@ int64
 outbox_last_own_id(void)
 {
 	return last_own_id;
+}
+
+bool
+outbox_has_used(int32 publisher)
+{
+	return list_member_int(own_publishers, publisher);
 }
 
 void

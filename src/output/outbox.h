@@ -100,6 +100,9 @@ extern int64 outbox_last_id(void);
 /* The last id that this process gave to a row, or 0. */
 extern int64 outbox_last_own_id(void);
 
+/* Whether this process has given the publisher a row. */
+extern bool outbox_has_used(int32 publisher);
+
 /* Deletes all of the publisher's waiting rows. */
 extern void outbox_discard(int32 publisher);
 

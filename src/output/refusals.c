@@ -25,6 +25,32 @@
  */
 #define MAX_ROUNDS 50
 
+/* Requests that were shrunk to isolate a refused record return to normal after this long. */
+#define SMALL_REQUEST_TIME SECONDS(60)
+
+int
+refusals_request_bytes(const RequestSize *size, List *options)
+{
+	return size->small_bytes ? size->small_bytes
+							 : option_list_int(options, "batch.size", PRODUCER_REQUEST_BYTES);
+}
+
+void
+refusals_shrink_requests(RequestSize *size, int bytes)
+{
+	*size = (RequestSize){bytes, clock_now()};
+}
+
+bool
+refusals_restore_requests(RequestSize *size)
+{
+	if (size->small_bytes != 1 &&
+		!(size->small_bytes && clock_now() - size->shrunk_at > SMALL_REQUEST_TIME))
+		return false;
+	size->small_bytes = 0;
+	return true;
+}
+
 static size_t
 size_of(const Outgoing *record)
 {

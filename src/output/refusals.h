@@ -5,6 +5,7 @@
 #ifndef KAFKASTREAM_OUTPUT_REFUSALS_H
 #define KAFKASTREAM_OUTPUT_REFUSALS_H
 
+#include "common/clock.h"
 #include "kafka/producer.h"
 
 /* One try at sending a batch, and its result. */
@@ -27,6 +28,20 @@ typedef struct RefusalVerdict
 	int refused;		 /* how many have an error */
 	int request_bytes;	 /* for the next attempt; smaller if needed to isolate a record */
 } RefusalVerdict;
+
+/* The size of a producer's requests, which a refusal makes smaller for a while.  Start from zeros.
+ */
+typedef struct RequestSize
+{
+	int small_bytes; /* or 0 */
+	Instant shrunk_at;
+} RequestSize;
+
+extern int refusals_request_bytes(const RequestSize *size, List *options);
+extern void refusals_shrink_requests(RequestSize *size, int bytes);
+
+/* Call it after a batch is sent.  Returns whether requests now go back to their usual size. */
+extern bool refusals_restore_requests(RequestSize *size);
 
 /*
  * Decides what to change before the next attempt.  It may send trials with attempt->producer, which

@@ -13,7 +13,6 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "common/option_list.h"
 #include "output/connection.h"
 #include "output/outbox.h"
 #include "output/packed.h"
@@ -23,25 +22,12 @@
 #include "runtime/background.h"
 #include "runtime/stall.h"
 
-/* Requests that were shrunk to isolate a refused record return to normal after this long. */
-#define SMALL_REQUEST_TIME SECONDS(60)
-
-static int small_request_bytes; /* the reduced size of a request, or 0 */
-static Instant shrunk_at;
-
-/* The size of a request while no refusal has shrunk it. */
-static int
-usual_request_bytes(void)
-{
-	const char *batch_size = option_list_value(publisher.options, "batch.size");
-
-	return batch_size ? (int) strtol(batch_size, NULL, 0) : PRODUCER_REQUEST_BYTES;
-}
+static RequestSize request_size;
 
 static int
 request_bytes(void)
 {
-	return small_request_bytes ? small_request_bytes : usual_request_bytes();
+	return refusals_request_bytes(&request_size, publisher.options);
 }
 
 /* Lists the records of one Kafka transaction: the marker, and then the rows' records. */
@@ -173,8 +159,7 @@ send_pending(List *rows, bool may_have_sent)
 			set_aside(rows, &verdict);
 		else if (verdict.request_bytes < request_bytes())
 		{
-			small_request_bytes = verdict.request_bytes;
-			shrunk_at = clock_now();
+			refusals_shrink_requests(&request_size, verdict.request_bytes);
 			connection_close();
 		}
 		else
@@ -186,13 +171,7 @@ send_pending(List *rows, bool may_have_sent)
 	publisher.task->fencings = 0;
 	background_made_progress();
 	stall_end();
-	if (small_request_bytes == 1 ||
-		(small_request_bytes && clock_now() - shrunk_at > SMALL_REQUEST_TIME))
-	{
-		small_request_bytes = 0;
-		connection_close();
-	}
-	else if (producer_is_spent(connection_producer()))
+	if (refusals_restore_requests(&request_size) || producer_is_spent(connection_producer()))
 		connection_close();
 }
 

@@ -30,8 +30,7 @@ prepare(const void *setup)
 	const Stream *stream = ((const StageSetup *) setup)->stream;
 	Forwarder *forwarder = palloc(sizeof(Forwarder));
 
-	*forwarder =
-		(Forwarder){stream, stream->forward_server ? stream->forward_server : stream->server};
+	*forwarder = (Forwarder){stream, stream_forward_server(stream)};
 	return forwarder;
 }
 

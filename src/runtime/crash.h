@@ -34,7 +34,7 @@ extern void crash_disown_quit(Slot *slot);
 /* Whether one of the task's processes crashed on a record, and on which. */
 extern bool crash_read(TaskKey task, RecordAddress *record);
 
-/* Removes what crash_read() found.  Call it once the crash has been counted durably. */
+/* Removes what crash_read() found.  Call it before the crash is counted, so none counts twice. */
 extern void crash_forget(TaskKey task);
 
 /* The path of the file that holds the task's CrashCount, relative to the data directory. */

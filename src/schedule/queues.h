@@ -96,16 +96,4 @@ leave_rotation(Scheduler *scheduler, int32_t partition)
 		scheduler->rotation_tail = before;
 }
 
-static inline void
-link_into_batch(Batch *batch, WorkItem *item)
-{
-	item->next = NULL;
-	if (batch->count++ == 0)
-		batch->first = item;
-	else
-		batch->last->next = item;
-	batch->last = item;
-	batch->bytes += item->size;
-}
-
 #endif

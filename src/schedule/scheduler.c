@@ -230,8 +230,6 @@ scheduler_settle(Scheduler *scheduler, Batch *batch, const uint8_t *outcomes)
 			leave_key(scheduler, item);
 			finish_item(scheduler, item);
 		}
-		else if (*outcomes == ITEM_OPEN)
-			link_into_batch(batch, item);
 		else
 			item_list_prepend(&returned, item);
 	}
@@ -385,4 +383,10 @@ const SchedulerLoad *
 scheduler_load(const Scheduler *scheduler)
 {
 	return &scheduler->load;
+}
+
+size_t
+scheduler_work_bytes(const Scheduler *scheduler)
+{
+	return scheduler->load.bytes - (size_t) scheduler->load.held_keys * sizeof(KeyQueue);
 }

@@ -28,8 +28,7 @@ typedef struct Batch
 typedef enum ItemOutcome
 {
 	ITEM_RETURNED, /* it goes back to the head of its key's queue */
-	ITEM_DONE,
-	ITEM_OPEN /* it stays in the batch, as while a remote call for it is open */
+	ITEM_DONE
 } ItemOutcome;
 
 typedef struct SchedulerLoad
@@ -98,9 +97,8 @@ extern bool scheduler_take(Scheduler *scheduler, int64_t now, int max_items, siz
 extern WorkItem *scheduler_put_records_first(Batch *batch, int *records);
 
 /*
- * Applies an ItemOutcome to each item of the batch, in which only the open items stay.  Keys are
- * independent, so any subset of them can finish.  Within one key, the items that are done must come
- * first, and those that are returned last.
+ * Applies an ItemOutcome to each item of the batch, and empties it.  Keys are independent, so any
+ * subset of them can finish.  Within one key, the items that are done must come first.
  */
 extern void scheduler_settle(Scheduler *scheduler, Batch *batch, const uint8_t *outcomes);
 
@@ -135,5 +133,8 @@ extern const WorkItem *scheduler_oldest(const Scheduler *scheduler, int32_t part
 
 extern PartitionLoad scheduler_partition_load(const Scheduler *scheduler, int32_t partition);
 extern const SchedulerLoad *scheduler_load(const Scheduler *scheduler);
+
+/* The bytes that finishing work can free, which those of held keys are not. */
+extern size_t scheduler_work_bytes(const Scheduler *scheduler);
 
 #endif

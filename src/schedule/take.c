@@ -100,6 +100,18 @@ fits(const Filling *filling, const WorkItem *item)
 }
 
 static inline void
+link_into_batch(Batch *batch, WorkItem *item)
+{
+	item->next = NULL;
+	if (batch->count++ == 0)
+		batch->first = item;
+	else
+		batch->last->next = item;
+	batch->last = item;
+	batch->bytes += item->size;
+}
+
+static inline void
 add_to_batch(Filling *filling, WorkItem *item)
 {
 	KeyQueue *queue = item->queue;

@@ -4,7 +4,7 @@
 SET LOCAL search_path = pg_catalog, pg_temp;
 
 -- USAGE on schema kafkastream is the one grant that a role needs here, and nobody has it at first.
--- Behind it, every function and view checks who is asking.  Nobody is given kafkastream_internal.
+-- Behind it, functions and views check who is asking.  Nobody is given kafkastream_internal.
 DO $$
 BEGIN
     IF NOT (SELECT r.rolsuper

@@ -51,7 +51,7 @@ typedef struct DeadLetter
 	bool is_timer;
 } DeadLetter;
 
-/* A timer that has failed.  Its row has no topic, partition or offset. */
+/* A timer that has failed.  Outside a group, its row has no topic, partition or offset. */
 typedef struct DeadTimer
 {
 	const bytea *key;

@@ -17,6 +17,7 @@
 
 #include "miscadmin.h"
 
+#include "format/options.h"
 #include "stream/filter.h"
 
 static bool
@@ -46,13 +47,9 @@ static void *
 prepare(const void *argument)
 {
 	const StageSetup *setup = argument;
-	FormatSettings *unshared = palloc(sizeof(FormatSettings));
-	Expression *condition;
+	Expression *condition =
+		filter_compile_for_consumer(setup->stream, options_unshared(setup->format));
 
-	/* If we seldom parse a value, we must not make the other stages keep theirs for us. */
-	*unshared = *setup->format;
-	unshared->documents = NULL;
-	condition = filter_compile_for_consumer(setup->stream, unshared);
 	return condition ? condition
 					 : expression_compile(setup->stream, DEPENDENCY_FILTER, setup->format);
 }

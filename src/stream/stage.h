@@ -3,8 +3,9 @@
  *		What a feature provides to take part in a batch.
  *
  * A batch goes through a stream's stages in a fixed order: filter, time, dedup, request, processor,
- * target, forward.  Each stage gets all of the records that the stages before it let through.
- * worker/pipeline.c has the list, and makes the calls.
+ * target, forward, window.  Each stage gets all of the records that the stages before it let
+ * through.  A last stage takes no records, and calls on_watermark.  worker/pipeline.c has the list,
+ * and makes the calls.
  */
 #ifndef KAFKASTREAM_STREAM_STAGE_H
 #define KAFKASTREAM_STREAM_STAGE_H

@@ -167,4 +167,10 @@ extern struct FormatSettings *stream_format(const Stream *stream);
 /* An interval in microseconds, with months of 30 days, and clamped to 1,000 years. */
 extern int64 stream_duration(const Interval *interval);
 
+static inline const char *
+stream_forward_server(const Stream *stream)
+{
+	return stream->forward_server ? stream->forward_server : stream->server;
+}
+
 #endif

@@ -88,3 +88,10 @@ stream_target_schema(const Stream *stream)
 	Assert(stream_is_routed(stream));
 	return stream_find_schema(stream->target);
 }
+
+char *
+stream_quote_table(Oid table)
+{
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(table)),
+									  get_rel_name(table));
+}

@@ -14,6 +14,9 @@ extern char *stream_table_name(Oid table);
 extern char *stream_qualify_name(Oid schema, const char *table);
 extern Oid stream_find_table(const char *name, LOCKMODE lock, bool missing_ok);
 
+/* The qualified name for use in a statement, where keywords need quotes too. */
+extern char *stream_quote_table(Oid table);
+
 /* Whether the target is a whole schema, so that each record picks its table. */
 extern bool stream_is_routed(const Stream *stream);
 

@@ -77,12 +77,9 @@ table_change_create(Target *target, const FormatSettings *settings, const Format
 	changes->change.old_values = changes->old.old_values = changes->old.values;
 	if (!stream_is_routed(target->stream))
 		table_path_check_single(target, options, rows->fields);
-
-	/* A table that takes the whole value gets one row from each record, unless "rows" is set. */
-	changes->splits_arrays = !rows->keeps_value && !fields_takes_array(rows->fields);
 	if (rows->reader)
-		rows->reader->takes_several =
-			options->rows || (!rows->keeps_value && !rows->fields->takes_whole_value);
+		changes->splits_arrays =
+			rows_choose_splitting(rows->reader, rows->fields, rows->keeps_value);
 	return changes;
 }
 
@@ -420,22 +417,19 @@ read_record(ChangeReader *changes, const Record *record)
 }
 
 void
-table_change_read(ChangeReader *changes, const Record *const *records, int count)
+table_change_read(ChangeReader *changes, const Record *record)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
+	CHECK_FOR_INTERRUPTS();
 	changes->in_callback = false;
+	changes->target->progress->culprit = record;
+	changes->change.record = changes->old.record = record;
 	PG_TRY();
 	{
-		for (int i = 0; i < count; i++)
-		{
-			CHECK_FOR_INTERRUPTS();
-			changes->target->progress->culprit = records[i];
-			changes->change.record = changes->old.record = records[i];
-			MemoryContextSwitchTo(changes->record_context);
-			read_record(changes, records[i]);
-			MemoryContextReset(changes->record_context);
-		}
+		MemoryContextSwitchTo(changes->record_context);
+		read_record(changes, record);
+		MemoryContextReset(changes->record_context);
 	}
 	PG_CATCH();
 	{

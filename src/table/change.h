@@ -18,6 +18,6 @@ extern ChangeReader *table_change_create(Target *target, const FormatSettings *s
 										 void *argument);
 
 /* Calls back for each change, in order.  A record such as a heartbeat gives one CHANGE_NONE. */
-extern void table_change_read(ChangeReader *changes, const Record *const *records, int count);
+extern void table_change_read(ChangeReader *changes, const Record *record);
 
 #endif

@@ -33,6 +33,7 @@ struct KeyReader
 	int whole_key_column; /* the only column that the record's key could stand for, or -1 */
 	Reader *reader;
 	Reader *header_reader;
+	uint32 key_size; /* the number of fields in the last key that was read; 1 if it has none */
 };
 
 KeyReader *
@@ -246,6 +247,7 @@ fill_from_key(KeyReader *keys, Change *change, const Event *event, Reader *reade
 	{
 		const Value *key = reader_open(reader, record) ? reader_next(reader) : NULL;
 
+		keys->key_size = key && key->kind == VALUE_OBJECT ? key->size : 1;
 		filled = key && fill_from_value(keys, change, event, &reader->source, key);
 	}
 	PG_CATCH();
@@ -374,8 +376,6 @@ table_record_key_of_delete(KeyReader *keys, Change *change, const Event *event)
 	bool may_be_padded = event->before && event->before_may_be_padded && change->record->key;
 	List *zeros = NIL;
 	uint32 known = 0;
-	const Value *key;
-	uint32 key_size;
 	ListCell *cell;
 
 	for (int i = 0; may_be_padded && i < keys->target->key_count; i++)
@@ -395,8 +395,6 @@ table_record_key_of_delete(KeyReader *keys, Change *change, const Event *event)
 	}
 
 	(void) table_record_key_fill(keys, change, event);
-	key = keys->reader->source.document.values;
-	key_size = key->kind == VALUE_OBJECT ? key->size : 1;
 	value_foreach (field, event->before)
 		known += !is_zero(field) && !event_is_metadata(keys->rows->options, field);
 	foreach (cell, zeros)
@@ -404,7 +402,7 @@ table_record_key_of_delete(KeyReader *keys, Change *change, const Event *event)
 		int column = lfirst_int(cell);
 		bool is_time = fields->columns[column].converter->category == TYPCATEGORY_DATETIME;
 
-		if (!change->present[column] && (is_time || known <= key_size))
+		if (!change->present[column] && (is_time || known <= keys->key_size))
 			ereport(
 				ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 				errmsg("the delete does not say which value column \"%s\" of the primary key had",

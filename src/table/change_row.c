@@ -16,6 +16,7 @@
 #include "access/sysattr.h"
 #include "catalog/pg_type.h"
 
+#include "format/placeholder.h"
 #include "table/change_row.h"
 #include "table/needs.h"
 #include "table/unmapped.h"
@@ -308,7 +309,7 @@ drop_unsent(const RowReader *rows, Change *change)
 		const Value *value = matched[column];
 
 		if (!value || (value->size < rows->placeholder_size && !value_is_container(value)) ||
-			!envelope_is_unavailable(rows->options, value))
+			!placeholder_matches(rows->options, value))
 			continue;
 		if (!rows->keeps_unsent)
 			refuse_placeholder(rows, value);

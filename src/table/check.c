@@ -21,6 +21,7 @@
 
 #include "common/compat.h"
 #include "format/convert/fields.h"
+#include "format/names.h"
 #include "format/outline.h"
 #include "stream/table_name.h"
 #include "table/check.h"
@@ -197,7 +198,7 @@ check_named_table(const TargetSetup *setup, List *tables, const char *name)
 	if (table_options_for(setup->options, name)->evolve == EVOLVE_TABLES)
 	{
 		const char *utf8 = pg_server_to_any(name, (int) strlen(name), PG_UTF8);
-		const char *created = outline_sql_name((Span){utf8, (int) strlen(utf8)});
+		const char *created = names_for_sql((Span){utf8, (int) strlen(utf8)});
 
 		if (created && strcmp(created, name) == 0)
 			return;

@@ -23,6 +23,7 @@
 #include "access/relation.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_inherits.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
@@ -43,6 +44,9 @@
 #include "table/route.h"
 
 #define DDL_LOCK_TIMEOUT "250ms"
+
+/* PostgreSQL rewrites at least this much of a table and its indexes in a second, on a slow disk. */
+#define REWRITE_BYTES_A_SECOND (4.0 * 1024 * 1024)
 
 char *
 table_evolve_name_future_target(const Stream *stream, const char *name)
@@ -100,6 +104,35 @@ append_clauses(StringInfo statement, List *columns, const char *verb, const char
 	}
 }
 
+/*
+ * Nobody can read a table while it is rewritten, and one record must not bring that about for
+ * hours.  Cancelling the statement at a deadline would be worse, since each retry would lock the
+ * table again.  So we start only a rewrite that should end within the stream's timeout.
+ */
+static void
+check_rewrite(const Stream *stream, Oid table, List *widened, const char *statement)
+{
+	bool rewrites = false;
+	int64 size = 0;
+	ListCell *cell;
+
+	foreach (cell, widened)
+		rewrites |= ((const NeededColumn *) lfirst(cell))->rewrites;
+	if (!rewrites)
+		return;
+	foreach (cell, find_all_inheritors(table, AccessShareLock, NULL))
+		size += DatumGetInt64(
+			DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(lfirst_oid(cell))));
+	if ((double) size > REWRITE_BYTES_A_SECOND * (double) stream->timeout / USECS_PER_SEC)
+		ereport(ERROR, errcode(ERRCODE_KS_RETRY_FOREVER),
+				errmsg("table \"%s\" is too large for \"evolve\" to rewrite within the stream's "
+					   "\"timeout\"",
+					   get_rel_name(table)),
+				errhint("The stream goes on once you have run %s. That locks the table while it "
+						"runs, so choose the time.",
+						statement));
+}
+
 /* The statement that makes a locked table fit for the record, or NULL. */
 static char *
 alter_statement(const TargetSetup *setup, Oid oid, const Record *record)
@@ -110,6 +143,7 @@ alter_statement(const TargetSetup *setup, Oid oid, const Record *record)
 	Relation table;
 	TupleDesc desc;
 	Needs *needs;
+	char *statement;
 
 	if (options->evolve == EVOLVE_NONE)
 		return NULL;
@@ -125,9 +159,9 @@ alter_statement(const TargetSetup *setup, Oid oid, const Record *record)
 	append_clauses(&clauses, needs->added, "ADD", "");
 	if (clauses.len == 0)
 		return NULL;
-	return psprintf("ALTER TABLE %s%s",
-					quote_qualified_identifier(get_namespace_name(get_rel_namespace(oid)), name),
-					clauses.data);
+	statement = psprintf("ALTER TABLE %s%s", stream_quote_table(oid), clauses.data);
+	check_rewrite(setup->stream, oid, needs->widened, statement);
+	return statement;
 }
 
 /* For PG_CATCH.  Says what to do about the errors that DDL is most likely to meet. */
@@ -184,15 +218,14 @@ table_evolve_in_place(const TargetSetup *setup, const Record *record)
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream evolve", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	FormatSettings settings = *setup->format_settings;
-	TargetSetup own = {stream, &settings, .options = setup->options};
+	TargetSetup own = {stream, .options = setup->options};
 	RangeVar *missing = NULL;
 	const char *statement = NULL;
 	Oid table;
 
 	/* Our readers go with this context, so the batch's readers must not count on them. */
-	settings.documents = NULL;
-	own.format = options_parse(&settings);
+	own.format_settings = options_unshared(setup->format_settings);
+	own.format = options_parse(own.format_settings);
 	if (stream_is_routed(stream))
 	{
 		Router *router = table_route_create(&own);

@@ -114,7 +114,7 @@ table_needs_add(Needs *needs, Span field, const char *name, Oid type)
 {
 	NeededColumn *column;
 
-	if (!name && !(name = outline_sql_name(field)))
+	if (!name && !(name = names_for_sql(field)))
 		ereport(ERROR, errcode(ERRCODE_KS_BAD_RECORD),
 				errmsg("no column can be named after field \"%s\"",
 					   convert_printable(field.bytes, field.size)),
@@ -221,6 +221,8 @@ widen(Needs *needs, int index, Oid type)
 	}
 	column = append_column(needs, &needs->widened, (Span){"", 0}, NameStr(attribute->attname));
 	column->type = type;
+	column->rewrites =
+		type_is_array(type) || (type != attribute->atttypid && attribute->atttypid != VARCHAROID);
 	if (attribute->attcollation != get_typcollation(type))
 		column->collation = attribute->attcollation;
 }
@@ -308,13 +310,9 @@ table_needs_add_event(void *argument, const Event *event)
 void
 table_needs_visit(Needs *needs, const Record *record, RowsCallback callback, void *argument)
 {
-	const Fields *fields = needs->fields;
+	bool keeps_value = needs->fields->may_match_nothing;
 
-	/* As in change.c, a table that keeps the whole value gets one row from each record. */
-	bool keeps_value = fields->may_match_nothing;
-
-	needs->reader->takes_several =
-		needs->reader->source.options->rows || (!keeps_value && !fields->takes_whole_value);
-	rows_visit(needs->reader, record, !keeps_value && !fields_takes_array(fields), callback,
+	rows_visit(needs->reader, record,
+			   rows_choose_splitting(needs->reader, needs->fields, keeps_value), callback,
 			   argument);
 }

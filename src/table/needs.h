@@ -16,6 +16,7 @@ typedef struct NeededColumn
 	Span field; /* the name, in UTF-8, as the record spelled it */
 	Oid type;
 	Oid collation; /* of a widened column, unless it is its type's own */
+	bool rewrites; /* widening it makes PostgreSQL rewrite the table */
 } NeededColumn;
 
 typedef struct Needs

@@ -4,7 +4,8 @@
  *
  * A column that is misspelled there, or is renamed later, has no path, and would be left empty with
  * no sign.  So we check whenever a table is prepared for writing, which is after it is locked.  The
- * error makes the stream wait.
+ * error makes the stream wait.  A routed target is checked after each change of the catalog, unless
+ * "evolve" may yet create a table that has the column.
  *
  * One set of paths serves all of a stream's tables and its processor's parameters.  A name is good
  * as long as any of those has such a column.

@@ -128,7 +128,7 @@ static RangeVar *
 name_new_table(const Router *router, Span name)
 {
 	char *schema = get_namespace_name(find_schema(router->stream));
-	char *table = outline_sql_name(name);
+	char *table = names_for_sql(name);
 
 	if (table_options_for(router->setup->options, table ? table : "")->evolve != EVOLVE_TABLES)
 		ereport(ERROR, errcode(ERRCODE_KS_RETRY_FOREVER),

@@ -25,8 +25,8 @@
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
 
-#include "format/envelope.h"
 #include "format/outline.h"
+#include "format/placeholder.h"
 #include "table/widen.h"
 
 /* The highest value of an integer type, or 0 for any other type. */
@@ -176,7 +176,7 @@ table_widen_for(const ColumnLimit *limit, Source *source, const Value *value)
 {
 	Oid element;
 
-	if (envelope_is_unavailable(source->options, value))
+	if (placeholder_matches(source->options, value))
 		return InvalidOid;
 	if (!limit->is_array)
 		return widen_scalar(limit, source, value);

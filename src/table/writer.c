@@ -217,7 +217,7 @@ Verdict
 table_writer_apply(TableWriter *writer, const Record *record)
 {
 	writer->has_change = writer->has_empty_change = writer->has_new_row = false;
-	table_change_read(writer->changes, &record, 1);
+	table_change_read(writer->changes, record);
 
 	if (!writer->has_change)
 		return writer->has_empty_change ? VERDICT_FILTERED : VERDICT_PROCESSED;
@@ -254,6 +254,6 @@ table_writer_decode(TableWriter *writer, const Record *record)
 
 	Assert(!writer->batch_context);
 	writer->target->progress = &ignored;
-	table_change_read(writer->changes, &record, 1);
+	table_change_read(writer->changes, record);
 	writer->target->progress = NULL;
 }

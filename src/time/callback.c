@@ -27,6 +27,7 @@
 #include "utils/syscache.h"
 
 #include "common/compat.h"
+#include "common/record.h"
 #include "time/callback.h"
 
 static Oid
@@ -54,8 +55,7 @@ static Oid
 find_on_timer(const Stream *stream, Callback *callback)
 {
 	const char *name = stream->on_timer;
-	Oid type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("timer"),
-							   ObjectIdGetDatum(get_namespace_oid("kafkastream", false)));
+	Oid type = record_find_type("timer");
 	Oid single = LookupFuncName(compat_parse_name(name), 1, &type, true);
 	Oid array = LookupFuncName(compat_parse_name(name), 1, (Oid[]){get_array_type(type)}, true);
 

@@ -17,6 +17,7 @@
 
 #include "miscadmin.h"
 
+#include "format/options.h"
 #include "stream/changes.h"
 #include "time/event_time.h"
 #include "time/lateness.h"
@@ -40,13 +41,9 @@ prepare(const void *argument)
 {
 	const StageSetup *setup = argument;
 	TimeStage *stage = palloc0(sizeof(TimeStage));
-	FormatSettings *format = palloc(sizeof(FormatSettings));
 
-	/* We seldom parse a value, so we must not make the other stages keep theirs for us. */
-	*format = *setup->format;
-	format->documents = NULL;
 	stage->stream = setup->stream;
-	stage->reader = event_time_compile(setup->stream, format);
+	stage->reader = event_time_compile(setup->stream, options_unshared(setup->format));
 
 	/* For admits(), which is called only in this transaction. */
 	event_time_begin(stage->reader);

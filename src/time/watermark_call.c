@@ -11,6 +11,12 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
 #include "utils/timestamp.h"
 
 #include "common/internal.h"
@@ -27,6 +33,28 @@ watermark_call_reached(int32 stream, int32 partition)
 	Rows rows = internal_run(&query, ARG_INT(stream), ARG_INT(partition));
 
 	return rows.count > 0 ? DatumGetTimestampTz(internal_value(&rows, 0, 0)) : DT_NOBEGIN;
+}
+
+TimestampTz
+watermark_call_reached_in(int32 stream, int32 partition, Snapshot snapshot)
+{
+	Oid schema = internal_schema();
+	Relation table = table_open(get_relname_relid("watermark_call", schema), AccessShareLock);
+	TimestampTz reached = DT_NOBEGIN;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool isnull;
+
+	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(stream));
+	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(partition));
+	scan = systable_beginscan(table, get_relname_relid("watermark_call_pkey", schema), true,
+							  snapshot, 2, keys);
+	if ((tuple = systable_getnext(scan)))
+		reached = DatumGetTimestampTz(heap_getattr(tuple, 3, RelationGetDescr(table), &isnull));
+	systable_endscan(scan);
+	table_close(table, NoLock);
+	return reached;
 }
 
 void

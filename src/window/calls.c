@@ -17,6 +17,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "time/watermark_call.h"
 #include "window/close.h"
 #include "window/collect.h"
 #include "window/statement.h"
@@ -117,7 +118,7 @@ ks_open_windows(PG_FUNCTION_ARGS)
 	foreach (cell, store_partitions(stream->id, GetActiveSnapshot()))
 	{
 		int32 partition = lfirst_int(cell);
-		TimestampTz closed = close_reached(stream->id, partition, GetActiveSnapshot());
+		TimestampTz closed = watermark_call_reached_in(stream->id, partition, GetActiveSnapshot());
 		Store *store = store_open(stream->id, partition, GetActiveSnapshot(), AccessShareLock);
 
 		if (stream->gap > 0)

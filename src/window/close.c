@@ -13,19 +13,17 @@
  *
  * A step after the first runs in a subtransaction.  If it fails or exceeds the stream's timeout, we
  * commit the steps before it and let the next transaction start small again.  So all windows before
- * a failing one get closed, and the error that finally comes out names that window alone.
+ * a failing one get closed, and the error that finally comes out names that window alone.  The
+ * exception is a deferred constraint of the result table, which fails all of a transaction's steps.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/relation.h"
-#include "access/table.h"
 #include "access/xact.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
@@ -38,6 +36,7 @@
 #include "stream/changes.h"
 #include "stream/table_name.h"
 #include "table/target.h"
+#include "time/watermark_call.h"
 #include "window/close.h"
 #include "window/forward.h"
 #include "window/statement.h"
@@ -65,28 +64,6 @@ typedef struct Closing
 	WindowList due;
 } Closing;
 
-TimestampTz
-close_reached(int32 stream, int32 partition, Snapshot snapshot)
-{
-	Oid schema = internal_schema();
-	Relation table = table_open(get_relname_relid("watermark_call", schema), AccessShareLock);
-	TimestampTz reached = DT_NOBEGIN;
-	ScanKeyData keys[2];
-	SysScanDesc scan;
-	HeapTuple tuple;
-	bool isnull;
-
-	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(stream));
-	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(partition));
-	scan = systable_beginscan(table, get_relname_relid("watermark_call_pkey", schema), true,
-							  snapshot, 2, keys);
-	if ((tuple = systable_getnext(scan)))
-		reached = DatumGetTimestampTz(heap_getattr(tuple, 3, RelationGetDescr(table), &isnull));
-	systable_endscan(scan);
-	table_close(table, NoLock);
-	return reached;
-}
-
 /* close_windows() takes a lock on the view that conflicts with this one. */
 TimestampTz
 close_hold_off(const Stream *stream, Oid view)
@@ -96,7 +73,7 @@ close_hold_off(const Stream *stream, Oid view)
 
 	LockRelationOid(view, ShareLock);
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
-	reached = close_reached(stream->id, changes_partition(stream->id), snapshot);
+	reached = watermark_call_reached_in(stream->id, changes_partition(stream->id), snapshot);
 	UnregisterSnapshot(snapshot);
 	return reached;
 }
@@ -139,13 +116,6 @@ list_columns(const Stream *stream, Oid table, TupleDesc columns)
 	return list.data;
 }
 
-static char *
-quoted_name(Oid relation)
-{
-	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)),
-									  get_rel_name(relation));
-}
-
 /* With forward_to, the statement also returns the rows.  RETURNING would lose a trigger's. */
 static void
 write_results(const Stream *stream, Oid view, const WindowList *windows)
@@ -153,12 +123,12 @@ write_results(const Stream *stream, Oid view, const WindowList *windows)
 	Oid table = lock_result_table(stream);
 	Relation relation = relation_open(view, AccessShareLock);
 	TupleDesc columns = CreateTupleDescCopy(RelationGetDescr(relation));
-	char *insert =
-		psprintf("INSERT INTO %s (%s)", quoted_name(table), list_columns(stream, table, columns));
+	char *insert = psprintf("INSERT INTO %s (%s)", stream_quote_table(table),
+							list_columns(stream, table, columns));
 	char *sql = stream->forward_to ? psprintf("WITH result AS MATERIALIZED (TABLE %s), "
 											  "written AS (%s TABLE result) TABLE result",
-											  quoted_name(view), insert)
-								   : psprintf("%s TABLE %s", insert, quoted_name(view));
+											  stream_quote_table(view), insert)
+								   : psprintf("%s TABLE %s", insert, stream_quote_table(view));
 	Forwarder *forwarder = stream->forward_to ? forward_create(stream, columns) : NULL;
 	Query *query =
 		parse_analyze_fixedparams(linitial(raw_parser(sql, RAW_PARSE_DEFAULT)), sql, NULL, 0, NULL);

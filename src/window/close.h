@@ -15,9 +15,6 @@ extern void close_check(const Stream *stream, Oid view);
 /* Does the work of a Stage's `advance`. */
 extern void close_windows(const Stream *stream, Oid view, Advance *advance);
 
-/* Where the last closing that the snapshot sees has ended; DT_NOBEGIN if there was none. */
-extern TimestampTz close_reached(int32 stream, int32 partition, Snapshot snapshot);
-
 /*
  * For a session that adds records which the watermark has not waited for.  Keeps windows from
  * closing until this transaction ends, and returns how far they have been closed.

@@ -22,6 +22,7 @@
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 
+#include "common/arguments.h"
 #include "runtime/fence.h"
 #include "stream/access.h"
 #include "stream/table_name.h"
@@ -49,25 +50,18 @@ window_find_row_type(const char *name)
 }
 
 static void
-refuse_if(bool is_wrong, const char *message, const char *hint)
-{
-	if (is_wrong)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s", message),
-				errhint("%s", hint));
-}
-
-static void
 check_kind_of_stream(const Stream *before, const Stream *stream)
 {
-	refuse_if(before && before->query && !stream->query,
-			  psprintf("stream \"%s\" is a window, and cannot be without \"query\"", stream->name),
-			  "To have an ordinary stream in its place, drop it first.");
-	refuse_if((!stream->query || (before && !before->query)) &&
-				  (stream->query || stream->row_type || stream->window_size ||
-				   stream->window_step || stream->gap || stream->session_by ||
-				   stream->pre_aggregate || stream->forward_format),
-			  psprintf("stream \"%s\" is not a window", stream->name),
-			  "Make a window with create_window(), under another name or after drop_stream().");
+	arguments_refuse_if(
+		before && before->query && !stream->query,
+		psprintf("stream \"%s\" is a window, and cannot be without \"query\"", stream->name),
+		"To have an ordinary stream in its place, drop it first.");
+	arguments_refuse_if(
+		(!stream->query || (before && !before->query)) &&
+			(stream->query || stream->row_type || stream->window_size || stream->window_step ||
+			 stream->gap || stream->session_by || stream->pre_aggregate || stream->forward_format),
+		psprintf("stream \"%s\" is not a window", stream->name),
+		"Make a window with create_window(), under another name or after drop_stream().");
 }
 
 static void
@@ -75,29 +69,32 @@ check_settings(const Stream *stream)
 {
 	bool is_fixed = stream->window_size > 0;
 
-	refuse_if(!stream->row_type, "\"row_type\" is required",
-			  "Name a composite type or a table with the fields that the query needs.");
-	refuse_if(is_fixed == (stream->gap > 0), "a window needs either \"size\" or \"gap\"",
-			  "Give size => '1 min' for fixed windows, or gap => '30 min' for sessions.");
-	refuse_if(!is_fixed && stream->window_step > 0, "\"step\" needs \"size\"",
-			  "Sessions have no step. Leave it out.");
-	refuse_if(stream->window_step > stream->window_size, "\"step\" must not be more than \"size\"",
-			  "Otherwise some records would be in no window.");
-	refuse_if(is_fixed && stream->session_by, "\"session_by\" needs \"gap\"",
-			  "In fixed windows, use GROUP BY in the query.");
-	refuse_if(!is_fixed && stream->pre_aggregate, "\"pre_aggregate\" needs \"size\"",
-			  "Sessions store their records. Leave it out.");
-	refuse_if(stream->forward_format && !stream->forward_to,
-			  "\"forward_format\" needs \"forward_to\"",
-			  "Name the topic, or leave \"forward_format\" out.");
-	refuse_if(stream->on_late == ON_LATE_PROCESS, "a window cannot process late records",
-			  "Use on_late => 'dead_letter' or 'skip'.");
-	refuse_if(stream->processor || stream->on_timer,
-			  "a window cannot have a \"processor\" or \"on_timer\"",
-			  "To act on its results, use a trigger on the result table, or \"on_watermark\".");
-	refuse_if(stream->mode || stream->target_options || stream_is_routed(stream),
-			  "a window only inserts its results into one table",
-			  "Name one table as \"target\", and leave out \"mode\" and \"target_options\".");
+	arguments_refuse_if(!stream->row_type, "\"row_type\" is required",
+						"Name a composite type or a table with the fields that the query needs.");
+	arguments_refuse_if(is_fixed == (stream->gap > 0), "a window needs either \"size\" or \"gap\"",
+						"Give size => '1 min' for fixed windows, or gap => '30 min' for sessions.");
+	arguments_refuse_if(!is_fixed && stream->window_step > 0, "\"step\" needs \"size\"",
+						"Sessions have no step. Leave it out.");
+	arguments_refuse_if(stream->window_step > stream->window_size,
+						"\"step\" must not be more than \"size\"",
+						"Otherwise some records would be in no window.");
+	arguments_refuse_if(is_fixed && stream->session_by, "\"session_by\" needs \"gap\"",
+						"In fixed windows, use GROUP BY in the query.");
+	arguments_refuse_if(!is_fixed && stream->pre_aggregate, "\"pre_aggregate\" needs \"size\"",
+						"Sessions store their records. Leave it out.");
+	arguments_refuse_if(stream->forward_format && !stream->forward_to,
+						"\"forward_format\" needs \"forward_to\"",
+						"Name the topic, or leave \"forward_format\" out.");
+	arguments_refuse_if(stream->on_late == ON_LATE_PROCESS, "a window cannot process late records",
+						"Use on_late => 'dead_letter' or 'skip'.");
+	arguments_refuse_if(
+		stream->processor || stream->on_timer,
+		"a window cannot have a \"processor\" or \"on_timer\"",
+		"To act on its results, use a trigger on the result table, or \"on_watermark\".");
+	arguments_refuse_if(
+		stream->mode || stream->target_options || stream_is_routed(stream),
+		"a window only inserts its results into one table",
+		"Name one table as \"target\", and leave out \"mode\" and \"target_options\".");
 }
 
 static void
@@ -217,7 +214,7 @@ create_result_table(const Stream *stream, Oid view)
 				 quote_literal_cstr(quote_identifier(stream->name))));
 
 	run_ddl(psprintf("CREATE TABLE %s AS TABLE %s WITH NO DATA", quoted_name(schema, stream->name),
-					 quoted_name(get_rel_namespace(view), get_rel_name(view))));
+					 stream_quote_table(view)));
 
 	/* A state table needs a key, and a query's rows may have none, or even be equal. */
 	if (stream_keeps_time_apart(stream))
@@ -332,6 +329,10 @@ store_queries(const Stream *before, const Stream *stream, StreamRow *row, Oid vi
 	if (OidIsValid(view) &&
 		!reads_the_same(view_read(view).stored_columns, view_describe(query).stored_columns))
 		require_no_rows(before, "change the columns of \"records\"");
+
+	/* Once the view is dropped, only the stored rows know their columns. */
+	if (before && !OidIsValid(view))
+		store_check_columns(stream->id, view_describe(query).stored_columns);
 	view = store_view(stream, view, query);
 	if (!stream->target)
 		stream_row_set_text(row, "target", stream_table_name(create_result_table(stream, view)));
@@ -348,12 +349,12 @@ window_define(const Stream *before, StreamRow *row, bool has_queries)
 	if (!stream->query)
 		return;
 	check_settings(stream);
-	refuse_if(before && !stream->target, "a window cannot be without its result table",
-			  "Give another table as \"target\" instead.");
-	refuse_if(strlen(stream->name) + strlen(VIEW_SUFFIX) >= NAMEDATALEN,
-			  psprintf("invalid window name \"%s\"", stream->name),
-			  psprintf("A window's name has at most %d bytes, to leave room for \"%s\".",
-					   (int) (NAMEDATALEN - sizeof(VIEW_SUFFIX)), VIEW_SUFFIX));
+	arguments_refuse_if(before && !stream->target, "a window cannot be without its result table",
+						"Give another table as \"target\" instead.");
+	arguments_refuse_if(strlen(stream->name) + strlen(VIEW_SUFFIX) >= NAMEDATALEN,
+						psprintf("invalid window name \"%s\"", stream->name),
+						psprintf("A window's name has at most %d bytes, to leave room for \"%s\".",
+								 (int) (NAMEDATALEN - sizeof(VIEW_SUFFIX)), VIEW_SUFFIX));
 
 	if (before && before->pre_aggregate && !stream->pre_aggregate)
 		has_queries = true;
@@ -376,5 +377,5 @@ window_drop(const Stream *stream)
 	fence_now(stream->id, stream->owner);
 	view = view_find(stream);
 	if (OidIsValid(view))
-		run_ddl(psprintf("DROP VIEW %s", quoted_name(get_rel_namespace(view), get_rel_name(view))));
+		run_ddl(psprintf("DROP VIEW %s", stream_quote_table(view)));
 }

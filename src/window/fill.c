@@ -118,8 +118,8 @@ find_source(const Target *target, Form_pg_attribute column)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("row_type %s no longer has a column \"%s\" of type %s", stream->row_type,
 					   NameStr(column->attname), format_type_be(column->atttypid)),
-				errhint("Undo the change, or call alter_stream() with \"row_type\" and with a "
-						"\"query\" that suits it."));
+				errhint("Undo the change, or create a new window. While no window is open, you can "
+						"also call alter_stream() with a \"query\" that suits it."));
 	return number - 1;
 }
 
@@ -178,7 +178,7 @@ fill_run(Filler *filler, StageBatch *batch, FillCallback callback, void *argumen
 	for (int i = 0; i < batch->count; i++)
 	{
 		filler->has_row = false;
-		table_change_read(filler->changes, &batch->records[i], 1);
+		table_change_read(filler->changes, batch->records[i]);
 		if (!filler->has_row)
 			batch->verdicts[i] = VERDICT_FILTERED;
 	}
@@ -196,6 +196,6 @@ fill_decode(Filler *filler, const Record *record)
 
 	filler->callback = NULL;
 	filler->target.progress = &ignored;
-	table_change_read(filler->changes, &record, 1);
+	table_change_read(filler->changes, record);
 	filler->target.progress = NULL;
 }

@@ -113,7 +113,7 @@ forward_create(const Stream *stream, TupleDesc columns)
 	Forwarder *forwarder = palloc0(sizeof(Forwarder));
 
 	forwarder->stream = stream;
-	forwarder->server = stream->forward_server ? stream->forward_server : stream->server;
+	forwarder->server = stream_forward_server(stream);
 	forwarder->waiting_context =
 		AllocSetContextCreate(CurrentMemoryContext, "kafkastream results", ALLOCSET_DEFAULT_SIZES);
 	if (stream->forward_format)

@@ -7,7 +7,7 @@
  *
  *		2 bytes		PACK_VERSION
  *		2 bytes		the number of columns
- *		4 bytes		for each column, the OID of the built-in type in which it is stored
+ *		4 bytes		for each column, a StoredColumn
  *		for each row, its size in 4 bytes, and then a heap tuple from its field t_infomask2 on
  *
  * A pack must survive a dump, and a restore into a later PostgreSQL.  A heap tuple does, as
@@ -19,6 +19,7 @@
 
 #include "access/htup_details.h"
 #include "catalog/pg_type.h"
+#include "common/hashfn.h"
 #include "fmgr.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
@@ -35,6 +36,13 @@
 
 /* The part of a heap tuple's header that is about transactions, and that we leave out. */
 #define SKIPPED_BYTES offsetof(HeapTupleHeaderData, t_infomask2)
+
+/* Rows are read by position.  The name shows whether a position still means the same column. */
+typedef struct StoredColumn
+{
+	uint16 type;	  /* the OID of the built-in type in which it is stored */
+	uint16 name_hash; /* of the name in UTF-8 */
+} StoredColumn;
 
 struct Packer
 {
@@ -63,6 +71,9 @@ is_stored_as_is(Oid type)
 {
 	Oid element = get_element_type(type);
 
+	/* Its text depends on lc_monetary. */
+	if (type == MONEYOID)
+		return true;
 	switch (OidIsValid(element) ? element : type)
 	{
 		case BOOLOID:
@@ -120,6 +131,15 @@ pack_text_form(FmgrInfo *output, Datum value)
 	return pg_server_to_any(form, (int) strlen(form), PG_UTF8);
 }
 
+static uint16
+hash_name(TupleDesc columns, int position)
+{
+	const char *name = NameStr(TupleDescAttr(columns, position)->attname);
+
+	name = pg_server_to_any(name, (int) strlen(name), PG_UTF8);
+	return (uint16) hash_bytes((const unsigned char *) name, (int) strlen(name));
+}
+
 Packer *
 pack_create(TupleDesc columns)
 {
@@ -134,6 +154,7 @@ pack_create(TupleDesc columns)
 	for (int i = 0; i < columns->natts; i++)
 	{
 		Oid type = getBaseType(TupleDescAttr(columns, i)->atttypid);
+		StoredColumn column;
 
 		if (!is_stored_as_is(type))
 		{
@@ -147,7 +168,8 @@ pack_create(TupleDesc columns)
 		}
 		TupleDescInitEntry(packer->stored, (AttrNumber) (i + 1),
 						   NameStr(TupleDescAttr(columns, i)->attname), type, -1, 0);
-		appendBinaryStringInfo(&packer->header, (char *) &type, sizeof(type));
+		column = (StoredColumn){(uint16) type, hash_name(columns, i)};
+		appendBinaryStringInfo(&packer->header, (char *) &column, sizeof(column));
 	}
 	return packer;
 }
@@ -231,6 +253,17 @@ refuse_pack(void)
 			errhint("To compute the windows again, use seek_stream() with 'earliest'."));
 }
 
+static _Noreturn void
+refuse_columns(int position)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("column %d of \"records\" is not the one that the open windows have stored",
+			   position + 1),
+		errhint("Give \"row_type\" and \"pre_aggregate\" the columns that they had, in the same "
+				"order, or create a new window."));
+}
+
 /* Gets ready for packs that start with the header at `bytes`. */
 static void
 read_header(Unpacker *unpacker, const char *bytes, size_t available)
@@ -239,9 +272,10 @@ read_header(Unpacker *unpacker, const char *bytes, size_t available)
 	uint16 start[2] = {0};
 
 	memcpy(start, bytes, Min(available, sizeof(start)));
-	if (start[0] != PACK_VERSION || available < sizeof(start) + start[1] * sizeof(Oid) ||
-		start[1] > unpacker->columns->natts)
+	if (start[0] != PACK_VERSION || available < sizeof(start) + start[1] * sizeof(StoredColumn))
 		refuse_pack();
+	if (start[1] > unpacker->columns->natts)
+		refuse_columns(unpacker->columns->natts);
 
 	resetStringInfo(&unpacker->header);
 	unpacker->stored = CreateTemplateTupleDesc(start[1]);
@@ -249,18 +283,20 @@ read_header(Unpacker *unpacker, const char *bytes, size_t available)
 	for (int i = 0; i < start[1]; i++)
 	{
 		Oid wanted = getBaseType(TupleDescAttr(unpacker->columns, i)->atttypid);
-		Oid type;
+		StoredColumn column;
 
-		memcpy(&type, bytes + sizeof(start) + i * sizeof(Oid), sizeof(Oid));
-		TupleDescInitEntry(unpacker->stored, (AttrNumber) (i + 1), NULL, type, -1, 0);
-		if (type == wanted && is_stored_as_is(type))
+		memcpy(&column, bytes + sizeof(start) + i * sizeof(column), sizeof(column));
+		if (column.name_hash != hash_name(unpacker->columns, i))
+			refuse_columns(i);
+		TupleDescInitEntry(unpacker->stored, (AttrNumber) (i + 1), NULL, column.type, -1, 0);
+		if (column.type == wanted && is_stored_as_is(wanted))
 			continue;
 		if (!unpacker->converts)
 			unpacker->converts = palloc0(start[1]);
 		unpacker->converts[i] = true;
 	}
 	appendBinaryStringInfo(&unpacker->header, bytes,
-						   (int) (sizeof(start) + start[1] * sizeof(Oid)));
+						   (int) (sizeof(start) + start[1] * sizeof(StoredColumn)));
 	MemoryContextSwitchTo(caller);
 }
 

@@ -26,7 +26,7 @@ extern void pack_row(Packer *packer, StringInfo rows, const Datum *values, const
  */
 extern bytea *pack_take(const Packer *packer, StringInfo rows, int most, int *count);
 
-/* The value's text in UTF-8, in a form that reads back the same under any settings. */
+/* The value's text in UTF-8, with dates, intervals and floats in forms that any session reads. */
 extern char *pack_text_form(FmgrInfo *output, Datum value);
 
 /* The unpacker keeps its buffers in the current memory context. */

@@ -64,8 +64,7 @@ check(void *state)
 	const Stream *stream = stage->stream;
 
 	if (stream->forward_to)
-		(void) server_mapping(stream->forward_server ? stream->forward_server : stream->server,
-							  stream->owner);
+		(void) server_mapping(stream_forward_server(stream), stream->owner);
 	collect_check(stage->collector);
 	close_check(stream, stage->view);
 }

@@ -4,7 +4,7 @@
  *
  * A chunk is up to a page of packed rows from one batch, which all belong to the same windows.
  * Batches only insert chunks, so any number of workers can fill one window without waiting for each
- * other.  Only the closing of windows deletes chunks.
+ * other.  A chunk is deleted when its windows close.
  *
  * We scan the table's indexes ourselves.  The table is nearly empty while a stream is caught up and
  * huge during a backlog, so a planner's statistics on it would always be wrong.  Every scan has a
@@ -372,6 +372,22 @@ store_is_empty(int32 stream)
 
 	UnregisterSnapshot(snapshot);
 	return is_empty;
+}
+
+void
+store_check_columns(int32 stream, TupleDesc columns)
+{
+	/* The latest has the most columns, since they can be added but not removed. */
+	static Statement query = {"SELECT rows FROM kafkastream_internal.window_chunk "
+							  "WHERE stream_id = $1 ORDER BY last_at DESC, id DESC LIMIT 1",
+							  {INT4OID}};
+	Rows newest = internal_run(&query, ARG_INT(stream));
+	Tuplestorestate *rows = tuplestore_begin_heap(false, false, PG_INT32_MAX);
+
+	if (newest.count > 0)
+		pack_unpack(pack_create_unpacker(columns), DatumGetByteaPP(internal_value(&newest, 0, 0)),
+					rows);
+	tuplestore_end(rows);
 }
 
 void

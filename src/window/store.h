@@ -81,6 +81,9 @@ extern List *store_partitions(int32 stream, Snapshot snapshot);
 /* Whether the stream has no chunk, in the latest snapshot. */
 extern bool store_is_empty(int32 stream);
 
+/* Raises an error unless the rows of one stored chunk, if there is any, have these columns. */
+extern void store_check_columns(int32 stream, TupleDesc columns);
+
 /* Deletes all of the stream's chunks.  Call it under the fence. */
 extern void window_store_clear(int32 stream);
 

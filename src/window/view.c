@@ -339,8 +339,7 @@ view_describe(Query *query)
 {
 	Query *pre_aggregate = first_with_query(query);
 
-	return (WindowView){query, pre_aggregate,
-						records_columns(pre_aggregate ? pre_aggregate : query),
+	return (WindowView){pre_aggregate, records_columns(pre_aggregate ? pre_aggregate : query),
 						records_columns(query)};
 }
 
@@ -368,7 +367,7 @@ view_windows_entry(const Query *query, int32 stream)
 
 /*
  * A stored OID would not survive a dump, nor a stored name a rename.  So we look among the views
- * that call open_windows(), and try first the one that has the expected name.
+ * that call open_windows(), and try first the owner's, and of those the one with the expected name.
  */
 Oid
 view_find(const Stream *stream)
@@ -377,10 +376,11 @@ view_find(const Stream *stream)
 							  "JOIN pg_class c ON c.oid = r.ev_class "
 							  "WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = $1 "
 							  "AND d.classid = 'pg_rewrite'::regclass AND c.relkind = 'v' "
-							  "ORDER BY c.relname::text <> $2 || '" VIEW_SUFFIX "', c.oid",
-							  {OIDOID, TEXTOID}};
+							  "ORDER BY c.relowner <> $3, "
+							  "c.relname::text <> $2 || '" VIEW_SUFFIX "', c.oid",
+							  {OIDOID, TEXTOID, OIDOID}};
 	Rows rows = internal_run(&query, ARG(ObjectIdGetDatum(internal_function("open_windows"))),
-							 ARG_TEXT(stream->name));
+							 ARG_TEXT(stream->name), ARG(ObjectIdGetDatum(stream->owner)));
 
 	for (uint64 i = 0; i < rows.count; i++)
 	{

@@ -17,7 +17,6 @@
 /* What the view's query says of a window.  It is in the current memory context. */
 typedef struct WindowView
 {
-	Query *query;
 	Query *pre_aggregate;	  /* or NULL */
 	TupleDesc record_columns; /* of row_type, when the window was defined */
 	TupleDesc stored_columns; /* the same, or those of pre_aggregate */

@@ -102,7 +102,7 @@ static void
 bind_parameter(Binding *binding, Parameter *parameter, const char *name, Oid type,
 			   Expr *default_expr, const FormatSettings *format)
 {
-	Oid response = answer_type_oid("http_response");
+	Oid response = record_find_type("http_response");
 
 	parameter->field = record_timed_field_by_name(name, format->has_event_time);
 	if (type == response || get_element_type(type) == response)

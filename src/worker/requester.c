@@ -35,7 +35,7 @@ bind_request(const StageSetup *setup)
 	Binding *binding = binding_create(setup, processor_name_find_request(stream, &owner),
 									  "request function", stream->request);
 
-	if (binding->expression->funcresulttype != answer_type_oid("http_request"))
+	if (binding->expression->funcresulttype != record_find_type("http_request"))
 		refuse(binding, psprintf("returns %s", format_type_be(binding->expression->funcresulttype)),
 			   "Make it return kafkastream.http_request.");
 	if (binding->takes_response || binding->takes_responses)
@@ -51,7 +51,6 @@ bind_request(const StageSetup *setup)
 List *
 requester_check_processor(const StageSetup *setup, const Binding *processor)
 {
-	FormatSettings format = *setup->format;
 	const Binding *request;
 
 	if (!setup->stream->request)
@@ -62,9 +61,7 @@ requester_check_processor(const StageSetup *setup, const Binding *processor)
 		return NIL;
 	}
 
-	/* This binding reads nothing, so the other stages must not keep their documents for it. */
-	format.documents = NULL;
-	request = bind_request(&(StageSetup){setup->stream, &format});
+	request = bind_request(&(StageSetup){setup->stream, options_unshared(setup->format)});
 	if (request->takes_batch && (!processor->takes_batch || processor->takes_responses))
 		refuse(processor, "does not fit a request function that makes one call for a batch",
 			   "Give it an array of the records, and one kafkastream.http_response.");
@@ -86,10 +83,8 @@ prepare(const void *argument)
 {
 	const StageSetup *setup = argument;
 	Requester *requester = palloc(sizeof(Requester));
-	FormatSettings *format = palloc(sizeof(FormatSettings));
+	FormatSettings *format = options_unshared(setup->format);
 
-	*format = *setup->format;
-	format->documents = NULL;
 	*requester = (Requester){setup->stream, bind_request(&(StageSetup){setup->stream, format}),
 							 service_find(setup->stream->request_server, setup->stream->owner)};
 	binding_inline(requester->binding);

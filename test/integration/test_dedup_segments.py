@@ -455,6 +455,13 @@ def test_ids_restored_without_triggers_wait_for_a_new_summary(db, stream, tmp_pa
     assert (copy.status("s").duplicates, copy.count("s")) == (8000, 0)
 
 
+def test_entries_are_purged_while_the_summary_is_suspect(db, stream):
+    stream(named("id", 100))
+    db.execute(f"ALTER TABLE {ENTRIES}_0 ENABLE TRIGGER ALL")
+    db.call("drop_stream", "s")
+    wait_until(lambda: db.count(ENTRIES) == 0, "the entries to be purged")
+
+
 @pytest.mark.parametrize("has_triggers", [True, False])
 def test_restored_packs_are_not_mixed_with_those_of_a_running_stream(
     db, stream, tmp_path, has_triggers

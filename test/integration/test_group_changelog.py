@@ -292,6 +292,19 @@ def test_a_deleted_changelog_stops_the_stream_and_leaves_the_rows(postgres, make
     assert first.count("counts") == 1
 
 
+def test_pg_monitor_does_not_see_a_row_that_cannot_be_restored(postgres, make_topic):
+    group = counting(make_topic)
+    group.topic.send(1, "private-key")
+    group.add(postgres)
+    db = group.prepare(postgres)
+    db.execute("ALTER TABLE counts ADD CHECK (total > 1)")
+    wait_for_error(move(group, db), "private-key")
+
+    db.execute("SET ROLE pg_monitor")
+    status = db.wait_for_status("s", error_sqlstate="23514")
+    assert "private-key" not in str(status)
+
+
 def test_a_state_table_that_was_dropped_is_restored(postgres, make_topic):
     group = counting(make_topic, options={"socket.timeout.ms": 30_000})
     group.topic.send(100, "k")

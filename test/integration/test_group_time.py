@@ -203,6 +203,25 @@ def test_a_wall_timer_fires_once_on_the_next_server(postgres, make_topic):
     assert group.rows(timers) == [far]
 
 
+def test_a_seek_whose_partition_has_moved_holds_up_no_timer(postgres, make_topic):
+    group = with_timers(make_topic, partitions=2)
+    first = group.add(postgres)
+    group.topic.produce(at(1, {"in": "1 s"}, f"k{n}", n) for n in range(2))
+    group.settle()
+    with first.transaction():
+        for partition in range(2):
+            first.call("seek_stream", "s", group.topic.name, partition, 1)
+        first.call("pause_stream", "s")
+    second = group.add(postgres)
+    wait_until(lambda: group.partitions(second), "a partition to move")
+    first.call("resume_stream", "s")
+    group.wait_until_spread()
+
+    group.topic.produce(at(5, key=f"k{n}", partition=n) for n in range(2))
+    group.settle()
+    assert group.rows("SELECT key FROM done WHERE what = 'timer'") == [("k0",), ("k1",)]
+
+
 def test_a_timer_that_holds_its_key_moves_and_is_retried_first(postgres, make_topic):
     group = with_timers(make_topic, partitions=2, on_error="hold_key")
     first = group.add(postgres)

@@ -143,6 +143,23 @@ def test_a_key_that_is_stored_without_its_bytes_stays_on_hold(db, topic):
     assert seen(db) == [3, 0, 1, 2]
 
 
+def test_more_held_keys_than_the_buffer_has_room_for_stop_no_other_key(private_db, topic):
+    db = private_db
+    run(db, topic, with_ids(ONE), [0], order_by=BY_BIGINT)
+    db.execute("""
+        INSERT INTO kafkastream_internal.dead_letter
+            (stream_id, topic, partition, "offset", headers, held, holds_key, error, attempts)
+        SELECT stream_id, topic, partition, -n, headers, held, n, error, attempts
+        FROM kafkastream_internal.dead_letter, generate_series(1, 20000) n""")
+    db.execute("ALTER SYSTEM SET kafkastream.buffer_size = '1MB'")
+    db.server.restart()
+
+    db = db.server.connect(db.dbname)
+    topic.produce(with_ids(2, 3, start=1))
+    db.catch_up("s")
+    assert db.column("SELECT n FROM seen ORDER BY n") == [1, 2]
+
+
 def test_a_skipped_record_does_not_hold_a_key_that_shares_a_held_keys_hash(db, topic):
     first, second = map(key_with_the_common_hash, [b"the first 12", b"another 12 b"])
     run(db, topic, [Record({"n": 0}, first)], [0])

@@ -7,6 +7,7 @@ import pytest
 from harness.registry import Registry
 from harness.topic import Record
 from loading import Table, both_paths, refusal
+from test_load_exponents import peak_megabytes
 
 
 @pytest.fixture
@@ -111,3 +112,15 @@ def test_apicurios_long_id_is_named_for_avro(offline_db, registry):
     schema_id = registry.register("int")
     assert "Apicurio" in refusal(table.feed, b"\0" + schema_id.to_bytes(8, "big") + b"\2")
     assert table.load(b"\0" + schema_id.to_bytes(4, "big") + b"\2") == [(1,)]
+
+
+@pytest.mark.sanitized(False)
+def test_many_null_fields_with_accented_names_take_bounded_memory(offline_db):
+    columns = ", ".join(f"a_{n} int" for n in range(50))
+    offline_db.execute(f"CREATE TABLE t (id int, {columns})")
+    options = '{"flatten": true}'
+    offline_db.create_stream("s", "t", target="t", format_options=options, paused=True)
+    record = {"id": 1} | {f"\xe9{n:0>240}": None for n in range(4000)}
+    before = peak_megabytes(offline_db)
+    assert offline_db.call("feed", "s", json.dumps(record)) == "processed"
+    assert peak_megabytes(offline_db) - before < 50

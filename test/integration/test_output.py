@@ -182,6 +182,33 @@ def test_catch_up_waits_for_the_output_and_says_why(db, broker, topic, make_topi
     assert output.verdict() == EXACT
 
 
+def test_catch_up_does_not_wait_for_another_roles_publisher(db, topic, make_topic):
+    role = f"{db.dbname}_other"
+    db.execute(f"""
+        CREATE ROLE {role} LOGIN;
+        GRANT USAGE ON SCHEMA kafkastream TO {role};
+        GRANT USAGE ON FOREIGN SERVER kafka TO {role};
+        CREATE USER MAPPING FOR {role} SERVER kafka OPTIONS ("sasl.username" 'other');
+        CREATE TABLE t (n int)""")
+    db.create_stream("s", topic, target="t")
+    other = db.another(role)
+    other.call("produce", "kafka", topic.name, '{"n": 1}')
+    wait_until(lambda: values(topic), "the other role's first record")
+
+    # Its publisher cannot stamp a batch while this lock is held.
+    with db.another() as locker, locker.transaction():
+        locker.execute("SELECT FROM kafkastream_internal.stamp FOR UPDATE")
+        other.call("produce", "kafka", topic.name, '{"n": 2}')
+        db.call("produce", "kafka", make_topic().name, "3")
+        db.catch_up("s")
+        assert db.column("TABLE t") == [1]
+
+
+def test_socket_timeout_may_exceed_the_default_transaction_timeout(db, topic):
+    db.execute("""ALTER SERVER kafka OPTIONS ("socket.timeout.ms" '120000')""")
+    Output(db, topic).publish(3)
+
+
 def test_backlog_is_bounded_and_visible_while_kafka_is_away_and_then_drains(
     make_postgres, broker, topic, make_topic
 ):

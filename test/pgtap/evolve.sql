@@ -114,6 +114,17 @@ FROM (VALUES ('smallint', '-32768', 'smallint (-32768)'),
     v (type, value, expected);
 SELECT alike(refusal($$SELECT widened('int', '"abc"')$$), '22P02%"v"%', 'text that is no number is still bad');
 
+-- With a timeout of 1 s, a stream rewrites at most 4 MB.
+CALL make('partitioned direct', 'id int, n int, v varchar(1)', 'insert', '{"evolve": "columns"}');
+INSERT INTO t SELECT generate_series(1, 150000);
+SELECT alter_stream('s', timeout => '1 s') \gset
+SELECT alike(refusal($$SELECT put('{"n": 3000000000}')$$),
+             'KS001 table "t" is too large%run ALTER TABLE public.t ALTER COLUMN n TYPE bigint.%',
+             'a large table is not rewritten');
+SELECT is(put('{"v": "long", "extra": 1}'), 'processed', 'but gets the changes that need no rewrite');
+ALTER TABLE public.t ALTER COLUMN n TYPE bigint;
+SELECT is(put('{"n": 3000000000}'), 'processed', 'and the statement in the hint works');
+
 CALL make('direct', 'v varchar(1) COLLATE "C"', 'insert', '{"evolve": "columns"}');
 SELECT put('{"v": "ab"}');
 SELECT is((SELECT collation_name::text FROM information_schema.columns WHERE table_name = 't'), 'C',

@@ -26,6 +26,9 @@ FROM (VALUES ('in a whole row', ev('d', '{"id":1,"tenant":0,"v":"a"}', NULL), '{
 INSERT INTO t VALUES (1, 7);
 SELECT is(load(ev('d', '{"id":1,"tenant":0}', NULL), '{"id":1,"tenant":7}'), '', 'the key overrules a zero');
 
+CALL given('id int PRIMARY KEY', $$envelope => 'debezium', key_format => 'csv'$$);
+SELECT bad(load(ev('d', '{"id":0}', NULL), E',\n,'), 'column "id"', 'a key of empty lines confirms no zero');
+
 CALL given('email text PRIMARY KEY', $$envelope => 'flattened'$$);
 SELECT bad(load('{"id":1,"email":"","__deleted":"true","__lsn":5}', '{"id":1}'), 'column "email"',
            'a flattened delete is padded too');

@@ -154,6 +154,25 @@ SELECT is(load(E'a;b\n1;x'), '(1,x)', 'loads with the option that the hint names
 CALL given('a int, kafka_value text', $$format => 'csv'$$, '{"header": true}');
 SELECT bad(load(E'a\tb\n1\tx,y,z'), '"delimiter": "\\t"', 'also where no field needs to match');
 
+-- CSV lines that look like padding or a header, but are rows.
+CALL given('word text', $$format => 'csv'$$, '{"header": true}');
+SELECT is(load(E'word\napple\nWord\nword'), '(Word) (apple) (word)', 'a value may equal its column''s name');
+CALL given('a int, b text', $$format => 'csv'$$, '{"null": "NA"}');
+SELECT is(load(E'1,x\nNA,NA\n,\n'), '(,) (1,x)', 'a line of spelled nulls is a row, and padding is not');
+
+CALL given('v jsonb', $$envelope => 'connect'$$);
+SELECT is(load('{"schema": {"type": "struct", "fields": [{"field": "v", "type": "map", "keys": {"type": "int32"},
+                    "values": {"type": "int32", "name": "org.apache.kafka.connect.data.Date"}}]},
+                 "payload": {"v": [[1, 2]]}}'),
+          '("[[1, ""1970-01-03""]]")', 'in a map with other keys than strings, the values have their types');
+
+-- The string that a "$event" path leads into is parsed once for each record, however many rows it has.
+CALL given('order_id int, n int', options => '{"parse_json": true, "rows": ["Message", "items"],
+                                               "paths": {"order_id": ["$event", "Message", "id"]}}');
+SELECT is(load(concat(json_build_object('Message', '{"id": 1, "items": [{"n": 1}, {"n": 2}]}'), E'\n',
+                      json_build_object('Message', '{"id": 2, "items": [{"n": 3}]}'))),
+          '(1,1) (1,2) (2,3)', 'each row gets the field of its own event');
+
 -- Framings that we do not read.
 CREATE TABLE framings (what text, bytes bytea);
 INSERT INTO framings VALUES

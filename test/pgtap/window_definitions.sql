@@ -84,7 +84,7 @@ SELECT results_eq($$SELECT step::text, query, pre_aggregate FROM streams WHERE n
 SELECT drop_stream('My "w"') \gset
 
 SELECT create_window('visits', 'kafka', 't', 'click', 'SELECT count(*) FROM records', gap => '10 s',
-                     session_by => '{kafka_key}', paused => true) \gset
+                     session_by => '{page}', paused => true) \gset
 SELECT alter_stream('visits', gap => '20 s', session_by => '{n}') \gset
 SELECT results_eq($$SELECT gap::text, session_by FROM streams WHERE name = 'visits'$$,
                   $$VALUES ('00:00:20', '{n}'::text[])$$, 'and so can sessions');
@@ -178,6 +178,30 @@ SELECT lives_ok($$SELECT alter_stream('w', size => '1 min')$$, 'with no open win
 SELECT drop_stream('w') \gset
 SELECT hasnt_view('w_open', 'drop_stream drops the view');
 SELECT is((SELECT count(*) FROM results), 2::bigint, 'and keeps the result table');
+
+-- Without the view, the stored rows still know their columns.
+SELECT create_window('p', 'kafka', 't', 'click', 'SELECT sum(a) AS a, sum(b) AS b FROM records', size => '10 s',
+                     pre_aggregate => 'SELECT count(*) AS a, sum(n) AS b FROM records', paused => true) \gset
+SELECT click('p', 1, 7) \gset
+DROP VIEW p_open;
+SELECT throws_like(format($$SELECT alter_stream('p', pre_aggregate => %L, query => 'SELECT sum(a) AS a FROM records')$$,
+                          pre_aggregate), 'column _ of "records" is not the one%', pre_aggregate || ' is refused')
+FROM (VALUES ('SELECT sum(n) AS b, count(*) AS a FROM records'), ('SELECT count(*) AS a FROM records')) p (pre_aggregate);
+SELECT alter_stream('p', query => 'SELECT sum(a) AS a, sum(b) AS b FROM records') \gset
+SELECT results_eq('SELECT a::int, b::int FROM p_open', 'VALUES (1, 7)', 'and the same columns are accepted');
+
+CREATE SCHEMA stranger AUTHORIZATION reader;
+DO $$ BEGIN EXECUTE 'CREATE VIEW stranger.p_open AS ' || pg_get_viewdef('p_open'); END $$;
+ALTER VIEW stranger.p_open OWNER TO reader;
+ALTER VIEW p_open RENAME TO renamed;
+SELECT lives_ok($$SELECT advance_time('p', to_timestamp(10))$$, 'another role''s copy of the view is passed over');
+
+CREATE TYPE price AS (n money);
+SELECT create_window('m', 'kafka', 't', 'price', 'SELECT sum(n) AS n FROM records', size => '10 s', paused => true) \gset
+SELECT click('m', 1, 1234) \gset
+SELECT results_eq('SELECT n::numeric::int FROM m_open', 'VALUES (1234)', 'money is stored');
+SELECT is((SELECT count(*) FROM kafkastream_internal.window_chunk WHERE position('1,234' IN rows) > 0), 0::bigint,
+          'but not as text, which depends on the locale');
 
 -- A window has its owner's rights, and no more.
 CREATE ROLE app LOGIN;

@@ -3,7 +3,7 @@
  *		Drives the scheduler at random and compares it with a plain model at every step.
  *
  * A run has gaps between offsets, timers (items without an offset), batches that finish any subset
- * of their keys and keep others open, retries, records that run alone, held keys, partitions that
+ * of their keys, retries, records that run alone, held keys, partitions that
  * are dropped, and restarts from nothing but the stored positions and done ranges.
  */
 #include <stdlib.h>
@@ -196,16 +196,15 @@ fail(const Batch *batch, WorkItem *record)
 	}
 }
 
-/* Each key's items are done up to some point, open up to another, and returned after that. */
+/* Each key's items are done up to some point, and returned after that. */
 static void
 settle(Batch *batch)
 {
-	static const uint8_t steps[] = {ITEM_DONE, ITEM_OPEN, ITEM_RETURNED};
+	static const uint8_t steps[] = {ITEM_DONE, ITEM_RETURNED};
 	int trouble_percent = random_below(4) ? 0 : random_below(60);
 	uint8_t step_of_key[MAX_KEYS + 1] = {0};
 	uint8_t outcomes[MAX_BATCH];
 	int index = 0;
-	int open = 0;
 
 	for (WorkItem *record = batch->first; record; record = record->next, index++)
 	{
@@ -213,23 +212,18 @@ settle(Batch *batch)
 		int before = record->key == ITEM_UNORDERED ? 0 : step_of_key[record->key];
 		int step = before;
 
-		while (step < 2 && random_below(100) < trouble_percent)
+		if (step == 0 && random_below(100) < trouble_percent)
 			step++;
 		step_of_key[record->key] = (uint8_t) step;
 		outcomes[index] = steps[step];
 		model->done = steps[step] == ITEM_DONE;
-		model->running = steps[step] == ITEM_OPEN;
+		model->running = false;
 		unfinished -= model->done;
-		open += model->running;
 		if (before == 0 && steps[step] == ITEM_RETURNED && random_below(2))
 			fail(batch, record);
 	}
 	scheduler_settle(scheduler, batch, outcomes);
-
-	CHECK(batch->count == open);
-	for (const WorkItem *record = batch->first; record; record = record->next, open--)
-		CHECK(model_of(record)->running);
-	CHECK(open == 0);
+	CHECK(batch->count == 0);
 }
 
 static void
@@ -336,7 +330,7 @@ simulate(uint64_t seed)
 	}
 
 	CHECK(scheduler_load(scheduler)->ready == 0 && scheduler_load(scheduler)->parked == 0);
-	CHECK(scheduler_load(scheduler)->held_keys > 0 || scheduler_load(scheduler)->bytes == 0);
+	CHECK(scheduler_work_bytes(scheduler) == 0);
 	restart();
 	scheduler_destroy(scheduler);
 	for (int number = 0; number < partition_count; number++)
@@ -454,22 +448,23 @@ work_of_no_partition_goes_before_records_of_the_lowest_rank(void)
 static void
 a_timer_waits_for_its_key_and_holds_no_position(void)
 {
-	Batch calls;
+	Batch calls[2];
 	Batch next;
 
 	scheduler = scheduler_create(false, detach, NULL);
 	submit(0, 0, 1, false);
 	submit(0, 1, 2, false);
-	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &calls));
+	CHECK(scheduler_take(scheduler, 1, 1, SIZE_MAX, &calls[0]));
+	CHECK(scheduler_take(scheduler, 1, 1, SIZE_MAX, &calls[1]));
 	submit(0, ITEM_NO_OFFSET, 1, false);
 	submit(0, ITEM_NO_OFFSET, 2, false);
 
-	scheduler_settle(scheduler, &calls, (const uint8_t[]){ITEM_OPEN, ITEM_DONE});
+	scheduler_settle(scheduler, &calls[1], (const uint8_t[]){ITEM_DONE});
 	CHECK(scheduler_position(scheduler, 0, 2, NULL) == 0);
 	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &next));
 	CHECK(next.count == 1 && next.first->key == 2 && !scheduler_has_work(scheduler, 1));
 
-	scheduler_settle(scheduler, &calls, (const uint8_t[]){ITEM_DONE});
+	scheduler_settle(scheduler, &calls[0], (const uint8_t[]){ITEM_DONE});
 	CHECK(scheduler_position(scheduler, 0, 2, NULL) == 2 && scheduler_has_work(scheduler, 1));
 	scheduler_destroy(scheduler);
 }
@@ -492,15 +487,10 @@ a_lone_key_stays_busy_when_it_gets_a_queue(void)
 	CHECK(!scheduler_has_work(scheduler, 1));
 
 	scheduler_settle(scheduler, &first,
-					 (const uint8_t[]){ITEM_DONE, ITEM_OPEN, ITEM_DONE, ITEM_RETURNED, ITEM_OPEN});
-	submit(0, 7, 1, false);
-	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &next) && next.count == 2);
-	CHECK(next.first->offset == 3 && next.last->offset == 6 && next.last->held);
-	scheduler_settle(scheduler, &next, (const uint8_t[]){ITEM_DONE, ITEM_DONE});
-
-	scheduler_settle(scheduler, &first, (const uint8_t[]){ITEM_DONE, ITEM_DONE});
-	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &next) && next.count == 2);
-	CHECK(next.first->offset == 5 && next.last->offset == 7);
+					 (const uint8_t[]){ITEM_DONE, ITEM_DONE, ITEM_DONE, ITEM_RETURNED, ITEM_DONE});
+	CHECK(scheduler_take(scheduler, 1, 10, SIZE_MAX, &next) && next.count == 3);
+	for (const WorkItem *item = next.first; item; item = item->next)
+		CHECK(item->offset >= 3 && item->offset != 4 && item->held == (item->offset == 6));
 	scheduler_destroy(scheduler);
 }
 

@@ -22,6 +22,7 @@
 #include "api/infer/columns.h"
 #include "format/convert/datetime_text.h"
 #include "format/names.h"
+#include "format/placeholder.h"
 
 #define MAX_FIELDS 20000
 
@@ -161,7 +162,7 @@ type_of_digits(Span text)
 static Oid
 type_of_text(const Value *value)
 {
-	Span text = names_in_string(value);
+	Span text = span_of_value(value);
 	DateTimeValue datetime = {0};
 
 	if (is_uuid(text))
@@ -245,7 +246,7 @@ static bool
 is_missing(const FormatOptions *options, const Value *value)
 {
 	return (options->format == FORMAT_CSV && value->size == 0) ||
-		   (options_is_from_connect(options) && envelope_is_unavailable(options, value));
+		   (options_is_from_connect(options) && placeholder_matches(options, value));
 }
 
 static bool
@@ -373,7 +374,7 @@ simplify(Span field)
 			words[size++] = '_';
 	}
 	size -= size > 0 && words[size - 1] == '_';
-	name = outline_sql_name((Span){words, size});
+	name = names_for_sql((Span){words, size});
 	if (!name)
 		return "field";
 	size = (int) strlen(name);
@@ -410,7 +411,7 @@ columns_invent(Columns *columns, const char *name, Oid type, const char *path)
 static bool
 choose_name(Columns *columns, const NameGroup *group, Seen *seen)
 {
-	char *name = outline_sql_name(seen->field);
+	char *name = names_for_sql(seen->field);
 	char *step;
 
 	seen->name = name && is_plain_name(name) && seen == linitial(group->fields) ? name : NULL;

@@ -21,6 +21,7 @@
 #include "api/peek.h"
 #include "common/arguments.h"
 #include "common/server.h"
+#include "format/names.h"
 #include "format/outline.h"
 #include "format/registry_client.h"
 #include "kafka/topics.h"
@@ -90,7 +91,7 @@ default_name(const Sample *sample, const char *topic)
 
 	for (char *at = words; (at = strchr(at, '.'));)
 		*at = '_';
-	wanted = outline_sql_name((Span){words, (int) strlen(words)});
+	wanted = names_for_sql((Span){words, (int) strlen(words)});
 	name = wanted = pnstrdup(wanted ? wanted : words, MAX_NAME_BYTES);
 	for (int number = 2; OidIsValid(RelnameGetRelid(name)) || OidIsValid(TypenameGetTypid(name)) ||
 						 stream_row_by_name(name, false);

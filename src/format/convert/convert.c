@@ -75,7 +75,7 @@ convert_printable(const char *bytes, size_t size)
 }
 
 void
-convert_refuse(Converter *converter, Source *source, const Value *value, const char *hint)
+convert_refuse(Converter *converter, const Value *value, const char *hint)
 {
 	const char *what = value->kind == VALUE_ARRAY ? "an array" : "an object";
 
@@ -354,7 +354,7 @@ array_to_bytea(Converter *converter, Source *source, const Value *array)
 	{
 		if (value_is_text(element) || !value_to_integer(element, &byte) || byte < PG_INT8_MIN ||
 			byte > PG_UINT8_MAX)
-			convert_refuse(converter, source, array, NULL);
+			convert_refuse(converter, array, NULL);
 		*next++ = (char) byte;
 	}
 	SET_VARSIZE(result, VARHDRSZ + array->size);
@@ -389,7 +389,7 @@ into_bytea(Converter *converter, Source *source, const Value *value)
 	if (value->kind == VALUE_ARRAY)
 		return array_to_bytea(converter, source, value);
 	if (!value_is_text(value))
-		convert_refuse(converter, source, value, NULL);
+		convert_refuse(converter, value, NULL);
 
 	if (value->size >= 2 && memcmp(value->bytes, "\\x", 2) == 0)
 		return convert_by_input(converter, source, value);
@@ -411,7 +411,7 @@ into_bytea(Converter *converter, Source *source, const Value *value)
 	if (source->options->envelope != ENVELOPE_NONE && value->logical == LOGICAL_NONE)
 		binary = BINARY_BASE64;
 	if (binary != BINARY_BASE64 || !convert_base64(value, &decoded))
-		convert_refuse(converter, source, value,
+		convert_refuse(converter, value,
 					   "Set \"binary\" in format_options to how the bytes are written: \"base64\", "
 					   "\"hex\" or \"text\".");
 	return PointerGetDatum(cstring_to_text_with_len(decoded.bytes, decoded.size));

@@ -18,6 +18,7 @@ typedef struct Source
 	const FormatOptions *options;
 	RecordField field;
 	Document document;
+	uint64 serial;				   /* counts the values that have been read into it */
 	bool text_needs_care;		   /* it may hold a NUL, or need another encoding */
 	const Value *volatile current; /* the value that an error raised now would be about */
 } Source;
@@ -52,6 +53,19 @@ typedef struct Span
 	const char *bytes;
 	int size;
 } Span;
+
+static inline Span
+span_of_string(const char *string)
+{
+	return (Span) {string, (int) strlen(string)};
+}
+
+/* For a value that has bytes, such as a string or a number. */
+static inline Span
+span_of_value(const Value *value)
+{
+	return (Span) {value->bytes, (int) value->size};
+}
 
 /* Allocates in the memory context that is current now. */
 extern Allocator convert_allocator(void);
@@ -112,8 +126,7 @@ extern bool convert_base64(const Value *value, Value *decoded);
 extern char *convert_printable(const char *bytes, size_t size);
 
 /* Raises "cannot read VALUE as TYPE".  `hint` may be NULL. */
-extern _Noreturn void convert_refuse(Converter *converter, Source *source, const Value *value,
-									 const char *hint);
+extern _Noreturn void convert_refuse(Converter *converter, const Value *value, const char *hint);
 
 /* Raises the error for a document whose parser set `over_limit`. */
 extern _Noreturn void convert_refuse_limit(const Document *document);

@@ -119,7 +119,7 @@ read_datetime(Converter *converter, Source *source, const Value *value)
 			return (DateTimeValue){.clock = epoch_logical_timestamp(value),
 								   .has_zone = value->logical == LOGICAL_TIMESTAMP};
 		if (value->logical == LOGICAL_YEAR)
-			convert_refuse(converter, source, value,
+			convert_refuse(converter, value,
 						   "Its schema says that it is a year. Use an integer column.");
 		if (epoch_is_count(value) && !is_compact_date(converter, value))
 			return read_count(converter, source, value);
@@ -141,7 +141,7 @@ datetime_to_date(Converter *converter, Source *source, const Value *value)
 		return DateADTGetDatum(datetime.day);
 	if (datetime.has_zone && !TIMESTAMP_NOT_FINITE(datetime.clock) &&
 		datetime.clock % USECS_PER_DAY != 0 && !epoch_has_utc_day(source, value, datetime.clock))
-		convert_refuse(converter, source, value,
+		convert_refuse(converter, value,
 					   epoch_is_count(value)
 						   ? "It is not a midnight in UTC. Use a timestamptz column, or check "
 							 "\"epoch_unit\" in format_options."
@@ -160,7 +160,7 @@ zone_of_clock(Converter *converter, Source *source, const Value *value, Timestam
 	if (!source->options->timezone)
 	{
 		if (!pg_get_timezone_offset(session_timezone, &offset) || offset != 0)
-			convert_refuse(converter, source, value,
+			convert_refuse(converter, value,
 						   "It has no time zone. Set \"timezone\" in format_options to the one it "
 						   "is written in.");
 		return 0;
@@ -219,7 +219,7 @@ count_to_time(Converter *converter, Source *source, const Value *value)
 							  : epoch_to_microseconds(converter, source, value);
 
 	if (time < 0 || time > USECS_PER_DAY)
-		convert_refuse(converter, source, value,
+		convert_refuse(converter, value,
 					   has_schema ? "It is out of range for a time of day. Use an interval column."
 								  : "It is out of range for a time of day. Use an interval column, "
 									"or check \"epoch_unit\" in format_options.");
@@ -236,7 +236,7 @@ datetime_to_time(Converter *converter, Source *source, const Value *value)
 	if (value->logical == LOGICAL_TIME || epoch_is_count(value))
 	{
 		if (converter->type == TIMETZOID)
-			convert_refuse(converter, source, value, hint);
+			convert_refuse(converter, value, hint);
 		return count_to_time(converter, source, value);
 	}
 
@@ -244,6 +244,6 @@ datetime_to_time(Converter *converter, Source *source, const Value *value)
 	string = datetime_text_normalize(converter, source, value);
 	colon = strchr(string, ':');
 	if (converter->type == TIMETZOID && !strpbrk(colon ? colon : string, "+-Zz"))
-		convert_refuse(converter, source, value, hint);
+		convert_refuse(converter, value, hint);
 	return convert_string(converter, string);
 }

@@ -181,13 +181,13 @@ fields_to_string(Converter *converter, Source *source, const Value *array)
 	StringInfoData text;
 
 	if (!read_fields(converter, array, fields, &offset))
-		convert_refuse(converter, source, array, NULL);
+		convert_refuse(converter, array, NULL);
 
 	/* The fraction is in nanoseconds by default, but in milliseconds for Joda or by a setting. */
 	if (fields[FIELD_FRACTION] > 0 && fields[FIELD_FRACTION] < 1000 && converter->type != DATEOID)
 	{
 		if (unit != 3 && unit != 9)
-			convert_refuse(converter, source, array,
+			convert_refuse(converter, array,
 						   "Set \"epoch_unit\" in format_options to what the fraction of a second "
 						   "counts: \"ms\" or \"ns\".");
 		fields[FIELD_FRACTION] *= unit == 3 ? 1000000 : 1;
@@ -256,6 +256,19 @@ replace_decimal_comma(char *time)
 		*end = '.';
 }
 
+/* PostgreSQL takes the sign in "GMT+2" as POSIX does, and people mean the opposite. */
+static void
+drop_zone_prefix(char *string)
+{
+	for (char *at = string; *at; at++)
+	{
+		if (at > string && at[-1] != '/' &&
+			(pg_strncasecmp(at, "GMT", 3) == 0 || pg_strncasecmp(at, "UTC", 3) == 0) &&
+			(at[3] == '+' || at[3] == '-'))
+			memset(at, ' ', 3);
+	}
+}
+
 /* The end of the offset from UTC that follows a time, or NULL if there is none. */
 static char *
 find_offset_end(char *time)
@@ -264,8 +277,6 @@ find_offset_end(char *time)
 
 	if (at[0] == 'Z' && !isalpha((unsigned char) at[1]))
 		return at + 1;
-	if (strncmp(at, "GMT", 3) == 0 || strncmp(at, "UTC", 3) == 0)
-		at += 3;
 	if ((at[0] != '+' && at[0] != '-') || !isdigit((unsigned char) at[1]))
 		return NULL;
 	return at + 1 + strspn(at + 1, DIGITS ":");
@@ -307,7 +318,7 @@ refuse_relative(Converter *converter, Source *source, const Value *value, const 
 		for (size_t i = 0; i < lengthof(words); i++)
 		{
 			if (pg_strncasecmp(at, words[i], strlen(words[i])) == 0)
-				convert_refuse(converter, source, value, "Send the date or time itself.");
+				convert_refuse(converter, value, "Send the date or time itself.");
 		}
 	}
 }
@@ -322,11 +333,12 @@ datetime_text_normalize(Converter *converter, Source *source, const Value *value
 	if (value->kind == VALUE_ARRAY)
 		return fields_to_string(converter, source, value);
 	if (!value_is_text(value) || value->size > MAXDATELEN * 2)
-		convert_refuse(converter, source, value, NULL);
+		convert_refuse(converter, value, NULL);
 	text = convert_strip_nul(source, convert_trim(value->bytes, (int) value->size));
 	string = pnstrdup(text.bytes, text.size);
 
 	replace_no_break_spaces(string);
+	drop_zone_prefix(string);
 	time = strchr(string, ':');
 	if (time)
 	{
@@ -396,19 +408,6 @@ parse_in_order(const char *string, int order, DateTimeValue *datetime)
 	datetime->names_day = true;
 	datetime->day = date2j(tm.tm_year, tm.tm_mon, tm.tm_mday) - POSTGRES_EPOCH_JDATE;
 	return true;
-}
-
-/* PostgreSQL takes the sign in "GMT+2" as POSIX does, and people mean the opposite. */
-static void
-drop_zone_prefix(char *string)
-{
-	for (char *at = string; *at; at++)
-	{
-		if (at > string && at[-1] != '/' &&
-			(pg_strncasecmp(at, "GMT", 3) == 0 || pg_strncasecmp(at, "UTC", 3) == 0) &&
-			(at[3] == '+' || at[3] == '-'))
-			memset(at, ' ', 3);
-	}
 }
 
 /* Each of these is the usual name of two zones, and PostgreSQL would pick by a server setting. */
@@ -486,13 +485,12 @@ datetime_text_parse(Converter *converter, Source *source, const Value *value)
 	/* Java marks a year after 9999 with a plus. */
 	string += string[0] == '+';
 	plain = order_is_plain(string);
-	drop_zone_prefix(string);
 	if (converter->type != DATEOID && has_ambiguous_zone(string))
-		convert_refuse(converter, source, value,
+		convert_refuse(converter, value,
 					   "Several time zones have that abbreviation. Send the offset from UTC.");
 	if (!plain && order == OPTION_UNSET)
-		convert_refuse(converter, source, value, hint);
+		convert_refuse(converter, value, hint);
 	if (!parse_in_order(string, plain ? DATEORDER_MDY : order, &datetime))
-		convert_refuse(converter, source, value, plain ? NULL : hint);
+		convert_refuse(converter, value, plain ? NULL : hint);
 	return datetime;
 }

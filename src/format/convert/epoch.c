@@ -219,7 +219,7 @@ count_to_microseconds(Converter *converter, Source *source, const Value *value, 
 	Datum product;
 
 	if (unit == OPTION_UNSET)
-		convert_refuse(converter, source, value,
+		convert_refuse(converter, value,
 					   "Set \"epoch_unit\" in format_options to what the number counts: \"s\", "
 					   "\"ms\", \"us\", \"ns\" or \"days\". A date or timestamp is counted from "
 					   "1970, which a spreadsheet's serial number is not. If \"epoch_unit\" is an "
@@ -321,7 +321,7 @@ epoch_to_timestamp(Converter *converter, Source *source, const Value *value, int
 	/* A date column has its own message for a count that is not a midnight. */
 	if ((converter->type != DATEOID || microseconds % USECS_PER_DAY == 0) &&
 		may_be_date(source, value, day))
-		convert_refuse(converter, source, value,
+		convert_refuse(converter, value,
 					   "Its digits also spell a date. Send a date as a string such as "
 					   "\"20260304093015\", and set no \"epoch_unit\" for its column.");
 	if (day > LAST_DAY || microseconds < MIN_TIMESTAMP + RECORD_EPOCH_SHIFT)

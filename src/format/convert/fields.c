@@ -84,8 +84,7 @@ fields_find(const Fields *fields, const char *name, size_t size)
 bool
 fields_alike(const Value *a, const Value *b)
 {
-	return value_is_text(a) && value_is_text(b) &&
-		   names_alike(names_in_string(a), names_in_string(b));
+	return value_is_text(a) && value_is_text(b) && names_alike(span_of_value(a), span_of_value(b));
 }
 
 static Origin

@@ -72,10 +72,10 @@ geometry_text(Converter *converter, Source *source, const Value *value)
 	if (sent->kind == VALUE_STRING)
 		(void) convert_base64(sent, &wkb);
 	if (wkb.kind != VALUE_BYTES || wkb.size < WKB_HEADER_BYTES)
-		convert_refuse(converter, source, sent, "Send well-known binary, as bytes or in base64.");
+		convert_refuse(converter, sent, "Send well-known binary, as bytes or in base64.");
 	if (sent_srid && sent_srid->kind != VALUE_NULL &&
 		(!value_to_integer(sent_srid, &srid) || srid > PG_INT32_MAX))
-		convert_refuse(converter, source, value, "Its \"srid\" must be an integer or null.");
+		convert_refuse(converter, value, "Its \"srid\" must be an integer or null.");
 	return to_extended_hex(&wkb, (int32) Max(srid, 0));
 }
 

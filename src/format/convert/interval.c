@@ -112,7 +112,7 @@ interval_from_value(Converter *converter, Source *source, const Value *value)
 		return convert_by_input(converter, source, value);
 	else if (value->logical != LOGICAL_TIME && value->logical != LOGICAL_DURATION &&
 			 !epoch_from_object(value, LOGICAL_DURATION, &duration))
-		convert_refuse(converter, source, value, NULL);
+		convert_refuse(converter, value, NULL);
 	duration.logical = LOGICAL_DURATION;
 	return convert_string(converter, epoch_render(&duration));
 }

@@ -19,6 +19,7 @@
 #include "format/convert/jsonb.h"
 #include "format/convert/nested.h"
 #include "format/convert/render.h"
+#include "format/embedded.h"
 #include "format/json/json.h"
 
 /* A few bytes can stand for a wide element, such as {} for a row of nulls. */
@@ -35,7 +36,7 @@ nested_from_literal(Converter *converter, Source *source, const Value *value)
 	volatile Datum result = 0;
 
 	if (!value_is_text(value))
-		convert_refuse(converter, source, value, NULL);
+		convert_refuse(converter, value, NULL);
 	PG_TRY();
 	{
 		DateOrder = options->date_order == OPTION_UNSET ? DATEORDER_YMD : options->date_order;
@@ -56,24 +57,16 @@ nested_from_literal(Converter *converter, Source *source, const Value *value)
 	return result;
 }
 
-/*
- * Parses the JSON that a string holds.  Invalid JSON is an error if `required`, and otherwise gives
- * NULL.
- */
+/* The JSON that a string holds, or NULL if it holds none. */
 static const Value *
-parse_embedded(Source *source, const Value *value, bool required)
+try_embedded(Source *source, const Value *value)
 {
 	Document document = {.allocator = convert_allocator()};
 
-	if (json_parse(&document, value->bytes, value->size))
-	{
-		source->text_needs_care |= document.has_nul;
-		return document.values;
-	}
-	if (required)
-		ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-				errmsg("invalid JSON at byte %zu: %s", document.error_offset + 1, document.error));
-	return NULL;
+	if (!json_parse(&document, value->bytes, value->size))
+		return NULL;
+	source->text_needs_care |= document.has_nul;
+	return document.values;
 }
 
 /* Debezium sends a json column as a string, with or without a schema that says so. */
@@ -90,7 +83,7 @@ Datum
 nested_to_jsonb(Converter *converter, Source *source, const Value *value)
 {
 	if (holds_json(source, value))
-		value = parse_embedded(source, value, true);
+		value = embedded_parse(source, value);
 	return PointerGetDatum(jsonb_from_value(source, value));
 }
 
@@ -98,7 +91,7 @@ Datum
 nested_to_json(Converter *converter, Source *source, const Value *value)
 {
 	bool embedded = holds_json(source, value);
-	const Value *parsed = embedded ? parse_embedded(source, value, true) : value;
+	const Value *parsed = embedded ? embedded_parse(source, value) : value;
 	Span text;
 
 	if (embedded && !source->text_needs_care && !json_has_non_finite(parsed))
@@ -140,7 +133,7 @@ append_hstore_string(StringInfo literal, Span text)
 Datum
 nested_to_hstore(Converter *converter, Source *source, const Value *value)
 {
-	const Value *object = value_is_text(value) ? parse_embedded(source, value, false) : value;
+	const Value *object = value_is_text(value) ? try_embedded(source, value) : value;
 	StringInfoData literal;
 
 	if (!object || object->kind != VALUE_OBJECT)
@@ -161,7 +154,7 @@ Datum
 nested_to_composite(Converter *converter, Source *source, const Value *value)
 {
 	Fields *fields = converter->fields;
-	const Value *object = value_is_text(value) ? parse_embedded(source, value, false) : value;
+	const Value *object = value_is_text(value) ? try_embedded(source, value) : value;
 
 	if (!object || object->kind != VALUE_OBJECT)
 		return nested_from_literal(converter, source, value);
@@ -265,8 +258,7 @@ nested_to_array(Converter *converter, Source *source, const Value *value)
 	Elements elements = {0};
 
 	if (value_is_text(value))
-		array = is_set(converter, source, value) ? split_set(value)
-												 : parse_embedded(source, value, false);
+		array = is_set(converter, source, value) ? split_set(value) : try_embedded(source, value);
 	if (!array || array->kind != VALUE_ARRAY)
 		return nested_from_literal(converter, source, value);
 

@@ -272,7 +272,7 @@ without_separators(Converter *converter, Source *source, const Value *value)
 			in_fraction = true;
 		else if (skip || *at == '.' || *at == ',')
 			convert_refuse(
-				converter, source, value,
+				converter, value,
 				"Set \"decimal_separator\" and \"thousands_separator\" in format_options "
 				"to those that the numbers are written with.");
 		group += *at >= '0' && *at <= '9';
@@ -317,10 +317,10 @@ check_spelling(Converter *converter, Source *source, const Value *value, Span te
 			return text;
 	}
 	if (value->kind == VALUE_STRING && value->name && source->options->format == FORMAT_JSON)
-		convert_refuse(converter, source, value,
+		convert_refuse(converter, value,
 					   "Send a number, or null for none. If this string stands for NULL, name it "
 					   "in \"null\" in format_options.");
-	convert_refuse(converter, source, value,
+	convert_refuse(converter, value,
 				   value->kind == VALUE_CELL && value->name
 					   ? "Send plain digits, or name it in \"null\" or \"thousands_separator\" in "
 						 "format_options if it is one of those."
@@ -370,7 +370,7 @@ number_text(Converter *converter, Source *source, const Value *value)
 		return bits_to_digits(value);
 	if (value->kind == VALUE_ARRAY ||
 		(value->kind == VALUE_BYTES && value->logical != LOGICAL_NONE))
-		convert_refuse(converter, source, value, NULL);
+		convert_refuse(converter, value, NULL);
 
 	if (converter->column.decimal_scale != OPTION_UNSET && value->logical == LOGICAL_NONE &&
 		(value->kind == VALUE_BYTES ||
@@ -378,7 +378,7 @@ number_text(Converter *converter, Source *source, const Value *value)
 		 may_be_connect_decimal(source, value)))
 	{
 		if (value->kind == VALUE_STRING && !convert_base64(value, &decimal))
-			convert_refuse(converter, source, value,
+			convert_refuse(converter, value,
 						   "With \"decimal_scale\" in format_options, a string must be base64.");
 		decimal.scale = (int16) converter->column.decimal_scale;
 		return number_render_decimal(&decimal);
@@ -386,7 +386,7 @@ number_text(Converter *converter, Source *source, const Value *value)
 	if ((value->kind == VALUE_BYTES && value->logical == LOGICAL_NONE) ||
 		may_be_connect_decimal(source, value))
 		convert_refuse(
-			converter, source, value,
+			converter, value,
 			"It may be a binary decimal, whose scale is unknown. Send the schema with it, "
 			"or set \"decimal_scale\" in format_options; if decimals are sent as text, set "
 			"\"decimal_strings\": true.");
@@ -415,13 +415,13 @@ whole_number_text(Converter *converter, Source *source, const Value *value)
 	if (!strpbrk(string, ".eE") || string[strspn(string, "0123456789+-.eE")] != '\0')
 		return text;
 	if (value->kind == VALUE_CELL && strpbrk(string, "eE"))
-		convert_refuse(converter, source, value,
+		convert_refuse(converter, value,
 					   "A spreadsheet drops digits when it writes a long number this way.");
 
 	number = number_parse(source, text, -1);
 	whole = DirectFunctionCall2(numeric_trunc, number, Int32GetDatum(0));
 	if (!DatumGetBool(DirectFunctionCall2(numeric_eq, number, whole)))
-		convert_refuse(converter, source, value, "It is not a whole number. Use a numeric column.");
+		convert_refuse(converter, value, "It is not a whole number. Use a numeric column.");
 	string = DatumGetCString(DirectFunctionCall1(numeric_out, whole));
 	return (Span){string, (int) strlen(string)};
 }
@@ -565,6 +565,6 @@ number_to_money(Converter *converter, Source *source, const Value *value)
 
 	/* The cast would call these a missing feature, rather than bad data. */
 	if (numeric_is_nan(DatumGetNumeric(number)) || numeric_is_inf(DatumGetNumeric(number)))
-		convert_refuse(converter, source, value, "Use a numeric column.");
+		convert_refuse(converter, value, "Use a numeric column.");
 	return DirectFunctionCall1(numeric_cash, number);
 }

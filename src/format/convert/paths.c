@@ -15,8 +15,8 @@
 
 #include "format/convert/paths.h"
 #include "format/embedded.h"
-#include "format/envelope.h"
 #include "format/names.h"
+#include "format/placeholder.h"
 
 /* A node of the tree.  The root has no step. */
 struct Paths
@@ -86,7 +86,7 @@ is_alike(const Paths *branch, Span name)
 {
 	if (!branch->takes_alike)
 		return is_named(branch->step, name.bytes, name.size);
-	return branch->step->kind == VALUE_STRING && names_alike(names_in_string(branch->step), name);
+	return branch->step->kind == VALUE_STRING && names_alike(span_of_value(branch->step), name);
 }
 
 bool
@@ -232,7 +232,7 @@ static bool
 is_unsent(const FormatOptions *options, const Value *string)
 {
 	return (options_is_from_connect(options) || options->unavailable_value_stated) &&
-		   envelope_is_unavailable(options, string);
+		   placeholder_matches(options, string);
 }
 
 static bool

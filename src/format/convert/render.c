@@ -15,12 +15,6 @@
 #include "format/convert/number.h"
 #include "format/convert/render.h"
 
-static Span
-span_of(const char *string)
-{
-	return (Span){string, (int) strlen(string)};
-}
-
 /* Writes the highest bit first, padded with zeros to the length in `scale`. */
 static Span
 render_bits(const Value *value)
@@ -49,12 +43,12 @@ render_bytes(const Value *value)
 		case LOGICAL_DECIMAL:
 			return number_render_decimal(value);
 		case LOGICAL_UUID:
-			return span_of(
+			return span_of_string(
 				DatumGetCString(DirectFunctionCall1(uuid_out, PointerGetDatum(value->bytes))));
 		case LOGICAL_BITS:
 			return render_bits(value);
 		case LOGICAL_INTERVAL:
-			return span_of(epoch_render(value));
+			return span_of_string(epoch_render(value));
 		default:
 			text = palloc(2 + (Size) value->size * 2);
 			text[0] = '\\';
@@ -71,18 +65,18 @@ render_scalar(const Value *value)
 	switch (value->kind)
 	{
 		case VALUE_NULL:
-			return span_of("null");
+			return span_of_string("null");
 		case VALUE_BOOLEAN:
-			return span_of(value->integer ? "true" : "false");
+			return span_of_string(value->integer ? "true" : "false");
 		case VALUE_INTEGER:
 			if (!render_is_number(value))
-				return span_of(epoch_render(value));
+				return span_of_string(epoch_render(value));
 			text = palloc(MAXINT8LEN + 1);
 			return (Span){text, pg_lltoa(value->integer, text)};
 		case VALUE_FLOAT:
-			return span_of(float_to_shortest_decimal((float) value->real));
+			return span_of_string(float_to_shortest_decimal((float) value->real));
 		case VALUE_DOUBLE:
-			return span_of(double_to_shortest_decimal(value->real));
+			return span_of_string(double_to_shortest_decimal(value->real));
 		case VALUE_BYTES:
 			return render_bytes(value);
 		case VALUE_OBJECT:

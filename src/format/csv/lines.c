@@ -98,12 +98,13 @@ is_empty(const Value *cell)
 	return cell->kind == VALUE_NULL || convert_trim(cell->bytes, (int) cell->size).size == 0;
 }
 
+/* Whether the line is padding, such as ",,".  A line that spells out its nulls is a row. */
 static bool
 is_empty_line(const Value *line)
 {
 	value_foreach (cell, line)
 	{
-		if (!is_empty(cell))
+		if (convert_trim(cell->bytes, (int) cell->size).size > 0)
 			return false;
 	}
 	return true;
@@ -175,16 +176,16 @@ check_header(const Lines *lines, const Value *line)
 		CHECK_FOR_INTERRUPTS();
 		if (cell->kind == VALUE_NULL)
 			continue;
-		if (fields_reads(lines->fields, names_in_string(cell)))
+		if (fields_reads(lines->fields, span_of_value(cell)))
 			return;
-		if (!hiding && hides_column(lines, names_in_string(cell)))
+		if (!hiding && hides_column(lines, span_of_value(cell)))
 			hiding = cell;
 	}
 	if (hiding)
 		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
 				errmsg("the header line names no column, but its cell \"%s\" holds several names",
 					   convert_printable(hiding->bytes, hiding->size)),
-				errhint("%s", delimiter_hint(lines, names_in_string(hiding),
+				errhint("%s", delimiter_hint(lines, span_of_value(hiding),
 											 "Otherwise map the cell with \"paths\".")));
 }
 
@@ -272,7 +273,9 @@ is_skipped(const Lines *lines, const Value *line)
 
 	if (lines->document.values->size > 1 && is_empty_line(line))
 		return true;
-	if (!lines->names)
+
+	/* Under a header of one column, a line that repeats that name is as likely to be a value. */
+	if (!lines->names || (lines->header == HEADER_FIRST_LINE && lines->needed == 1))
 		return false;
 
 	repeats = repeats_names(lines, line);

@@ -74,9 +74,8 @@ typedef struct ProtobufSymbol
 
 typedef struct ProtobufEnum
 {
-	const char *name; /* in full */
-	bool is_closed;	  /* a writer may use no other numbers */
-	bool is_null;	  /* google.protobuf.NullValue */
+	bool is_closed; /* a writer may use no other numbers */
+	bool is_null;	/* google.protobuf.NullValue */
 	uint32_t symbol_count;
 	ProtobufSymbol *symbols; /* by number; aliases in the order of their declaration */
 } ProtobufEnum;

@@ -15,11 +15,6 @@
 #define LAST_NANO 999999999
 #define SECONDS_PER_DAY 86400
 
-/* The limits that Google's definitions state: the years 1 to 9999, and 10,000 years. */
-#define FIRST_SECOND (-62135596800)
-#define LAST_SECOND 253402300799
-#define LONGEST_DURATION 315576000000
-
 Logical
 known_logical(ProtobufKnown known)
 {

@@ -7,6 +7,11 @@
 
 #include "format/protobuf/descriptor.h"
 
+/* The limits that Google's definitions state: the years 1 to 9999, and 10,000 years. */
+#define FIRST_SECOND (-62135596800)
+#define LAST_SECOND 253402300799
+#define LONGEST_DURATION 315576000000
+
 /* LOGICAL_NONE for a message that stands for neither. */
 extern Logical known_logical(ProtobufKnown known);
 

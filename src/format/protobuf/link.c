@@ -438,11 +438,8 @@ protobuf_link(ProtobufSchema *schema)
 		entry->next_unlinked = linked;
 		linked = entry;
 		if (entry->enumeration)
-		{
-			entry->enumeration->name = entry->message.name;
 			entry->enumeration->is_null =
 				strcmp(entry->message.name, "google.protobuf.NullValue") == 0;
-		}
 		else if (!link_message(schema, entry))
 			return false;
 	}

@@ -83,7 +83,7 @@ write_symbol(Encoder *encoder, const AvroType *type, const Value *value)
 		return encoder_mismatch(encoder, value, "a symbol of an enum");
 	for (uint32 i = 0; i < type->size; i++)
 	{
-		if (names_equal(exact_span(value), member_name(type, (int) i)))
+		if (names_equal(span_of_value(value), member_name(type, (int) i)))
 		{
 			encoder_zigzag(encoder, i);
 			return true;
@@ -175,7 +175,7 @@ to_bytes(Encoder *encoder, const AvroType *type, const Value *value, Span *resul
 		char *uuid = palloc(UUID_LEN);
 
 		*result = (Span){uuid, UUID_LEN};
-		return (value->kind == VALUE_STRING && exact_parse_uuid(exact_span(value), uuid)) ||
+		return (value->kind == VALUE_STRING && exact_parse_uuid(span_of_value(value), uuid)) ||
 			   encoder_mismatch(encoder, value, "a UUID");
 	}
 	if (type->logical == LOGICAL_INTERVAL || type->kind == AVRO_BIG_DECIMAL)

@@ -2,8 +2,9 @@
  * derive.c
  *		A schema for the values of a PostgreSQL type.
  *
- * Every column becomes an optional field, since a row can hold NULL whatever its table says.  That
- * also makes a new column a compatible change.  A type with no exact equivalent becomes a string.
+ * Every column becomes an optional field, except an array in Protobuf, since a row can hold NULL
+ * whatever its table says.  That also makes a new column a compatible change.  A type with no exact
+ * equivalent becomes a string.
  *
  * The same type must always give the same text, or each release would register new versions.
  */

@@ -81,16 +81,4 @@ extern bool exact_append_json(Encoder *encoder, const Value *value);
 /* Appends UTF-8 text as a JSON string. */
 extern void exact_append_string(StringInfo json, Span text);
 
-static inline Span
-exact_span(const Value *value)
-{
-	return (Span) {value->bytes, (int) value->size};
-}
-
-static inline Span
-exact_span_of(const char *string)
-{
-	return (Span) {string, (int) strlen(string)};
-}
-
 #endif

@@ -145,7 +145,7 @@ exact_integer(Encoder *encoder, const Value *value, int bits, bool is_signed, in
 
 		/* The shortest digits of a large float are not all of its digits. */
 		if (is_float(value))
-			decimal = parse_decimal(exact_span_of(psprintf("%.0f", value->real)));
+			decimal = parse_decimal(span_of_string(psprintf("%.0f", value->real)));
 		fits = to_magnitude(&decimal, &magnitude);
 	}
 	if (!fits || (decimal.negative ? !is_signed || magnitude - 1 > most : magnitude > most))
@@ -169,7 +169,7 @@ prints_as(double real, bool is_single, const Decimal *number)
 		return false;
 	if (exact_compare(&printed, number) == 0)
 		return true;
-	printed = parse_decimal(exact_span_of(psprintf("%.*e", number->digits.size - 1, real)));
+	printed = parse_decimal(span_of_string(psprintf("%.*e", number->digits.size - 1, real)));
 	return exact_compare(&printed, number) == 0;
 }
 

@@ -51,7 +51,7 @@ exact_bytes(Encoder *encoder, const Value *value, Span *result)
 {
 	if (value->kind == VALUE_BYTES)
 	{
-		*result = exact_span(value);
+		*result = span_of_value(value);
 		return true;
 	}
 	if (value->kind == VALUE_STRING && value->size >= 2 && value->size % 2 == 0 &&

@@ -175,7 +175,7 @@ exact_seconds(Encoder *encoder, const Value *value, Logical logical, Seconds *re
 		return logical != LOGICAL_TIME || value->integer < USECS_PER_DAY ||
 			   encoder_refuse(encoder, value, "the schema's times of day end before 24:00");
 	}
-	if (value->kind != VALUE_STRING || !parse_time(exact_span(value), logical, &written) ||
+	if (value->kind != VALUE_STRING || !parse_time(span_of_value(value), logical, &written) ||
 		written.has_zone != (logical == LOGICAL_TIMESTAMP))
 	{
 		encoder_mismatch(encoder, value, describe(logical));

@@ -71,7 +71,7 @@ are_equal(const Value *a, const Value *b)
 		return equal;
 	}
 	if (a->kind == VALUE_STRING)
-		return names_equal(exact_span(a), exact_span(b));
+		return names_equal(span_of_value(a), span_of_value(b));
 	if (!value_is_container(a))
 		return a->kind == VALUE_NULL || a->integer == b->integer;
 	if (a->size != b->size)
@@ -204,9 +204,9 @@ string_meets(const JsonRule *rule, const Value *value)
 	int64 length = 0;
 
 	if (rule->keyword == KEYWORD_PATTERN)
-		return json_strings_match(rule->pattern, exact_span(value));
+		return json_strings_match(rule->pattern, span_of_value(value));
 	if (rule->keyword == KEYWORD_FORMAT)
-		return json_strings_has_format(rule->format, exact_span(value));
+		return json_strings_has_format(rule->format, span_of_value(value));
 	for (uint32 i = 0; i < value->size; i++)
 		length += (value->bytes[i] & 0xC0) != 0x80;
 	return rule->keyword == KEYWORD_MIN_LENGTH ? length >= rule->number : length <= rule->number;
@@ -273,7 +273,7 @@ check_required(Encoder *encoder, const Value *names, const Value *object)
 {
 	value_foreach (name, names)
 	{
-		if (!find_member(object, exact_span(name)))
+		if (!find_member(object, span_of_value(name)))
 			return encoder_refuse(encoder, object, "it lacks the required field \"%s\"",
 								  convert_printable(name->bytes, name->size));
 	}

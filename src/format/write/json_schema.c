@@ -423,7 +423,7 @@ compile_rule(Compiler *compiler, File *file, const Value *source, const Value *m
 	else if (rule->keyword == KEYWORD_REF)
 		set_only_branch(rule, follow(compiler, file, member));
 	else if (rule->keyword == KEYWORD_PATTERN)
-		rule->pattern = json_strings_pattern(exact_span(member));
+		rule->pattern = json_strings_pattern(span_of_value(member));
 	else if (rule->keyword == KEYWORD_FORMAT)
 		rule->format = json_strings_format(member);
 	rule->complaint = word_complaint(rule);

@@ -176,7 +176,7 @@ json_strings_pattern(Span pattern)
 	result = cstring_to_text(pg_any_to_server(translated.data, translated.len, PG_UTF8));
 
 	/* This raises the error if PostgreSQL cannot compile it. */
-	(void) json_strings_match(result, exact_span_of(""));
+	(void) json_strings_match(result, span_of_string(""));
 	return result;
 }
 

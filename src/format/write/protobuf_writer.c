@@ -15,16 +15,12 @@
 #include "utils/datetime.h"
 
 #include "format/convert/render.h"
+#include "format/protobuf/known.h"
 #include "format/write/exact.h"
 #include "format/write/protobuf_writer.h"
 
 /* Google's parsers refuse more. */
 #define MAX_DEPTH 100
-
-/* The ranges that the well-known types state: the years 1 to 9999, and 10,000 years. */
-#define FIRST_SECOND INT64CONST(-62135596800)
-#define LAST_SECOND INT64CONST(253402300799)
-#define LONGEST_DURATION INT64CONST(315576000000)
 
 /* The fields of a google.protobuf.Value. */
 typedef enum ValueField
@@ -222,7 +218,7 @@ write_key(Encoder *encoder, const ProtobufField *field, const Value *member)
 
 	if (field->type == PROTOBUF_BOOL && (value_equals(&key, "true") || value_equals(&key, "false")))
 		key = (Value){VALUE_BOOLEAN, .span = 1, .integer = value_equals(&key, "true")};
-	else if (field->type != PROTOBUF_STRING && spells_integer(exact_span(&key)))
+	else if (field->type != PROTOBUF_STRING && spells_integer(span_of_value(&key)))
 		key.kind = VALUE_NUMBER;
 	return write_tagged(encoder, field, &key) ||
 		   encoder_refuse(encoder, member, "its name is no key of the schema's map: %s",

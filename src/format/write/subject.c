@@ -130,7 +130,7 @@ register_schema(const Subject *subject, const FormatOptions *options)
 
 	initStringInfo(&json);
 	appendStringInfo(&json, "{\"schemaType\":\"%s\",\"schema\":", kinds[subject->format]);
-	exact_append_string(&json, exact_span_of(subject->derived));
+	exact_append_string(&json, span_of_string(subject->derived));
 	appendStringInfoChar(&json, '}');
 	answer = registry_client_request(&(RegistryRequest){
 		options,

@@ -207,8 +207,9 @@ CROSS JOIN LATERAL (
     WHERE s.intent <> 'failed'
 ) e (error, error_at, error_sqlstate, error_topic, error_partition, error_offset)
 CROSS JOIN LATERAL (
-    -- An error about a record can quote it.
-    SELECT CASE WHEN e.error_offset IS NULL OR e.error_sqlstate = 'KS003'
+    -- An error about a record can quote it, and one about a row that a group restores can quote that.
+    SELECT CASE WHEN (e.error_offset IS NULL AND coalesce(e.error_sqlstate, '') !~ '^(22|23|P0)')
+                     OR e.error_sqlstate = 'KS003'
                      OR kafkastream_internal.operates(s.owner) THEN e.error
                 ELSE 'a record failed; only the stream''s owner can read the message' END
 ) m (last_error)
