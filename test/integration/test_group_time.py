@@ -206,16 +206,14 @@ def test_a_wall_timer_fires_once_on_the_next_server(postgres, make_topic):
 def test_a_seek_whose_partition_has_moved_holds_up_no_timer(postgres, make_topic):
     group = with_timers(make_topic, partitions=2)
     first = group.add(postgres)
+    group.add(postgres)
     group.topic.produce(at(1, {"in": "1 s"}, f"k{n}", n) for n in range(2))
-    group.settle()
+    [mine], [moved] = group.settle()
+
+    # As if the partition had moved between the call and the consumer's next look at Kafka.
     with first.transaction():
-        for partition in range(2):
-            first.call("seek_stream", "s", group.topic.name, partition, 1)
-        first.call("pause_stream", "s")
-    second = group.add(postgres)
-    wait_until(lambda: group.partitions(second), "a partition to move")
-    first.call("resume_stream", "s")
-    group.wait_until_spread()
+        first.call("seek_stream", "s", group.topic.name, mine, 1)
+        first.execute("UPDATE kafkastream_internal.request SET partition = %s", moved)
 
     group.topic.produce(at(5, key=f"k{n}", partition=n) for n in range(2))
     group.settle()
