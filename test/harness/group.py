@@ -48,6 +48,11 @@ class Group:
         db.call("drop_stream", self.name)
         self.members.remove(db)
 
+    def drop_and_leave(self, db):
+        """Also wait until it has left. A server that came back sooner would be given nothing."""
+        self.drop(db)
+        wait_until(lambda: not db.pids("publisher"), "the member to leave")
+
     def log(self, kind="changelog"):
         name = f"__kafkastream-{self.id}-{self.topic}-{kind}"
         return Topic(self.topic.broker, name, self.topic.partitions)

@@ -70,8 +70,7 @@ def run_elsewhere(group, server, records):
     other = group.add(server)
     group.topic.produce(records)
     group.settle([other])
-    group.drop(other)
-    wait_until(lambda: not other.pids("publisher"), "the other member to leave")
+    group.drop_and_leave(other)
 
 
 def wait_at_gate(db):
@@ -188,7 +187,7 @@ def test_only_what_changed_elsewhere_is_read_and_written(make_postgres, postgres
     ]
     expected = [other.rows(sql) for sql in queries]
     assert [row[0] for row in expected[1]] == [1, 6]
-    group.drop(other)
+    group.drop_and_leave(other)
 
     switch(db, "on")
     group.topic.send(changes[1], "a")

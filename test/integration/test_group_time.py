@@ -310,7 +310,7 @@ def test_a_server_that_comes_back_changes_only_the_timers_and_windows_that_chang
     for group in (timers, window):
         other = group.add(postgres)
         group.settle([other])
-        group.drop(other)
+        group.drop_and_leave(other)
     server.start()
     timers.settle()
     window.settle()

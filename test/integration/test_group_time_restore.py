@@ -33,7 +33,7 @@ def away(group, db, postgres):
     group.settle([other])
     yield other
     group.settle([other])
-    group.drop(other)
+    group.drop_and_leave(other)
     switch(db, "on")
     wait_until(lambda: group.partitions(db), "the partitions to come back")
     group.settle()
