@@ -216,6 +216,7 @@ widen(Needs *needs, int index, Oid type)
 			Oid wider = table_widen_to(column->type, type);
 
 			column->type = OidIsValid(wider) ? wider : column->type;
+			column->rewrites |= OidIsValid(wider);
 			return;
 		}
 	}

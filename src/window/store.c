@@ -377,9 +377,9 @@ store_is_empty(int32 stream)
 void
 store_check_columns(int32 stream, TupleDesc columns)
 {
-	/* The latest has the most columns, since they can be added but not removed. */
+	/* Columns can be added, so take a chunk with the most.  These two bytes are their number. */
 	static Statement query = {"SELECT rows FROM kafkastream_internal.window_chunk "
-							  "WHERE stream_id = $1 ORDER BY last_at DESC, id DESC LIMIT 1",
+							  "WHERE stream_id = $1 ORDER BY substr(rows, 3, 2) DESC LIMIT 1",
 							  {INT4OID}};
 	Rows newest = internal_run(&query, ARG_INT(stream));
 	Tuplestorestate *rows = tuplestore_begin_heap(false, false, PG_INT32_MAX);

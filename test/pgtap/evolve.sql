@@ -115,12 +115,14 @@ FROM (VALUES ('smallint', '-32768', 'smallint (-32768)'),
 SELECT alike(refusal($$SELECT widened('int', '"abc"')$$), '22P02%"v"%', 'text that is no number is still bad');
 
 -- With a timeout of 1 s, a stream rewrites at most 4 MB.
-CALL make('partitioned direct', 'id int, n int, v varchar(1)', 'insert', '{"evolve": "columns"}');
+CALL make('partitioned direct', 'id int, n int, v varchar(1), at time(0)', 'insert', '{"evolve": "columns"}');
 INSERT INTO t SELECT generate_series(1, 150000);
 SELECT alter_stream('s', timeout => '1 s') \gset
 SELECT alike(refusal($$SELECT put('{"n": 3000000000}')$$),
              'KS001 table "t" is too large%run ALTER TABLE public.t ALTER COLUMN n TYPE bigint.%',
              'a large table is not rewritten');
+SELECT alike(refusal($$SELECT put('[{"at": "12:00:00.5"}, {"at": "25:00:00"}]')$$), 'KS001%too large%',
+             'even if only a later row of the record needs that');
 SELECT is(put('{"v": "long", "extra": 1}'), 'processed', 'but gets the changes that need no rewrite');
 ALTER TABLE public.t ALTER COLUMN n TYPE bigint;
 SELECT is(put('{"n": 3000000000}'), 'processed', 'and the statement in the hint works');

@@ -159,6 +159,8 @@ CALL given('word text', $$format => 'csv'$$, '{"header": true}');
 SELECT is(load(E'word\napple\nWord\nword'), '(Word) (apple) (word)', 'a value may equal its column''s name');
 CALL given('a int, b text', $$format => 'csv'$$, '{"null": "NA"}');
 SELECT is(load(E'1,x\nNA,NA\n,\n'), '(,) (1,x)', 'a line of spelled nulls is a row, and padding is not');
+CALL given('a int, b text', $$format => 'csv'$$, '{"null": "NA", "header": true}');
+SELECT is(load(E'NA,NA\nb,a\nx,1'), '(1,x)', 'but it is no header');
 
 CALL given('v jsonb', $$envelope => 'connect'$$);
 SELECT is(load('{"schema": {"type": "struct", "fields": [{"field": "v", "type": "map", "keys": {"type": "int32"},

@@ -127,6 +127,7 @@ FROM (VALUES
     ('interval', '90000000', '25:00:00')) AS cases (type, sent, expected);
 SELECT plain('timetz', '3600000', 'bad: Use a time column');
 SELECT plain('timetz', '"10:30:00 GMT+2"', '10:30:00+02');
+SELECT plain('timetz', '[10, 30, "GMT+2"]', '10:30:00+02');
 SELECT plain('timetz', '"10:30:00 UTC-03:30"', '10:30:00-03:30');
 SELECT plain('time', '3600000', 'bad: "epoch_unit"', '{"epoch_unit": "s"}');
 SELECT debezium('date', '1767225600000', 'bad: "epoch_unit"');

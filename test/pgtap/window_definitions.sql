@@ -190,6 +190,14 @@ FROM (VALUES ('SELECT sum(n) AS b, count(*) AS a FROM records'), ('SELECT count(
 SELECT alter_stream('p', query => 'SELECT sum(a) AS a, sum(b) AS b FROM records') \gset
 SELECT results_eq('SELECT a::int, b::int FROM p_open', 'VALUES (1, 7)', 'and the same columns are accepted');
 
+SELECT click('p', 25) \gset
+SELECT alter_stream('p', pre_aggregate => 'SELECT count(*) AS a, sum(n) AS b, 1 AS c FROM records') \gset
+SELECT click('p', 15) \gset
+DROP VIEW p_open;
+SELECT throws_like($$SELECT alter_stream('p', pre_aggregate => 'SELECT count(*) AS a, sum(n) AS b FROM records')$$,
+                   'column 3 of "records" is not the one%', 'also a column that only some windows have');
+SELECT alter_stream('p', query => 'SELECT sum(a) AS a, sum(b) AS b FROM records') \gset
+
 CREATE SCHEMA stranger AUTHORIZATION reader;
 DO $$ BEGIN EXECUTE 'CREATE VIEW stranger.p_open AS ' || pg_get_viewdef('p_open'); END $$;
 ALTER VIEW stranger.p_open OWNER TO reader;

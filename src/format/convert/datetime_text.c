@@ -262,7 +262,7 @@ drop_zone_prefix(char *string)
 {
 	for (char *at = string; *at; at++)
 	{
-		if (at > string && at[-1] != '/' &&
+		if ((at == string || at[-1] != '/') &&
 			(pg_strncasecmp(at, "GMT", 3) == 0 || pg_strncasecmp(at, "UTC", 3) == 0) &&
 			(at[3] == '+' || at[3] == '-'))
 			memset(at, ' ', 3);

@@ -98,13 +98,13 @@ is_empty(const Value *cell)
 	return cell->kind == VALUE_NULL || convert_trim(cell->bytes, (int) cell->size).size == 0;
 }
 
-/* Whether the line is padding, such as ",,".  A line that spells out its nulls is a row. */
+/* Whether the line is padding, such as ",,".  Among rows, one that spells out its nulls is not. */
 static bool
-is_empty_line(const Value *line)
+is_padding(const Value *line, bool among_rows)
 {
 	value_foreach (cell, line)
 	{
-		if (convert_trim(cell->bytes, (int) cell->size).size > 0)
+		if (!is_empty(cell) || (among_rows && cell->kind == VALUE_NULL && cell->size > 0))
 			return false;
 	}
 	return true;
@@ -197,7 +197,7 @@ take_header(Lines *lines)
 	const Value *end = root + root->span;
 	const Value *line = lines->next;
 
-	while (line + line->span < end && is_empty_line(line))
+	while (line + line->span < end && is_padding(line, false))
 		line += line->span;
 	value_foreach (cell, line)
 	{
@@ -271,7 +271,7 @@ is_skipped(const Lines *lines, const Value *line)
 {
 	bool repeats;
 
-	if (lines->document.values->size > 1 && is_empty_line(line))
+	if (lines->document.values->size > 1 && is_padding(line, true))
 		return true;
 
 	/* Under a header of one column, a line that repeats that name is as likely to be a value. */
