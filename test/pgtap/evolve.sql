@@ -121,11 +121,14 @@ SELECT alter_stream('s', timeout => '1 s') \gset
 SELECT alike(refusal($$SELECT put('{"n": 3000000000}')$$),
              'KS001 table "t" is too large%run ALTER TABLE public.t ALTER COLUMN n TYPE bigint.%',
              'a large table is not rewritten');
-SELECT alike(refusal($$SELECT put('[{"at": "12:00:00.5"}, {"at": "25:00:00"}]')$$), 'KS001%too large%',
-             'even if only a later row of the record needs that');
 SELECT is(put('{"v": "long", "extra": 1}'), 'processed', 'but gets the changes that need no rewrite');
 ALTER TABLE public.t ALTER COLUMN n TYPE bigint;
 SELECT is(put('{"n": 3000000000}'), 'processed', 'and the statement in the hint works');
+SELECT alter_stream('s', envelope => 'connect') \gset
+SELECT alike(refusal($$SELECT put('{"schema": {"type": "array", "items": {"type": "struct", "fields": [
+                                       {"field": "at", "type": "int64", "name": "io.debezium.time.MicroTime"}]}},
+                                    "payload": [{"at": 500000}, {"at": 90000000000}]}')$$),
+             'KS001%too large%TYPE interval%', 'a rewrite that only a later row needs is refused too');
 
 CALL make('direct', 'v varchar(1) COLLATE "C"', 'insert', '{"evolve": "columns"}');
 SELECT put('{"v": "ab"}');
