@@ -237,6 +237,10 @@ def test_one_stream_follows_thirty_tables_through_changes_and_crashes(source, db
         source.execute("ALTER TABLE clicks ADD PRIMARY KEY (id)")
         db.execute("ALTER TABLE mirror.clicks ADD PRIMARY KEY (id)")
         db.call("resume_stream", "shop")
+
+        # The changes without a key can be in another partition than the next, which have one.
+        wait_until_sent(source)
+        db.catch_up("shop")
         source.execute("UPDATE clicks SET page = 'paid' WHERE id IN (4, 5)")
         application.write(3)
         wait_until_sent(source)
