@@ -239,8 +239,16 @@ def private_megabytes(pids):
 
 
 @pytest.mark.slow
-def test_memory_stays_flat_through_a_long_backlog_on_unequal_partitions(db, make_topic):
-    """No process needs more for the last twenty days of a month than for the first ten."""
+def test_memory_stays_flat_through_a_long_backlog_on_unequal_partitions(
+    make_postgres, broker, make_topic
+):
+    """No process needs more for the last twenty days of a month than for the first ten.
+
+    The buffers are small. How far the default ones fill, and when, depends on the machine's load,
+    and moves the consumer's peak by more than the growth that we look for.
+    """
+    db = make_postgres({"kafkastream.buffer_size": "2MB"}).create_database(broker=broker)
+    db.execute("""ALTER SERVER kafka OPTIONS ("fetch.max.bytes" '250000')""")
     topic = make_topic(partitions=3, config=FOREVER)
     month, counts = 30 * 86400, (600_000, 150_000, 720)
     for partition, count in enumerate(counts):
