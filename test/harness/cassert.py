@@ -39,15 +39,16 @@ DISCARD_CACHES_TESTS = {
     ],
 }
 
-# Streams' processes get the setting from their database. An extension's script is exempt, because
-# it would take minutes.
-DISCARD_CACHES = """
+# Streams' processes get the setting from their database.
+DISCARD_CACHES = 'ALTER DATABASE "{database}" SET debug_discard_caches = 1'
+
+# An extension's script would take minutes with that setting. A copy of the database keeps this.
+EXEMPT_EXTENSION_SCRIPTS = """
 CREATE SCHEMA harness;
 CREATE FUNCTION harness.keep_caches() RETURNS event_trigger LANGUAGE plpgsql
     AS 'BEGIN SET LOCAL debug_discard_caches = 0; END';
 CREATE EVENT TRIGGER keep_caches ON ddl_command_start
-    WHEN TAG IN ('CREATE EXTENSION', 'DROP EXTENSION') EXECUTE FUNCTION harness.keep_caches();
-ALTER DATABASE "{database}" SET debug_discard_caches = 1
+    WHEN TAG IN ('CREATE EXTENSION', 'DROP EXTENSION') EXECUTE FUNCTION harness.keep_caches()
 """
 
 # A failed assertion, and the warnings of the checks on memory contexts and on leaked resources.

@@ -211,6 +211,8 @@ class Postgres(Daemon):
         if broker is not None:
             session.create_server(broker.bootstrap)
         if cassert.discards_caches():
+            if template == "template0":
+                session.execute(cassert.EXEMPT_EXTENSION_SCRIPTS)
             session.execute(cassert.DISCARD_CACHES.format(database=name))
         return session
 

@@ -1,5 +1,6 @@
 """The SQL in docs/installing.md does what the page says. test_install.py tests the builds."""
 
+from harness import cassert
 from harness.manual import examples, psql
 from harness.topic import Record
 from harness.wait import wait_until
@@ -41,7 +42,11 @@ def test_a_server_without_the_extension_gets_each_record_once(make_postgres, bro
     psql(own, PUBLISHING)
     own.catch_up("orders")
     address = f"host={own.server.directory} port={own.server.port}"
-    psql(hosted, SUBSCRIBING.replace("host=streams.example.com", address))
+    subscribing = SUBSCRIBING.replace("host=streams.example.com", address)
+    if cassert.wanted():
+        # That server is built without TLS, which a Unix socket does not use anyway.
+        subscribing = subscribing.replace(" sslmode=require", "")
+    psql(hosted, subscribing)
     wait_for_replica({"new": 1000})
 
     # A row that arrived twice would break the primary key, and stop the subscription.
