@@ -6,7 +6,8 @@
  * and a restore.  A type's hash function does not do: it has collisions, and that of an enum
  * depends on OIDs.  So we use the values themselves, and take only types whose equal values look
  * the same.  B-trees have a support function that tells, since they need it for deduplication.
- * numeric fails that test only because 1.0 equals 1.00, so we trim its scale.
+ * numeric fails that test only because 1.0 equals 1.00, so we trim its scale.  char(n) ignores
+ * trailing spaces, so we trim those, and what is left compares as text does.
  */
 #include "postgres.h"
 
@@ -70,7 +71,9 @@ describe_part(KeyPart *part, const Stream *stream, TupleDesc columns, const char
 
 	column = TupleDescAttr(columns, part->column);
 	part->type = getBaseType(column->atttypid);
-	if (part->type != NUMERICOID && !equal_values_look_the_same(part->type, column->attcollation))
+	if (part->type != NUMERICOID &&
+		!equal_values_look_the_same(part->type == BPCHAROID ? TEXTOID : part->type,
+									column->attcollation))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("\"session_by\" cannot use column \"%s\" of type %s", name,
 					   format_type_be(column->atttypid)),
