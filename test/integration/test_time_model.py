@@ -35,6 +35,10 @@ EVERY_FAULT = {name: fault for name, (_, _, fault) in FAULTS.items()} | {
 FEW_FAULTS = ["pause and resume", "terminate the consumer", "SIGKILL a worker"]
 NO_FAULTS = [None] * 12
 
+# A backlog can be done before its last faults. So that each has a worker to strike, this many
+# records are kept back, and produced just before it.
+KEPT_BACK = 5
+
 EVEN, SKEWED = [1, 1, 1], [100, 20, 20, 3, 1]
 
 
@@ -127,8 +131,15 @@ def test_results_follow_from_the_log(make_postgres, broker, make_topic, case):
             stream.check(log[:count])
 
     is_backlog = case.arrival == "backlog"
+    produced = 0
+
+    def produce_up_to(end):
+        nonlocal produced
+        timed.topic.produce(map(time_streams.record, log[produced:end]))
+        produced = end
+
     if is_backlog:
-        timed.topic.produce(map(time_streams.record, log))
+        produce_up_to(len(log) - KEPT_BACK * len(case.faults))
     for stream in streams:
         stream.create()
 
@@ -137,15 +148,16 @@ def test_results_follow_from_the_log(make_postgres, broker, make_topic, case):
     for number, fault in enumerate(rng.sample(case.faults, len(case.faults))):
         start, end = number * part, (number + 1) * part
         if not is_backlog:
-            timed.topic.produce(map(time_streams.record, log[start:end]))
+            produce_up_to(end)
         wait_for_progress(start + rng.randrange(part // 4, part // 2))
+        if is_backlog:
+            produce_up_to(produced + KEPT_BACK)
         if fault:
             print(fault)
             EVERY_FAULT[fault](db, broker, rng)
         if not is_backlog:
             check(end)
 
-    if not is_backlog:
-        timed.topic.produce(map(time_streams.record, log[part * len(case.faults) :]))
+    produce_up_to(len(log))
     wait_for_progress(len(log))
     check(len(log))
