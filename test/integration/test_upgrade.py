@@ -18,7 +18,8 @@ from output import publisher
 from populated import DISABLED, Populated, disable, set_enabled
 from test_other_extensions import take_over
 
-pytestmark = pytest.mark.timeout(600)
+# Some of these compile two source trees.
+pytestmark = pytest.mark.timeout(1200)
 
 UPDATE, RECOVER = examples("docs/upgrading.md")
 
