@@ -151,9 +151,12 @@ vacuum_summary(void)
 	CommitTransactionCommand();
 }
 
-/* Takes a step in each shard that has segments to close.  Returns how many steps that was. */
+/*
+ * Takes a step in each shard that has segments to close.  Returns how many steps that was, and sets
+ * *was_locked_out if a shard had to be passed over.
+ */
 static int
-step_through_shards(void)
+step_through_shards(bool *was_locked_out)
 {
 	int steps = 0;
 
@@ -161,34 +164,40 @@ step_through_shards(void)
 	for (int shard = 0; shard < DEDUP_SHARDS; shard++)
 	{
 		Instant started_at = clock_now();
-		bool worked;
+		SegmentStep step;
 
 		StartTransactionCommand();
 		background_set_locally("synchronous_commit", "off");
-		worked = dedup_segment_close_step(shard);
+		step = dedup_segment_close_step(shard);
 		CommitTransactionCommand();
 		pgstat_report_stat(false);
-		if (worked)
+		if (step == SEGMENT_WORKED)
 			rest(started_at);
-		steps += worked;
+		steps += step == SEGMENT_WORKED;
+		*was_locked_out |= step == SEGMENT_LOCKED_OUT;
 	}
 	return steps;
 }
 
-/* Closes segments until no more are due.  Returns true if time ran out first. */
+/*
+ * Closes segments until no more are due.  Returns true if some may be left, because time ran out or
+ * the summary was locked.  Whoever has that lock may not wake us again: a commit does so before it
+ * releases its locks.
+ */
 static bool
 close_segments(void)
 {
 	Instant until = clock_now() + STORE_TIME;
+	bool was_locked_out = false;
 
-	while (step_through_shards() > 0)
+	while (step_through_shards(&was_locked_out) > 0)
 	{
 		if (clock_now() > until)
 			return true;
-		if (step_through_shards() == 0)
+		if (step_through_shards(&was_locked_out) == 0)
 			rest(clock_now() - LINGER);
 	}
-	return false;
+	return was_locked_out;
 }
 
 void

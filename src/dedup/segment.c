@@ -188,7 +188,7 @@ close_backlog(DedupSummary *summary)
 	}
 }
 
-bool
+SegmentStep
 dedup_segment_close_step(int number)
 {
 	DedupShard *shard;
@@ -198,13 +198,13 @@ dedup_segment_close_step(int number)
 	Assert(IsTransactionState());
 	/* The summary is locked while entries are being loaded by SQL, as in the restore of a dump. */
 	if (!ConditionalLockRelationOid(dedup_summary_table(), RowExclusiveLock))
-		return false;
+		return SEGMENT_LOCKED_OUT;
 
 	shard = dedup_shard_open(number, AccessShareLock, NULL);
 	if (dedup_summary_is_suspect(shard))
 	{
 		dedup_shard_close(shard);
-		return false;
+		return SEGMENT_NONE_DUE;
 	}
 
 	/* A toasted row needs some snapshot.  This kind is the same at every isolation level. */
@@ -220,5 +220,5 @@ dedup_segment_close_step(int number)
 	dedup_summary_close(&summary);
 	dedup_shard_close(shard);
 	PopActiveSnapshot();
-	return due;
+	return due ? SEGMENT_WORKED : SEGMENT_NONE_DUE;
 }

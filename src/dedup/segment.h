@@ -7,6 +7,13 @@
 
 #include "dedup/summary.h"
 
+typedef enum SegmentStep
+{
+	SEGMENT_NONE_DUE,
+	SEGMENT_WORKED,
+	SEGMENT_LOCKED_OUT /* another transaction has locked the summary, so work may be left */
+} SegmentStep;
+
 /*
  * Call this after a claim that has left `open` segments open, and added that many single entries.
  * Returns true, and remembers the shard as due, if it is time to close the segments.
@@ -20,10 +27,9 @@ extern int dedup_segment_take_due_shard(void);
 
 /*
  * Does a few milliseconds of the work for shard `number`, or all of it after the restore of a dump.
- * Returns false if there was none.
  * Claims in the shard wait until the transaction ends, so it should do nothing else, and commit
  * asynchronously.
  */
-extern bool dedup_segment_close_step(int number);
+extern SegmentStep dedup_segment_close_step(int number);
 
 #endif

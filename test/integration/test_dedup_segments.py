@@ -310,6 +310,21 @@ def test_purger_closes_the_segments_of_a_store_that_has_no_stream(db):
     assert put(db, ids) == []
 
 
+def test_purger_comes_back_for_a_summary_that_was_locked(db):
+    """A commit wakes the purger a moment before it releases its locks, such as a restore's."""
+    locker = db.another()
+    with locker.transaction():
+        locker.execute(f"LOCK {SUMMARY} IN SHARE MODE")
+        with db.transaction():
+            put(db, named("id", 50_000))
+            db.call("put_if_absent", "brief", "id", "1 ms")
+
+        # The purger deletes expired ids after it has tried to close segments.
+        wait_until(lambda: db.count(ENTRIES) == 50_000, "the purger")
+        assert max(db.column(FIRST_OPEN)) == 0
+    wait_until(lambda: min(db.column(FIRST_OPEN)) > 0, "the summary")
+
+
 @pytest.mark.slow
 def test_purger_vacuums_a_summary_whose_rows_are_replaced_quickly(db, close_segments):
     db.execute(f"ALTER TABLE {SUMMARY} SET (autovacuum_enabled = off)")
