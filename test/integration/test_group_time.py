@@ -388,7 +388,18 @@ def test_a_server_without_partitions_says_that_its_on_timer_differs(postgres, ma
     group.settle()
     db = group.prepare(postgres)
     db.execute("ALTER FUNCTION ring RENAME TO buzz")
-    wait_for_error(group.join(db, on_timer="buzz"), 'has another "on_timer"')
+    group.join(db, on_timer="buzz")
+
+    # With an older librdkafka, a rebalance can give the only partition to either server.
+    def said_by_the_idle_one():
+        idle = [member.status("s") for member in group.members if not group.partitions(member)]
+        return (
+            len(idle) == 1
+            and idle[0].state == "retrying"
+            and 'has another "on_timer"' in idle[0].last_error
+        )
+
+    wait_until(said_by_the_idle_one, "the server without partitions to say so")
 
 
 CHUNK = b"\2w" + struct.pack(">qq", stored_time(10), 1)
