@@ -135,7 +135,11 @@ store_topic(const Takeover *takeover, const TopicMetadata *topic, List **unread)
 	return false;
 }
 
-static void
+/*
+ * Returns false if the group has offsets but is not listed, so that we cannot tell whether it has
+ * members.  We ask for those first, since one that leaves meanwhile can still move the offsets.
+ */
+static bool
 store_offsets(const Takeover *takeover)
 {
 	Occupancy occupancy = commits_read_occupancy(takeover->commits);
@@ -154,6 +158,7 @@ store_offsets(const Takeover *takeover)
 				"Stop its consumers, and try again once Kafka shows the group as empty. Pausing "
 				"a Kafka Connect sink is not enough: stop or delete it."));
 
+	start_offsets_delete(takeover->stream->id, takeover->request);
 	request.topics = list_topics(takeover);
 	metadata = request.topics != NIL ? metadata_run(takeover->metadata_client, &request) : NULL;
 	for (int i = 0; metadata && i < metadata->topic_count; i++)
@@ -162,16 +167,14 @@ store_offsets(const Takeover *takeover)
 		refuse_without_offsets(takeover, takeover->stream->topic);
 
 	if (occupancy == OCCUPANCY_UNLISTED)
-		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
-				errmsg("could not tell whether consumer group \"%s\" has members", takeover->group),
-				errdetail("The group has offsets, but the brokers do not list it."),
-				errhint("Allow the Kafka user to describe the group, and try again."));
+		return false;
 
 	foreach (cell, unread)
 		ereport(NOTICE,
 				errmsg("consumer group \"%s\" has no offsets for topic \"%s\", which starts at its "
 					   "beginning",
 					   takeover->group, (const char *) lfirst(cell)));
+	return true;
 }
 
 void
@@ -192,7 +195,18 @@ takeover_prepare(const Stream *stream, const char *start_from, int64 request)
 		commits_open(stream->server, takeover.options,
 					 pg_server_to_any(start.group, (int) strlen(start.group), PG_UTF8));
 	takeover.metadata_client = metadata_open(stream->server, takeover.options);
-	start_offsets_delete(stream->id, request);
-	store_offsets(&takeover);
+
+	/*
+	 * While a group has no coordinator, as after a broker's restart, it is simply not listed.  The
+	 * request for its offsets waits for one, so a second try has an answer that counts.
+	 */
+	for (int tries = 1; !store_offsets(&takeover); tries++)
+	{
+		if (tries == 2)
+			ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+					errmsg("could not tell whether consumer group \"%s\" has members", start.group),
+					errdetail("The group has offsets, but the brokers do not list it."),
+					errhint("Allow the Kafka user to describe the group, and try again."));
+	}
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }

@@ -11,6 +11,7 @@ from bank import COUNTS
 from harness.group import Group
 from harness.topic import Record
 from harness.wait import wait_until
+from relay import LIST_GROUPS
 
 SEEN = "CREATE TABLE seen (n int, kafka_topic text, kafka_partition int)"
 
@@ -200,5 +201,28 @@ def test_a_silent_broker_fails_the_call_in_time(db, topic, old):
     # After so long a silence, Kafka fences the broker, and lists none until it has come back.
     old.broker.revive()
     db.create_stream("s", topic, target="seen", start_from=old.start)
+    db.catch_up("s")
+    assert seen(db) == [2]
+
+
+@pytest.mark.every_librdkafka
+def test_a_group_that_is_not_listed_is_asked_for_once_more(postgres, relay):
+    """Kafka leaves a group out of its list until the group's coordinator is up."""
+    old, topic = OldConsumer(relay.broker), relay.broker.create_topic("unlisted")
+    old.commit(fill(topic, range(3)), {0: 2})
+    db = postgres.create_database(broker=relay)
+    db.execute(SEEN)
+    name = old.name.encode()
+
+    def leave_out(times):
+        others = [name[:-1] + b"-"] * times
+        return relay.answering(
+            LIST_GROUPS, lambda answer: answer.replace(name, others.pop() if others else name)
+        )
+
+    with leave_out(2), pytest.raises(errors.FdwError, match="could not tell whether"):
+        db.create_stream("s", topic, target="seen", start_from=old.start)
+    with leave_out(1):
+        db.create_stream("s", topic, target="seen", start_from=old.start)
     db.catch_up("s")
     assert seen(db) == [2]
