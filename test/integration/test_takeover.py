@@ -222,6 +222,11 @@ def test_a_group_that_is_not_listed_is_asked_for_once_more(postgres, relay):
 
     with leave_out(2), pytest.raises(errors.FdwError, match="could not tell whether"):
         db.create_stream("s", topic, target="seen", start_from=old.start)
+    with old.client() as client:
+        client.subscribe([topic.name])
+        wait_until(lambda: client.poll(1) is not None, "the old consumer to join")
+        with leave_out(1), pytest.raises(errors.ObjectInUse, match="still has members"):
+            db.create_stream("s", topic, target="seen", start_from=old.start)
     with leave_out(1):
         db.create_stream("s", topic, target="seen", start_from=old.start)
     db.catch_up("s")
