@@ -136,8 +136,14 @@ def test_old_answer_from_a_deposed_leader_does_not_repeat_a_batch(cluster, postg
         address = deposed.address("PLAINTEXT")
         db.execute('ALTER SERVER kafka OPTIONS (SET "bootstrap.servers" %s)', address)
         db.terminate(pid)
+        mark = db.server.log_mark()
+
+    # A librdkafka without leader epochs can also send the barrier to that broker, and wait there.
+    lacks_epochs = postgres.stage.build.librdkafka_version.startswith("2.0.")
 
     def has_answer():
+        if lacks_epochs and "to take 1 record(s)" in db.server.log(mark):
+            return True
         row = publisher(db)
         return row.backlog == 0 or f'the end of topic "{MARKERS}"' in (row.current_error or "")
 
