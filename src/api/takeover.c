@@ -136,8 +136,9 @@ store_topic(const Takeover *takeover, const TopicMetadata *topic, List **unread)
 }
 
 /*
- * Returns false if the group has offsets but is not listed, so that we cannot tell whether it has
- * members.  We ask for those first, since one that leaves meanwhile can still move the offsets.
+ * Stores the group's offsets, or returns false if the brokers do not list the group, since we then
+ * cannot tell whether it has members.  We check for members before we read the offsets, because a
+ * member can move the offsets as it leaves.
  */
 static bool
 store_offsets(const Takeover *takeover)
@@ -198,7 +199,7 @@ takeover_prepare(const Stream *stream, const char *start_from, int64 request)
 
 	/*
 	 * While a group has no coordinator, as after a broker's restart, it is simply not listed.  The
-	 * request for its offsets waits for one, so a second try has an answer that counts.
+	 * request for its offsets waits for the coordinator, so a second try finds it in the list.
 	 */
 	for (int tries = 1; !store_offsets(&takeover); tries++)
 	{

@@ -181,8 +181,8 @@ step_through_shards(bool *was_locked_out)
 
 /*
  * Closes segments until no more are due.  Returns true if some may be left, because time ran out or
- * the summary was locked.  Whoever has that lock may not wake us again: a commit does so before it
- * releases its locks.
+ * the summary was locked.  We cannot count on the lock's holder to wake us afterwards, because a
+ * commit wakes us before it releases its locks.
  */
 static bool
 close_segments(void)
