@@ -7,6 +7,7 @@ import re
 import psycopg
 import pytest
 
+from dedup_store import close_segments, packed, stream  # noqa: F401 (these are fixtures)
 from harness import sanitizers
 from harness.cluster import Cluster
 from harness.kafka import Broker
