@@ -80,8 +80,12 @@ class Topic:
         """Produce one record."""
         self.produce([Record(value, key, **fields)])
 
-    def read(self, isolation="read_committed"):
-        """Every message that the topic holds, as confluent_kafka.Message."""
+    def read(self, isolation="read_committed", *, wait=True):
+        """Every message that the topic holds, as confluent_kafka.Message.
+
+        A broker answers a commit before it has made the records readable, so this waits for the
+        transactions that are open on the topic. With `wait=False`, it stops at the first of them.
+        """
         settings = {
             "group.id": "harness",
             "enable.auto.commit": False,
@@ -92,6 +96,7 @@ class Topic:
         }
         consumer = Consumer(self.broker.client_settings(settings))
         unfinished = set(range(self.partitions))
+        ends = {}
         messages = []
         try:
             consumer.assign([TopicPartition(self.name, n, OFFSET_BEGINNING) for n in unfinished])
@@ -101,7 +106,11 @@ class Topic:
                 if message.error() is None:
                     messages.append(message)
                 elif message.error().code() == KafkaError._PARTITION_EOF:
-                    unfinished.discard(message.partition())
+                    number = message.partition()
+                    partition = TopicPartition(self.name, number)
+                    _, high = consumer.get_watermark_offsets(partition, cached=True)
+                    if not wait or message.offset() >= ends.setdefault(number, high):
+                        unfinished.discard(number)
                 else:
                     raise KafkaException(message.error())
         finally:

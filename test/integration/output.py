@@ -4,9 +4,6 @@ import contextlib
 from collections import defaultdict
 from itertools import pairwise
 
-from confluent_kafka import IsolationLevel, TopicPartition
-from confluent_kafka.admin import OffsetSpec
-
 from audit import EXACT, Verdict
 from harness.wait import wait_until
 
@@ -50,26 +47,8 @@ def wait_for_complaint(db, text):
     return wait_until(complaint, f"the publisher to complain of {text}")
 
 
-def messages(topic):
-    """What a read_committed client gets, once no transaction is open on the topic.
-
-    A broker answers a commit before it has made the records readable.
-    """
-    partitions = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
-
-    def stable_offsets():
-        answers = topic.broker.admin.list_offsets(
-            dict.fromkeys(partitions, OffsetSpec.latest()),
-            isolation_level=IsolationLevel.READ_COMMITTED,
-        )
-        return [answers[partition].result().offset for partition in partitions]
-
-    wait_until(lambda: stable_offsets() == topic.end_offsets(), f"transactions on {topic} to end")
-    return topic.read()
-
-
 def values(topic):
-    return [message.value() for message in messages(topic)]
+    return [message.value() for message in topic.read()]
 
 
 @contextlib.contextmanager
@@ -107,7 +86,7 @@ class Output:
 
     def verdict(self):
         by_key = defaultdict(list)
-        for message in messages(self.topic):
+        for message in self.topic.read():
             by_key[message.key()].append(int(message.value()))
         numbers = [n for run in by_key.values() for n in run]
         seen = set(numbers)

@@ -6,7 +6,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-import output
 from audit import Audit
 from harness.topic import Record
 from harness.wait import wait_until
@@ -92,11 +91,11 @@ class Load:
         )
         assert totals == (count, count, count * (count - 1) // 2)
         assert self.db.status("payments").duplicates == count // 2
-        keys = [message.key() for message in output.messages(self.forwarded)]
+        keys = [message.key() for message in self.forwarded.read()]
         assert sorted(int(key.removeprefix(b"key-")) for key in keys) == list(range(count))
 
         assert self.model.check(self.db) == self.model.completed
-        roots = [message.key().decode() for message in output.messages(self.completions)]
+        roots = [message.key().decode() for message in self.completions.read()]
         assert sorted(roots) == sorted(self.model.completed)
 
     def drop_streams(self):

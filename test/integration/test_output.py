@@ -10,7 +10,7 @@ from audit import EXACT
 from harness.system import free_port
 from harness.topic import Record
 from harness.wait import wait_until
-from output import Output, messages, publisher, values, wait_for_activity, wait_for_publisher
+from output import Output, publisher, values, wait_for_activity, wait_for_publisher
 from test_living_in_postgres import count_processes, within_five_seconds
 
 
@@ -31,7 +31,7 @@ def java_partition(key, partitions):
 
 
 def contents(topic):
-    return [(m.key(), m.value(), m.headers(), m.timestamp()) for m in messages(topic)]
+    return [(m.key(), m.value(), m.headers(), m.timestamp()) for m in topic.read()]
 
 
 def connect_later(db, name="kafka"):
@@ -73,7 +73,7 @@ def test_forwarding_partitions_by_key_as_java_clients_do(db, topic, make_topic):
     copy = make_topic(partitions=7)
     db.create_stream("s", topic, forward_to=copy.name)
     db.catch_up("s")
-    placed = {message.key(): message.partition() for message in messages(copy)}
+    placed = {message.key(): message.partition() for message in copy.read()}
     assert placed == {key: java_partition(key, 7) for key in keys}
 
 

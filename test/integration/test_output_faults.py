@@ -42,7 +42,7 @@ def held_at(step, output, relay):
         trap.wait()
         if step == "commit":
             assert len(output.topic.read("read_uncommitted")) == 120
-            assert len(output.topic.read()) == 20
+            assert len(output.topic.read(wait=False)) == 20
         yield wait_for_activity(output.db, "query ^@ 'sending'")
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from harness.group import Group
 from harness.wait import wait_until
-from output import Output, messages, wait_for_publisher
+from output import Output, wait_for_publisher
 
 PLACE = """
 CREATE FUNCTION place(n int) RETURNS void LANGUAGE sql AS $$
@@ -20,7 +20,7 @@ def out(make_topic):
 
 def placed(topic):
     """The value, the partition and the timestamp of each record."""
-    return sorted((int(m.value()), m.partition(), m.timestamp()[1]) for m in messages(topic))
+    return sorted((int(m.value()), m.partition(), m.timestamp()[1]) for m in topic.read())
 
 
 def expected(*numbers):

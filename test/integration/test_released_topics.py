@@ -37,7 +37,7 @@ def test_a_marker(db, broker, topic):
     ((batch, token),) = wait_until(lambda: db.rows(sent), "the batch to be sent")
 
     key = db.value("SELECT transactional_id FROM kafkastream.publishers").encode()
-    # The topic is shared, so another test's open transaction could hide a committed marker.
+    # The topic is shared, and an earlier test may have left a transaction open on it.
     markers = Topic(broker, "__kafkastream_publishers", 1).read("read_uncommitted")
     values = {marker.key(): marker.value() for marker in markers}
     assert values[key] == b'{"version":1,"batch":%d,"token":%d}' % (batch, token)

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-import output
 from bank import Bank, by_key
 from harness.topic import Record
 from harness.wait import wait_until
@@ -129,7 +128,6 @@ class Traffic:
         self.db.catch_up("dedup")
         assert self.db.column("SELECT id FROM loaded ORDER BY id") == [*range(self.sent)]
         assert self.db.status("dedup").duplicates == self.sent
-        output.messages(self.forwarded)
         assert by_key(self.forwarded) == {
             f"key-{key}".encode(): [{"id": n} for n in range(key, self.sent, KEYS)]
             for key in range(KEYS)

@@ -113,7 +113,7 @@ class TopicOutput:
         def is_complete(offsets):
             # Transaction markers take offsets too, so only reading can tell.
             if sum(offsets) >= count:
-                self.messages = self.topic.read()
+                self.messages = self.topic.read(wait=False)
             return len(self.messages) >= count
 
         with Sampler(self._stable_offsets, 0.05) as history:
