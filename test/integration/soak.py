@@ -105,20 +105,29 @@ class Load:
 
 class Usage(NamedTuple):
     kilobytes: int  # private memory: neither shared buffers nor mapped files
-    descriptors: int
+    descriptors: int  # other than connections to the HTTP service
     segments: int  # of dynamic shared memory, mapped
 
 
-def usage(pid):
+def sockets_to(port):
+    """The machine's connections to that port, as /proc/PID/fd names them."""
+    rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
+    return {f"socket:[{row[9]}]" for row in rows if row[2].endswith(f":{port:04X}")}
+
+
+def usage(pid, http_sockets):
+    """The process's Usage, and how many of those sockets it has."""
     process = Path(f"/proc/{pid}")
     status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
     # The server opens and closes the files of tables as it sees fit, up to a limit.
     targets = [str(link.readlink()) for link in (process / "fd").iterdir()]
-    return Usage(
+    connections = len(http_sockets.intersection(targets))
+    used = Usage(
         int(status["RssAnon"].split()[0]),
-        sum("/data/base/" not in target for target in targets),
+        sum("/data/base/" not in target for target in targets) - connections,
         (process / "maps").read_text().count("pg_dynshmem"),
     )
+    return used, connections
 
 
 def kafka_clients(pid):
@@ -133,8 +142,10 @@ def kafka_clients(pid):
 class Watch:
     """Samples the postmaster and our processes, on a server that keeps its segments in files."""
 
-    def __init__(self, server):
+    def __init__(self, server, service):
         self.server = server
+        self.service = service
+        self.most_http_connections = 0
         self.session = server.connect()
         self.rounds = 0
         self.samples = defaultdict(list)
@@ -162,9 +173,12 @@ class Watch:
 
     def sample(self):
         self.rounds += 1
+        http_sockets = sockets_to(self.service.port)
         for name, pid in [("postmaster", self.server.process.pid), *self.processes()]:
             try:
-                self.samples[name, pid].append(usage(pid))
+                used, connections = usage(pid, http_sockets)
+                self.samples[name, pid].append(used)
+                self.most_http_connections = max(self.most_http_connections, connections)
                 if self.rounds == 1:
                     self.clients[name, pid] = kafka_clients(pid)
             except (OSError, KeyError):

@@ -50,6 +50,10 @@ LONG_LIVED = {
 # descriptors for a broker that has come back, and may find that broker only after the sample.
 ALLOWED_GROWTH = Usage(kilobytes=2048, descriptors=3, segments=4)
 
+# A consumer keeps a connection for each HTTP call that it has had open at once, so their number
+# rises with any new peak. Its bound is the default of `in_flight`.
+MOST_HTTP_CONNECTIONS = 100
+
 # The rest go to the server's own launcher, ours, the consumer, and one that is kept for errands.
 SLOTS, MOST_WORKERS = 64, 60
 
@@ -226,7 +230,7 @@ def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, cluste
             "max_parallel_workers_per_gather": 0,
         }
     )
-    watch = Watch(calm)
+    watch = Watch(calm, service)
     make_topic = cluster.create_topic
 
     probe, probe_topic = calm.create_database(broker=cluster), make_topic()
@@ -257,6 +261,7 @@ def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, cluste
     for name, samples, before, after in growth:
         changes = (f"{f} {b} -> {a}" for f, b, a in zip(Usage._fields, before, after, strict=True))
         print(f"{name:32}{samples:4} samples: {', '.join(changes)}")
+    print(f"at most {watch.most_http_connections} HTTP connections in a process")
 
     for load in loads:
         load.check()
@@ -269,6 +274,7 @@ def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, cluste
     for name, _, before, after in growth:
         for field, b, a, allowed in zip(Usage._fields, before, after, ALLOWED_GROWTH, strict=True):
             assert a - b <= allowed, f"the {field} of {name} grew from {b} to {a}"
+    assert 0 < watch.most_http_connections <= MOST_HTTP_CONNECTIONS
 
     # The server's own statistics may have taken one more.
     assert watch.segments_at_rest() <= segments + 1
