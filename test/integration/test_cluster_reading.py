@@ -15,6 +15,7 @@ def db(postgres, cluster):
     return postgres.create_database(broker=cluster)
 
 
+@pytest.mark.slow
 def test_an_unreachable_broker_costs_only_the_partitions_that_it_leads(db, cluster):
     elsewhere = cluster.create_topic(partitions=2, replicas=[[2, 3], [3, 2]])
     partly = cluster.create_topic(partitions=2, replicas=[[2, 3], [1, 2]])

@@ -261,6 +261,7 @@ def test_segments_close_while_a_partition_is_being_restored(postgres, make_postg
     assert second.count("kafkastream.dedup_state") == len(ids) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("oldest_stay", "most"), [(False, 80_000), (True, 170_000)])
 def test_summary_sheds_the_marks_of_purged_ids(db, close_segments, oldest_stay, most):
     """Behind older ids that stay, stale marks go only as the 256 leaves fill up."""

@@ -192,6 +192,7 @@ def client_threads(pid):
     return found
 
 
+@pytest.mark.slow
 def test_fetcher_that_is_replaced_while_its_group_has_no_coordinator_does_not_spin(
     postgres, make_broker
 ):

@@ -3,6 +3,8 @@
 import time
 from datetime import timedelta
 
+import pytest
+
 from audit import Audit
 from harness.topic import Record
 from harness.wait import wait_until
@@ -53,6 +55,7 @@ def test_current_error_goes_when_the_stream_recovers_and_last_error_stays(db, to
     assert db.wait_for_status("audit", state="running", current_error=None).last_error is not None
 
 
+@pytest.mark.slow
 def test_streams_that_are_stuck_without_an_error_name_what_they_wait_for(db, broker, make_topic):
     """They wait together, since each takes 30 seconds to speak."""
     names = ["locked", "behind_open", "prepared", "idle"]
