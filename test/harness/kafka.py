@@ -188,6 +188,16 @@ class Clients:
             self._producer = self.new_producer()
         return self._producer
 
+    def _serving(self):
+        try:
+            metadata = self.admin.list_topics(timeout=2)
+        except KafkaException:
+            # After a long freeze, a client may never find the broker again, so we make new ones.
+            self._admin = self._producer = None
+            return False
+        partitions = [p for topic in metadata.topics.values() for p in topic.partitions.values()]
+        return metadata.brokers and all(partition.leader >= 0 for partition in partitions)
+
     def new_producer(self, settings=None):
         """Idempotent, and partitions by key as Java clients do."""
         defaults = {
@@ -245,16 +255,6 @@ class Broker(Node, Clients, Daemon):
         """Return once every partition has its leader."""
         super().start()
         wait_until(self._serving, "Kafka to serve its partitions", timeout=120)
-
-    def _serving(self):
-        try:
-            metadata = self.admin.list_topics(timeout=2)
-        except KafkaException:
-            # After a long freeze, a client may never find the broker again, so we make new ones.
-            self._admin = self._producer = None
-            return False
-        partitions = [p for topic in metadata.topics.values() for p in topic.partitions.values()]
-        return metadata.brokers and all(partition.leader >= 0 for partition in partitions)
 
     def _end(self, number):
         self._admin = self._producer = None
