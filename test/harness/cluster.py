@@ -98,7 +98,6 @@ class Cluster(Clients, Daemon):
 
     def start(self):
         self._start_nodes()
-        wait_until(self._serving, "Kafka to serve its partitions", timeout=120)
         self.wait_until_in_sync()
         for name, replicas in COORDINATOR_REPLICAS.items():
             self.create_topic(name, replicas=[replicas], config={"cleanup.policy": "compact"})
