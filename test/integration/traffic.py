@@ -87,15 +87,15 @@ class Traffic:
                 number = value["id"] if message.topic() == self.forwarded.name else value[0]
                 self._published[message.topic()].add(number)
 
-    def _behind(self, count):
-        """The names of those who have not finished the first `count` records."""
+    def _behind(self, count, payment_count):
+        """The names of those who have not finished that many records, or payments of the bank."""
         if self._producing.done():
             self._producing.result()
         self._read_output()
-        payments = self.bank.sent[:count]
+        payments = self.bank.sent[:payment_count]
         paid = {record.value["id"] for record in payments if record.value["amount"] > 0}
         finished = {
-            "the test's producer": len(payments) == count,
+            "the test's producer": len(payments) == payment_count,
             "the load": self.db.count(f"loaded WHERE id < {count}") >= count,
             "forwarding": self._published[self.forwarded.name].issuperset(range(count)),
             "the group": self._published[self.bank.output.name] >= paid,
@@ -106,12 +106,14 @@ class Traffic:
         """Require that all records so far, and those of three more rounds, come out in time."""
         __tracebackhide__ = True
         count = self.sent + 3 * RECORDS_A_ROUND
+        # The bank's list leaves out repeats, so it falls ever further behind `self.sent`.
+        payment_count = len(self.bank.sent) + 3 * RECORDS_A_ROUND
         start = time.monotonic()
         waits = {}
 
         def finished():
             __tracebackhide__ = True
-            behind = self._behind(count)
+            behind = self._behind(count, payment_count)
             seconds = round(time.monotonic() - start, 1)
             waits.update(dict.fromkeys(behind, seconds))
             assert not behind or seconds < PATIENCE, f"{when}, still waiting for {behind}"
