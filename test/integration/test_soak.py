@@ -51,8 +51,8 @@ LONG_LIVED = {
 ALLOWED_GROWTH = Usage(kilobytes=2048, descriptors=3, segments=4)
 
 # A consumer keeps a connection for each HTTP call that it has had open at once, so their number
-# rises with any new peak. Its bound is the default of `in_flight`.
-MOST_HTTP_CONNECTIONS = 100
+# rises with any new peak. This low `in_flight` bounds it, so that a leak of a few shows.
+IN_FLIGHT = 6
 
 # The rest go to the server's own launcher, ours, the consumer, and one that is kept for errands.
 SLOTS, MOST_WORKERS = 64, 60
@@ -248,7 +248,8 @@ def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, cluste
         loads.append(Load(server.create_database(name, broker=cluster), make_topic, size))
         # Only a member that crashes needs a session too short to outlast its coordinator's failure.
         options = QUICK_FAILOVER if name == "crashing" else {"heartbeat.interval.ms": 100}
-        bank.join(bank.prepare(server, dbname=f"{name}_group", options=options))
+        member = bank.prepare(server, dbname=f"{name}_group", options=options)
+        bank.join(member, in_flight=IN_FLIGHT)
 
     soak = Soak(loads, bank, watch, cluster, random.Random(seed))
     try:
@@ -274,7 +275,7 @@ def test_random_faults_leave_exact_totals_and_leak_nothing(make_postgres, cluste
     for name, _, before, after in growth:
         for field, b, a, allowed in zip(Usage._fields, before, after, ALLOWED_GROWTH, strict=True):
             assert a - b <= allowed, f"the {field} of {name} grew from {b} to {a}"
-    assert 0 < watch.most_http_connections <= MOST_HTTP_CONNECTIONS
+    assert 0 < watch.most_http_connections <= IN_FLIGHT
 
     # The server's own statistics may have taken one more.
     assert watch.segments_at_rest() <= segments + 1
