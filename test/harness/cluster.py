@@ -1,14 +1,12 @@
 """A replicated Apache Kafka on loopback: one KRaft controller and three brokers."""
 
-import socket
-import struct
-
 from confluent_kafka import ElectionType
 
 from harness.kafka import Clients, Node, new_cluster_id
 from harness.system import Daemon, free_port
 from harness.topic import fetch_metadata
 from harness.wait import wait_until
+from harness.wire import request_reassignment
 
 # Each has one partition, whose leader is therefore the coordinator of every group or transaction.
 GROUP_LOG = "__consumer_offsets"
@@ -210,22 +208,3 @@ class Cluster(Clients, Daemon):
             return state.replicas == replicas and state.leader == replicas[0]
 
         wait_until(moved, f"partition {partition} of {topic} to move to {replicas}")
-
-
-def request_reassignment(port, topic, partition, replicas):
-    """Send AlterPartitionReassignments, version 0, for which librdkafka has no call.
-
-    The length of an array or a string is a varint of one more than its size, and a zero byte
-    ends each structure.
-    """
-    assert len(topic) < 127, "the name's length must fit in one byte"
-    header = struct.pack(">hhihx", 45, 0, 1, 0)
-    move = struct.pack(f">iB{len(replicas)}ix", partition, len(replicas) + 1, *replicas)
-    name = bytes([len(topic) + 1]) + topic.encode()
-    request = header + struct.pack(">i", 30_000) + b"\2" + name + b"\2" + move + b"\0\0"
-    with socket.create_connection(("127.0.0.1", port), 60) as link, link.makefile("rb") as stream:
-        link.sendall(struct.pack(">i", len(request)) + request)
-        answer = stream.read(int.from_bytes(stream.read(4), "big"))
-    # One error code follows the header and the throttle time, and one the partition's number.
-    accepted = answer[9:11] == b"\0\0" and name + b"\2" + move[:4] + b"\0\0" in answer
-    assert accepted, f"Kafka refused the reassignment: {answer!r}"

@@ -1,7 +1,6 @@
 """Servers of a group come, go, crash and freeze under load, and nothing is lost or repeated."""
 
 import contextlib
-import socket
 import struct
 import threading
 
@@ -9,6 +8,7 @@ import pytest
 from confluent_kafka import KafkaError
 
 from bank import COUNTS, Bank
+from harness import wire
 from harness.group import Group, frozen_server
 from harness.topic import Record
 from harness.wait import wait_until
@@ -200,19 +200,9 @@ def test_a_server_that_is_cut_off_knows_that_its_rows_are_not_current(relayed, r
 
 
 def expel_only_member(group):
-    """Sends the LeaveGroup request that Kafka's admin client would; ours has no call for it."""
-
-    def string(text):
-        return struct.pack(">h", len(text)) + text.encode()
-
     broker = group.topic.broker
     (member,) = broker.admin.describe_consumer_groups([group.id])[group.id].result().members
-    request = struct.pack(">hhi", 13, 0, 1) + b"".join(
-        map(string, ["", group.id, member.member_id])
-    )
-    with socket.create_connection(("127.0.0.1", broker.ports["PLAINTEXT"])) as connection:
-        connection.sendall(struct.pack(">i", len(request)) + request)
-        assert connection.recv(10, socket.MSG_WAITALL) == struct.pack(">iih", 6, 1, 0)
+    wire.expel(broker.ports["PLAINTEXT"], group.id, member.member_id)
 
 
 @pytest.mark.every_librdkafka

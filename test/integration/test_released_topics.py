@@ -8,8 +8,7 @@ import re
 import struct
 from datetime import UTC, datetime
 
-from confluent_kafka import ConsumerGroupTopicPartitions
-
+from harness import wire
 from harness.group import Group
 from harness.topic import Record, Topic
 from harness.wait import wait_until
@@ -24,11 +23,15 @@ def latest(group, start):
     return [message for key, message in messages.items() if key.startswith(start)]
 
 
-def note_of(group):
-    request = ConsumerGroupTopicPartitions(group.id)
-    answer = group.topic.broker.admin.list_consumer_group_offsets([request])[group.id]
-    (partition,) = answer.result().topic_partitions
-    return partition.metadata
+def note_at(group, offset):
+    """Waits, since a broker answers a transaction's commit before its offsets can be read."""
+
+    def note():
+        port = group.topic.broker.ports["PLAINTEXT"]
+        found, metadata = wire.committed(port, group.id, group.topic.name, 0)
+        return found == offset and metadata
+
+    return wait_until(note, f"a commit of offset {offset}")
 
 
 def test_a_marker(db, broker, topic):
@@ -61,7 +64,7 @@ def test_the_note_beside_a_groups_offset(postgres, make_topic):
     group.add(postgres)
     group.settle()
     form = r"kafkastream-[0-9a-f]{16}\.[0-9a-f]{16}\.(\d+)\.0\.(\w+)"
-    changelog_end, settings = re.fullmatch(form, note_of(group)).groups()
+    changelog_end, settings = re.fullmatch(form, note_at(group, 1)).groups()
     assert 0 < int(changelog_end) <= group.log().end_offsets()[0]
     assert settings == "641f1ae01ae0eb50000000000000"
 
