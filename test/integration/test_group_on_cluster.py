@@ -10,11 +10,28 @@ from test_group_faults import alter, crash, drop_and_create, end_a_process, othe
 RECORDS_A_FAULT = 900
 
 
+def has_run_dry(bank, db):
+    """It runs some partitions, and they hold nothing more to do."""
+    ends = bank.topic.end_offsets()
+    rows = db.rows("SELECT * FROM kafkastream.partitions WHERE stream = 's' AND current")
+    return rows and all(row.next_offset == ends[row.partition] for row in rows)
+
+
 def work_on_new_records(bank, db):
-    """Returns when the server has begun on them."""
+    """Returns when the server has begun on them.
+
+    A server that misses its heartbeats loses its partitions, and the others may do all the records
+    before it is back. It then gets more.
+    """
     target = db.status("s").processed + bank.random.randrange(10, 100)
     bank.produce(RECORDS_A_FAULT)
-    db.wait_for_status("s", lambda status: status.processed >= target)
+
+    def has_begun(status):
+        if status.processed < target and has_run_dry(bank, db):
+            bank.produce(RECORDS_A_FAULT)
+        return status.processed >= target
+
+    db.wait_for_status("s", has_begun)
 
 
 def freeze(bank, db):
