@@ -156,6 +156,9 @@ class Cluster(Clients, Daemon):
     def transaction_coordinator(self):
         return self.leader(TRANSACTION_LOG)
 
+    def _transaction_port(self):
+        return self.transaction_coordinator().ports["INTERNAL"]
+
     def partitions(self):
         """(topic's name, partition as above) for the whole cluster."""
         topics = self.metadata().topics.items()

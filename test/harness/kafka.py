@@ -15,6 +15,7 @@ from harness import cache
 from harness.system import CommandError, Daemon, free_port, make_directory, run, start_daemon
 from harness.topic import Topic
 from harness.wait import wait_until
+from harness.wire import open_transactions
 
 ARTIFACTS = ["org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36"]
 
@@ -160,7 +161,7 @@ class Node:
 
 
 class Clients:
-    """The harness's own clients of a cluster. A subclass has `bootstrap`."""
+    """The harness's clients of a cluster. A subclass has `bootstrap` and `_transaction_port`."""
 
     replication_factor = 1
     _admin = None
@@ -214,6 +215,15 @@ class Clients:
         producer.init_transactions(60)
         return producer
 
+    def abort_transactions(self):
+        """Abort all that are open.
+
+        A server that a test ends in mid-send leaves one on the marker topic, which would hold up
+        the next test's publisher for a minute.
+        """
+        for each in open_transactions(self._transaction_port()):
+            self.new_producer({"transactional.id": each}).init_transactions(60)
+
     def create_topic(self, name=None, *, partitions=1, config=None, replicas=None):
         """`replicas` has a list of broker ids for each partition, with its leader first."""
         name = name or f"topic-{next(_topic_numbers)}"
@@ -259,6 +269,9 @@ class Broker(Node, Clients, Daemon):
     def _end(self, number):
         self._admin = self._producer = None
         super()._end(number)
+
+    def _transaction_port(self):
+        return self.ports["PLAINTEXT"]
 
     def revive(self):
         """Undo any stop, kill or freeze."""

@@ -1,9 +1,12 @@
 """Requests to a broker's port that the Python client cannot make, or whose answer it misreads."""
 
+import io
 import socket
 import struct
 
-OFFSET_FETCH, LEAVE_GROUP, ALTER_REASSIGNMENTS = 9, 13, 45
+from harness.wait import wait_until
+
+OFFSET_FETCH, LEAVE_GROUP, ALTER_REASSIGNMENTS, LIST_TRANSACTIONS = 9, 13, 45, 66
 
 
 def string(text):
@@ -50,3 +53,30 @@ def request_reassignment(port, topic, partition, replicas):
     # One error code follows the header and the throttle time, and one the partition's number.
     accepted = answer[5:7] == b"\0\0" and name + b"\2" + move[:4] + b"\0\0" in answer
     assert accepted, f"Kafka refused the reassignment: {answer!r}"
+
+
+def read_length(stream):
+    """The size of the array or string that comes next, written as in request_reassignment."""
+    number = shift = 0
+    while True:
+        (byte,) = stream.read(1)
+        number |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            return number - 1
+
+
+def open_transactions(port):
+    """The transactional ids of those that this broker coordinates."""
+
+    def listed():
+        answer = io.BytesIO(ask(port, LIST_TRANSACTIONS, 0, b"\0\2\x08Ongoing\1\0"))
+        error, _unknown_states = struct.unpack(">5xhB", answer.read(8))
+        return not error and answer
+
+    answer = wait_until(listed, "the transaction coordinator to load its log")
+    ids = []
+    for _ in range(read_length(answer)):
+        ids.append(answer.read(read_length(answer)).decode())
+        assert answer.read(17)[8:] == b"\x08Ongoing\0", "a producer id and a state follow each id"
+    return ids

@@ -113,6 +113,7 @@ def shared_postgres(stage):
 @pytest.fixture
 def broker(shared_broker):
     """The shared broker. A test may stop or freeze it; it is running again for the next."""
+    shared_broker.abort_transactions()
     yield shared_broker
     shared_broker.revive()
 
@@ -121,6 +122,7 @@ def broker(shared_broker):
 def cluster(shared_cluster):
     """A controller and three brokers, shared by a module. They are revived for the next test."""
     shared_cluster.revive()
+    shared_cluster.abort_transactions()
     return shared_cluster
 
 

@@ -154,6 +154,26 @@ def test_publisher_that_waits_for_a_lock_says_so(output):
     wait_for_publisher(db, state="running", current_error=None)
 
 
+@SLOW
+def test_transaction_that_another_left_open_holds_up_only_a_publisher_that_starts(output, relay):
+    db = output.db
+    output.publish(5)
+    other = relay.broker.transactional_producer()
+    other.begin_transaction()
+    other.produce(MARKERS, "{}", "another publisher")
+    assert other.flush(60) == 0
+    output.produce(5)
+    wait_for_publisher(db, backlog=0)
+
+    db.terminate(db.pids("publisher")[0])
+    output.produce(5)
+    wait_for_complaint(db, "another publisher has left open")
+    assert publisher(db).backlog == 5
+    relay.broker.abort_transactions()
+    output.check()
+    wait_for_publisher(db, state="running", current_error=None)
+
+
 def test_one_stale_answer_about_the_marker_topic_does_not_stop_the_publisher(output, relay):
     db = output.db
     output.publish(5)
