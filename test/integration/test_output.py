@@ -217,6 +217,11 @@ def test_backlog_is_bounded_and_visible_while_kafka_is_away_and_then_drains(
     topic.produce(Record(f"{n:1000}", f"key-{n % 13}") for n in output.numbers(3000))
     db.create_server(broker.bootstrap, "far")
     connect = connect_later(db, "far")
+
+    # A starting publisher counts the outbox, and misses what commits meanwhile. So it starts first.
+    db.call("produce", "far", output.topic.name, "-2", "first")
+    output.expected.add(-2)
+    wait_for_activity(db, "query <> ''")
     db.create_stream(
         "s", topic, forward_to=output.topic.name, forward_server="far", workers=2, batch_size=20
     )
@@ -224,7 +229,7 @@ def test_backlog_is_bounded_and_visible_while_kafka_is_away_and_then_drains(
     row = wait_for_publisher(db, "far", state="retrying")
     assert 'server "far"' in row.last_error
     assert 90 <= row.backlog <= 100 + 2 * 2 * 20
-    assert row.backlog == db.count("kafkastream.outbox") == db.status("s").processed
+    assert row.backlog == db.count("kafkastream.outbox") == db.status("s").processed + 1
 
     db.call("produce", "far", output.topic.name, "-1", "never waits")
     output.expected.add(-1)
