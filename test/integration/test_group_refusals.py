@@ -194,7 +194,7 @@ def test_a_returning_server_learns_what_was_set_aside_and_taken_out(
     topic.produce([Record(600_000, "new"), Record(1, "small")])
     skip(second, processed=2)
     group.settle([second])
-    group.drop(second)
+    group.drop_and_leave(second)
 
     switch(first, "on")
     group.settle()
