@@ -13,8 +13,7 @@ GROUP_LOG = "__consumer_offsets"
 TRANSACTION_LOG = "__transaction_state"
 COORDINATOR_REPLICAS = {GROUP_LOG: [2, 3, 1], TRANSACTION_LOG: [3, 1, 2]}
 
-# Not verifying Kafka's classes makes each start quicker.
-JVM_OPTIONS = ["-Xmx384m", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
+JVM_OPTIONS = ["-Xmx384m"]
 
 PROPERTIES = {
     "default.replication.factor": 3,
