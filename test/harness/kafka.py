@@ -26,7 +26,7 @@ JVM_OPTIONS = [
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
     "-XX:+UnlockDiagnosticVMOptions",
-    "-XX:-BytecodeVerificationRemote",
+    "-XX:-BytecodeVerificationRemote",  # not verifying Kafka's classes makes each start quicker
 ]
 
 STANDARD_LISTENERS = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT"}
@@ -223,7 +223,7 @@ class Clients:
         return producer
 
     def abort_transactions(self):
-        """Abort all that are open.
+        """Abort every open Kafka transaction, by taking over its transactional id.
 
         A server that a test ends in mid-send leaves one on the marker topic, which would hold up
         the next test's publisher for a minute.

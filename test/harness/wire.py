@@ -56,7 +56,7 @@ def request_reassignment(port, topic, partition, replicas):
 
 
 def read_length(stream):
-    """The size of the array or string that comes next, written as in request_reassignment."""
+    """The size of the next array or string. Kafka writes the size plus one, as a varint."""
     number = shift = 0
     while True:
         (byte,) = stream.read(1)
@@ -67,7 +67,7 @@ def read_length(stream):
 
 
 def open_transactions(port):
-    """The transactional ids of those that this broker coordinates."""
+    """The transactional ids of the open transactions that the broker on this port coordinates."""
 
     def listed():
         answer = io.BytesIO(ask(port, LIST_TRANSACTIONS, 0, b"\0\2\x08Ongoing\1\0"))

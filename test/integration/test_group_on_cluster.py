@@ -11,7 +11,7 @@ RECORDS_A_FAULT = 900
 
 
 def has_run_dry(bank, db):
-    """It runs some partitions, and they hold nothing more to do."""
+    """Whether the server runs some partitions, and has done all of their records."""
     ends = bank.topic.end_offsets()
     rows = db.rows("SELECT * FROM kafkastream.partitions WHERE stream = 's' AND current")
     return rows and all(row.next_offset == ends[row.partition] for row in rows)

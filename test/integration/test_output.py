@@ -218,7 +218,8 @@ def test_backlog_is_bounded_and_visible_while_kafka_is_away_and_then_drains(
     db.create_server(broker.bootstrap, "far")
     connect = connect_later(db, "far")
 
-    # A starting publisher counts the outbox, and misses what commits meanwhile. So it starts first.
+    # A starting publisher measures the outbox, and misses what commits meanwhile. So we start it
+    # before the stream. It reports an activity only after that measurement.
     db.call("produce", "far", output.topic.name, "-2", "first")
     output.expected.add(-2)
     wait_for_activity(db, "query <> ''")
