@@ -121,6 +121,8 @@ membership_is_lost(Membership *membership)
 
 	if (membership->held == 0)
 		return false;
+	if (membership->has_left)
+		return true;
 	read_member_id(membership, id);
 	return id[0] == '\0' || strcmp(id, membership->member_id) != 0 || has_failed(membership) ||
 		   rd_kafka_assignment_lost(membership->handle);
@@ -251,6 +253,8 @@ membership_explain_wait(const Membership *membership, const char *server, Failur
 const rd_kafka_consumer_group_metadata_t *
 membership_credentials(Membership *membership)
 {
+	if (membership->has_left)
+		return NULL;
 	if (membership->credentials)
 		rd_kafka_consumer_group_metadata_destroy(membership->credentials);
 	membership->credentials = rd_kafka_consumer_group_metadata(membership->handle);
@@ -259,18 +263,26 @@ membership_credentials(Membership *membership)
 	return membership->held == 0 || membership_is_lost(membership) ? NULL : membership->credentials;
 }
 
-/* While we leave: waits a moment for an event, and answers it if it is a rebalance. */
-static void
-serve_queue(Membership *membership, rd_kafka_queue_t *queue)
+/* Answers the next event if it is a rebalance.  Returns false if none comes for a moment. */
+static bool
+serve_event(Membership *membership)
 {
-	rd_kafka_event_t *event = rd_kafka_queue_poll(queue, LEAVE_STEP_MS);
+	rd_kafka_event_t *event = rd_kafka_queue_poll(membership->queue, LEAVE_STEP_MS);
 
+	if (!event)
+		return false;
 	if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_REBALANCE)
 		answer_rebalance(membership,
 						 rd_kafka_event_error(event) == RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS);
 	rd_kafka_event_destroy(event);
+	return true;
 }
 
+/*
+ * A consumer that is closing can drop a call without a reply, and the caller then waits forever,
+ * deaf to signals.  So we answer rebalances first, and ask nothing once the close has begun.  If
+ * another rebalance comes after that, the close does not finish, and we give up at the deadline.
+ */
 bool
 membership_leave(Membership *membership, int milliseconds)
 {
@@ -286,11 +298,11 @@ membership_leave(Membership *membership, int milliseconds)
 	membership_answer(membership);
 
 	/* librdkafka forgets our member id as it sends the request, and closing awaits the answer. */
-	for (read_member_id(membership, id); id[0]; read_member_id(membership, id))
+	for (read_member_id(membership, id); serve_event(membership) || id[0];
+		 read_member_id(membership, id))
 	{
 		if (deadline_has_passed(&deadline))
 			return false;
-		serve_queue(membership, membership->queue);
 	}
 	queue = rd_kafka_queue_new(membership->handle);
 	error = rd_kafka_consumer_close_queue(membership->handle, queue);
@@ -300,6 +312,6 @@ membership_leave(Membership *membership, int milliseconds)
 		return false;
 	}
 	while (!rd_kafka_consumer_closed(membership->handle) && !deadline_has_passed(&deadline))
-		serve_queue(membership, queue);
+		rd_kafka_event_destroy(rd_kafka_queue_poll(queue, LEAVE_STEP_MS));
 	return rd_kafka_consumer_closed(membership->handle);
 }

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from bank import BLOCK, COUNTS, Bank
-from harness.group import Group
+from harness.group import QUICK_FAILOVER, Group, frozen_server
 from harness.topic import Record
 from harness.wait import wait_until
 
@@ -94,6 +94,41 @@ def test_a_batch_that_hangs_does_not_hold_up_a_handover(postgres, make_topic):
         wait_until(lambda: second.count("counts") == 1, "the other server to take one over")
     group.settle()
     assert group.rows("SELECT key, total FROM counts") == [("k0", BLOCK), ("k1", BLOCK)]
+
+
+@pytest.mark.slow
+@pytest.mark.every_librdkafka
+def test_a_member_that_loses_its_session_in_a_handover_exits_and_comes_back(
+    make_postgres, make_topic
+):
+    """Such a member has rebalances to answer as it leaves. Each stream is one try at that race."""
+    topic = make_topic(partitions=4)
+    schema = "CREATE FUNCTION ignore(value text) RETURNS void LANGUAGE sql AS ''"
+    settings = {"options": QUICK_FAILOVER, "processor": "ignore", "workers": 1}
+    groups = [Group(topic, schema, name=f"s{n}", **settings) for n in range(6)]
+    first, second = (
+        groups[0].prepare(make_postgres({"max_worker_processes": 60})) for _ in range(2)
+    )
+    for group in groups:
+        group.join(first)
+    for group in groups:
+        group.wait_until_spread()
+    members = set(first.pids("publisher"))
+    blocked = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+
+    with first.another() as locker, locker.transaction():
+        locker.execute("SELECT FROM kafkastream_internal.assignment FOR KEY SHARE")
+        for group in groups:
+            group.join(second)
+        wait_until(lambda: members <= set(first.column(blocked)), "the handovers to begin")
+        with frozen_server(first.server):
+            for group in groups:
+                group.wait_until_spread([second])
+        for pid in members:
+            first.execute("SELECT pg_cancel_backend(%s)", pid)
+        wait_until(lambda: members.isdisjoint(first.pids("publisher")), "the members to exit")
+    for group in groups:
+        group.wait_until_spread()
 
 
 @pytest.mark.every_librdkafka
