@@ -29,6 +29,9 @@
 /* A message may hold only the start of a token, so we look for this many characters. */
 #define RECOGNIZED_LENGTH 12
 
+/* A broker's refusal can quote a token that we have replaced since, so we look for this many. */
+#define RECOGNIZED_TOKENS 8
+
 struct Login
 {
 	dlist_node node;
@@ -44,6 +47,9 @@ struct Login
 	char *token;					   /* the last that the handle was given, or NULL */
 	char failure[CLIENT_MESSAGE_SIZE]; /* empty while that token is good */
 	char hint[CLIENT_MESSAGE_SIZE];
+
+	char starts[RECOGNIZED_TOKENS][RECOGNIZED_LENGTH + 1]; /* of the latest tokens, as a ring */
+	uint64 tokens_given;
 };
 
 static dlist_head logins = DLIST_STATIC_INIT(logins);
@@ -150,6 +156,7 @@ supply(Login *login, Token token)
 	if (login->token)
 		pfree(login->token);
 	login->token = copy;
+	strlcpy(login->starts[login->tokens_given++ % RECOGNIZED_TOKENS], copy, RECOGNIZED_LENGTH + 1);
 }
 
 void
@@ -214,16 +221,14 @@ login_has_failed(const Login *login)
 void
 login_scrub(const Login *login, char *text)
 {
-	char start[RECOGNIZED_LENGTH + 1];
-
-	if (!login->token)
-		return;
-	strlcpy(start, login->token, sizeof(start));
-	while ((text = strstr(text, start)))
+	for (uint64 i = 0; i < Min(login->tokens_given, RECOGNIZED_TOKENS); i++)
 	{
-		size_t length = strcspn(text, " ");
+		for (char *at = text; (at = strstr(at, login->starts[i]));)
+		{
+			size_t length = strcspn(at, " ");
 
-		memset(text, '*', length);
-		text += length;
+			memset(at, '*', length);
+			at += length;
+		}
 	}
 }

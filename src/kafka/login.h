@@ -37,7 +37,7 @@ extern bool login_trouble(const Login *login, char **message, char **hint);
 /* Whether the client has never had a token, and so cannot have connected. */
 extern bool login_has_failed(const Login *login);
 
-/* Blanks the token out of the text. */
+/* Blanks the latest tokens out of the text. */
 extern void login_scrub(const Login *login, char *text);
 
 #endif

@@ -393,6 +393,20 @@ def test_session_keeps_its_token_until_a_broker_refuses_it(postgres, connect, cl
     check_secrecy(db, cloud)
 
 
+@SLOW
+@pytest.mark.every_librdkafka
+def test_refused_token_stays_out_of_messages_once_it_is_replaced(postgres, connect, cloud, oauth):
+    # With one try at connecting, the refusal is still the last word when the call gives up.
+    one_try = {"reconnect.backoff.ms": 600_000, "reconnect.backoff.max.ms": 600_000}
+    db = connect(postgres, oauth | one_try, CLIENT)
+    list_topics(db)
+    cloud.tokens.clear()
+    message = refusal(db)
+    assert "invalid_token" in message
+    assert cloud.tokens, "no new token was obtained before the call gave up"
+    check_secrecy(db, cloud, message)
+
+
 def allow_prefix(broker, principal, prefix):
     kinds = admin.ResourceType.TOPIC, admin.ResourceType.GROUP, admin.ResourceType.TRANSACTIONAL_ID
     grant = [f"User:{principal}", "*", admin.AclOperation.ALL, admin.AclPermissionType.ALLOW]
