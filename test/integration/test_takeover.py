@@ -170,10 +170,26 @@ def test_a_stream_that_has_not_started_takes_the_offsets_of_its_new_topic(db, ma
     first, second = (fill(make_topic(partitions=1), range(10)) for _ in range(2))
     old.commit(first, {0: 2})
     old.commit(second, {0: 7})
-    db.create_stream("s", first, target="seen", start_from=old.start, paused=True)
-    db.call("alter_stream", "s", topic=second.name, paused=False)
+    with db.transaction():
+        db.create_stream("s", first, target="seen", start_from=old.start, paused=True)
+        db.call("alter_stream", "s", topic=second.name, paused=False)
     db.catch_up("s")
     assert seen(db) == [7, 8, 9]
+
+
+@pytest.mark.slow
+def test_a_paused_stream_takes_its_place_so_a_later_topic_starts_at_its_beginning(
+    db, make_topic, old
+):
+    db.execute(SEEN)
+    first, second = (fill(make_topic(partitions=1), range(10)) for _ in range(2))
+    old.commit(first, {0: 2})
+    old.commit(second, {0: 7})
+    db.create_stream("s", first, target="seen", start_from=old.start, paused=True)
+    db.wait_for_status("s", state="paused", lag=8)
+    db.call("alter_stream", "s", topic=second.name, paused=False)
+    db.catch_up("s")
+    assert seen(db) == list(range(10))
 
 
 def test_a_stream_in_a_group_takes_over_from_another_group(postgres, make_topic, old):
