@@ -166,7 +166,7 @@ def test_publisher_that_was_bound_to_a_forbidden_name_can_be_moved_to_a_new_pref
         # The update from 0.1.0 does this to a publisher that has tried to send.
         bind = "UPDATE kafkastream_internal.stamp SET topic_prefix = %s, transaction_prefix = %s"
         db.execute(bind, prefix, prefix)
-        # No publisher outlives that update, but one that is retrying here has read the old row.
+        # No publisher runs during a real update. Here one is retrying, and may have the old row.
         for pid in db.pids("publisher"):
             db.terminate(pid)
         set_prefixes(db, f"{prefix}2.", verb="SET")
