@@ -266,6 +266,14 @@ client_scrub(const Client *client, const char *text)
 	return copy;
 }
 
+void
+client_scrub_trouble(Client *client)
+{
+	pthread_mutex_lock(&client->mutex);
+	login_scrub(client->login, client->trouble);
+	pthread_mutex_unlock(&client->mutex);
+}
+
 static void
 free_client(Client *client)
 {

@@ -103,6 +103,9 @@ extern uint32 client_connections(Client *client);
 /* A copy of the text with the client's secrets blanked out. */
 extern char *client_scrub(const Client *client, const char *text);
 
+/* Blanks the latest tokens out of the error that is kept for client_trouble(). */
+extern void client_scrub_trouble(Client *client);
+
 /* One descriptor for the whole process, readable when a thread ends or a watched queue has news. */
 extern int client_wakeup_socket(void);
 extern void client_clear_wakeups(void);

@@ -198,6 +198,9 @@ login_renew_all(void)
 		Login *login = dlist_container(Login, node, each.cur);
 
 		notice_refusal(login);
+
+		/* The client keeps its last error for longer than we recognize a token that it quotes. */
+		client_scrub_trouble(rd_kafka_opaque(login->handle));
 		supply(login, token_get(login->make, login->options, false));
 	}
 }

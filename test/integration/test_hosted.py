@@ -30,6 +30,9 @@ IAM = BEARER | {"sasl.oauthbearer.method": "aws_msk_iam", "aws.region": REGION}
 MACHINE = IAM | {"aws.credentials.provider": "default"}
 CLIENT = {"sasl.oauthbearer.client.id": USER, "sasl.oauthbearer.client.secret": PASSWORD}
 
+# With one try at connecting, a refusal stays the last error that the client has seen.
+ONE_TRY = {"reconnect.backoff.ms": 600_000, "reconnect.backoff.max.ms": 600_000}
+
 
 @pytest.fixture(scope="module")
 def shared_cloud():
@@ -396,15 +399,31 @@ def test_session_keeps_its_token_until_a_broker_refuses_it(postgres, connect, cl
 @SLOW
 @pytest.mark.every_librdkafka
 def test_refused_token_stays_out_of_messages_once_it_is_replaced(postgres, connect, cloud, oauth):
-    # With one try at connecting, the refusal is still the last word when the call gives up.
-    one_try = {"reconnect.backoff.ms": 600_000, "reconnect.backoff.max.ms": 600_000}
-    db = connect(postgres, oauth | one_try, CLIENT)
+    db = connect(postgres, oauth | ONE_TRY, CLIENT)
     list_topics(db)
     cloud.tokens.clear()
     message = refusal(db)
     assert "invalid_token" in message
     assert cloud.tokens, "no new token was obtained before the call gave up"
     check_secrecy(db, cloud, message)
+
+
+@SLOW
+@pytest.mark.every_librdkafka
+def test_refused_token_stays_out_of_messages_after_many_renewals(
+    postgres, connect, hosted, cloud, oauth
+):
+    cloud.lifetime = 4
+    db = connect(postgres, oauth | ONE_TRY, CLIENT)
+    output = Output(db, hosted.create_topic())
+    output.publish(1)
+    cloud.script = lambda call: (
+        Answer(b"refused") if "/validate" in call.target else cloud.route(call)
+    )
+    enough = len(cloud.tokens) + 14
+    wait_until(lambda: len(cloud.tokens) >= enough, "more tokens than a client recognizes")
+    output.produce(1)
+    check_secrecy(db, cloud, wait_for_complaint(db, "invalid_token"))
 
 
 def allow_prefix(broker, principal, prefix):
