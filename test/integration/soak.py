@@ -171,18 +171,23 @@ class Watch:
             wait_until(lambda: not surplus(), timeout=120)
         assert surplus() == [], "these processes keep clients that they have replaced"
 
-    def sample(self):
-        self.rounds += 1
+    def measure(self):
+        """The Usage of each (name, pid). Also notes the most HTTP connections that one has had."""
+        usages = {}
         http_sockets = sockets_to(self.service.port)
         for name, pid in [("postmaster", self.server.process.pid), *self.processes()]:
-            try:
-                used, connections = usage(pid, http_sockets)
-                self.samples[name, pid].append(used)
+            # It may have just left, or closed a file.
+            with contextlib.suppress(OSError, KeyError):
+                usages[name, pid], connections = usage(pid, http_sockets)
                 self.most_http_connections = max(self.most_http_connections, connections)
-                if self.rounds == 1:
-                    self.clients[name, pid] = kafka_clients(pid)
-            except (OSError, KeyError):
-                continue  # it has just left, or closed a file
+        return usages
+
+    def sample(self):
+        self.rounds += 1
+        for (name, pid), used in self.measure().items():
+            self.samples[name, pid].append(used)
+            if self.rounds == 1:
+                self.clients[name, pid] = kafka_clients(pid)
 
     def growth(self):
         """(name, samples, usage before, usage after) of each process in a quarter of the samples.

@@ -11,6 +11,7 @@ Beside each is a database that shares its fate, and those three are the servers 
 Its streams keep rows, make calls, set timers and fill windows; see full_bank.py.
 """
 
+import concurrent.futures
 import os
 import random
 import threading
@@ -145,11 +146,22 @@ class Soak:
         self.faults = Counter()
 
     def calm_round(self, loads):
+        """Gives the loads work until the group has settled, and then takes a sample.
+
+        A worker that is idle for ten seconds leaves, and a busy machine can take longer to settle.
+        """
+        rng = random.Random(self.rng.random())  # the number of rounds must not change the faults
         self.bank.produce(SMALL_ROUND)
-        for load in loads:
-            load.start_round(self.rng)
-            load.finish_round()
-        self.bank.settle(timeout="3 min")
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            settling = pool.submit(self.bank.settle, timeout="3 min")
+            while True:
+                for load in loads:
+                    load.start_round(rng)
+                    load.finish_round()
+                self.watch.measure()  # an idle consumer closes its HTTP connections
+                if concurrent.futures.wait([settling], timeout=2).done:
+                    break
+        settling.result()
         self.watch.sample()
 
     def faulty_round(self):
