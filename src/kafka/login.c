@@ -199,7 +199,7 @@ login_renew_all(void)
 
 		notice_refusal(login);
 
-		/* The client keeps its last error for longer than we recognize a token that it quotes. */
+		/* The client's last error may quote a token.  Blank it while we still recognize it. */
 		client_scrub_trouble(rd_kafka_opaque(login->handle));
 		supply(login, token_get(login->make, login->options, false));
 	}

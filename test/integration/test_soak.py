@@ -158,7 +158,7 @@ class Soak:
                 for load in loads:
                     load.start_round(rng)
                     load.finish_round()
-                self.watch.measure()  # an idle consumer closes its HTTP connections
+                self.watch.measure()  # count HTTP connections before idle consumers close them
                 if concurrent.futures.wait([settling], timeout=2).done:
                     break
         settling.result()
