@@ -63,6 +63,8 @@ struct Client
 	pthread_mutex_t mutex; /* protects the fields below */
 	int users;			   /* reference count: the owner, and each running thread */
 	char trouble[CLIENT_MESSAGE_SIZE];
+	int open_sockets;
+	Instant closed_at; /* when the last socket was closed, or else the client created */
 };
 
 typedef struct ThreadJob
@@ -237,10 +239,40 @@ client_saw_new_topic_id(Client *client)
 /* librdkafka's connect callback, which runs on its threads.  See client_connections(). */
 static int
 count_and_connect(int descriptor, const struct sockaddr *address, int size, const char *broker,
-				  void *client)
+				  void *argument)
 {
-	(void) pg_atomic_fetch_add_u32(&((Client *) client)->connections, 1);
+	Client *client = argument;
+
+	(void) pg_atomic_fetch_add_u32(&client->connections, 1);
+	pthread_mutex_lock(&client->mutex);
+	client->open_sockets++;
+	pthread_mutex_unlock(&client->mutex);
 	return connect(descriptor, address, size) == 0 || errno == EINPROGRESS ? 0 : errno;
+}
+
+/* librdkafka's close callback, which runs on its threads.  See client_unconnected_since(). */
+static int
+count_and_close(int descriptor, void *argument)
+{
+	Client *client = argument;
+
+	/* A socket that could not be set up is closed without a try at connecting. */
+	pthread_mutex_lock(&client->mutex);
+	client->open_sockets = Max(client->open_sockets - 1, 0);
+	client->closed_at = clock_now();
+	pthread_mutex_unlock(&client->mutex);
+	return close(descriptor);
+}
+
+Instant
+client_unconnected_since(Client *client)
+{
+	Instant since;
+
+	pthread_mutex_lock(&client->mutex);
+	since = client->open_sockets > 0 ? NEVER : client->closed_at;
+	pthread_mutex_unlock(&client->mutex);
+	return since;
 }
 
 uint32
@@ -373,6 +405,7 @@ client_create(int kind, List *options, const ClientSetting *settings,
 		pg_atomic_init_u64(&client->traffic.of_partition[i], 0);
 	}
 	client->users = 1;
+	client->closed_at = clock_now();
 	client->uses_scram = mechanism && pg_strncasecmp(mechanism, "SCRAM", 5) == 0;
 
 	foreach (cell, options)
@@ -391,6 +424,7 @@ client_create(int kind, List *options, const ClientSetting *settings,
 	rd_kafka_conf_set_opaque(conf, client);
 	rd_kafka_conf_set_log_cb(conf, remember_trouble);
 	rd_kafka_conf_set_connect_cb(conf, count_and_connect);
+	rd_kafka_conf_set_closesocket_cb(conf, count_and_close);
 
 	/* Requests for a token go to a queue that nobody reads; see login.c. */
 	rd_kafka_conf_enable_sasl_queue(conf, login != NULL);

@@ -10,6 +10,8 @@
 #include "nodes/pg_list.h"
 #include "port/atomics.h"
 
+#include "common/clock.h"
+
 #define CLIENT_MESSAGE_SIZE 512
 
 typedef struct Client Client;
@@ -99,6 +101,9 @@ extern bool client_saw_new_topic_id(Client *client);
 
 /* How many connections to brokers the client has started.  Any thread may call this. */
 extern uint32 client_connections(Client *client);
+
+/* Since when the client has neither had a connection nor tried to make one, or NEVER. */
+extern Instant client_unconnected_since(Client *client);
 
 /* A copy of the text with the client's secrets blanked out. */
 extern char *client_scrub(const Client *client, const char *text);

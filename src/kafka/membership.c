@@ -221,10 +221,26 @@ take_error(const Membership *membership, rd_kafka_event_t *event, Failure *failu
 	return MEMBERSHIP_TROUBLE;
 }
 
+/*
+ * Whether the client has stopped connecting, for so long that the group has dropped us.
+ *
+ * While the controller has fenced every broker, Kafka describes topics but lists no broker.  From
+ * 2.10, librdkafka then forgets all brokers, and never connects again.  It notices the end of the
+ * session only between rebalances, and tells only a member that has partitions.
+ */
+static bool
+has_stopped_connecting(const Membership *membership)
+{
+	Instant since = client_unconnected_since(membership->client);
+
+	return since != NEVER &&
+		   clock_now() - since > MILLISECONDS(membership_session_timeout(membership));
+}
+
 MembershipNews
 membership_poll(Membership *membership, List **partitions, Failure *failure)
 {
-	MembershipNews news = MEMBERSHIP_QUIET;
+	MembershipNews news = has_stopped_connecting(membership) ? MEMBERSHIP_LOST : MEMBERSHIP_QUIET;
 
 	while (news == MEMBERSHIP_QUIET)
 	{

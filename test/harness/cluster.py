@@ -1,10 +1,11 @@
 """A replicated Apache Kafka on loopback: one KRaft controller and three brokers."""
 
+import itertools
+
 from confluent_kafka import ElectionType
 
 from harness.kafka import Clients, Node, new_cluster_id
 from harness.system import Daemon, free_port
-from harness.topic import fetch_metadata
 from harness.wait import wait_until
 from harness.wire import request_reassignment
 
@@ -115,11 +116,11 @@ class Cluster(Clients, Daemon):
                 broker.kill()
                 broker.advertise(hidden=False)
         self._start_nodes()
-        wait_until(self._serving, "Kafka to serve its partitions", timeout=120)
         self.wait_until_in_sync()
         for name, replicas in COORDINATOR_REPLICAS.items():
             self.reassign(name, 0, replicas)
         self.elect_preferred_leaders()
+        self._producer = None  # it may have lost the cluster while the admin client has not
 
     def destroy(self):
         self._admin = self._producer = None
@@ -136,7 +137,8 @@ class Cluster(Clients, Daemon):
 
     def metadata(self):
         """What one of the brokers knows of the cluster, as a ClusterMetadata."""
-        return fetch_metadata(self.admin)
+        timeouts = itertools.count(1)
+        return wait_until(lambda: self._try_for_metadata(next(timeouts)), "a broker to answer")
 
     def partition(self, topic, partition=0):
         """Its `leader`, which is -1 if it has none, its `replicas`, and those in sync: `isrs`."""

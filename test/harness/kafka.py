@@ -196,12 +196,20 @@ class Clients:
             self._producer = self.new_producer()
         return self._producer
 
-    def _serving(self):
+    def _try_for_metadata(self, timeout):
+        """A ClusterMetadata, or None.
+
+        A broker that wakes from a long freeze may list no broker for a moment. A client that hears
+        this never connects again, so we make new clients after a failure.
+        """
         try:
-            metadata = self.admin.list_topics(timeout=2)
+            return self.admin.list_topics(timeout=timeout)
         except KafkaException:
-            # After a long freeze, a client may never find the broker again, so we make new ones.
             self._admin = self._producer = None
+            return None
+
+    def _serving(self):
+        if not (metadata := self._try_for_metadata(2)):
             return False
         partitions = [p for topic in metadata.topics.values() for p in topic.partitions.values()]
         return metadata.brokers and all(partition.leader >= 0 for partition in partitions)

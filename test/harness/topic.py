@@ -25,7 +25,7 @@ def encode(data):
     return data if data is None or isinstance(data, bytes | str) else json.dumps(data)
 
 
-def fetch_metadata(client, topic=None):
+def fetch_metadata(client, topic):
     """A ClusterMetadata. The client picks a broker at random, so ask again if that is silent."""
 
     timeouts = itertools.count(1)

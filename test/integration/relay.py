@@ -42,12 +42,16 @@ class Link(socketserver.BaseRequestHandler):
     def handle(self):
         self.unanswered = set()
         self.edits = {}
+        self.server.links.add(self)
         with contextlib.suppress(OSError), socket.create_connection(self.server.target) as broker:
             for connection in (self.request, broker):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self.pass_responses, args=[broker], daemon=True).start()
             self.pass_requests(broker)
             hang_up(broker)
+
+    def finish(self):
+        self.server.links.discard(self)
 
     def pass_requests(self, broker):
         for frame in frames(self.request):
@@ -121,6 +125,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.trap = None
         self.siding = None
         self.fib = None
+        self.links = set()
         self.seen = collections.Counter()
         self.bootstrap = f"127.0.0.1:{self.server_address[1]}"
         self.broker = Broker(scratch, listeners={"RELAYED": "PLAINTEXT"})
@@ -212,6 +217,21 @@ class Relay(socketserver.ThreadingTCPServer):
             return bytes(edited)
 
         return self._fibbing(lambda api, sent: (sent, renumber if api == API_VERSIONS else None))
+
+    def listing_no_broker(self):
+        """Describes the topics but lists no broker, as Kafka does while all of them are fenced."""
+
+        def unlist(answer):
+            # The list's one entry is an id, a host, a port and a rack. From version 9 on, each
+            # length is one byte, which holds the length plus one.
+            host = answer.index(b"127.0.0.1")
+            if answer[host - 1] == len("127.0.0.1") + 1:
+                body = answer[4 : host - 6] + b"\1" + answer[host + 15 :]
+            else:
+                body = answer[4 : host - 10] + bytes(4) + answer[host + 15 :]
+            return struct.pack(">i", len(body)) + body
+
+        return self.answering(METADATA, unlist)
 
     def answering(self, api, edit):
         """Gives the client edit(answer) in place of the answer to each such request."""
