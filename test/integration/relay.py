@@ -42,7 +42,6 @@ class Link(socketserver.BaseRequestHandler):
     def handle(self):
         self.unanswered = set()
         self.edits = {}
-        self.server.links.add(self)
         with contextlib.suppress(OSError), socket.create_connection(self.server.target) as broker:
             for connection in (self.request, broker):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -51,12 +50,14 @@ class Link(socketserver.BaseRequestHandler):
             hang_up(broker)
 
     def finish(self):
-        self.server.links.discard(self)
+        self.server.askers.discard(self)
 
     def pass_requests(self, broker):
         for frame in frames(self.request):
             (api,) = struct.unpack_from(">h", frame, 4)
             self.server.seen[api] += 1
+            if api == METADATA:
+                self.server.askers.add(self)
             siding = self.server.siding
             if siding and siding.api == api and siding.naming in frame:
                 siding.requests.append((self.request, frame))
@@ -125,7 +126,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.trap = None
         self.siding = None
         self.fib = None
-        self.links = set()
+        self.askers = set()  # the open connections that have asked for metadata
         self.seen = collections.Counter()
         self.bootstrap = f"127.0.0.1:{self.server_address[1]}"
         self.broker = Broker(scratch, listeners={"RELAYED": "PLAINTEXT"})

@@ -19,9 +19,9 @@ ASK_OFTEN = {"topic.metadata.refresh.interval.ms": 200}
 
 def lose_every_client(relay):
     with relay.listing_no_broker():
-        links = relay.links.copy()
-        assert links
-        wait_until(lambda: not links & relay.links, "the clients to drop their connections")
+        askers = relay.askers.copy()
+        assert askers
+        wait_until(lambda: not askers & relay.askers, "the clients to drop their connections")
 
 
 @pytest.fixture
