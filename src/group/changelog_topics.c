@@ -194,8 +194,10 @@ wanted_retention(void)
 bool
 changelog_topics_retain_enough(Failure *failure)
 {
+	/* The sender's producer may have lost the cluster while idle, and only a send replaces it. */
 	const char *found =
-		producer_topic_setting(sender_producer(), dedup.name, "retention.ms", failure);
+		producer_topic_setting_once(member.stream->server, member.options, dedup.name,
+									"retention.ms", member_report_wait, failure);
 	int64 milliseconds = found ? strtoll(found, NULL, 10) : 0;
 
 	return found &&

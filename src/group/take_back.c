@@ -20,7 +20,6 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "group/journal.h"
@@ -51,16 +50,11 @@ take_back_choose(int32 stream, const Assignment *assignment, const char *note)
 int64
 take_back_read_retention(const char *server, List *options, const char *changelog)
 {
-	MemoryContext before = MemoryContextSwitchTo(
-		AllocSetContextCreate(CurrentMemoryContext, "kafkastream setting", ALLOCSET_SMALL_SIZES));
-	Producer *producer = producer_open(server, options, NULL, PRODUCER_REQUEST_BYTES, stall_report);
 	Failure failure;
-	const char *value =
-		producer_topic_setting(producer, changelog, "delete.retention.ms", &failure);
-	int64 milliseconds = value ? strtoi64(value, NULL, 10) : 0;
+	const char *value = producer_topic_setting_once(server, options, changelog,
+													"delete.retention.ms", stall_report, &failure);
 
-	MemoryContextDelete(MemoryContextSwitchTo(before));
-	return milliseconds;
+	return value ? strtoi64(value, NULL, 10) : 0;
 }
 
 /* We rely on only half of the time, since the brokers go by other clocks than ours. */

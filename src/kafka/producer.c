@@ -208,6 +208,22 @@ producer_topic_setting(Producer *producer, const char *topic, const char *name, 
 	return NULL;
 }
 
+char *
+producer_topic_setting_once(const char *server, List *options, const char *topic, const char *name,
+							WaitReporter report_wait, Failure *failure)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "kafkastream setting", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Producer *producer = producer_open(server, options, NULL, PRODUCER_REQUEST_BYTES, report_wait);
+	char *value;
+
+	MemoryContextSwitchTo(caller);
+	value = producer_topic_setting(producer, topic, name, failure);
+	MemoryContextDelete(context);
+	return value;
+}
+
 static const char *
 hint_for_start(const Producer *producer, rd_kafka_resp_err_t error)
 {

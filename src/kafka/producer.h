@@ -96,6 +96,11 @@ extern void producer_create_topic(Producer *producer, const TopicPlan *plan);
 extern char *producer_topic_setting(Producer *producer, const char *topic, const char *name,
 									Failure *failure);
 
+/* The same, with a producer that is opened for just this request. */
+extern char *producer_topic_setting_once(const char *server, List *options, const char *topic,
+										 const char *name, WaitReporter report_wait,
+										 Failure *failure);
+
 /*
  * Fences every earlier producer of this transactional id, and ends any transaction left open.
  * Raises an error if Kafka refuses.  If Kafka does not answer in time, reports the wait and returns

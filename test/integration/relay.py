@@ -50,14 +50,14 @@ class Link(socketserver.BaseRequestHandler):
             hang_up(broker)
 
     def finish(self):
-        self.server.askers.discard(self)
+        self.server.questions.pop(self, None)
 
     def pass_requests(self, broker):
         for frame in frames(self.request):
             (api,) = struct.unpack_from(">h", frame, 4)
             self.server.seen[api] += 1
             if api == METADATA:
-                self.server.askers.add(self)
+                self.server.questions.setdefault(self, set()).add(frame[12:])
             siding = self.server.siding
             if siding and siding.api == api and siding.naming in frame:
                 siding.requests.append((self.request, frame))
@@ -126,7 +126,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.trap = None
         self.siding = None
         self.fib = None
-        self.askers = set()  # the open connections that have asked for metadata
+        self.questions = {}  # the requests for metadata that each open connection has made
         self.seen = collections.Counter()
         self.bootstrap = f"127.0.0.1:{self.server_address[1]}"
         self.broker = Broker(scratch, listeners={"RELAYED": "PLAINTEXT"})
@@ -219,8 +219,15 @@ class Relay(socketserver.ThreadingTCPServer):
 
         return self._fibbing(lambda api, sent: (sent, renumber if api == API_VERSIONS else None))
 
-    def listing_no_broker(self):
-        """Describes the topics but lists no broker, as Kafka does while all of them are fenced."""
+    def asking_about(self, topic):
+        """The open connections that have asked for the topic's metadata."""
+        name = topic.name.encode()
+        questions = self.questions.copy().items()
+        return {link for link, asked in questions if any(name in each for each in asked.copy())}
+
+    def listing_no_broker(self, topic):
+        """Describes the topic but lists no broker, as Kafka does while all of them are fenced."""
+        name = topic.name.encode()
 
         def unlist(answer):
             # The list's one entry is an id, a host, a port and a rack. From version 9 on, each
@@ -232,7 +239,9 @@ class Relay(socketserver.ThreadingTCPServer):
                 body = answer[4 : host - 10] + bytes(4) + answer[host + 15 :]
             return struct.pack(">i", len(body)) + body
 
-        return self.answering(METADATA, unlist)
+        return self._fibbing(
+            lambda api, sent: (sent, unlist if api == METADATA and name in sent else None)
+        )
 
     def answering(self, api, edit):
         """Gives the client edit(answer) in place of the answer to each such request."""
