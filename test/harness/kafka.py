@@ -200,7 +200,7 @@ class Clients:
         """A ClusterMetadata, or None.
 
         A broker that wakes from a long freeze may list no broker for a moment. A client that hears
-        this never connects again, so we make new clients after a failure.
+        this may never connect again, so we make new clients after a failure.
         """
         try:
             return self.admin.list_topics(timeout=timeout)

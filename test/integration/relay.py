@@ -24,6 +24,8 @@ ADD_OFFSETS_TO_TRANSACTION = 25
 END_TRANSACTION = 26
 COMMIT_OFFSETS_IN_TRANSACTION = 28
 
+COPIES = 8000  # see listing_no_broker
+
 
 def frames(connection):
     """Requests or responses, each with its size in front, until the connection ends."""
@@ -226,22 +228,33 @@ class Relay(socketserver.ThreadingTCPServer):
         return {link for link, asked in questions if any(name in each for each in asked.copy())}
 
     def listing_no_broker(self, topic):
-        """Describes the topic but lists no broker, as Kafka does while all of them are fenced."""
+        """Describes the topic but lists no broker, as Kafka does while all of them are fenced.
+
+        librdkafka stays away for good if it closes its last connection before it has worked through
+        the answer. So the answer repeats its topics, which makes it as long as a large cluster's.
+        """
         name = topic.name.encode()
 
-        def unlist(answer):
-            # The list's one entry is an id, a host, a port and a rack. From version 9 on, each
-            # length is one byte, which holds the length plus one.
+        def unlist(answer, version):
+            # The one broker is an id, a host, a port, a rack and tags. The cluster's id and the
+            # controller's follow. Each length is a varint, which holds the length plus one.
             host = answer.index(b"127.0.0.1")
-            if answer[host - 1] == len("127.0.0.1") + 1:
-                body = answer[4 : host - 6] + b"\1" + answer[host + 15 :]
-            else:
-                body = answer[4 : host - 10] + bytes(4) + answer[host + 15 :]
+            cluster = host + 15
+            topics = cluster + answer[cluster] + 4
+            end = -3 if version >= 13 else -1
+            count = (answer[topics] - 1) * COPIES + 1
+            parts = [answer[4 : host - 6], b"\1", answer[cluster:topics]]
+            parts += [bytes([count & 0x7F | 0x80, count >> 7 & 0x7F | 0x80, count >> 14])]
+            body = b"".join([*parts, answer[topics + 1 : end] * COPIES, answer[end:]])
             return struct.pack(">i", len(body)) + body
 
-        return self._fibbing(
-            lambda api, sent: (sent, unlist if api == METADATA and name in sent else None)
-        )
+        def fib(api, request):
+            if api != METADATA or name not in request:
+                return request, None
+            (version,) = struct.unpack_from(">h", request, 6)
+            return request, lambda answer: unlist(answer, version)
+
+        return self._fibbing(fib)
 
     def answering(self, api, edit):
         """Gives the client edit(answer) in place of the answer to each such request."""

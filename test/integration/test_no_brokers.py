@@ -1,6 +1,6 @@
 """Streams and output go on after Kafka has listed no broker, as it does when all were fenced.
 
-From 2.10, librdkafka then closes its connections and never makes another.
+From 2.10, librdkafka then closes its connections, and may never make another.
 """
 
 import pytest
