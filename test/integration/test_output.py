@@ -140,7 +140,11 @@ def test_prepared_transaction_is_sent_only_once_it_commits(db, topic, ending):
     db.execute("BEGIN")
     numbers = output.produce(10, expected=False)
     db.execute("PREPARE TRANSACTION 'output'")
-    wait_for_activity(db, "true")
+    # The publisher's own row is in that transaction too. So each second one starts, finds nothing
+    # and leaves, too briefly to be seen. What stays is the count of its aborted transactions.
+    aborts = "SELECT xact_rollback FROM pg_stat_database WHERE datname = current_database()"
+    before = db.value(aborts)
+    wait_until(lambda: db.value(aborts) >= before + 2, "two publishers to have looked")
     assert values(topic) == []
 
     db.execute(f"{ending} PREPARED 'output'")
