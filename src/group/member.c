@@ -93,6 +93,7 @@
 #include "stream/intent.h"
 
 #define CHECK_INTERVAL SECONDS(1)
+#define RETENTION_INTERVAL SECONDS(3)
 #define LEAVE_MS 1000
 #define RETIRE_PATIENCE SECONDS(2)
 
@@ -300,6 +301,29 @@ stop_stream(const Failure *failure)
 }
 
 /*
+ * Reports a dedup topic whose retention is too short for a new TTL.  No id is lost before the old
+ * TTL is over, so the user has time to raise the retention.
+ *
+ * We look again until that is done.  Each look makes a client and holds the member up, so they are
+ * spaced to take at most a fifth of its time.
+ */
+static void
+check_retention(int64 dedup_ttl)
+{
+	static Instant look_at = 0;
+	Instant began_at = clock_now();
+	Failure failure;
+
+	if (dedup_ttl == member.stream->dedup_ttl && !(lacks_retention && began_at >= look_at))
+		return;
+	member.stream->dedup_ttl = dedup_ttl;
+	lacks_retention = !changelog_topics_retain_enough(&failure);
+	if (lacks_retention)
+		stall_report(&failure);
+	look_at = clock_now() + Max(RETENTION_INTERVAL, 4 * (clock_now() - began_at));
+}
+
+/*
  * Follows changes to the stream's definition.  Exits if the stream has been dropped, or if its
  * owner or its connection options have changed.
  */
@@ -328,20 +352,7 @@ check_catalog(void)
 
 	if (!same)
 		retire();
-
-	/*
-	 * A retention that is too short is only reported.  No id is lost before the old TTL is over, so
-	 * the user has time to raise the retention.
-	 */
-	if (stream->dedup_ttl != member.stream->dedup_ttl || lacks_retention)
-	{
-		Failure failure;
-
-		member.stream->dedup_ttl = stream->dedup_ttl;
-		lacks_retention = !changelog_topics_retain_enough(&failure);
-		if (lacks_retention)
-			stall_report(&failure);
-	}
+	check_retention(stream->dedup_ttl);
 }
 
 /* Ends the wait for a rebalance. */

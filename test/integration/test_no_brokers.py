@@ -42,10 +42,10 @@ def test_a_stream_and_a_publisher_go_on(relay, postgres):
     audit.produce(topic, 100)
     audit.create_stream(topic)
     db.catch_up("audit")
-    output.publish(10)
-
     lose_clients_of(topic, relay)
+    output.publish(10)
     lose_clients_of(output.topic, relay)
+
     audit.produce(topic, 100)
     output.publish(10)
     db.catch_up("audit")
