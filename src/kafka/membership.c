@@ -225,8 +225,9 @@ take_error(const Membership *membership, rd_kafka_event_t *event, Failure *failu
  * Whether the client has stopped connecting, for so long that the group has dropped us.
  *
  * While the controller has fenced every broker, Kafka describes topics but lists no broker.  From
- * 2.10, librdkafka then forgets all brokers, and may never connect again.  It notices the end of
- * the session only between rebalances, and tells only a member that has partitions.
+ * 2.10, librdkafka then forgets all brokers, and may never connect again.  A member that is
+ * joining, or has no partitions, gets no event when its session ends, so we must notice that
+ * ourselves.
  */
 static bool
 has_stopped_connecting(const Membership *membership)
