@@ -92,8 +92,13 @@ def test_a_publisher_that_keeps_being_killed_waits_until_its_count_is_deleted(pr
         f"127.0.0.1:{free_port()}",
     )
     db.call("produce", "far", topic.name, "once")
+    # A publisher that starts before the first record has committed finds no work, and exits.
+    at_work = (
+        "SELECT min(pid) FROM pg_stat_activity"
+        " WHERE backend_type = 'kafkastream publisher' AND query = 'asking Kafka what was sent'"
+    )
     for _ in range(3):
-        db.server.crash(*wait_until(lambda: db.pids("publisher"), "a publisher"))
+        db.server.crash(wait_until(lambda: db.value(at_work), "a publisher that is at work"))
 
     query = "SELECT max(current_error) FROM kafkastream.publishers WHERE current_error ~ 'crashed'"
     message = wait_until(lambda: db.value(query), "the publisher to wait")
