@@ -3,6 +3,7 @@
 import base64
 import itertools
 import logging
+import re
 import shutil
 import signal
 import socket
@@ -18,6 +19,10 @@ from harness.wait import wait_until
 from harness.wire import open_transactions
 
 ARTIFACTS = ["org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36"]
+GROUP_LOAD = re.compile(
+    r"(Scheduling loading|Scheduling unloading|Finished loading)"
+    r" of metadata \w+ __consumer_offsets-0 with epoch \D*(\d+)"
+)
 
 # Small and quick to start, and leaves no file in /tmp when killed. Later options override these.
 JVM_OPTIONS = [
@@ -277,9 +282,30 @@ class Broker(Node, Clients, Daemon):
         self.format_controller(self.cluster_id, *arguments)
 
     def start(self):
-        """Return once every partition has its leader."""
+        """Return once every partition has its leader, and the group coordinator has loaded.
+
+        After a restart, Kafka 4.1 loads its groups twice: for its old leader epoch, and then for
+        the new one. If the first load ends during the second, Kafka takes the half-loaded state
+        for the whole, and may then refuse all groups until it is restarted.
+        """
+        since = len(self.log()) if self.log_path.exists() else 0
         super().start()
         wait_until(self._serving, "Kafka to serve its partitions", timeout=120)
+        if wait_until(lambda: self._group_load(since), "Kafka to load its groups") == "stale":
+            self.restart()
+
+    def _group_load(self, since):
+        """How the latest load of the groups has ended: "good", "stale", or None if it has not."""
+        events = GROUP_LOAD.findall(self.log()[since:])
+        if not events:
+            return "good"
+        asked, epoch, outcome = False, None, None
+        for event, number in events:
+            if event.startswith("Scheduling"):
+                asked, epoch, outcome = event == "Scheduling loading", number, None
+            elif asked:
+                asked, outcome = False, "good" if number == epoch else "stale"
+        return outcome
 
     def _end(self, number):
         self._admin = self._producer = None
