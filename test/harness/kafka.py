@@ -19,6 +19,8 @@ from harness.wait import wait_until
 from harness.wire import open_transactions
 
 ARTIFACTS = ["org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36"]
+
+# Kafka's log lines about loading its groups. Check their wording when Kafka's version changes.
 GROUP_LOAD = re.compile(
     r"(Scheduling loading|Scheduling unloading|Finished loading)"
     r" of metadata \w+ __consumer_offsets-0 with epoch \D*(\d+)"
@@ -286,7 +288,7 @@ class Broker(Node, Clients, Daemon):
 
         After a restart, Kafka 4.1 loads its groups twice: for its old leader epoch, and then for
         the new one. If the first load ends during the second, Kafka takes the half-loaded state
-        for the whole, and may then refuse all groups until it is restarted.
+        for the whole, and may then refuse all groups. We call that load stale, and restart Kafka.
         """
         since = len(self.log()) if self.log_path.exists() else 0
         super().start()
@@ -297,7 +299,7 @@ class Broker(Node, Clients, Daemon):
     def _group_load(self, since):
         """How the latest load of the groups has ended: "good", "stale", or None if it has not."""
         events = GROUP_LOAD.findall(self.log()[since:])
-        if not events:
+        if not events:  # A new cluster has no groups to load.
             return "good"
         asked, epoch, outcome = False, None, None
         for event, number in events:
