@@ -6,14 +6,21 @@ import logging
 import re
 import shutil
 import signal
-import socket
 import uuid
 
 from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from harness import cache
-from harness.system import CommandError, Daemon, free_port, make_directory, run, start_daemon
+from harness.system import (
+    CommandError,
+    Daemon,
+    free_port,
+    is_open,
+    make_directory,
+    run,
+    start_daemon,
+)
 from harness.topic import Topic
 from harness.wait import wait_until
 from harness.wire import open_transactions
@@ -136,10 +143,10 @@ class Node:
         wait_until(self._listening, "Kafka to listen", timeout=120)
 
     def _listening(self):
+        """Whether every port is open. Kafka opens them one by one, in no fixed order."""
         if not self.running:
             raise CommandError(f"Kafka has exited:\n{self.log()[-4000:]}")
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", next(iter(self.ports.values())))) == 0
+        return all(map(is_open, self.ports.values()))
 
     def stop(self):
         self._end(signal.SIGTERM)

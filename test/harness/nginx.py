@@ -1,10 +1,9 @@
 """nginx on loopback, which puts TLS and HTTP/2 in front of a scripted service."""
 
 import shutil
-import socket
 
 from harness import cache
-from harness.system import CommandError, Daemon, free_port, make_directory, start_daemon
+from harness.system import CommandError, Daemon, free_port, is_open, make_directory, start_daemon
 from harness.wait import wait_until
 
 # test/run.sh unpacks it there.
@@ -67,8 +66,7 @@ class Nginx(Daemon):
         def listening():
             if self.process.poll() is not None:
                 raise CommandError(f"nginx has exited:\n{log.read_text()}")
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+            return is_open(self.port)
 
         wait_until(listening, "nginx to listen")
 

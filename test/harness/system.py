@@ -148,6 +148,12 @@ def free_port():
             return port
 
 
+def is_open(port):
+    """Whether a server listens on this loopback port."""
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def unwind_on_termination():
     """Make SIGTERM and SIGHUP run clean-up code, as Ctrl-C does."""
     for number in (signal.SIGTERM, signal.SIGHUP):
