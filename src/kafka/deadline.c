@@ -57,8 +57,12 @@ deadline_explain(Failure *failure, Client *client, const char *server, const cha
 	char *cause = NULL;
 	char *cause_hint = NULL;
 	bool has_cause = client && client_trouble(client, &cause, &cause_hint);
+	char hints[FAILURE_MESSAGE_SIZE / 2];
 
-	failure_set(failure, ERRCODE_CONNECTION_FAILURE, has_cause ? cause_hint : hint,
+	if (has_cause)
+		snprintf(hints, sizeof(hints), "%s The wait may also have another cause. %s", cause_hint,
+				 hint);
+	failure_set(failure, ERRCODE_CONNECTION_FAILURE, has_cause ? hints : hint,
 				"still waiting for the Kafka brokers of server \"%s\" to %s%s%s", server, what,
 				has_cause ? ": " : "", has_cause ? cause : "");
 	if (cause)

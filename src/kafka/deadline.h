@@ -37,8 +37,9 @@ extern bool deadline_should_report(Deadline *deadline);
 
 /*
  * Sets `failure` to "still waiting for the Kafka brokers ... to `what`".  If the client has logged
- * an error, that error is given as the likely cause, with its own hint in place of `hint`.
- * `client` may be NULL.
+ * an error, that error is given as the likely cause, with its own hint before `hint`.  We keep both
+ * hints because the error may be beside the point.  For example, a dead broker refuses connections
+ * while the live ones wait for replicas.  `client` may be NULL.
  */
 extern void deadline_explain(Failure *failure, Client *client, const char *server, const char *what,
 							 const char *hint);

@@ -28,6 +28,11 @@
 /* A request is answered only once all of it has arrived, so a large record is given longer. */
 #define BYTES_PER_MS 1000
 
+#define WAIT_HINT \
+	"Check that the topics, and Kafka's own for transactions and offsets, have leaders and " \
+	"enough replicas in sync. If the brokers are only slow, raise the server's option " \
+	"\"socket.timeout.ms\"."
+
 /* Completes "still waiting for the Kafka brokers to ...", once no record is unsent. */
 static const char *const call_purposes[] = {
 	[CALL_ADMIN] = "answer a request about a topic",
@@ -267,20 +272,15 @@ prepare_call(CallRunner *runner, const CallRequest *request)
 static void
 explain_wait(CallRunner *runner, int unsent)
 {
+	CallKind kind = runner->call->request.kind;
 	char purpose[64];
 
 	if (unsent > 0)
 		snprintf(purpose, sizeof(purpose), "take %d record(s)", unsent);
 	else
-		strlcpy(purpose, call_purposes[runner->call->request.kind], sizeof(purpose));
-	deadline_explain(
-		&runner->lateness, runner->client, runner->server, purpose,
-		runner->call->request.kind == CALL_INIT
-			? PRODUCER_NEEDS_TRANSACTIONS
-			" If the brokers are only slow, raise the server's option \"socket.timeout.ms\"."
-			: "Check that the topics, and Kafka's own for transactions and offsets, have "
-			  "leaders and enough replicas in sync. If the brokers are only slow, raise the "
-			  "server's option \"socket.timeout.ms\".");
+		strlcpy(purpose, call_purposes[kind], sizeof(purpose));
+	deadline_explain(&runner->lateness, runner->client, runner->server, purpose,
+					 kind == CALL_INIT ? PRODUCER_NEEDS_TRANSACTIONS " " WAIT_HINT : WAIT_HINT);
 }
 
 void

@@ -37,11 +37,11 @@ def wait_for_activity(db, condition):
     return wait_until(lambda: db.value(query), f"a publisher with {condition}")
 
 
-def wait_for_complaint(db, text):
+def wait_for_complaint(db, text, server="kafka"):
     """The publisher's current error, once it holds this text."""
 
     def complaint():
-        error = publisher(db).current_error or ""
+        error = publisher(db, server).current_error or ""
         return error if text in error else None
 
     return wait_until(complaint, f"the publisher to complain of {text}")

@@ -125,6 +125,30 @@ def test_publisher_that_cannot_start_says_why(output, relay, api, complaint):
 
 
 @SLOW
+@pytest.mark.every_librdkafka
+def test_a_dead_broker_does_not_hide_the_hint_about_replicas(db, make_broker):
+    """In a cluster, its refusals are the last error while writes wait for replicas in sync."""
+    far = make_broker()
+    db.create_server(far.bootstrap, "far")
+    topic = far.create_topic()
+    db.call("produce", "far", topic.name, "first")
+    wait_for_publisher(db, "far", backlog=0, published=1)
+    far.kill()
+    db.call("produce", "far", topic.name, "second")
+    complaint = wait_for_complaint(db, "Connection refused", "far")
+    assert '"bootstrap.servers"' in complaint
+    assert "replicas in sync" in complaint
+
+
+@SLOW
+def test_waiting_to_start_transactions_gives_the_hint_about_replicas(output, relay):
+    with relay.diverting(INIT_PRODUCER_ID):
+        output.produce(5)
+        assert "replicas in sync" in wait_for_complaint(output.db, "start transactions")
+    output.check()
+
+
+@SLOW
 @pytest.mark.parametrize(
     ("api", "complaint"),
     [(JOIN_GROUP, "finish a rebalance"), (OFFSET_FETCH, "give the offsets"), (FETCH, "-changelog")],
