@@ -131,10 +131,13 @@ def test_a_dead_broker_does_not_hide_the_hint_about_replicas(db, make_broker):
     far = make_broker()
     db.create_server(far.bootstrap, "far")
     topic = far.create_topic()
-    db.call("produce", "far", topic.name, "first")
-    wait_for_publisher(db, "far", backlog=0, published=1)
+
+    # A producer is dropped if it connects during a commit, which a new one may still do.
+    for count in (1, 2):
+        db.call("produce", "far", topic.name, "sent")
+        wait_for_publisher(db, "far", backlog=0, published=count)
     far.kill()
-    db.call("produce", "far", topic.name, "second")
+    db.call("produce", "far", topic.name, "held")
     complaint = wait_for_complaint(db, "Connection refused", "far")
     assert '"bootstrap.servers"' in complaint
     assert "replicas in sync" in complaint
