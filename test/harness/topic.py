@@ -117,17 +117,31 @@ class Topic:
             consumer.close()
         return messages
 
+    def _informed_admin(self):
+        """The admin client, once it knows every partition's leader.
+
+        If list_offsets or delete_records has to look up a leader, it races with librdkafka's own
+        thread and can crash Python.
+        """
+
+        def has_leaders():
+            known = self.broker.admin.list_topics(self.name, timeout=60).topics[self.name]
+            return sum(each.leader >= 0 for each in known.partitions.values()) >= self.partitions
+
+        wait_until(has_leaders, f"the leaders of {self}", timeout=60 + self.partitions // 4)
+        return self.broker.admin
+
     def end_offsets(self):
         """Each partition's high watermark."""
         partitions = [TopicPartition(self.name, number) for number in range(self.partitions)]
-        answers = self.broker.admin.list_offsets(dict.fromkeys(partitions, OffsetSpec.latest()))
+        answers = self._informed_admin().list_offsets(
+            dict.fromkeys(partitions, OffsetSpec.latest())
+        )
         return [answers[partition].result().offset for partition in partitions]
 
     def wait_until_served(self):
         def served():
             try:
-                # This also refreshes the client's cached list of partitions.
-                self.broker.admin.list_topics(self.name, timeout=60)
                 return self.end_offsets()
             except KafkaException:
                 return None
@@ -143,7 +157,7 @@ class Topic:
     def delete_records_before(self, offset, partition=0):
         """Move the partition's first offset, as retention does."""
         request = TopicPartition(self.name, partition, offset)
-        for answer in self.broker.admin.delete_records([request]).values():
+        for answer in self._informed_admin().delete_records([request]).values():
             answer.result()
 
     def delete(self):
