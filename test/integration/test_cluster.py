@@ -8,8 +8,8 @@ import pytest
 from harness.cluster import COORDINATOR_REPLICAS, Cluster
 from harness.kafka import DEFAULT_PROPERTIES
 from harness.wait import wait_until
-from output import Output, publisher, wait_for_complaint, wait_for_publisher
-from traffic import Traffic
+from output import Output, publisher, wait_for_publisher
+from traffic import PATIENCE, Traffic
 
 # Each of them also leads a third of the partitions. Broker 1 does nothing else.
 ROLES = {
@@ -125,7 +125,11 @@ def test_the_publisher_says_that_too_few_replicas_are_in_sync(cluster, traffic, 
     wait_until(lambda: cluster.partition(fragile.topic).isrs == [3], "one replica in sync")
 
     fragile.produce(10)
-    wait_for_complaint(db, "in sync")
+    wait_until(
+        lambda: "in sync" in (publisher(db).current_error or ""),
+        "the hint about replicas",
+        timeout=PATIENCE + 10,
+    )
     assert publisher(db).backlog >= 10
 
     cluster.revive()
